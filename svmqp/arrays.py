@@ -1,0 +1,77 @@
+"""Array types, and the few operations that must work on dense and sparse rows alike."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+Vector: TypeAlias = NDArray[np.float64]
+Matrix: TypeAlias = NDArray[np.float64]
+Index: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+Rows: TypeAlias = Any  # a float64 matrix: an ndarray or a SciPy csr_array
+AnyArray = TypeVar("AnyArray", bound=NDArray[Any])
+
+EPS = 2.0**-52
+
+
+def read_only(array: AnyArray) -> AnyArray:
+    """A view that cannot be written through."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def dense(rows: Rows) -> Matrix:
+    return rows.toarray() if sp.issparse(rows) else rows
+
+
+def stored_entries(rows: Rows) -> int:
+    return int(rows.nnz if sp.issparse(rows) else rows.size)
+
+
+def squared_norms(rows: Rows) -> Vector:
+    with np.errstate(over="ignore"):
+        if sp.issparse(rows):
+            return np.asarray(rows.multiply(rows).sum(axis=1))
+        return np.einsum("ij,ij->i", rows, rows)
+
+
+def weighted_sum(rows: Rows, weights: Vector) -> Vector:
+    """Σ weightsᵢ·rowsᵢ, added in √n groups so that rounding does not pile up along sorted data."""
+    used = np.flatnonzero(weights)
+    starts = np.append(np.arange(0, len(used), math.isqrt(len(used)) + 1), len(used))
+    groups = sp.csr_array((weights[used], used, starts), shape=(len(starts) - 1, len(weights)))
+    return np.asarray((groups @ rows).sum(axis=0))
+
+
+def used_columns(rows: Rows) -> Index:
+    """The columns of a sparse matrix that hold an entry."""
+    used = np.zeros(rows.shape[1], dtype=bool)
+    used[rows.indices] = True
+    return np.flatnonzero(used)
+
+
+def spread(n: int, count: int) -> Index:
+    """At most `count` indices, evenly spaced below n."""
+    return np.linspace(0, n - 1, min(n, count)).astype(np.intp)
+
+
+def centre_of(rows: Rows) -> Vector:
+    """A typical row. The median ignores outliers and leaves mostly-zero columns at zero."""
+    sample = rows[spread(rows.shape[0], 255)]
+    columns = used_columns(sample) if sp.issparse(rows) else np.arange(rows.shape[1])
+    centre = np.zeros(rows.shape[1])
+    centre[columns] = np.sort(dense(sample[:, columns]), axis=0)[sample.shape[0] // 2]
+    return centre
+
+
+def shifted(rows: Rows, centre: Vector) -> Rows:
+    """rows − centre, still sparse if the rows are."""
+    if not sp.issparse(rows):
+        return rows - centre
+    return rows - sp.csr_array(np.ones((rows.shape[0], 1))) @ sp.csr_array(centre[None, :])

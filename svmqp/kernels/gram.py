@@ -1,0 +1,97 @@
+"""A Gram matrix that is never stored: its tiles are computed as they are needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmqp.arrays import Index, Matrix, Rows, Vector, dense, used_columns
+from svmqp.errors import InputError
+from svmqp.threads import in_parallel
+
+CACHED_TILE = (256, 256)  # stays in a core's own cache from the product to the sum
+LARGE_TILE = (256, 4096)  # where each call has a high fixed cost
+
+
+@dataclass(frozen=True)
+class Gram:
+    """Kᵢⱼ = evaluate(left, right)ᵢⱼ, for rows that a kernel has prepared once."""
+
+    left: Rows
+    right: Rows
+    evaluate: Callable[[Rows, Rows], Matrix]
+    nonnegative: bool = False
+    thread_safe: bool = True
+
+    def block(self, rows: Index | None = None, columns: Index | None = None) -> Matrix:
+        """K[rows][:, columns]; None means all."""
+        rows = np.arange(self.left.shape[0]) if rows is None else rows
+        columns = np.arange(self.right.shape[0]) if columns is None else columns
+        out = np.empty((len(rows), len(columns)))
+
+        def store(down: slice, across: slice, tile: Matrix) -> None:
+            out[down, across] = tile
+
+        self._visit(rows, columns, store)
+        return _finite(out, rows)
+
+    def times(self, beta: Vector, rows: Index | None = None) -> tuple[Vector, Vector]:
+        """Σⱼ Kᵢⱼβⱼ, and Σⱼ|Kᵢⱼβⱼ|, which sizes its rounding error. Zeros in β cost nothing."""
+        rows = np.arange(self.left.shape[0]) if rows is None else rows
+        columns = np.flatnonzero(beta)
+        signed, absolute = beta[columns], np.abs(beta[columns])
+        sums, sizes = np.zeros((2, len(rows)))
+
+        def add(down: slice, across: slice, tile: Matrix) -> None:
+            sums[down] += tile @ signed[across]
+            sizes[down] += (tile if self.nonnegative else np.abs(tile)) @ absolute[across]
+
+        self._visit(rows, columns, add)
+        return _finite(sums, rows), sizes
+
+    def _visit(self, rows: Index, columns: Index, use: Callable[..., None]) -> None:
+        cheap_calls = self.thread_safe and not sp.issparse(self.right)
+        height, width = CACHED_TILE if cheap_calls else LARGE_TILE
+        pieces = [(across, self.right[columns[across]]) for across in _slices(len(columns), width)]
+
+        def visit_strip(down: slice) -> None:
+            left = self.left[rows[down]]
+            with np.errstate(all="ignore"):
+                for across, right in pieces:
+                    use(down, across, self.evaluate(left, right))
+
+        strips = _slices(len(rows), height)
+        if self.thread_safe and len(rows) * len(columns) > 2**18:
+            in_parallel(visit_strip, strips)
+        else:
+            for strip in strips:
+                visit_strip(strip)
+
+
+def compact(A: Rows, B: Rows) -> tuple[Rows, Rows]:
+    """Both sparse or both dense, whichever multiplies faster, without columns empty in both."""
+    if not (sp.issparse(A) or sp.issparse(B)):
+        return A, B
+    same = A is B
+    A, B = sp.csr_array(A), sp.csr_array(B)
+    columns = np.union1d(used_columns(A), used_columns(B)) if A.nnz + B.nnz else np.arange(1)
+    fill = (A.nnz + B.nnz) / ((A.shape[0] + B.shape[0]) * len(columns))
+    convert = dense if fill > 1 / 32 else sp.csr_array
+    left = convert(A[:, columns])
+    return left, left if same else convert(B[:, columns])
+
+
+def _slices(length: int, step: int) -> list[slice]:
+    return [slice(start, start + step) for start in range(0, length, step)]
+
+
+def _finite(values: Matrix, rows: Index) -> Matrix:
+    if not np.isfinite(values).all():
+        row = rows[np.argwhere(~np.isfinite(values))[0, 0]]
+        raise InputError(
+            f"The kernel overflows or is NaN in row {row}. Scale the data or change the kernel."
+        )
+    return values

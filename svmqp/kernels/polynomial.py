@@ -1,0 +1,83 @@
+"""Kernels of the inner product x·z."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import KW_ONLY, dataclass, field
+from itertools import combinations_with_replacement
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmqp.arrays import Matrix, Rows, dense, squared_norms
+from svmqp.inputs import positive_integer, positive_number
+from svmqp.kernels.base import Kernel, refuse_overflow
+from svmqp.kernels.gram import Gram, compact
+
+FEW_MONOMIALS = 600
+
+
+@dataclass(frozen=True)
+class Polynomial(Kernel):
+    """K(x, z) = (γ x·z + offset)^degree."""
+
+    degree: int
+    _: KW_ONLY
+    gamma: float = 1.0
+    offset: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._store(
+            degree=positive_integer("degree", self.degree),
+            gamma=positive_number("gamma", self.gamma),
+            offset=positive_number("offset", self.offset, zero=True),
+        )
+
+    def gram(self, A: Rows, B: Rows) -> Gram:
+        return Gram(*compact(A, B), self._evaluate)
+
+    def _evaluate(self, A: Rows, B: Rows) -> Matrix:
+        base = self.gamma * dense(A @ B.T) + self.offset
+        power = base
+        for bit in bin(self.degree)[3:]:  # repeated squaring; `**` is ten times slower
+            power = power * power * base if bit == "1" else power * power
+        return power
+
+    def validate(self, X: Rows) -> None:
+        with np.errstate(over="ignore"):
+            refuse_overflow((self.gamma * squared_norms(X) + self.offset) ** float(self.degree))
+
+    def is_explicit(self, width: int) -> bool:
+        if self.degree == 1:
+            return True
+        symbols = width + (self.offset > 0)
+        small = max(symbols, self.degree) <= FEW_MONOMIALS
+        return small and math.comb(symbols + self.degree - 1, self.degree) <= FEW_MONOMIALS
+
+    def explicit_features(self, X: Rows) -> Rows:
+        """The monomials of u = (√γ x, √offset), weighted by the multinomial theorem.
+
+        Pure powers come first, so degree 2 in the plane gives (x₁², x₂², √2 x₁x₂).
+        """
+        U = X if self.gamma == 1 else math.sqrt(self.gamma) * X
+        if self.offset:
+            column = np.full((X.shape[0], 1), math.sqrt(self.offset))
+            U = sp.hstack([U, column], format="csr") if sp.issparse(U) else np.hstack([U, column])
+        if self.degree == 1:
+            return U
+        U = dense(U)
+        products = combinations_with_replacement(range(U.shape[1]), self.degree)
+        monomials = sorted(map(Counter, products), key=len)
+        features = np.empty((len(U), len(monomials)))
+        for j, powers in enumerate(monomials):
+            ways = math.factorial(self.degree) // math.prod(map(math.factorial, powers.values()))
+            features[:, j] = math.sqrt(ways) * math.prod(U[:, k] ** p for k, p in powers.items())
+        return features
+
+
+@dataclass(frozen=True)
+class Linear(Polynomial):
+    """K(x, z) = γ x·z + offset."""
+
+    degree: int = field(default=1, init=False, repr=False)

@@ -1,0 +1,52 @@
+"""An answer to a problem, and the function f that it defines."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from svmqp.arrays import Rows, Vector
+from svmqp.instance import Instance
+from svmqp.kernels import Linear
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """f(x) = w·φ(x) + b, with multipliers α. Nothing says that it is optimal."""
+
+    alpha: Vector
+    b: float
+    w: Vector | None = None
+    """Weights on `instance.features`. None means w = Σαᵢyᵢφ(xᵢ)."""
+    xi: Vector | None = None
+    """A solver's own slack. None means the slack that f implies."""
+
+
+def scores(instance: Instance, point: Point, Z: Rows) -> Vector:
+    """g = f − b on new rows."""
+    if point.w is not None and instance.explicit:
+        return instance.kernel.explicit_features(Z) @ point.w
+    return instance.kernel.gram(Z, instance.X).times(coefficients(instance, point))[0]
+
+
+def coefficients(instance: Instance, point: Point) -> Vector:
+    """c with w = Σcᵢφ(xᵢ), for a kernel without explicit features."""
+    return point.alpha * instance.y if point.w is None else instance.expansion(point.w)
+
+
+def to_plane(kernel: Linear, w_features: Vector, b: float) -> tuple[Vector, float]:
+    """The (w, b) with f(x) = w·x + b, from weights on φ(x) = (√γ x, √offset)."""
+    if kernel.offset:
+        w_features, b = w_features[:-1], b + math.sqrt(kernel.offset) * float(w_features[-1])
+    return math.sqrt(kernel.gamma) * w_features, b
+
+
+def from_plane(kernel: Linear, intercept: str, w: Vector, b: float) -> tuple[Vector, float]:
+    """The inverse of `to_plane`. The constant is split in the way that costs least."""
+    w_features = w / math.sqrt(kernel.gamma)
+    if not kernel.offset:
+        return w_features, b
+    share = {"free": 0.0, "none": 1.0, "penalized": kernel.offset / (1 + kernel.offset)}[intercept]
+    return np.append(w_features, share * b / math.sqrt(kernel.offset)), (1 - share) * b
