@@ -1,0 +1,106 @@
+"""What the formulations share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, Self, TypeAlias
+
+import cvxpy as cp
+import numpy as np
+
+from svmqp.arrays import Vector
+from svmqp.errors import InputError
+from svmqp.inputs import as_vector
+from svmqp.instance import Instance
+from svmqp.kernels import Kernel, Linear
+from svmqp.point import Point, from_plane
+
+Named: TypeAlias = Mapping[str, Any]
+
+# Peak bytes per matrix entry on the way through CVXPY and OSQP's factorisation, as measured.
+BYTES_PER_ENTRY = 140.0
+
+
+@dataclass(frozen=True)
+class Declaration:
+    objective: cp.Minimize | cp.Maximize
+    variables: dict[str, cp.Expression]
+    constraints: dict[str, cp.Constraint]
+
+
+class Formulation(ABC):
+    """A problem, declared in CVXPY when first needed. It never changes."""
+
+    _instance: Instance
+
+    @abstractmethod
+    def _declare(self) -> Declaration: ...
+
+    @abstractmethod
+    def _point(self, values: Named, multipliers: Named) -> Point:
+        """Read a solver's answer to this declaration."""
+
+    @abstractmethod
+    def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
+        """The inverse of `_point`: values and multipliers under this declaration's names."""
+
+    @classmethod
+    def _of(cls, instance: Instance) -> Self:
+        """The same kind of formulation on an instance that is already validated."""
+        formulation = cls.__new__(cls)
+        formulation._instance = instance
+        return formulation
+
+    @cached_property
+    def _declaration(self) -> Declaration:
+        return self._declare()
+
+    @cached_property
+    def problem(self) -> cp.Problem:
+        """The CVXPY problem."""
+        return cp.Problem(self._declaration.objective, list(self.constraints.values()))
+
+    @property
+    def variables(self) -> Mapping[str, cp.Expression]:
+        return MappingProxyType(self._declaration.variables)
+
+    @property
+    def constraints(self) -> Mapping[str, cp.Constraint]:
+        return MappingProxyType(self._declaration.constraints)
+
+    @property
+    def C(self) -> float:
+        return self._instance.C
+
+    @property
+    def kernel(self) -> Kernel:
+        return self._instance.kernel
+
+    def lagrangian(self, *, w: Any, b: float, alpha: Any, xi: Any = None) -> float:
+        """L = ½‖w‖² + ΣCᵢξᵢ − Σαᵢ(yᵢf(xᵢ) − 1 + ξᵢ), with the variant's own objective.
+
+        The optimum minimises L over w, b and ξ ≥ 0, and maximises it over α ≥ 0. For a kernel
+        other than `Linear`, w is over `kernel.features(X)`. ξ defaults to 0.
+        """
+        data = self._instance
+        b = float(as_vector("b", b, 1)[0])
+        alpha = as_vector("alpha", alpha, data.n)
+        xi = np.zeros(data.n) if xi is None else as_vector("xi", xi, data.n)
+        if data.hard and xi.any():
+            raise InputError("A hard margin has no slack. Leave xi out.")
+        if isinstance(data.kernel, Linear):
+            w, b = from_plane(data.kernel, data.intercept, as_vector("w", w, data.X.shape[1]), b)
+        else:
+            w = as_vector("w", w, data.features.shape[1])
+        margins = data.y * (data.features @ w + b)
+        return data.objective(w @ w, b, xi) - float(alpha @ (margins - 1 + xi))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_instance": self._instance}  # a solved CVXPY problem does not pickle
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._instance.describe()})"

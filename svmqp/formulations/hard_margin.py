@@ -1,0 +1,47 @@
+"""The hard-margin primal."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import cvxpy as cp
+
+from svmqp.formulations.base import Declaration
+from svmqp.formulations.primal import Primal
+from svmqp.instance import Instance
+from svmqp.memory import DEFAULT_MEMORY_LIMIT
+
+
+class HardMarginPrimal(Primal):
+    """minimise ½‖w‖² subject to yᵢf(xᵢ) ≥ 1, where f(x) = w·φ(x) + b.
+
+    Variables "w" ("w_features" with a kernel) and "b"; constraint "margin", with multiplier α.
+    A weight of zero excludes a row; other weights have no effect.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        kernel: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        intercept: str = "free",
+        memory_limit: float = DEFAULT_MEMORY_LIMIT,
+    ) -> None:
+        self._instance = Instance.build(
+            X, y, math.inf, kernel, sample_weight, class_weight, "hinge", intercept, memory_limit
+        )
+
+    def _declare(self) -> Declaration:
+        included = self._instance.included.astype(float)  # an excluded row reads 0 ≥ 0
+        y = self._instance.y * included
+        plane = self._plane()
+
+        return Declaration(
+            objective=cp.Minimize(plane.norm_squared / 2),
+            variables=plane.variables,
+            constraints={"margin": cp.multiply(y, plane.f) >= included},
+        )

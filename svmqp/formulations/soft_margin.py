@@ -1,0 +1,61 @@
+"""The soft-margin primal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from svmqp.arrays import Vector
+from svmqp.errors import InputError
+from svmqp.formulations.base import Declaration, Named
+from svmqp.formulations.primal import Primal
+from svmqp.instance import Instance
+from svmqp.memory import DEFAULT_MEMORY_LIMIT
+from svmqp.point import Point
+
+
+class SoftMarginPrimal(Primal):
+    """minimise ½‖w‖² + ΣCᵢξᵢ subject to yᵢf(xᵢ) ≥ 1 − ξᵢ and ξᵢ ≥ 0, where f(x) = w·φ(x) + b.
+
+    Variables "w" ("w_features" with a kernel), "b" and "xi"; constraints "margin", with
+    multiplier α, and "slack", with multiplier C − α. Cᵢ = C × sample weight × class weight.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        C: float = 1.0,
+        *,
+        kernel: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        loss: str = "hinge",
+        intercept: str = "free",
+        memory_limit: float = DEFAULT_MEMORY_LIMIT,
+    ) -> None:
+        self._instance = Instance.build(
+            X, y, C, kernel, sample_weight, class_weight, loss, intercept, memory_limit
+        )
+        if self._instance.hard:
+            raise InputError("C must be finite here. For C = inf, use HardMarginPrimal.")
+
+    def _declare(self) -> Declaration:
+        y, C = self._instance.y, self._instance.costs
+        plane = self._plane()
+        xi = cp.Variable(len(y), name="xi")
+        loss = xi if self._instance.loss == "hinge" else cp.square(xi)
+
+        return Declaration(
+            objective=cp.Minimize(plane.norm_squared / 2 + C @ loss),
+            variables=plane.variables | {"xi": xi},
+            constraints={"margin": cp.multiply(y, plane.f) >= 1 - xi, "slack": xi >= 0},
+        )
+
+    def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
+        data = self._instance
+        values, multipliers = super()._named(point, xi, margins)
+        slack = data.costs - point.alpha if data.loss == "hinge" else np.zeros(data.n)
+        return {**values, "xi": xi}, {**multipliers, "slack": slack}
