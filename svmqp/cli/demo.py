@@ -1,0 +1,38 @@
+"""Primal against dual on a data set that scikit-learn bundles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from sklearn.datasets import load_breast_cancer
+
+import svmqp
+
+ROWS: dict[str, Callable[[svmqp.Solution], str]] = {
+    "status": lambda s: s.status,
+    "primal objective": lambda s: f"{s.primal_objective:.12g}",
+    "dual objective": lambda s: f"{s.dual_objective:.12g}",
+    "b": lambda s: f"{s.b:.10g}",
+    "margin width": lambda s: f"{s.margin_width:.10g}",
+    "support vectors": lambda s: str(len(s.support)),
+    "largest KKT residual": lambda s: f"{s.kkt.max:.1e}",
+}
+
+
+def demo() -> str:
+    X, y = load_breast_cancer(return_X_y=True)
+    primal = svmqp.SoftMarginPrimal(X, y, C=1.0)
+    a, b = svmqp.solve(primal), svmqp.solve(svmqp.KernelDual(X, y, C=1.0))
+    raw, comparison = svmqp.solve(primal, refine=False), svmqp.compare(a, b)
+    table = [("", "primal", "dual", "OSQP alone, on the primal")]
+    table += [(name, cell(a), cell(b), cell(raw)) for name, cell in ROWS.items()]
+    return "\n".join(
+        [
+            f"Wisconsin breast-cancer data, unscaled: {len(y)} rows, linear kernel, C = 1",
+            "",
+            *("{:<22}{:<16}{:<16}{}".format(*cells) for cells in table),
+            "",
+            f"Primal and dual {'agree' if comparison.agree else 'disagree'}: their w differ by "
+            f"{comparison.w:.1e} and their α by {comparison.alpha:.1e}.",
+        ]
+    )

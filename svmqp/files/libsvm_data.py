@@ -1,0 +1,54 @@
+"""Data in LIBSVM's format: a label, then index:value pairs, on each line."""
+
+from __future__ import annotations
+
+import io
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.datasets import load_svmlight_file
+
+from svmqp.arrays import Rows, Vector
+from svmqp.errors import InputError
+
+MAX_INDEX = 20_000_000
+
+
+def parse_libsvm(text: str, source: str, first_line: int = 1) -> tuple[Rows, Vector]:
+    """The rows, with column j holding index j (so column 0 is usually empty), and the labels."""
+    try:
+        return _parse(text)
+    except (ValueError, OverflowError) as error:
+        lines = text.split("\n")
+        number, reason = _first_bad_line(lines, str(error))
+        raise InputError(
+            f"{source}, line {number + first_line} ({lines[number][:60].strip()!r}): {reason}. "
+            "Each line must read 'label index:value …', in finite numbers, with indices rising "
+            f"from 1 to at most {MAX_INDEX:,}."
+        ) from error
+
+
+def _parse(text: str) -> tuple[Rows, Vector]:
+    X, labels = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True)
+    if X.shape[1] > MAX_INDEX + 1:
+        raise ValueError(f"feature index {X.shape[1] - 1:,} is too large")
+    if not np.isfinite(X.data).all():
+        raise ValueError(f"feature {X.indices[~np.isfinite(X.data)][0]} is NaN or infinite")
+    if not np.isfinite(labels).all():
+        raise ValueError("the label is NaN or infinite")
+    return sp.csr_array(X), labels
+
+
+def _first_bad_line(lines: list[str], reason: str) -> tuple[int, str]:
+    """The reader does not say where it failed, so bisect."""
+    low, high = 0, len(lines)
+    while True:
+        middle = max((low + high) // 2, low + 1)
+        try:
+            _parse("\n".join(lines[low:middle]))
+            low = middle
+        except (ValueError, OverflowError) as error:
+            too_large = isinstance(error, OverflowError)
+            high, reason = middle, "a feature index is too large" if too_large else str(error)
+        if high - low <= 1 and high == middle:
+            return min(low, len(lines) - 1), reason.rstrip(".")

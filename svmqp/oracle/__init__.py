@@ -1,0 +1,1 @@
+"""Judge answers, ours and other solvers'."""

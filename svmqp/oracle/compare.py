@@ -1,0 +1,119 @@
+"""How far apart two solutions of one problem are."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svmqp.arrays import EPS, Index, read_only
+from svmqp.errors import InputError
+from svmqp.inputs import positive_number
+from svmqp.instance import Instance
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.report import Report, Reported, listing
+from svmqp.solution import Solution
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Reported):
+    """Differences, all ≥ 0. Where b or α is not unique, a difference there is no disagreement."""
+
+    agree: bool
+    """Whether the objective, w and f agree within `tol`, each relative to its size."""
+    w: float
+    """‖wₐ − w_b‖ in feature space. NaN if the two have different feature spaces."""
+    b: float
+    """|bₐ − b_b|, or 0 if both lie in the interval of optimal b."""
+    alpha: float
+    """max |αₐ − α_b|."""
+    decision: float
+    """max |fₐ − f_b| on the training rows, not counting a choice of b within its interval."""
+    objective: float
+    """The relative difference of the primal objectives."""
+    support_only_a: Index
+    support_only_b: Index
+    tol: float
+    _solutions: tuple[Solution, Solution]
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in fields.items()}
+
+    def _report(self) -> Report:
+        first, second = self._solutions
+        differs = self.agree and self.alpha > self.tol * first.alpha.max()
+        note = "  (α is not unique)" if differs and not first.alpha_unique else ""
+        lines = [
+            (name, f"{getattr(self, name):.1e}") for name in ("objective", "w", "b", "decision")
+        ]
+        lines += [
+            ("alpha", f"{self.alpha:.1e}{note}"),
+            ("support only in a", listing(self.support_only_a)),
+            ("support only in b", listing(self.support_only_b)),
+        ]
+        sides = [
+            (name, f"{type(s.formulation).__name__}, objective {s.primal_objective:.12g}")
+            for name, s in (("a", first), ("b", second))
+        ]
+        verdict = "agree" if self.agree else "disagree"
+        return Report(
+            f"The solutions {verdict} at tol={self.tol:g}", {"": sides, "Differences": lines}
+        )
+
+
+def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
+    """Compare two solutions on the same rows, such as a primal's and a dual's."""
+    tol = positive_number("tol", tol)
+    if not (isinstance(a, Solution) and isinstance(b, Solution)):
+        raise InputError("compare takes two solutions. Call solve on each formulation first.")
+    one, other = a._at, b._at
+    if not np.array_equal(one.instance.y, other.instance.y):
+        raise InputError(
+            "The solutions have different rows or labels. Solve both on the same data."
+        )
+    both_optimal_b = any(
+        low <= min(a.b, b.b) and max(a.b, b.b) <= high for low, high in (a.b_interval, b.b_interval)
+    )
+    shift = 0.0 if both_optimal_b else one.point.b - other.point.b
+    decision = float(np.abs(one.g - other.g + shift).max())
+    objectives = a.primal_objective, b.primal_objective
+    objective = abs(objectives[0] - objectives[1]) / max(objectives)
+    w, w_rounding = w_distance(one, other)
+    agree = (
+        objective <= tol
+        and decision <= tol * max(1.0, np.abs(one.margins).max())
+        and not w > tol * max(a.w_norm, b.w_norm) + w_rounding
+    )
+    return Comparison(
+        agree=bool(agree),
+        w=w,
+        b=0.0 if both_optimal_b else abs(a.b - b.b),
+        alpha=float(np.abs(a.alpha - b.alpha).max()),
+        decision=decision,
+        objective=objective,
+        support_only_a=read_only(np.setdiff1d(a.support, b.support)),
+        support_only_b=read_only(np.setdiff1d(b.support, a.support)),
+        tol=tol,
+        _solutions=(a, b),
+    )
+
+
+def w_distance(one: Evaluation, other: Evaluation) -> tuple[float, float]:
+    """‖w₁ − w₂‖ in feature space, and how much of it may be rounding."""
+    if not _same_space(one.instance, other.instance):
+        return math.nan, 0.0
+    if one.point.w is not None and other.point.w is not None:
+        rounding = 8 * EPS * float(np.linalg.norm(one.w_of_alpha_sizes))
+        return float(np.linalg.norm(one.point.w - other.point.w)), rounding
+    delta = one.coefficients - other.coefficients
+    products, sizes = one.instance.gram.times(delta)
+    return math.sqrt(max(float(delta @ products), 0.0)), math.sqrt(8 * EPS * np.abs(delta) @ sizes)
+
+
+def _same_space(one: Instance, other: Instance) -> bool:
+    if one.kernel != other.kernel or one.X.shape != other.X.shape:
+        return False
+    return one.X is other.X or abs(one.X - other.X).max() == 0

@@ -1,0 +1,203 @@
+"""The answer to a formulation, with everything needed to inspect it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from svmqp.arrays import Index, Mask, Rows, Vector, read_only, weighted_sum
+from svmqp.errors import NotApplicableError
+from svmqp.formulations import Formulation
+from svmqp.kernels import Linear
+from svmqp.optimality import intercept, roles
+from svmqp.optimality.check import check
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.kkt import KKTResiduals, kkt_residuals
+from svmqp.optimality.uniqueness import alpha_is_unique
+from svmqp.point import scores, to_plane
+from svmqp.report import Report, Reported, solution_report
+from svmqp.stage import Stage
+
+
+class Solution(Reported):
+    """What `solve` returns. Arrays are read-only and indexed by the user's rows.
+
+    Everything but α, w and b is recomputed from the data, `status` included.
+    """
+
+    def __init__(
+        self,
+        formulation: Formulation,
+        at: Evaluation,
+        tol: float,
+        raw: tuple[dict[str, Any], dict[str, Any]] | None = None,
+    ) -> None:
+        self.formulation = formulation
+        self.tol = tol
+        self.stages: tuple[Stage, ...] = ()
+        self._at = at
+        self._raw = raw
+        self._verdict = check(at)
+
+    @property
+    def status(self) -> str:
+        """ "optimal" if the check passes at `tol`, else "inaccurate"."""
+        return "optimal" if self._verdict.tolerance <= self.tol else "inaccurate"
+
+    # The plane
+
+    @property
+    def w(self) -> Vector:
+        """The weights of f(x) = w·x + b, for a linear kernel."""
+        kernel = self.formulation.kernel
+        if not isinstance(kernel, Linear):
+            raise NotApplicableError(
+                f"With the kernel {kernel!r}, w is not a vector of the input space. "
+                "Use w_norm, w_features or decision_function."
+            )
+        return read_only(to_plane(kernel, self.w_features, 0.0)[0])
+
+    @property
+    def w_features(self) -> Vector:
+        """w on the columns of `kernel.features(X)`."""
+        w = self._at.point.w
+        return read_only(
+            weighted_sum(self._at.instance.features, self._at.beta) if w is None else w
+        )
+
+    @property
+    def b(self) -> float:
+        """The intercept: the middle of `b_interval`."""
+        return self._user_b(self._at.point.b)
+
+    @property
+    def w_norm(self) -> float:
+        """‖w‖ in feature space."""
+        return math.sqrt(self._at.w_norm_squared)
+
+    @property
+    def margin_width(self) -> float:
+        """2/‖w‖, the distance between the planes f = ±1 in feature space."""
+        return 2 / self.w_norm if self.w_norm else math.inf
+
+    @cached_property
+    def b_interval(self) -> tuple[float, float]:
+        """The least and greatest optimal b."""
+        low, high = intercept.b_interval(self._at)
+        return self._user_b(low), self._user_b(high)
+
+    @property
+    def b_estimates(self) -> Mapping[str, float]:
+        """Those of "multiplier", "free_rows" and "closest_rows" that apply."""
+        estimates = intercept.b_estimates(self._at)
+        return MappingProxyType({name: self._user_b(b) for name, b in estimates.items()})
+
+    def _user_b(self, b: float) -> float:
+        kernel = self.formulation.kernel
+        return to_plane(kernel, self.w_features, b)[1] if isinstance(kernel, Linear) else b
+
+    # The rows
+
+    @property
+    def alpha(self) -> Vector:
+        """The multipliers of the margin constraints; exactly 0 or Cᵢ at a bound."""
+        return read_only(self._at.point.alpha)
+
+    @property
+    def xi(self) -> Vector:
+        """The slack, max(0, 1 − yf); zero for a hard margin."""
+        return read_only(self._at.xi)
+
+    @property
+    def support(self) -> Index:
+        """The rows with α > 0, in increasing order."""
+        return read_only(np.flatnonzero(self._at.above_zero))
+
+    @property
+    def support_vectors(self) -> Rows:
+        return self._at.instance.X[self.support]
+
+    @property
+    def roles(self) -> NDArray[np.str_]:
+        """Per row: non_support, free, bounded_on_margin, inside_margin, misclassified, excluded."""
+        return read_only(roles.roles(self._at, self._reading_tol))
+
+    @property
+    def on_margin(self) -> Mask:
+        """Per row: whether yf = 1."""
+        return read_only(roles.on_margin(self._at, self._reading_tol))
+
+    @cached_property
+    def alpha_unique(self) -> bool:
+        """Whether this α is the only optimal one."""
+        return alpha_is_unique(self._at, self.on_margin)
+
+    @property
+    def _reading_tol(self) -> float:
+        """Refined margins are good to rounding, whatever `tol` was; raw ones are not."""
+        return roles.RAW_ACCURACY if self._at.blur else 1e-11
+
+    # How good it is
+
+    @property
+    def primal_objective(self) -> float:
+        """½‖w‖² + ΣCᵢξᵢ at a feasible point: an upper bound on the optimum, up to rounding."""
+        return self._at.primal_objective
+
+    @property
+    def dual_objective(self) -> float:
+        """Σα − ½‖Σαᵢyᵢφ(xᵢ)‖²: a lower bound on the optimum if α is feasible."""
+        return self._at.dual_objective
+
+    @property
+    def relative_gap(self) -> float:
+        """(primal − dual)/primal. Rounding can make it slightly negative."""
+        return self._at.relative_gap
+
+    @cached_property
+    def kkt(self) -> KKTResiduals:
+        return kkt_residuals(self._at)
+
+    @property
+    def values(self) -> Mapping[str, Any]:
+        """The formulation's variables, by name."""
+        return self._by_name(0)
+
+    @property
+    def multipliers(self) -> Mapping[str, Any]:
+        """The multipliers of the formulation's constraints, by name."""
+        return self._by_name(1)
+
+    def _by_name(self, which: int) -> Mapping[str, Any]:
+        at = self._at
+        named = (self._raw or self.formulation._named(at.point, at.xi, at.margins))[which]
+        return MappingProxyType(
+            {name: read_only(v) if np.ndim(v) else float(v) for name, v in named.items()}
+        )
+
+    # Prediction
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The two labels: the one for y = −1, then the one for y = +1."""
+        return read_only(self._at.instance.classes)
+
+    def decision_function(self, Z: Any) -> Vector:
+        """f(z) = w·φ(z) + b for each row of Z."""
+        data, point = self._at.instance, self._at.point
+        return scores(data, point, data.new_rows(Z)) + point.b
+
+    def predict(self, Z: Any) -> NDArray[Any]:
+        """The larger label where f > 0, and the smaller where f ≤ 0."""
+        return self.classes[(self.decision_function(Z) > 0).astype(np.intp)]
+
+    # Showing
+
+    def _report(self) -> Report:
+        return solution_report(self)

@@ -1,0 +1,140 @@
+"""Run a CVXPY problem through a solver. The quirks of CVXPY and OSQP stay in this file."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from svmqp.errors import InputError
+from svmqp.formulations import Formulation
+from svmqp.solving.monitor import Monitor
+
+# OSQP only has to find the neighbourhood when refinement follows.
+ROUGH_OSQP = {"eps_abs": 1e-3, "eps_rel": 1e-3, "max_iter": 100, "polishing": False}
+OSQP_INTERRUPTED = 10
+
+# Overlapping OSQP solves can leave the process deaf to Ctrl-C.
+_one_at_a_time = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a solver returned, under the formulation's names."""
+
+    values: dict[str, Any]
+    multipliers: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    options: Mapping[str, Any]
+
+    @classmethod
+    def choose(cls, solver: Any, options: Any) -> Backend:
+        name = solver.upper() if isinstance(solver, str) else solver
+        if name != cp.OSQP and name not in _installed():
+            raise InputError(f"solver must be one of {', '.join(_installed())}, not {solver!r}.")
+        if not isinstance(options, Mapping | None):
+            raise InputError(f"solver_options must be a dict, not {options!r}.")
+        return cls(name, dict(options or {}))
+
+    def run(self, formulation: Formulation, monitor: Monitor, *, rough: bool) -> Answer | None:
+        """Solve the declared problem and record the stage. None if no numbers came back.
+
+        CVXPY's own `solve` is avoided: it warns, keeps state on the problem, and hides Ctrl-C.
+        """
+        problem = formulation.problem
+        with _one_at_a_time:
+            data, chain, inverse = self.compile(problem)
+            raw = self.call(problem, data, chain, monitor, rough=rough)
+        result = None if raw is None else chain.invert(raw, inverse)
+        status = "solver_error" if result is None else result.status
+        if result is not None and self.name != cp.OSQP:
+            monitor.count_step(int(result.attr.get(cp.settings.NUM_ITERS) or 0))
+        monitor.record(self.name, formulation._instance.n, self.describe(raw, status))
+        if result is None or status not in cp.settings.SOLUTION_PRESENT:
+            return None
+        answer = read_answer(formulation, result)
+        numbers = [*answer.values.values(), *answer.multipliers.values()]
+        return answer if all(np.isfinite(value).all() for value in numbers) else None
+
+    def compile(self, problem: cp.Problem) -> tuple[Any, Any, Any]:
+        try:
+            return problem.get_problem_data(self.name, solver_opts=dict(self.options))
+        except cp.SolverError as error:
+            raise InputError(
+                f"{self.name} cannot take this problem ({error}). Use OSQP."
+            ) from error
+
+    def call(
+        self, problem: cp.Problem, data: Any, chain: Any, monitor: Monitor, rough: bool
+    ) -> Any:
+        """The solver's own result, or None if it gave up."""
+        options = dict(ROUGH_OSQP if rough and self.name == cp.OSQP else {})
+        if self.name in (cp.OSQP, cp.CLARABEL, cp.HIGHS) and monitor.seconds_left < np.inf:
+            options["time_limit"] = max(monitor.seconds_left, 1e-3)
+        options |= self.options
+        verbose = bool(options.pop("verbose", False))
+        mute: Any = sys.stdout if verbose else _MutedInThisThread(sys.stdout)
+        try:
+            with _one_at_a_time, contextlib.redirect_stdout(mute):
+                raw = chain.solver.solve_via_data(data, False, verbose, options, {})
+        except Exception as error:
+            if self.options:
+                raise InputError(
+                    f"{self.name} rejected solver_options={self.options} ({error}). "
+                    "Check their names and types against its manual."
+                ) from error
+            return None
+        if self.name == cp.OSQP:
+            if raw.info.status_val == OSQP_INTERRUPTED:
+                raise KeyboardInterrupt
+            monitor.count_step(raw.info.iter)
+        return raw
+
+    def describe(self, raw: Any, status: str) -> str:
+        if self.name != cp.OSQP or status not in cp.settings.SOLUTION_PRESENT:
+            return f"reports {status!r}"
+        residual = max(raw.info.prim_res, raw.info.dual_res)
+        return f"reports {raw.info.status!r}, residual {residual:.1e}"
+
+
+def read_answer(formulation: Formulation, result: Any) -> Answer:
+    """Name the numbers of a CVXPY result."""
+    values = {
+        name: np.reshape(result.primal_vars[variable.id], variable.shape, order="F")
+        for name, variable in formulation.variables.items()
+        if isinstance(variable, cp.Variable)
+    }
+    multipliers = {
+        name: np.reshape(result.dual_vars.get(constraint.id, np.nan), constraint.shape, order="F")
+        for name, constraint in formulation.constraints.items()
+    }
+    return Answer(values, multipliers)
+
+
+class _MutedInThisThread:
+    """OSQP prints even when told not to. Other threads keep their output."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._thread = stream, threading.get_ident()
+
+    def write(self, text: str) -> int:
+        return len(text) if threading.get_ident() == self._thread else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@cache
+def _installed() -> list[str]:
+    return list(cp.installed_solvers())

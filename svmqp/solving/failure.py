@@ -1,0 +1,71 @@
+"""Say why a solve has no verified answer: with a proof if there is one."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from svmqp.arrays import Vector
+from svmqp.errors import ConvergenceError, NotSeparableError
+from svmqp.instance import Instance
+from svmqp.optimality.check import BEYOND_FLOAT64
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.separability import find_witness
+from svmqp.point import Point
+from svmqp.solution import Solution
+
+
+def refuse_with(witness: Vector | None) -> None:
+    """Raise NotSeparableError if there is a witness."""
+    if witness is not None:
+        rows = np.flatnonzero(witness).tolist()
+        shown = ", ".join(map(str, rows[:8])) + (", …" if len(rows) > 8 else "")
+        raise NotSeparableError(
+            f"No plane separates the classes: a weighted sum of rows {shown} is the same point in "
+            "both (see .witness). Use a soft margin, with a finite C, or a richer kernel.",
+            witness,
+        )
+
+
+def refuse_if_not_separable(data: Instance, attempt: Solution | None) -> None:
+    if data.hard and not (attempt is not None and separates(attempt._at)):
+        refuse_with(find_witness(data, np.zeros(data.n) if attempt is None else attempt.alpha))
+
+
+def separates(at: Evaluation) -> bool:
+    """Whether every row is on its own side of the plane by more than rounding."""
+    return bool((at.margins > 64 * at.floors)[at.instance.included].all())
+
+
+def not_converged(attempt: Solution, out_of_time: bool) -> ConvergenceError:
+    verdict = attempt._verdict
+    reached = math.isfinite(verdict.tolerance)
+    if out_of_time:
+        remedy = "Raise time_limit, or go on from the best attempt with start=error.solution."
+    elif verdict.limited_by == BEYOND_FLOAT64:
+        remedy = "float64 cannot tell more. Centre and scale X, lower C, or raise tol."
+    else:
+        remedy = "Centre and scale X, lower C, or raise tol."
+    message = (
+        f"{'The time limit was reached' if out_of_time else 'No verified optimum was found'}: "
+        f"the best attempt meets {f'tol={verdict.tolerance:.1e}' if reached else 'no tolerance'}, "
+        f"not tol={attempt.tol:g}, because of {verdict.limited_by}. {remedy}"
+    )
+    if attempt._at.instance.hard and not separates(attempt._at):
+        message += (
+            " Neither a separating plane nor a proof that none exists was found; a margin would "
+            f"be at most {_margin_bound(attempt._at):.1e} wide."
+        )
+    return ConvergenceError(message, attempt)
+
+
+def _margin_bound(at: Evaluation) -> float:
+    """No margin is wider than the distance between any two of the classes' weighted means."""
+    data, alpha = at.instance, np.maximum(at.point.alpha, 0)
+    totals = np.where(data.y > 0, alpha[data.y > 0].sum(), alpha[data.y < 0].sum())
+    weights = alpha / (alpha.sum() / 2 if data.intercept == "none" else totals)
+    if not np.isfinite(weights).all():
+        return math.inf
+    means = Evaluation.of(data, Point(weights, 0.0))
+    return math.sqrt(means.w_norm_squared + 8 * float(weights @ means.floors))

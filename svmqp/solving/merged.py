@@ -1,0 +1,47 @@
+"""An instance without its excluded and repeated rows, and the way back."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from svmqp.arrays import Vector
+from svmqp.duplicates import first_identical
+from svmqp.instance import Instance
+from svmqp.point import Point
+
+
+class Merged:
+    """Identical rows with one label become one row with the sum of their weights."""
+
+    def __init__(self, original: Instance) -> None:
+        self.original = original
+        self._included = np.flatnonzero(original.included)
+        everything = len(self._included) == original.n
+        X = original.X if everything else original.X[self._included]
+        first = first_identical(X, original.y[self._included])
+        is_first = first == np.arange(len(first))
+        self.group = (np.cumsum(is_first) - 1)[first]
+        self._weights = np.bincount(self.group, original.weights[self._included]).astype(float)
+        unchanged = everything and is_first.all()
+        rows = self._included[is_first]
+        self.instance = original if unchanged else original.take(rows, self._weights)
+
+    def gather(self, point: Point) -> Point:
+        alpha = np.clip(point.alpha, 0, self.original.upper)[self._included]
+        summed = np.bincount(self.group, alpha).astype(float)
+        room = np.bincount(self.group, alpha < self.original.upper[self._included])
+        return replace(point, alpha=np.where(room > 0, summed, self.instance.upper))
+
+    def scatter(self, point: Point) -> Point:
+        """Share each α in proportion to the weights, which keeps it exactly on a bound."""
+        if self.instance is self.original:
+            return point
+        share = self.original.weights[self._included] / self._weights[self.group]
+        bounded = (point.alpha == self.instance.upper)[self.group]
+        upper = self.original.upper[self._included]
+        alpha: Vector = np.zeros(self.original.n)
+        shared = np.minimum(point.alpha[self.group] * share, upper)
+        alpha[self._included] = np.where(bounded, upper, shared)
+        return replace(point, alpha=alpha)

@@ -1,0 +1,33 @@
+"""Keep the record of a solve's stages, and its clock."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from svmqp.stage import Stage
+
+
+class Monitor:
+    def __init__(self, time_limit: float | None = None) -> None:
+        self.stages: list[Stage] = []
+        self._lap = time.perf_counter()
+        self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
+        self._steps = 0
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.perf_counter()
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.seconds_left <= 0
+
+    def count_step(self, steps: int = 1) -> None:
+        self._steps += steps
+
+    def record(self, name: str, rows: int, outcome: str) -> None:
+        """Close a stage. It is charged the time and steps since the last one."""
+        now = time.perf_counter()
+        self.stages.append(Stage(name, rows, self._steps, now - self._lap, outcome))
+        self._lap, self._steps = now, 0

@@ -1,0 +1,175 @@
+"""Two ways to hold w: as weights on features, or as coefficients on the rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmqp.arrays import EPS, Index, Matrix, Rows, Vector, dense, squared_norms, weighted_sum
+from svmqp.solving import systems
+from svmqp.solving.box import without
+from svmqp.solving.systems import Solve, System
+
+NARROW = 1024  # up to this many features, Newton's system is solved in the weights
+FACTORED_ROWS = 1500  # with more features, and more free rows than this, it is solved iteratively
+
+
+class Space(Protocol):
+    @property
+    def diagonal(self) -> Vector:
+        """‖φᵢ‖²."""
+
+    def combine(self, beta: Vector, *, carefully: bool = False) -> Vector:
+        """Σβᵢφᵢ, with the rows held outside."""
+
+    def settle(self, w: Vector, beta: Vector) -> Vector:
+        """The w to keep, when w = Σβᵢφᵢ up to rounding."""
+
+    def scores(self, w: Vector) -> Vector:
+        """w·φᵢ on each row."""
+
+    def inner(self, w: Vector, its_scores: Vector, other: Vector) -> float:
+        """w·other."""
+
+    def sizes(self, w: Vector, beta: Vector) -> Vector:
+        """The scores' rounding error, over ε."""
+
+    def mismatch(self, w: Vector, beta: Vector) -> float:
+        """|w − Σβᵢφᵢ|, in units of its rounding error."""
+
+    def system(self, free: Index, damping: Vector, curvature: float | None, final: bool) -> System:
+        """The system on the free rows. A `final` one may be singular, and must be accurate."""
+
+
+@dataclass(frozen=True)
+class FeatureSpace:
+    Z: Rows
+    held: Vector
+    """Σβᵢφᵢ over the rows held outside."""
+    held_sizes: Vector
+
+    @classmethod
+    def of(cls, Z: Rows) -> FeatureSpace:
+        return cls(Z, np.zeros(Z.shape[1]), np.zeros(Z.shape[1]))
+
+    def take(self, rows: Index, beta: Vector) -> FeatureSpace:
+        held = without(beta, rows)
+        sizes = self.held_sizes + np.abs(held) @ self._magnitudes
+        return FeatureSpace(self.Z[rows], self.combine(held, carefully=True), sizes)
+
+    @cached_property
+    def _magnitudes(self) -> Rows:
+        return abs(self.Z)
+
+    @cached_property
+    def _transposed(self) -> Rows:
+        return self.Z.T
+
+    @cached_property
+    def diagonal(self) -> Vector:
+        return squared_norms(self.Z)
+
+    def combine(self, beta: Vector, *, carefully: bool = False) -> Vector:
+        return self.held + (weighted_sum(self.Z, beta) if carefully else self._transposed @ beta)
+
+    def settle(self, w: Vector, beta: Vector) -> Vector:
+        return w  # on unscaled data the sum cancels, and is far less accurate
+
+    def scores(self, w: Vector) -> Vector:
+        return self.Z @ w
+
+    def inner(self, w: Vector, its_scores: Vector, other: Vector) -> float:
+        return float(w @ other)
+
+    def sizes(self, w: Vector, beta: Vector) -> Vector:
+        # w inherits the rounding of Σβᵢφᵢ, unless the margin, of height 1, pins it more tightly.
+        inherited = np.minimum(self._magnitudes @ self._term_sizes(beta), 1.0)
+        return self._magnitudes @ np.abs(w) + inherited
+
+    def mismatch(self, w: Vector, beta: Vector) -> float:
+        floor = EPS * (self._term_sizes(beta) + np.abs(w).max()) + 1e-300
+        return float((np.abs(w - self.combine(beta, carefully=True)) / floor).max())
+
+    def _term_sizes(self, beta: Vector) -> Vector:
+        return self.held_sizes + np.abs(beta) @ self._magnitudes
+
+    def system(self, free: Index, damping: Vector, curvature: float | None, final: bool) -> System:
+        A = self.Z[free]
+        count, width = A.shape
+        determined = count <= width + 1 or not damping.any()
+        if final and determined and (width <= NARROW or not sp.issparse(A)):
+            return systems.by_orthogonal_rows(dense(A), damping, curvature)
+        if width <= NARROW:
+            thin = sp.issparse(A) and A.nnz * 24 < count * width and count > 256
+            return systems.in_weights(A if thin else dense(A), damping, curvature)
+        lift = _lift(self.diagonal[free], curvature)
+        if count <= FACTORED_ROWS:
+            solve = systems.cholesky(dense(A @ A.T) + lift + np.diag(damping))
+        else:
+            solve = systems.conjugate_gradients(A, damping, lift)
+
+        def plain(r_w: Vector, r_f: Vector) -> tuple[Vector, Vector]:
+            dbeta = solve(r_f - A @ r_w)
+            return r_w + dbeta @ A, dbeta
+
+        return systems.bordered(plain, A.shape, lift, curvature)
+
+
+@dataclass(frozen=True)
+class GramSpace:
+    K: Matrix
+    held_sizes: Vector
+    """Σ|Kᵢⱼβⱼ| over the rows j held outside, whose scores are part of the target."""
+
+    @cached_property
+    def _magnitudes(self) -> Matrix:
+        return self.K if self.K.min() >= 0 else np.abs(self.K)
+
+    @property
+    def diagonal(self) -> Vector:
+        return self.K.diagonal()
+
+    def combine(self, beta: Vector, *, carefully: bool = False) -> Vector:
+        return beta
+
+    def settle(self, w: Vector, beta: Vector) -> Vector:
+        return beta.copy()
+
+    def scores(self, w: Vector) -> Vector:
+        used = np.flatnonzero(w)
+        return w[used] @ self.K[used] if len(used) < len(w) / 4 else self.K @ w
+
+    def inner(self, w: Vector, its_scores: Vector, other: Vector) -> float:
+        return float(its_scores @ other)
+
+    def sizes(self, w: Vector, beta: Vector) -> Vector:
+        return self.held_sizes + self._magnitudes @ np.abs(w)
+
+    def mismatch(self, w: Vector, beta: Vector) -> float:
+        return 0.0
+
+    def system(self, free: Index, damping: Vector, curvature: float | None, final: bool) -> System:
+        lift = _lift(self.diagonal[free], curvature)
+        solve = self._solver(free, damping, lift)
+
+        def plain(r_w: Vector, r_f: Vector) -> tuple[Vector, Vector]:
+            dbeta = solve(r_f - self.scores(r_w)[free])
+            dw = r_w.copy()
+            dw[free] += dbeta
+            return dw, dbeta
+
+        return systems.bordered(plain, (len(free), len(self.K)), lift, curvature)
+
+    def _solver(self, free: Index, damping: Vector, lift: float) -> Solve:
+        M = self.K.take(free, axis=0).take(free, axis=1)
+        M += lift
+        M[np.diag_indices_from(M)] += damping
+        return systems.cholesky(M)
+
+
+def _lift(diagonal: Vector, curvature: float | None) -> float:
+    return 0.0 if curvature is None else float(diagonal.mean() / len(diagonal)) or 1.0
