@@ -1,0 +1,108 @@
+"""Data, reference cases, and objectives recomputed without svmqp's own code."""
+
+import json
+import math
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_breast_cancer, load_svmlight_file
+
+import svmqp
+
+HERE = Path(__file__).parent
+SMALL = json.loads((HERE / "cases/small.json").read_text())
+OPTIMA = json.loads((HERE / "cases/optima.json").read_text())
+KERNELS = [
+    svmqp.Linear(),
+    svmqp.Polynomial(3, gamma=0.5, offset=1),
+    svmqp.Gaussian(gamma=0.5),
+    svmqp.Laplacian(gamma=0.7),
+    svmqp.Cauchy(sigma=1.5),
+]
+SIDES = ["primal", "dual"]
+
+
+def data_path(name):
+    if not os.environ.get("SVMQP_DATA"):
+        pytest.skip("set SVMQP_DATA to the folder of public data sets")
+    return Path(os.environ["SVMQP_DATA"]) / name
+
+
+@cache
+def dataset(name):
+    if name == "sklearn:breast_cancer":
+        return load_breast_cancer(return_X_y=True)
+    if name == "mixture.csv":
+        table = np.genfromtxt(data_path(name), delimiter=",", names=True)
+        return np.column_stack([table[c] for c in table.dtype.names if c != "y"]), table["y"]
+    return load_svmlight_file(data_path(name), zero_based=False)
+
+
+def blobs(n=60, d=3, gap=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    y = np.where(np.arange(n) % 2, 1, -1)
+    return rng.normal(size=(n, d)) + gap * y[:, None] / math.sqrt(d), y
+
+
+def kernel_of(case):
+    arguments = dict(case["kernel"])
+    return getattr(svmqp, arguments.pop("name").capitalize())(**arguments)
+
+
+def formulate(side, X, y, C, **options):
+    """C=None is a hard margin."""
+    if side == "dual":
+        return svmqp.KernelDual(X, y, C or math.inf, **options)
+    if C is None:
+        return svmqp.HardMarginPrimal(X, y, **options)
+    return svmqp.SoftMarginPrimal(X, y, C, **options)
+
+
+def formulate_case(side, case):
+    X, y = dataset(case["data"]) if "data" in case else (case["X"], case["y"])
+    return formulate(side, X, y, case["C"], kernel=kernel_of(case), **case.get("options", {}))
+
+
+def case_id(case):
+    return case.get("name") or f"{case['data']}-{case['kernel']['name']}-{case['C']}"
+
+
+def as_dense(X):
+    return X.toarray() if sp.issparse(X) else np.asarray(X, dtype=float)
+
+
+def textbook_gram(kernel, A, B):
+    if isinstance(kernel, svmqp.Polynomial):
+        return (kernel.gamma * A @ B.T + kernel.offset) ** kernel.degree
+    squared = cdist(A, B, "sqeuclidean")
+    if isinstance(kernel, svmqp.Gaussian):
+        return np.exp(-kernel.gamma * squared)
+    if isinstance(kernel, svmqp.Laplacian):
+        return np.exp(-kernel.gamma * np.sqrt(squared))
+    return 1 / (1 + squared / kernel.sigma**2)
+
+
+def recomputed_objectives(solution, X, y, C):
+    """Primal and dual objectives of the hinge problem, from the returned w, b and α alone."""
+    X, y, kernel = as_dense(X), np.where(y == np.max(y), 1, -1), solution.formulation.kernel
+    alpha = solution.alpha.astype(np.longdouble)
+    assert alpha.min() >= 0 and alpha.max() <= (C or math.inf)
+    assert abs(alpha @ y) <= 1e-14 * alpha.sum()
+    if kernel == svmqp.Linear():
+        w, w_of_alpha = solution.w.astype(np.longdouble), (alpha * y) @ X
+        g, norm, norm_of_alpha = X @ w, w @ w, w_of_alpha @ w_of_alpha
+    else:
+        used = solution.support
+        g = textbook_gram(kernel, X, X[used]) @ (alpha * y)[used]
+        norm = norm_of_alpha = (alpha * y) @ g
+    margins = y * (g + solution.b)
+    if C is None:
+        primal = norm / 2 / margins.min() ** 2
+    else:
+        primal = norm / 2 + C * np.maximum(1 - margins, 0).sum()
+    return float(primal), float(alpha.sum() - norm_of_alpha / 2)

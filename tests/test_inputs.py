@@ -1,0 +1,109 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+import svmqp
+
+X, Y = [[0.0, 1], [1, 1], [3, 1], [4, 1]], [0, 0, 1, 1]
+PRECOMPUTED = {"kernel": svmqp.Precomputed()}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"X": [[0, 1], [1, 1], [3, math.nan], [4, 1]]}, "NaN in row 2, column 1"),
+        ({"X": sp.csr_array([[0], [math.inf], [1], [2]])}, "inf in row 1"),
+        ({"X": pd.DataFrame({"a": [1, 2, 3, 4], "sex": list("mfmf")})}, "row 0, column 'sex'"),
+        ({"X": pd.DataFrame({"a": pd.array([1, None, 3, 4]), "b": 1.0})}, "row 1, column 'a'"),
+        ({"X": np.ma.masked_equal(X, 3)}, "row 2"),
+        ({"X": np.array(X) * 1j}, "not a real number"),
+        ({"X": [0, 1, 3, 4]}, "reshape"),
+        ({"X": [[0], [1, 2], [3], [4]]}, "different lengths"),
+        ({"X": [], "y": []}, "empty"),
+        ({"X": np.zeros((4, 0))}, "empty"),
+        ({"X": np.array(X) * 1e200}, "overflows"),
+        ({"y": [1, 1, 1, 1]}, "one class"),
+        ({"y": [0, 1, 2, 2]}, "3 classes"),
+        ({"y": [0, 1, 1]}, "4 rows"),
+        ({"y": [0, 0, math.nan, 1]}, "row 2"),
+        ({"y": ["a", "a", math.nan, math.nan]}, "row 2"),
+        ({"y": ["a", None, "b", "b"]}, "row 1"),
+        *[({"C": C}, "C must") for C in (0, -1, math.nan, "1", None, True, math.inf)],
+        ({"sample_weight": [1, -1, 1, 1]}, "row 1"),
+        ({"sample_weight": [1, 1, math.inf, 1]}, "row 2"),
+        ({"sample_weight": [1, 1]}, "sample_weight must have 4"),
+        ({"sample_weight": [0, 0, 1, 1]}, "class 0"),
+        ({"class_weight": {2: 1}}, "class_weight names 2"),
+        ({"class_weight": {1: -1}}, "class_weight"),
+        ({"class_weight": "auto"}, "class_weight"),
+        ({"kernel": "rbf"}, "kernel must"),
+        ({"kernel": svmqp.Gaussian}, "kernel must"),
+        ({"kernel": svmqp.Polynomial(400)}, "overflows float64 in row"),
+        ({"kernel": lambda A, B: 1.0}, "whole matrix"),
+        ({"kernel": lambda A, B: A @ B.T * math.nan}, "NaN"),
+        ({"kernel": lambda A, B: -A @ B.T}, "indefinite"),
+        (PRECOMPUTED, "square"),
+        (PRECOMPUTED | {"X": np.diag([1, 1, 1, -1e-3])}, "indefinite"),
+        (PRECOMPUTED | {"X": np.triu(np.ones((4, 4)))}, "not symmetric"),
+    ],
+)
+def test_bad_problem(changes, message):
+    with pytest.raises(svmqp.InputError, match=message):
+        svmqp.SoftMarginPrimal(**{"X": X, "y": Y} | changes)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: svmqp.Gaussian(), "exactly one"),
+        (lambda: svmqp.Gaussian(sigma=1, gamma=1), "exactly one"),
+        (lambda: svmqp.Gaussian(sigma=1e-200), "beyond float64"),
+        (lambda: svmqp.Laplacian(gamma=0), "gamma"),
+        (lambda: svmqp.Cauchy(sigma=-1), "sigma"),
+        (lambda: svmqp.Polynomial(2.5), "degree"),
+        (lambda: svmqp.Linear(offset=-1), "offset"),
+    ],
+)
+def test_bad_kernel(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+@pytest.mark.parametrize(
+    "options", [{"tol": 0}, {"solver": "nope"}, {"solver_options": {"max_iters": 3}}], ids=str
+)
+def test_bad_option(options):
+    with pytest.raises(svmqp.InputError, match=next(iter(options))):
+        svmqp.solve(svmqp.KernelDual(X, Y), **options)
+
+
+def test_bad_rows_at_prediction():
+    s = svmqp.solve(svmqp.KernelDual(pd.DataFrame(X, columns=["a", "b"]), Y))
+    for Z, message in [
+        ([[1, 2, 3]], "3 columns"),
+        ([[1, math.nan]], "NaN"),
+        (pd.DataFrame(X, columns=["b", "a"]), "same order"),
+    ]:
+        with pytest.raises(svmqp.InputError, match=message):
+            s.predict(Z)
+
+
+@pytest.mark.parametrize("form", [np.float32, pd.DataFrame, sp.csc_matrix, sp.lil_array])
+@pytest.mark.parametrize(
+    "labels", [Y, [[2], [2], [4], [4]], pd.Series(list("nnyy")), [False, False, True, True]]
+)
+def test_forms_of_data(form, labels):
+    s = svmqp.solve(svmqp.SoftMarginPrimal(form(np.array(X)), labels))
+    assert_allclose([*s.w, s.b], [1, 0, -2], atol=1e-14)
+    assert s.predict(form(np.array(X))).tolist() == np.ravel(labels).tolist()
+
+
+def test_later_edits_do_not_reach_the_formulation():
+    rows = np.array(X)
+    primal = svmqp.HardMarginPrimal(rows, Y)
+    rows *= 2
+    assert svmqp.solve(primal).b == pytest.approx(-2)
