@@ -17,7 +17,7 @@ from svmqp.errors import InputError
 
 def positive_number(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> float:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    number = float(value) if is_number else math.nan
+    number = float(value) if is_number and not 2**1023 < abs(value) < math.inf else math.nan
     if not (number > 0 or (zero and number == 0)) or (math.isinf(number) and not infinite):
         wanted = f"{'non-negative' if zero else 'positive'}{'' if infinite else ', finite'}"
         raise InputError(f"{name} must be a {wanted} number, not {value!r}.")
@@ -40,7 +40,7 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
 def as_floats(name: str, values: Any) -> NDArray[np.float64]:
     """A float64 copy. Text, dates and complex numbers are refused, not converted."""
     if np.ma.isMaskedArray(values):
-        values = np.ma.filled(values.astype(float), np.nan)
+        values = np.ma.filled(values.astype(object), np.nan)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -54,19 +54,24 @@ def as_floats(name: str, values: Any) -> NDArray[np.float64]:
                     "Encode, fill in or drop such values."
                 )
         array = cells
-    return np.array(array, dtype=np.float64, order="C")
+    try:
+        return np.array(array, dtype=np.float64, order="C")
+    except OverflowError as error:
+        raise InputError(f"{name} holds a number too large for float64. Scale it.") from error
 
 
 def as_rows(name: str, values: Any) -> Rows:
     """A private, finite, two-dimensional float64 copy; CSR if the input is sparse."""
-    if sp.issparse(values):
+    if sp.issparse(values) and values.ndim != 2:
+        rows = values
+    elif sp.issparse(values):
         rows = sp.csr_array(values, copy=True)
         rows.data = as_floats(name, rows.data)
         rows.sum_duplicates()
         rows.eliminate_zeros()
     else:
         rows = as_floats(name, values)
-    if rows.ndim != 2 and rows.size:
+    if rows.ndim != 2 and 0 not in rows.shape:
         raise InputError(
             f"{name} must have one row per sample, but its shape is {rows.shape}. "
             "Use reshape(-1, 1) for a single feature or reshape(1, -1) for a single sample."
@@ -103,6 +108,8 @@ def as_labels(y: Any, n: int) -> tuple[Vector, NDArray[Any]]:
     labels = labels.ravel()
     _refuse_missing_labels(y, labels)
     try:
+        if labels.dtype.kind in "US" and not isinstance(y, np.ndarray):
+            np.unique(np.asarray(y, dtype=object))  # NumPy has turned any numbers into text
         classes = np.unique(labels)
     except TypeError as error:
         raise InputError("y mixes labels that cannot be ordered. Use one type.") from error

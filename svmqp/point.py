@@ -10,6 +10,7 @@ import numpy as np
 from svmqp.arrays import Rows, Vector
 from svmqp.instance import Instance
 from svmqp.kernels import Linear
+from svmqp.kernels.gram import require_finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,9 @@ class Point:
 def scores(instance: Instance, point: Point, Z: Rows) -> Vector:
     """g = f − b on new rows."""
     if point.w is not None and instance.explicit:
-        return instance.kernel.explicit_features(Z) @ point.w
+        with np.errstate(all="ignore"):
+            g = instance.kernel.explicit_features(Z) @ point.w
+        return require_finite(g, np.arange(len(g)))
     return instance.kernel.gram(Z, instance.X).times(coefficients(instance, point))[0]
 
 

@@ -45,7 +45,7 @@ def listing(values: Any, spec: str = "", most: int = 8) -> str:
 
 def solution_report(s: Any) -> Report:
     low, high = s.b_interval
-    interval = f"  (any b in [{low:.9g}, {high:.9g}] is optimal)" if low < high else ""
+    interval = f"  (any b in [{low:.9g}, {high:.9g}] suits this w)" if low < high else ""
     counts = Counter(s.roles[s.support].tolist())
     by_role = ", ".join(f"{count:,} {role}" for role, count in sorted(counts.items()))
     lines = [

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 from numpy.typing import NDArray
 
 from svmqp.arrays import Index, Mask, Rows, Vector, read_only, weighted_sum
@@ -79,7 +80,12 @@ class Solution(Reported):
     @property
     def w_norm(self) -> float:
         """‖w‖ in feature space."""
-        return math.sqrt(self._at.w_norm_squared)
+        w = self._at.point.w
+        return (
+            math.sqrt(self._at.w_norm_squared)
+            if w is None
+            else float(scipy.linalg.norm(w, check_finite=False))
+        )
 
     @property
     def margin_width(self) -> float:

@@ -31,6 +31,12 @@ PRECOMPUTED = {"kernel": svmqp.Precomputed()}
         ({"y": [0, 1, 1]}, "4 rows"),
         ({"y": [0, 0, math.nan, 1]}, "row 2"),
         ({"y": ["a", "a", math.nan, math.nan]}, "row 2"),
+        ({"y": [0, 0, "b", "b"]}, "one type"),
+        ({"X": [[10**400]] * 4}, "too large"),
+        ({"C": 10**400}, "C must"),
+        ({"X": sp.coo_array(np.ones((4, 2, 2)))}, "one row per sample"),
+        ({"kernel": np.dot}, "whole matrix"),
+        (PRECOMPUTED | {"X": np.diag([-1, 1, 1, 1e13])}, "indefinite"),
         ({"y": ["a", None, "b", "b"]}, "row 1"),
         *[({"C": C}, "C must") for C in (0, -1, math.nan, "1", None, True, math.inf)],
         ({"sample_weight": [1, -1, 1, 1]}, "row 1"),
@@ -100,6 +106,12 @@ def test_forms_of_data(form, labels):
     s = svmqp.solve(svmqp.SoftMarginPrimal(form(np.array(X)), labels))
     assert_allclose([*s.w, s.b], [1, 0, -2], atol=1e-14)
     assert s.predict(form(np.array(X))).tolist() == np.ravel(labels).tolist()
+
+
+def test_overflow_at_prediction():
+    s = svmqp.solve(svmqp.KernelDual(X, Y, kernel=svmqp.Polynomial(2)))
+    with pytest.raises(svmqp.InputError, match=r"overflows.* row 1"):
+        s.predict([[1, 1], [1e200, -1e200]])
 
 
 def test_later_edits_do_not_reach_the_formulation():

@@ -78,6 +78,13 @@ def test_pickles_and_stays_read_only(refine, kernel):
             array[0] = 1
 
 
+def test_compare_sees_through_equal_objectives():
+    X, y = blobs()
+    tiny = [svmqp.solve(svmqp.KernelDual(X, y, 1e-9, kernel=kernel)) for kernel in KERNELS[:3:2]]
+    mirrored = [svmqp.solve(svmqp.KernelDual(sign * X, y)) for sign in (1, -1)]
+    assert not svmqp.compare(*tiny).agree and not svmqp.compare(*mirrored).agree
+
+
 def test_compare():
     X, y = blobs()
     a, b = (svmqp.solve(svmqp.KernelDual(X, y, C)) for C in (1, 0.1))

@@ -37,6 +37,10 @@ class Kernel(ABC):
     def gram(self, A: Rows, B: Rows) -> Gram:
         """K(A, B), not yet evaluated."""
 
+    def rough_gram(self, X: Rows) -> Gram | None:
+        """K(X, X) in single precision, where that is faster and still good to a few digits."""
+        return None
+
     def validate(self, X: Rows) -> None:
         """Raise InputError unless K(X, X) is a finite Gram matrix."""
         refuse_overflow(squared_norms(X))

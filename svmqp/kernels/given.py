@@ -50,7 +50,14 @@ class Function(Kernel):
         return Gram(A, B, self._evaluate, thread_safe=False)
 
     def _evaluate(self, A: Rows, B: Rows) -> Matrix:
-        tile = as_floats("The kernel's result", dense(self.function(A, B)))
+        try:
+            result = self.function(A, B)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The kernel failed on matrices of shapes {A.shape} and {B.shape} ({error}). "
+                "k(A, B) must return the whole matrix K(A[i], B[j])."
+            ) from error
+        tile = as_floats("The kernel's result", dense(result))
         if tile.shape != (A.shape[0], B.shape[0]):
             raise InputError(
                 f"The kernel returned shape {tile.shape} for {A.shape[0]} and {B.shape[0]} rows. "
@@ -76,20 +83,13 @@ def as_kernel(kernel: Any) -> Kernel:
 
 @dataclass(frozen=True)
 class MercerReport:
-    """Mercer's condition on a set of rows. True when it holds, up to `tolerance`."""
+    """Mercer's condition on a set of rows. True when it holds up to rounding."""
 
+    symmetric: bool
+    positive_semidefinite: bool
     asymmetry: float
     """max |Kᵢⱼ − Kⱼᵢ|."""
     min_eigenvalue: float
-    tolerance: float
-
-    @property
-    def symmetric(self) -> bool:
-        return self.asymmetry <= self.tolerance
-
-    @property
-    def positive_semidefinite(self) -> bool:
-        return self.min_eigenvalue >= -self.tolerance
 
     def __bool__(self) -> bool:
         return self.symmetric and self.positive_semidefinite
@@ -99,34 +99,51 @@ def check_mercer(kernel: Any, X: Any) -> MercerReport:
     """Test whether K(X, X) is symmetric and positive semidefinite, up to rounding."""
     X = as_rows("X", X)
     K = as_kernel(kernel).gram(X, X).block()
-    return MercerReport(float(np.abs(K - K.T).max()), _min_eigenvalue(K), _rounding_level(K))
+    unit = _at_unit_diagonal(K)
+    symmetric, asymmetry = _worst_asymmetry(unit) is None, float(np.abs(K - K.T).max())
+    return MercerReport(
+        symmetric, _is_semidefinite((unit + unit.T) / 2), asymmetry, _min_eigenvalue(K)
+    )
 
 
 def _require_mercer(K: Matrix) -> None:
-    tolerance = _rounding_level(K)
-    asymmetry = np.abs(K - K.T)
-    if asymmetry.max() > tolerance:
-        i, j = np.unravel_index(asymmetry.argmax(), K.shape)
+    unit = _at_unit_diagonal(K)
+    if (place := _worst_asymmetry(unit)) is not None:
+        i, j = place
         raise InputError(
             f"The Gram matrix is not symmetric: row {i}, column {j} holds {K[i, j]}, and row {j}, "
             f"column {i} holds {K[j, i]}. Correct the kernel, or use (K + K.T)/2."
         )
-    lifted = asymmetry  # reuse the memory
-    lifted[:] = K
-    lifted[np.diag_indices_from(K)] += tolerance
-    if scipy.linalg.lapack.dpotrf(lifted.T, lower=True, overwrite_a=True)[1]:
-        lowest = _min_eigenvalue(K)
-        if lowest < -tolerance:
-            raise InputError(
-                f"The Gram matrix is indefinite: its smallest eigenvalue is {lowest:.3g}, so it "
-                "fails Mercer's condition and the problem is not convex. Use a positive "
-                f"semidefinite kernel computed in float64, or add {-1.1 * lowest:.3g} to the "
-                "diagonal."
-            )
+    if not _is_semidefinite(unit):
+        raise InputError(
+            f"The Gram matrix is indefinite: its smallest eigenvalue is {_min_eigenvalue(K):.3g}, "
+            "so it fails Mercer's condition and the problem is not convex. Use a positive "
+            "semidefinite kernel, computed in float64, or add more than that to the diagonal."
+        )
 
 
-def _rounding_level(K: Matrix) -> float:
-    return float(32 * EPS * max(len(K), 128) * max(K.max(), -K.min()))
+def _at_unit_diagonal(K: Matrix) -> Matrix:
+    """So that a large row cannot hide a small row's fault. A row near zero is only rounding."""
+    sizes = np.abs(K.diagonal())
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
+    norms = np.sqrt(np.maximum(sizes, typical / 100))
+    return K / norms / norms[:, None]
+
+
+def _worst_asymmetry(unit: Matrix) -> tuple[int, int] | None:
+    difference = unit - unit.T
+    worst = int(difference.argmax())
+    return divmod(worst, len(unit)) if difference.flat[worst] > _rounding_level(unit) else None
+
+
+def _is_semidefinite(unit: Matrix) -> bool:
+    """Overwrites its argument."""
+    unit[np.diag_indices_from(unit)] += _rounding_level(unit)
+    return not scipy.linalg.lapack.dpotrf(unit.T, lower=True, overwrite_a=True)[1]
+
+
+def _rounding_level(unit: Matrix) -> float:
+    return 32 * EPS * max(len(unit), 128)
 
 
 def _min_eigenvalue(K: Matrix) -> float:

@@ -12,8 +12,8 @@ from svmqp.arrays import Index, Matrix, Rows, Vector, dense, used_columns
 from svmqp.errors import InputError
 from svmqp.threads import in_parallel
 
-CACHED_TILE = (256, 256)  # stays in a core's own cache from the product to the sum
-LARGE_TILE = (256, 4096)  # where each call has a high fixed cost
+CACHED_TILE = 256  # stays in a core's own cache from the product to the sum
+LARGE_TILE = 1024  # where each call has a high fixed cost
 
 
 @dataclass(frozen=True)
@@ -30,40 +30,74 @@ class Gram:
         """K[rows][:, columns]; None means all."""
         rows = np.arange(self.left.shape[0]) if rows is None else rows
         columns = np.arange(self.right.shape[0]) if columns is None else columns
-        out = np.empty((len(rows), len(columns)))
+        out = np.empty((len(rows), len(columns)), self.left.dtype)
 
         def store(down: slice, across: slice, tile: Matrix) -> None:
             out[down, across] = tile
 
         self._visit(rows, columns, store)
-        return _finite(out, rows)
+        return require_finite(out, rows)
+
+    def square(self, rows: Index) -> Matrix:
+        """`block(rows, rows)` for K(X, X). Each pair is computed once."""
+        out = np.empty((len(rows), len(rows)), self.left.dtype)
+
+        def store(down: slice, across: slice, tile: Matrix) -> None:
+            out[down, across], out[across, down] = tile, tile.T
+
+        self._visit(rows, rows, store, upper_only=True)
+        return require_finite(out, rows)
 
     def times(self, beta: Vector, rows: Index | None = None) -> tuple[Vector, Vector]:
         """Σⱼ Kᵢⱼβⱼ, and Σⱼ|Kᵢⱼβⱼ|, which sizes its rounding error. Zeros in β cost nothing."""
         rows = np.arange(self.left.shape[0]) if rows is None else rows
         columns = np.flatnonzero(beta)
-        signed, absolute = beta[columns], np.abs(beta[columns])
-        sums, sizes = np.zeros((2, len(rows)))
+        weights = np.stack([beta[columns], np.abs(beta[columns])]).astype(self.left.dtype)
+        totals = np.zeros((2, len(rows)))
 
         def add(down: slice, across: slice, tile: Matrix) -> None:
-            sums[down] += tile @ signed[across]
-            sizes[down] += (tile if self.nonnegative else np.abs(tile)) @ absolute[across]
+            totals[:, down] += self._weigh(weights[:, across], tile.T)
 
         self._visit(rows, columns, add)
-        return _finite(sums, rows), sizes
+        return require_finite(totals[0], rows), totals[1]
 
-    def _visit(self, rows: Index, columns: Index, use: Callable[..., None]) -> None:
+    def symmetric_times(self, beta: Vector, rows: Index) -> tuple[Vector, Vector]:
+        """`times` for K(X, X) and a β that is zero off `rows`. Each pair is computed once."""
+        support, others = rows[beta[rows] != 0], rows[beta[rows] == 0]
+        weights = np.stack([beta[support], np.abs(beta[support])])
+        mirrored: dict[int, Matrix] = {}  # by strip, so that no two threads add to one number
+        totals = np.zeros((2, len(beta)))
+
+        def add(down: slice, across: slice, tile: Matrix) -> None:
+            totals[:, support[down]] += self._weigh(weights[:, across], tile.T)
+            if across.start >= down.stop:
+                if down.start not in mirrored:
+                    mirrored[down.start] = np.zeros((2, len(support)))
+                mirrored[down.start][:, across] = self._weigh(weights[:, down], tile)
+
+        self._visit(support, support, add, upper_only=True)
+        totals[:, support] += sum(mirrored[strip] for strip in sorted(mirrored))
+        totals[:, others] = self.times(beta, others)
+        return require_finite(totals[0, rows], rows), totals[1, rows]
+
+    def _weigh(self, weights: Matrix, tile: Matrix) -> tuple[Vector, Vector]:
+        return weights[0] @ tile, weights[1] @ (tile if self.nonnegative else np.abs(tile))
+
+    def _visit(
+        self, rows: Index, columns: Index, use: Callable[..., None], upper_only: bool = False
+    ) -> None:
         cheap_calls = self.thread_safe and not sp.issparse(self.right)
-        height, width = CACHED_TILE if cheap_calls else LARGE_TILE
-        pieces = [(across, self.right[columns[across]]) for across in _slices(len(columns), width)]
+        side = CACHED_TILE if cheap_calls else LARGE_TILE
+        pieces = [(across, self.right[columns[across]]) for across in _slices(len(columns), side)]
 
         def visit_strip(down: slice) -> None:
             left = self.left[rows[down]]
             with np.errstate(all="ignore"):
                 for across, right in pieces:
-                    use(down, across, self.evaluate(left, right))
+                    if not upper_only or across.start >= down.start:
+                        use(down, across, self.evaluate(left, right))
 
-        strips = _slices(len(rows), height)
+        strips = _slices(len(rows), side)
         if self.thread_safe and len(rows) * len(columns) > 2**18:
             in_parallel(visit_strip, strips)
         else:
@@ -88,7 +122,7 @@ def _slices(length: int, step: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, length, step)]
 
 
-def _finite(values: Matrix, rows: Index) -> Matrix:
+def require_finite(values: Matrix, rows: Index) -> Matrix:
     if not np.isfinite(values).all():
         row = rows[np.argwhere(~np.isfinite(values))[0, 0]]
         raise InputError(

@@ -15,7 +15,7 @@ from svmqp.inputs import positive_integer, positive_number
 from svmqp.kernels.base import Kernel, refuse_overflow
 from svmqp.kernels.gram import Gram, compact
 
-FEW_MONOMIALS = 600
+FEW_MONOMIALS = 1000
 
 
 @dataclass(frozen=True)

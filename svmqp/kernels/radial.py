@@ -22,7 +22,7 @@ SAFE_SQUARED_NORM = 64.0
 
 
 class Radial(Kernel):
-    """K(x, z) = profile(rate·‖x − z‖²)."""
+    """K(x, z) = profile(−rate·‖x − z‖²)."""
 
     _smooth = True  # the profile has a finite slope at 0, so it does not magnify rounding
 
@@ -32,25 +32,35 @@ class Radial(Kernel):
 
     @abstractmethod
     def _profile(self, t: Matrix) -> Matrix:
-        """K at t = rate·‖x − z‖², overwriting t."""
+        """K at t = −rate·‖x − z‖², overwriting t."""
 
     def gram(self, A: Rows, B: Rows) -> Gram:
         A, B = compact(A, B)
-        if self._smooth and not sp.issparse(A) and A.shape[1] > 4:  # else differences are as fast
-            centre = centre_of(B)
-            left = _with_norms(A - centre)
-            right = left if A is B else _with_norms(B - centre)
-            if self._rate * float(max(left[:, -2].max(), right[:, -2].max())) <= SAFE_SQUARED_NORM:
-                # (x, ‖x‖², 1)·(−2z, 1, ‖z‖²) gives a whole tile of distances in one product.
-                partner = np.hstack([-2 * right[:, :-2], right[:, :-3:-1]]) * self._rate
-                return Gram(left, partner, self._from_expansion, nonnegative=True)
-        return Gram(A, B, self._from_differences, nonnegative=True)
+        # In a few dimensions, true differences are as fast.
+        expanded = self._expanded(A, B, np.float64) if A.shape[1] > 4 else None
+        return expanded or Gram(A, B, self._from_differences, nonnegative=True)
+
+    def rough_gram(self, X: Rows) -> Gram | None:
+        return self._expanded(*compact(X, X), np.float32)
+
+    def _expanded(self, A: Rows, B: Rows, dtype: type) -> Gram | None:
+        """(x, ‖x‖², 1)·(2z, −1, −‖z‖²) gives a whole tile of −‖x − z‖² in one product."""
+        if not self._smooth or sp.issparse(A):
+            return None
+        centre, unit = centre_of(B), math.sqrt(self._rate)
+        with np.errstate(over="ignore"):
+            left = _with_norms((A - centre) * unit)
+            right = left if A is B else _with_norms((B - centre) * unit)
+        if not max(left[:, -2].max(), right[:, -2].max()) <= SAFE_SQUARED_NORM:
+            return None
+        partner: Matrix = np.hstack([2 * right[:, :-2], -right[:, :-3:-1]], dtype=dtype)
+        return Gram(left.astype(dtype, copy=False), partner, self._from_expansion, nonnegative=True)
 
     def _from_expansion(self, left: Matrix, right: Matrix) -> Matrix:
         return self._profile(left @ right.T)
 
     def _from_differences(self, A: Rows, B: Rows) -> Matrix:
-        return self._profile(self._rate * squared_distances(A, B))
+        return self._profile(-self._rate * squared_distances(A, B))
 
     def _check_rate(self) -> None:
         if not 1e-300 < self._rate < 1e300:
@@ -82,7 +92,7 @@ class Gaussian(Radial):
         return self.gamma
 
     def _profile(self, t: Matrix) -> Matrix:
-        return np.exp(np.negative(t, out=t), out=t)
+        return np.exp(t, out=t)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +111,7 @@ class Laplacian(Radial):
         return self.gamma * self.gamma
 
     def _profile(self, t: Matrix) -> Matrix:
-        return np.exp(np.negative(np.sqrt(t, out=t), out=t), out=t)
+        return np.exp(-np.sqrt(-t), out=t)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +129,7 @@ class Cauchy(Radial):
         return 1 / self.sigma / self.sigma
 
     def _profile(self, t: Matrix) -> Matrix:
-        return np.reciprocal(np.add(t, 1, out=t), out=t)
+        return np.reciprocal(np.subtract(1, t, out=t), out=t)
 
 
 def squared_distances(A: Rows, B: Rows) -> Matrix:

@@ -28,6 +28,8 @@ def check(at: Evaluation) -> Verdict:
     with np.errstate(all="ignore"):
         if not (np.isfinite(at.residuals).all() and np.isfinite(at.floors).all()):
             return Verdict(math.inf, "values that are not finite")
+        if at.point.w is None and at.beta @ at.g < -8 * EPS * np.abs(at.beta) @ at.sizes:
+            return Verdict(math.inf, "a kernel that is not positive semidefinite")
         needed = {
             "the bounds on α": _bounds(at),
             "stationarity in b": _intercept(at),

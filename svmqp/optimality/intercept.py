@@ -12,7 +12,7 @@ from svmqp.optimality.evaluation import Evaluation
 def b_interval(at: Evaluation) -> tuple[float, float]:
     """All optimal b. More than one exists only for the hinge, and only with no free row."""
     data = at.instance
-    pinned = at.blur == 0 and (at.above_zero & at.below_bound).any()
+    pinned = (at.above_zero & at.below_bound).any()
     if pinned or data.hard or data.loss != "hinge" or data.intercept != "free":
         return at.point.b, at.point.b
     return hinge_minimisers(data, at.g)

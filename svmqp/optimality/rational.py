@@ -15,6 +15,8 @@ from svmqp.arrays import Matrix, Rows, dense, used_columns
 from svmqp.instance import Instance
 from svmqp.kernels import Cauchy, Polynomial
 
+MAX_STEPS = 500
+
 
 def rational(value: float) -> fmpq:
     return fmpq(*float(value).as_integer_ratio())
@@ -128,12 +130,23 @@ class RationalDual:
                 exact[i] = moved
         return exact
 
-    def maximise(self, alpha: list[fmpq], steps: int) -> Outcome | None:
-        """Climb from a feasible α. None if `steps` changes of the active set are not enough."""
+    def maximise(self, alpha: list[fmpq], budget: float) -> Outcome | None:
+        """Climb from a feasible α. None once the budget, in rows³ × bits, is spent."""
         free = [i for i in range(len(alpha)) if self._is_free(alpha, i)]
-        g = self.scores(alpha)
-        for _ in range(steps):
-            direction, b = self._direction(alpha, g, free)
+        start, g = alpha, self.scores(alpha)
+        for _ in range(MAX_STEPS):
+            # Measured from the start, whose fractions are short, the system stays cheap.
+            base = [start[i] if self._is_free(alpha, i) else a for i, a in enumerate(alpha)]
+            system = self._system(base, free)
+            budget -= len(system) ** 3 * max(_bits(line) for line in system[:3])
+            if budget < 0:
+                return None
+            step, consistent = _solve_or_null(system) if free else ([fmpq()], True)
+            direction = {
+                i: step[k] * self.y[i] + (base[i] - alpha[i] if consistent else 0)
+                for k, i in enumerate(free)
+            }
+            b: Any = step[-1] if consistent else None
             length, blocker = self._room(alpha, direction)
             if b is None and blocker is None:
                 ray = [direction.get(i, fmpq()) for i in range(len(alpha))]
@@ -181,27 +194,17 @@ class RationalDual:
     def _is_free(self, alpha: list[fmpq], i: int) -> bool:
         return bool(alpha[i] > 0 and alpha[i] != self.upper[i])
 
-    def _direction(
-        self, alpha: list[fmpq], g: list[fmpq], free: list[int]
-    ) -> tuple[dict[int, fmpq], Any]:
-        """The step in α to the optimum on the free rows, and b; or a flat ascent, and None."""
-        if not free:
-            return {}, fmpq()
-        intercept = self.instance.intercept
+    def _system(self, alpha: list[fmpq], free: list[int]) -> list[list[Any]]:
+        """[M | r] for (δβ, b): (K + ridge)δβ + b = y − g − ridge·β, and the intercept's rule."""
+        intercept, g = self.instance.intercept, self.scores(alpha)
         total = sum((a * y for a, y in zip(alpha, self.y, strict=True)), fmpq())
-        # Unknowns (δβ, b): (K + ridge)δβ + b = y − g − ridge·β, and the intercept's condition.
-        system = self.gram.block(free)
+        one = fmpq(int(intercept != "none"))
+        system = self.gram.block(free) if free else []
         for k, i in enumerate(free):
             system[k][k] += self.ridge[i]
-            system[k] += [
-                int(intercept != "none"),
-                self.y[i] * (1 - self.ridge[i] * alpha[i]) - g[i],
-            ]
-        ones = [int(intercept != "none")] * len(free)
-        last = {"free": [0, 0], "penalized": [-1, -total], "none": [1, 0]}[intercept]
-        step, consistent = _solve_or_null([*system, ones + last])
-        direction = {i: step[k] * self.y[i] for k, i in enumerate(free)}
-        return direction, step[-1] if consistent else None
+            system[k] += [one, self.y[i] * (1 - self.ridge[i] * alpha[i]) - g[i]]
+        corner = {"free": 0, "penalized": -1, "none": 1}[intercept]
+        return [*system, [one] * len(free) + [fmpq(corner), -total * one]]
 
     def _room(self, alpha: list[fmpq], direction: dict[int, fmpq]) -> tuple[Any, int | None]:
         limits = [
@@ -210,6 +213,13 @@ class RationalDual:
             if d < 0 or (d > 0 and self.upper[i] is not None)
         ]
         return min(limits, default=(None, None))
+
+
+def _bits(line: list[fmpq]) -> int:
+    """The length of the integers in this row of a system, once its denominators are cleared."""
+    return (
+        int(max(value.bit_length() for value in fmpq_mat([line]).numer_denom()[0].entries())) + 16
+    )
 
 
 def _solve_or_null(augmented: list[list[Any]]) -> tuple[list[fmpq], bool]:

@@ -82,9 +82,13 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
     objectives = a.primal_objective, b.primal_objective
     objective = abs(objectives[0] - objectives[1]) / max(objectives)
     w, w_rounding = w_distance(one, other)
+    rounding = 8 * float((one.floors + other.floors).max())
+    # At tiny C all of g is small beside b, so each is held to its own scale.
+    g_size = max(np.abs(one.g).max(), np.abs(other.g).max())
     agree = (
         objective <= tol
-        and decision <= tol * max(1.0, np.abs(one.margins).max())
+        and decision <= tol * max(1.0, np.abs(one.margins).max()) + rounding
+        and np.ptp(one.g - other.g) <= 2 * tol * g_size + rounding
         and not w > tol * max(a.w_norm, b.w_norm) + w_rounding
     )
     return Comparison(
@@ -116,4 +120,4 @@ def w_distance(one: Evaluation, other: Evaluation) -> tuple[float, float]:
 def _same_space(one: Instance, other: Instance) -> bool:
     if one.kernel != other.kernel or one.X.shape != other.X.shape:
         return False
-    return one.X is other.X or abs(one.X - other.X).max() == 0
+    return one.explicit or one.X is other.X or abs(one.X - other.X).max() == 0
