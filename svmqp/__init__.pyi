@@ -18,5 +18,6 @@ from .oracle.compare import compare as compare
 from .solution import Solution as Solution
 from .solving.driver import solve as solve
 from .solving.separable import is_separable as is_separable
+from .solving.sweep import solve_many as solve_many
 
 __version__: str

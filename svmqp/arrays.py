@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -42,11 +41,17 @@ def squared_norms(rows: Rows) -> Vector:
 
 
 def weighted_sum(rows: Rows, weights: Vector) -> Vector:
-    """Σ weightsᵢ·rowsᵢ, added in √n groups so that rounding does not pile up along sorted data."""
+    """Σ weightsᵢ·rowsᵢ, added in short runs and then pairwise, so that rounding cannot pile up."""
     used = np.flatnonzero(weights)
-    starts = np.append(np.arange(0, len(used), math.isqrt(len(used)) + 1), len(used))
-    groups = sp.csr_array((weights[used], used, starts), shape=(len(starts) - 1, len(weights)))
-    return np.asarray((groups @ rows).sum(axis=0))
+    starts = np.append(np.arange(0, len(used), 8), len(used))
+    runs = sp.csr_array((weights[used], used, starts), shape=(len(starts) - 1, len(weights))) @ rows
+    return np.asarray((runs.tocsc() if sp.issparse(runs) else np.asfortranarray(runs)).sum(axis=0))
+
+
+def group_sums(group: Index, values: Vector) -> Vector:
+    """The sum of the values in each group 0, 1, …; pairwise, which `bincount` is not."""
+    order = np.argsort(group, kind="stable")
+    return np.add.reduceat(values[order], np.flatnonzero(np.diff(group[order], prepend=-1)))
 
 
 def used_columns(rows: Rows) -> Index:

@@ -39,7 +39,7 @@ class _Loan:
         with self._lock:
             if self._holders == 0:
                 counts = [pool.num_threads for pool in _blas_pools().lib_controllers]
-                self._threads = min(counts, default=1)
+                self._threads = max(counts, default=1)  # SCS brings a single-threaded BLAS
                 self._limiter = _blas_pools().limit(limits=1)
             self._holders += 1
         try:

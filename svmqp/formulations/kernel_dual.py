@@ -45,7 +45,9 @@ class KernelDual(Formulation):
         bounded = np.isfinite(data.upper)
 
         constraints = {"lower": alpha >= 0}
-        if bounded.any():
+        if bounded.all():
+            constraints["upper"] = alpha <= data.upper
+        elif bounded.any():  # only excluded rows have a bound
             constraints["upper"] = alpha[bounded] <= data.upper[bounded]
         if data.intercept == "free":
             constraints["balance"] = data.y @ alpha == 0

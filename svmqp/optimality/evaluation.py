@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.arrays import EPS, Mask, Vector, weighted_sum
+from svmqp.arrays import EPS, Mask, Vector, group_sums, weighted_sum
+from svmqp.duplicates import first_identical
 from svmqp.instance import Instance
 from svmqp.point import Point, coefficients
 
@@ -28,7 +29,7 @@ class Evaluation:
     @classmethod
     def of(cls, instance: Instance, point: Point, blur: float = 0.0) -> Evaluation:
         if point.w is None:
-            g, sizes = instance.gram.times(point.alpha * instance.y)
+            g, sizes = _kernel_scores(instance, point.alpha)
         else:
             g, sizes = instance.features @ point.w, abs(instance.features) @ np.abs(point.w)
         return cls(instance, point, g, sizes, blur)
@@ -143,3 +144,13 @@ class Evaluation:
         """(primal − dual)/primal. Rounding can make it slightly negative."""
         primal = self.primal_objective
         return (primal - self.dual_objective) / primal if 0 < primal < math.inf else math.inf
+
+
+def _kernel_scores(data: Instance, alpha: Vector) -> tuple[Vector, Vector]:
+    """Kβ and |K||β|. Rows that repeat, label and all, are computed once."""
+    first = first_identical(data.X, data.y)
+    distinct, position = np.unique(first, return_inverse=True)
+    beta = np.zeros(data.n)
+    beta[distinct] = group_sums(position, alpha * data.y)
+    g, sizes = data.gram.symmetric_times(beta, distinct)
+    return g[position], sizes[position]

@@ -17,7 +17,7 @@ from svmqp.optimality.rational import RationalDual, as_fraction, narrowed
 SEARCH_ENTRIES = 2**23  # the size of matrix in which a witness is looked for
 PROOF_ROWS = 700  # the most rows that the rational proof takes on
 RESERVE_ENTRIES = 20_000  # rows × columns that a second attempt may draw on
-PROOF_WORK = 1e8  # steps × rows³
+PROOF_WORK = 2e10  # rows³ × bits: some seconds
 
 
 def conflict_witness(data: Instance) -> Vector | None:
@@ -32,7 +32,7 @@ def conflict_witness(data: Instance) -> Vector | None:
     return witness
 
 
-def find_witness(data: Instance, suspects: Vector) -> Vector | None:
+def find_witness(data: Instance, suspects: Vector | None = None) -> Vector | None:
     """Weights λ ≥ 0 with Σλᵢyᵢ(φᵢ, 1) = 0 and Σλ = 2, proven exactly; None if none is found.
 
     Floating point only suggests the rows, among those with the largest `suspects` if the data is
@@ -40,29 +40,28 @@ def find_witness(data: Instance, suspects: Vector) -> Vector | None:
     """
     if (witness := conflict_witness(data)) is not None or isinstance(data.kernel, Radial):
         return witness
-    rows = _search_rows(data, suspects)
+    rows = _search_rows(data, np.zeros(data.n) if suspects is None else suspects)
     weights, closeness = _nearest_mixture(_vectors(data.take(rows)))
     support = np.count_nonzero(weights)
-    if not 0 < support <= PROOF_ROWS:
+    if not 0 < support <= PROOF_ROWS or weights.sum() < 1 - 1e-9:  # 1 − Σλ is the squared miss
         return None
     likeliest = np.lexsort((-closeness, -weights))
-    steps = int(np.clip(PROOF_WORK / support**3, 4, 200))
     # Columns that are dependent only up to rounding take more rows to cancel exactly.
     for count in (support, max(2 * support, RESERVE_ENTRIES // max(support, data.X.shape[1]))):
         chosen = likeliest[:count]
-        if (ray := _ray(data.take(rows[chosen]), weights[chosen], steps)) is not None:
+        if (ray := _ray(data.take(rows[chosen]), weights[chosen])) is not None:
             witness = np.zeros(data.n)
             witness[rows[chosen]] = ray
             return witness
     return None
 
 
-def _ray(data: Instance, weights: Vector, steps: int) -> list[float] | None:
+def _ray(data: Instance, weights: Vector) -> list[float] | None:
     if data.intercept == "free" and np.ptp(data.y) == 0:
         return None
     dual = RationalDual(data)
     try:
-        outcome = dual.maximise(dual.feasible(weights.tolist()), steps)
+        outcome = dual.maximise(dual.feasible(weights.tolist()), PROOF_WORK)
     except ArithmeticError:  # a user's Gram matrix, symmetric only up to rounding
         return None
     if outcome is None or not outcome.is_ray or any(outcome.g):

@@ -60,7 +60,8 @@ class Backend:
         status = "solver_error" if result is None else result.status
         if result is not None and self.name != cp.OSQP:
             monitor.count_step(int(result.attr.get(cp.settings.NUM_ITERS) or 0))
-        monitor.record(self.name, formulation._instance.n, self.describe(raw, status))
+        late = ", out of time" if monitor.out_of_time else ""
+        monitor.record(self.name, formulation._instance.n, self.describe(raw, status) + late)
         if result is None or status not in cp.settings.SOLUTION_PRESENT:
             return None
         answer = read_answer(formulation, result)

@@ -58,7 +58,8 @@ def _on_the_safe_side(at: Evaluation, tol: float) -> Evaluation:
     data, point, support = at.instance, at.point, at.above_zero
     if data.hard or data.loss != "hinge" or not support.any() or not at.below_bound[support].all():
         return at
-    stretch = 2 * at.floors[support].max() + max(-at.residuals[support].min(), 0.0)
+    floor = at.floors[support].max()
+    stretch = max(floor / 2, min(64 * floor, 5e-13)) + max(-at.residuals[support].min(), 0.0)
     at_stake = data.costs[support] @ at.floors[support] / point.alpha.sum()
     if at_stake < max(2e-13, 4 * stretch):
         return at

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmqp.arrays import EPS
+from svmqp.arrays import EPS, Vector
+from svmqp.instance import Instance
 from svmqp.solving.box import Box, Iterate
-from svmqp.solving.finish import ROUNDING, finish
+from svmqp.solving.finish import ROUNDING, finish, rebalanced
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton import NEWTON_STEPS, proximal_step
 from svmqp.solving.spaces import Space
@@ -29,6 +30,8 @@ def ascend(space: Space, box: Box, at: Iterate, monitor: Monitor) -> Iterate:
         at = replace(after, step=next_step(space, box, after, newton_steps))
         if changes <= free.sum() // 200 or at.step <= after.step:
             attempt = finish(space, box, at)
+            if attempt.error > ROUNDING and at.step <= after.step:
+                attempt = min(attempt, rebalanced(space, box, at), key=lambda a: a.error)
             hopeless = best.error < 1e4 or at.step <= after.step
             stalled = stalled + 1 if hopeless and not attempt.error < best.error / 2 else 0
             best = attempt if attempt.error < best.error else best
@@ -37,6 +40,11 @@ def ascend(space: Space, box: Box, at: Iterate, monitor: Monitor) -> Iterate:
         if best.error <= ROUNDING or stalled > PATIENCE or monitor.out_of_time:
             break
     return best
+
+
+def first_step(data: Instance, diagonal: Vector, reach: float = 10.0) -> float:
+    """C smooths the hinge over the margin's own height; a hard margin's α scale like 1/K."""
+    return float(min(data.C * data.weights.mean(), reach / (np.mean(diagonal) or 1.0)))
 
 
 def next_step(space: Space, box: Box, at: Iterate, newton_steps: int) -> float:

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.errors import InputError
 from svmqp.formulations import Formulation
-from svmqp.inputs import positive_number
-from svmqp.optimality.separability import conflict_witness
+from svmqp.progress import Progress
 from svmqp.solution import Solution
-from svmqp.solving import answers, failure, refinement
-from svmqp.solving.adapter import Backend
+from svmqp.solving import answers, failure
+from svmqp.solving.first_guess import first_guess
 from svmqp.solving.merged import Merged
 from svmqp.solving.monitor import Monitor
+from svmqp.solving.refinement import refined_point
+from svmqp.solving.settings import Settings
 from svmqp.threads import one_blas_thread
 
 
@@ -24,36 +24,42 @@ def solve(
     *,
     tol: float = 1e-9,
     refine: bool = True,
+    strategy: str = "auto",
     solver: str = "OSQP",
     solver_options: Mapping[str, Any] | None = None,
+    start: Solution | None = None,
+    time_limit: float | None = None,
+    progress: bool | None = None,
 ) -> Solution:
-    """The verified optimum of a formulation.
+    """The verified optimum; else NotSeparableError with a proof, or ConvergenceError.
 
     tol: the tolerance of the check. Refinement goes to rounding level whatever it is.
     refine: False returns the solver's raw answer, with a `status` that says whether it passes.
+    strategy: the solver gets all rows ("direct") or a subset ("working_set"); "auto" goes by size.
     solver, solver_options: any installed CVXPY solver, and its own options.
-
-    Raises NotSeparableError with a proof, or ConvergenceError with the best attempt.
+    start: an earlier solution on the same rows, refined in place of the solver's answer.
+    time_limit: seconds, after which ConvergenceError carries the best attempt.
+    progress: None shows a bar on long solves in a terminal or notebook.
     """
-    if not isinstance(formulation, Formulation):
-        raise InputError(
-            f"solve takes a formulation, such as KernelDual(X, y), not {formulation!r}"
-        )
-    tol, backend = positive_number("tol", tol), Backend.choose(solver, solver_options)
-    data, monitor = formulation._instance, Monitor()
-    with one_blas_thread(), np.errstate(all="ignore"):
-        if data.hard:
-            failure.refuse_with(conflict_witness(data))
-        answer = backend.run(formulation, monitor, rough=refine)
-        if refine:
-            merged = Merged(data)
-            point = merged.gather(answers.as_point(formulation, answer))
-            point = merged.scatter(refinement.refine(merged.instance, point, monitor))
-            solution = answers.refined(formulation, point, tol, monitor)
-        else:
-            solution = answers.raw(formulation, answer, tol, monitor)
-        if solution.status != "optimal":
-            failure.refuse_if_not_separable(data, solution)
-            if refine:
-                raise failure.not_converged(solution, monitor.out_of_time)
+    settings = Settings.validated(tol, refine, strategy, solver, solver_options, start, time_limit)
+    settings.require_fit(formulation)
+    with Progress(progress, "steps") as bar, one_blas_thread(), np.errstate(all="ignore"):
+        return _solve(formulation, settings, Monitor(bar, settings.time_limit))
+
+
+def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> Solution:
+    failure.refuse_conflicting_rows(formulation._instance)
+    if settings.refine:
+        merged = Merged(formulation._instance)
+        guess = first_guess(formulation, merged, settings, monitor)
+        point = merged.scatter(refined_point(merged.instance, guess, monitor))
+        solution = answers.refined(formulation, point, settings.tol, monitor)
+    else:
+        answer = settings.backend.run(formulation, monitor, rough=False)
+        solution = answers.raw(formulation, answer, settings.tol, monitor)
+    if solution.status != "optimal":
+        if not monitor.cut_short:
+            failure.refuse_if_not_separable(formulation._instance, solution)
+        if settings.refine or monitor.cut_short:
+            raise failure.not_converged(solution, monitor.cut_short)
     return solution

@@ -11,7 +11,7 @@ from svmqp.errors import ConvergenceError, NotSeparableError
 from svmqp.instance import Instance
 from svmqp.optimality.check import BEYOND_FLOAT64
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.separability import find_witness
+from svmqp.optimality.separability import conflict_witness, find_witness
 from svmqp.point import Point
 from svmqp.solution import Solution
 
@@ -28,9 +28,14 @@ def refuse_with(witness: Vector | None) -> None:
         )
 
 
+def refuse_conflicting_rows(data: Instance) -> None:
+    if data.hard:
+        refuse_with(conflict_witness(data))
+
+
 def refuse_if_not_separable(data: Instance, attempt: Solution | None) -> None:
     if data.hard and not (attempt is not None and separates(attempt._at)):
-        refuse_with(find_witness(data, np.zeros(data.n) if attempt is None else attempt.alpha))
+        refuse_with(find_witness(data, None if attempt is None else attempt.alpha))
 
 
 def separates(at: Evaluation) -> bool:
@@ -41,12 +46,15 @@ def separates(at: Evaluation) -> bool:
 def not_converged(attempt: Solution, out_of_time: bool) -> ConvergenceError:
     verdict = attempt._verdict
     reached = math.isfinite(verdict.tolerance)
+    ways = "Centre and scale X, " + (
+        "use a soft margin" if attempt._at.instance.hard else "lower C"
+    )
     if out_of_time:
         remedy = "Raise time_limit, or go on from the best attempt with start=error.solution."
     elif verdict.limited_by == BEYOND_FLOAT64:
-        remedy = "float64 cannot tell more. Centre and scale X, lower C, or raise tol."
+        remedy = f"float64 cannot tell more. {ways}, or raise tol."
     else:
-        remedy = "Centre and scale X, lower C, or raise tol."
+        remedy = f"{ways}, or raise tol."
     message = (
         f"{'The time limit was reached' if out_of_time else 'No verified optimum was found'}: "
         f"the best attempt meets {f'tol={verdict.tolerance:.1e}' if reached else 'no tolerance'}, "

@@ -35,6 +35,16 @@ def finish(space: Space, box: Box, at: Iterate) -> Iterate:
     return min(reversed(attempts), key=lambda attempt: max(attempt.error, ROUNDING))
 
 
+def rebalanced(space: Space, box: Box, at: Iterate) -> Iterate:
+    """`at` with only its sum corrected, for free rows too nearly dependent to solve for."""
+    room = np.minimum(at.beta - box.lower, box.upper - at.beta)
+    beta = at.beta
+    if box.curvature == 0 and room.any():
+        beta = box.clip(beta - box.imbalance(beta, at.b) * room / room.sum())
+    at = replace(at, beta=beta, w=space.settle(at.w, beta))
+    return replace(at, error=kkt_error(space, box, at))
+
+
 def kkt_error(space: Space, box: Box, at: Iterate) -> float:
     """The worst violation of a KKT condition, in units of its own rounding error."""
     gradient = box.gradient(at.beta, space.scores(at.w) + at.b)
@@ -82,5 +92,6 @@ def _no_free_row(space: Space, box: Box, at: Iterate) -> Iterate:
         kinks = box.gradient(at.beta, space.scores(w))
         ends = [kinks[at.beta < box.upper].max(initial=-np.inf)]
         ends.append(kinks[at.beta > box.lower].min(initial=np.inf))
-        b = float(np.mean([end for end in ends if np.isfinite(end)]))
+        finite = [end for end in ends if np.isfinite(end)] or [at.b]
+        b = float(np.mean(finite))
     return Iterate(at.beta, w, b, at.step)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmqp.arrays import Vector
+from svmqp.arrays import Vector, group_sums
 from svmqp.duplicates import first_identical
 from svmqp.instance import Instance
 from svmqp.point import Point
@@ -23,14 +23,14 @@ class Merged:
         first = first_identical(X, original.y[self._included])
         is_first = first == np.arange(len(first))
         self.group = (np.cumsum(is_first) - 1)[first]
-        self._weights = np.bincount(self.group, original.weights[self._included]).astype(float)
+        self._weights = group_sums(self.group, original.weights[self._included])
         unchanged = everything and is_first.all()
-        rows = self._included[is_first]
+        rows = self.representatives = self._included[is_first]
         self.instance = original if unchanged else original.take(rows, self._weights)
 
     def gather(self, point: Point) -> Point:
         alpha = np.clip(point.alpha, 0, self.original.upper)[self._included]
-        summed = np.bincount(self.group, alpha).astype(float)
+        summed = group_sums(self.group, alpha)
         room = np.bincount(self.group, alpha < self.original.upper[self._included])
         return replace(point, alpha=np.where(room > 0, summed, self.instance.upper))
 

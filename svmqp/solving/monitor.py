@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 import time
 
+from svmqp.progress import Progress
 from svmqp.stage import Stage
 
 
 class Monitor:
-    def __init__(self, time_limit: float | None = None) -> None:
+    def __init__(self, progress: Progress, time_limit: float | None = None) -> None:
+        self._progress = progress
+        self.cut_short = False
+        """Whether some stage has stopped for lack of time."""
         self.stages: list[Stage] = []
         self._lap = time.perf_counter()
         self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
@@ -21,10 +25,16 @@ class Monitor:
 
     @property
     def out_of_time(self) -> bool:
-        return self.seconds_left <= 0
+        self.cut_short = self.seconds_left <= 0
+        return self.cut_short
+
+    def note(self, text: str) -> None:
+        self._progress.note = text
+        self._progress.advance(0)
 
     def count_step(self, steps: int = 1) -> None:
         self._steps += steps
+        self._progress.advance(steps)
 
     def record(self, name: str, rows: int, outcome: str) -> None:
         """Close a stage. It is charged the time and steps since the last one."""

@@ -8,11 +8,13 @@ from typing import Protocol
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import get_blas_funcs
 
 from svmqp.arrays import EPS, Index, Matrix, Rows, Vector, dense, squared_norms, weighted_sum
 from svmqp.solving import systems
 from svmqp.solving.box import without
-from svmqp.solving.systems import Solve, System
+from svmqp.solving.factors import FreeRowFactors, cholesky
+from svmqp.solving.systems import System
 
 NARROW = 1024  # up to this many features, Newton's system is solved in the weights
 FACTORED_ROWS = 1500  # with more features, and more free rows than this, it is solved iteratively
@@ -104,11 +106,12 @@ class FeatureSpace:
         if final and determined and (width <= NARROW or not sp.issparse(A)):
             return systems.by_orthogonal_rows(dense(A), damping, curvature)
         if width <= NARROW:
-            thin = sp.issparse(A) and A.nnz * 24 < count * width and count > 256
+            pairs = np.sum(np.diff(A.indptr) ** 2.0) if sp.issparse(A) else np.inf
+            thin = 100 * pairs + 1e7 < count * width**2  # a sparse product's cost, in dense flops
             return systems.in_weights(A if thin else dense(A), damping, curvature)
-        lift = _lift(self.diagonal[free], curvature)
+        lift = _lift(self.diagonal[free], curvature is not None)
         if count <= FACTORED_ROWS:
-            solve = systems.cholesky(dense(A @ A.T) + lift + np.diag(damping))
+            solve = cholesky(dense(A @ A.T) + lift + np.diag(damping))
         else:
             solve = systems.conjugate_gradients(A, damping, lift)
 
@@ -122,6 +125,7 @@ class FeatureSpace:
 @dataclass(frozen=True)
 class GramSpace:
     K: Matrix
+    has_intercept: bool
     held_sizes: Vector
     """Σ|Kᵢⱼβⱼ| over the rows j held outside, whose scores are part of the target."""
 
@@ -140,8 +144,10 @@ class GramSpace:
         return beta.copy()
 
     def scores(self, w: Vector) -> Vector:
-        used = np.flatnonzero(w)
-        return w[used] @ self.K[used] if len(used) < len(w) / 4 else self.K @ w
+        used, w = np.flatnonzero(w), w.astype(self.K.dtype)
+        if len(used) < len(w) / 10:
+            return (w[used] @ self.K[used]).astype(float)
+        return get_blas_funcs("symv", [self.K])(1.0, self.K.T, w).astype(float)
 
     def inner(self, w: Vector, its_scores: Vector, other: Vector) -> float:
         return float(its_scores @ other)
@@ -153,8 +159,7 @@ class GramSpace:
         return 0.0
 
     def system(self, free: Index, damping: Vector, curvature: float | None, final: bool) -> System:
-        lift = _lift(self.diagonal[free], curvature)
-        solve = self._solver(free, damping, lift)
+        solve = self._factors.solver(free, damping)
 
         def plain(r_w: Vector, r_f: Vector) -> tuple[Vector, Vector]:
             dbeta = solve(r_f - self.scores(r_w)[free])
@@ -162,14 +167,16 @@ class GramSpace:
             dw[free] += dbeta
             return dw, dbeta
 
-        return systems.bordered(plain, (len(free), len(self.K)), lift, curvature)
+        return systems.bordered(plain, (len(free), len(self.K)), self._lift, curvature)
 
-    def _solver(self, free: Index, damping: Vector, lift: float) -> Solve:
-        M = self.K.take(free, axis=0).take(free, axis=1)
-        M += lift
-        M[np.diag_indices_from(M)] += damping
-        return systems.cholesky(M)
+    @cached_property
+    def _lift(self) -> float:
+        return _lift(self.diagonal, self.has_intercept)
+
+    @cached_property
+    def _factors(self) -> FreeRowFactors:
+        return FreeRowFactors(self.K, self._lift)
 
 
-def _lift(diagonal: Vector, curvature: float | None) -> float:
-    return 0.0 if curvature is None else float(diagonal.mean() / len(diagonal)) or 1.0
+def _lift(diagonal: Vector, has_intercept: bool) -> float:
+    return (float(diagonal.mean() / len(diagonal)) or 1.0) if has_intercept else 0.0

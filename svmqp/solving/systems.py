@@ -16,9 +16,9 @@ import scipy.sparse as sp
 import scipy.sparse.linalg
 from scipy.linalg import blas, lapack
 
-from svmqp.arrays import EPS, Matrix, Rows, Vector, dense, squared_norms
+from svmqp.arrays import Matrix, Rows, Vector, dense, squared_norms
+from svmqp.solving.factors import Solve
 
-Solve: TypeAlias = Callable[[Vector], Vector]
 Plain: TypeAlias = Callable[[Vector, Vector], tuple[Vector, Vector]]
 System: TypeAlias = Callable[[Vector, Vector, float], tuple[Vector, Vector, float]]
 """(r_w, r_f, r_b) ↦ (δw, δβ, δb)."""
@@ -94,31 +94,6 @@ def by_orthogonal_rows(A: Matrix, damping: Vector, curvature: float | None) -> S
         return dw[:width], dbeta
 
     return bordered(plain, A.shape, lift, curvature)
-
-
-def cholesky(M: Matrix) -> Solve:
-    """Solve Mx = r for a semidefinite M, on an independent subset of its rows if it is singular."""
-    diagonal = M.diagonal()
-    factor, failed = lapack.dpotrf(M.T, lower=True, clean=False)
-    if not failed and (factor.diagonal() ** 2 > 1e-10 * diagonal).all():
-        return lambda r: triangular_solves(factor, r)
-    norms = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-    unit = M / norms / norms[:, None]
-    factor, order, rank, _ = lapack.dpstrf(unit.T, tol=256 * EPS, lower=True, overwrite_a=True)
-    basis, factor = order[:rank] - 1, np.asfortranarray(factor[:rank, :rank])
-
-    def solve(r: Vector) -> Vector:
-        x = np.zeros(len(r))
-        if rank:
-            x[basis] = triangular_solves(factor, (r / norms)[basis])
-        return x / norms
-
-    return solve
-
-
-def triangular_solves(lower: Matrix, r: Vector) -> Vector:
-    """(LLᵀ)⁻¹r."""
-    return blas.dtrsv(lower, blas.dtrsv(lower, r, lower=True), lower=True, trans=True)
 
 
 def conjugate_gradients(A: Rows, damping: Vector, lift: float) -> Solve:

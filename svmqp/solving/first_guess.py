@@ -1,0 +1,98 @@
+"""Where refinement starts: the QP solver's answer on all rows or some, or an earlier solution."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmqp.arrays import Index, Vector, stored_entries, used_columns
+from svmqp.formulations import Formulation
+from svmqp.instance import Instance
+from svmqp.optimality.separability import find_witness
+from svmqp.point import Point
+from svmqp.solution import Solution
+from svmqp.solving.answers import as_point
+from svmqp.solving.box import with_rows
+from svmqp.solving.failure import refuse_with
+from svmqp.solving.merged import Merged
+from svmqp.solving.monitor import Monitor
+from svmqp.solving.settings import Settings
+
+DIRECT_ROWS = 500  # "auto" gives the solver the whole problem up to here,
+DIRECT_ENTRIES = 300_000  # unless the features are this many
+SUBSET_ROWS = 150
+WITNESS_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Guess:
+    """A point on the merged rows."""
+
+    point: Point
+    known: int
+    """How many rows of the `sampling_order` it takes into account."""
+    g: Vector | None = None
+    """f − b at an earlier optimum, which tells the rows near the margin."""
+
+
+def first_guess(
+    formulation: Formulation, merged: Merged, settings: Settings, monitor: Monitor
+) -> Guess:
+    data = merged.instance
+    if settings.start is not None:
+        monitor.record("start", data.n, "taken from an earlier solution; no QP solver was run")
+        return _from_solution(settings.start, merged)
+    if settings.strategy == "direct" or (settings.strategy == "auto" and _is_small(formulation)):
+        answer = settings.backend.run(formulation, monitor, rough=True)
+        return Guess(merged.gather(as_point(formulation, answer)), data.n)
+    order = sampling_order(data)
+    if data.hard and data.explicit:
+        _refuse_if_a_sample_overlaps(merged, order[:WITNESS_ROWS])
+    per_row = stored_entries(data.features) / data.n if data.explicit else 1
+    rows = order[: int(np.clip(DIRECT_ENTRIES / 4 / max(per_row, 1), 8, SUBSET_ROWS))]
+    subset, columns = data.take(rows), None
+    if sp.issparse(subset.X) and data.explicit and subset.kernel.degree == 1:  # type: ignore[attr-defined]
+        columns = np.union1d(used_columns(subset.X), 0)  # no variables for empty columns
+        subset = replace(subset, X=subset.X[:, columns])
+    part = formulation._of(subset)
+    point = as_point(part, settings.backend.run(part, monitor, rough=True))
+    w = point.w if data.explicit else None
+    if w is not None and columns is not None:
+        columns = np.append(columns, np.arange(data.X.shape[1], data.features.shape[1]))
+        w = with_rows(np.zeros(data.features.shape[1]), columns, w)
+    return Guess(Point(with_rows(np.zeros(data.n), rows, point.alpha), point.b, w), len(rows))
+
+
+def sampling_order(data: Instance) -> Index:
+    """A fixed shuffle, in which every prefix holds both classes in their true proportion."""
+    keys, rng = np.empty(data.n), np.random.default_rng(0)
+    for rows in (data.y > 0, data.y < 0):
+        keys[rows] = rng.permutation(rows.sum()) / rows.sum()
+    return np.argsort(keys, kind="stable")
+
+
+def _is_small(formulation: Formulation) -> bool:
+    data = formulation._instance
+    if data.n > DIRECT_ROWS or not data.explicit:
+        return data.n <= DIRECT_ROWS
+    return stored_entries(data.features) + 10 * data.features.shape[1] <= 2 * DIRECT_ENTRIES
+
+
+def _from_solution(start: Solution, merged: Merged) -> Guess:
+    """Rows that were at their bound go to the new one."""
+    data, at = merged.original, start._at
+    bounded = at.above_zero & ~at.below_bound & np.isfinite(data.upper)
+    alpha = np.nan_to_num(np.where(bounded, data.upper, at.point.alpha))
+    same_features = data.explicit and at.instance.kernel == data.kernel
+    w = at.point.w if same_features and at.instance.X.shape == data.X.shape else None
+    point = merged.gather(Point(alpha, at.point.b, w))
+    return Guess(point, merged.instance.n, at.g[merged.representatives])
+
+
+def _refuse_if_a_sample_overlaps(merged: Merged, rows: Index) -> None:
+    """A witness on some rows is one for all, and much cheaper than watching Newton diverge."""
+    sample = merged.instance.take(rows)
+    if sample.features.shape[1] < len(rows) / 2 and (found := find_witness(sample)) is not None:
+        refuse_with(with_rows(np.zeros(merged.original.n), merged.representatives[rows], found))

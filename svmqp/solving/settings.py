@@ -1,0 +1,68 @@
+"""The options of a solve, validated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svmqp.errors import InputError
+from svmqp.formulations import Formulation
+from svmqp.inputs import one_of, positive_number
+from svmqp.solution import Solution
+from svmqp.solving.adapter import Backend
+
+STRATEGIES = ("auto", "direct", "working_set")
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float
+    refine: bool
+    strategy: str
+    backend: Backend
+    start: Solution | None
+    time_limit: float | None
+
+    @classmethod
+    def validated(
+        cls,
+        tol: Any = 1e-9,
+        refine: Any = True,
+        strategy: Any = "auto",
+        solver: Any = "OSQP",
+        solver_options: Any = None,
+        start: Any = None,
+        time_limit: Any = None,
+    ) -> Settings:
+        if refine not in (True, False):
+            raise InputError(f"refine must be True or False, not {refine!r}.")
+        if not refine and (strategy == "working_set" or start is not None):
+            raise InputError(
+                "refine=False gives the solver's own answer to the whole problem, so it cannot "
+                "use start or strategy='working_set'. Leave one of them out."
+            )
+        if not isinstance(start, Solution | None):
+            raise InputError(f"start must be an earlier Solution, not {type(start).__name__}.")
+        if time_limit is not None:
+            time_limit = positive_number("time_limit", time_limit, infinite=True)
+        return cls(
+            positive_number("tol", tol),
+            refine,
+            one_of("strategy", strategy, STRATEGIES),
+            Backend.choose(solver, solver_options),
+            start,
+            time_limit,
+        )
+
+    def require_fit(self, formulation: Any) -> None:
+        if not isinstance(formulation, Formulation):
+            raise InputError(
+                "solve takes a formulation, such as svmqp.KernelDual(X, y), "
+                f"not {type(formulation).__name__}."
+            )
+        if self.start and not np.array_equal(self.start._at.instance.y, formulation._instance.y):
+            raise InputError(
+                "start has different rows or labels. Use a solution of the same rows, or none."
+            )
