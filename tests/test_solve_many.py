@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import joblib
 import pytest
@@ -36,6 +37,17 @@ def test_one_failure_loses_nothing(backend, n_jobs):
     assert isinstance(failure, svmqp.NotSeparableError)
     assert failure.witness.sum() == pytest.approx(2)
     assert [first.b, last.b] == [s.b for s in expected]
+
+
+def test_a_dead_worker_loses_nothing():
+    home = os.getpid()
+
+    def fatal_elsewhere(A, B):
+        return A @ B.T if os.getpid() == home else os._exit(1)
+
+    sweep = [svmqp.KernelDual(*blobs(), kernel=k) for k in (fatal_elsewhere, svmqp.Linear())]
+    failure, solution = svmqp.solve_many(sweep, n_jobs=2)
+    assert isinstance(failure, Exception) and solution.status == "optimal"
 
 
 def test_a_bad_option_is_raised_at_once():

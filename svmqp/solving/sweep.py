@@ -31,17 +31,31 @@ def solve_many(
     if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
         raise InputError(f"n_jobs must be a count of workers, or -1 for all cores, not {n_jobs!r}.")
     Settings.validated(**options)  # a bad option is the caller's fault, not each problem's
-    tasks = [joblib.delayed(_attempt)(formulation, options) for formulation in formulations]
-    results = []
-    with Progress(progress, "problems", len(tasks)) as bar:
-        for result in joblib.Parallel(n_jobs, return_as="generator", max_nbytes=None)(tasks):
-            results.append(result)
-            bar.advance()
-    return results
+    problems = list(formulations)
+    results: dict[int, Solution | Exception] = {}
+    with Progress(progress, "problems", len(problems)) as bar:
+
+        def run(places: Iterable[int]) -> None:
+            pool = joblib.Parallel(n_jobs, return_as="generator_unordered", max_nbytes=None)
+            for k, result in pool(
+                joblib.delayed(_attempt)(k, problems[k], options) for k in places
+            ):
+                results[k] = result
+                bar.advance()
+
+        try:
+            run(range(len(problems)))
+        except Exception:  # a worker died, or a problem did not pickle: find out which
+            for k in sorted(set(range(len(problems))) - set(results)):
+                try:
+                    run([k])
+                except Exception as error:
+                    results[k] = error
+    return [results[k] for k in range(len(problems))]
 
 
-def _attempt(formulation: Formulation, options: dict[str, Any]) -> Solution | Exception:
+def _attempt(k: int, formulation: Formulation, options: dict[str, Any]) -> tuple[int, Any]:
     try:
-        return solve(formulation, progress=False, **options)
+        return k, solve(formulation, progress=False, **options)
     except Exception as error:
-        return error
+        return k, error
