@@ -80,7 +80,17 @@ def scaling():
             )
 
 
-PARTS = {"scaling": scaling, "gaussian": gaussian, "linear": linear, "small": small}
+def path():
+    problem = load("mixture.csv", svmqp.Gaussian(gamma=1))
+    dual = partial(svmqp.KernelDual, problem.X, problem.y, kernel=problem.kernel)
+    whole, found = timed(lambda: svmqp.regularization_path(dual(), 0.01, 1e4, progress=False))
+    apart = timed(lambda: [svmqp.solve(dual(C)) for C in np.geomspace(0.01, 1e4, 50)])[0]
+    print(
+        f"\nPath: {len(found.breakpoints)} breakpoints in {whole:.2f} s; 50 solves: {apart:.2f} s"
+    )
+
+
+PARTS = {"scaling": scaling, "gaussian": gaussian, "linear": linear, "small": small, "path": path}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -29,6 +29,14 @@ class ConvergenceError(SvmqpError):
         self.solution = solution
 
 
+class InfeasibleError(SvmqpError):
+    """No point meets all of a modified model's constraints."""
+
+
+class UnboundedError(SvmqpError):
+    """A modified model's objective improves without end."""
+
+
 class NotSeparableError(SvmqpError):
     """The hard margin is proven infeasible.
 

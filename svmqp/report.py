@@ -49,9 +49,6 @@ def solution_report(s: Any) -> Report:
     counts = Counter(s.roles[s.support].tolist())
     by_role = ", ".join(f"{count:,} {role}" for role, count in sorted(counts.items()))
     lines = [
-        ("primal objective", f"{s.primal_objective:.12g}"),
-        ("dual objective", f"{s.dual_objective:.12g}"),
-        ("relative gap", f"{s.relative_gap:.1e}"),
         *plane_lines(s, interval),
         ("support vectors", f"{len(s.support):,}: {by_role}"),
         ("support rows", listing(s.support)),
@@ -72,5 +69,10 @@ def plane_lines(s: Any, note_on_b: str = "") -> list[Line]:
 def standard_report(s: Any, lines: list[Line]) -> Report:
     residuals = [(name, f"{value:.1e}") for name, value in s.kkt.to_dict().items()]
     stages = [(stage.name, str(stage).removeprefix(f"{stage.name}: ")) for stage in s.stages]
-    sections = {"": lines, "KKT residuals": residuals, "Stages": stages}
+    objectives = [
+        ("primal objective", f"{s.primal_objective:.12g}"),
+        ("dual objective", f"{s.dual_objective:.12g}"),
+        ("relative gap", f"{s.relative_gap:.1e}"),
+    ]
+    sections = {"": objectives + lines, "KKT residuals": residuals, "Stages": stages}
     return Report(f"{s.formulation!r}: {s.status}", sections)

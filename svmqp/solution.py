@@ -17,7 +17,7 @@ from svmqp.errors import NotApplicableError
 from svmqp.formulations import Formulation
 from svmqp.kernels import Linear
 from svmqp.optimality import intercept, roles
-from svmqp.optimality.check import check
+from svmqp.optimality.check import Verdict, check
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.kkt import KKTResiduals, kkt_residuals
 from svmqp.optimality.uniqueness import alpha_is_unique
@@ -44,7 +44,10 @@ class Solution(Reported):
         self.stages: tuple[Stage, ...] = ()
         self._at = at
         self._raw = raw
-        self._verdict = check(at)
+        self._verdict = self._judge()
+
+    def _judge(self) -> Verdict:
+        return check(self._at)
 
     @property
     def status(self) -> str:
@@ -103,6 +106,11 @@ class Solution(Reported):
         """Those of "multiplier", "free_rows" and "closest_rows" that apply."""
         estimates = intercept.b_estimates(self._at)
         return MappingProxyType({name: self._user_b(b) for name, b in estimates.items()})
+
+    @property
+    def _b_choices(self) -> tuple[float, float]:
+        """The values of b that are known to be as good as this one."""
+        return self.b_interval
 
     def _user_b(self, b: float) -> float:
         kernel = self.formulation.kernel
@@ -183,6 +191,8 @@ class Solution(Reported):
     def _by_name(self, which: int) -> Mapping[str, Any]:
         at = self._at
         named = (self._raw or self.formulation._named(at.point, at.xi, at.margins))[which]
+        if which == 0 and "w_features" in named and isinstance(self.formulation.kernel, Linear):
+            named = {**named, "w": self.w}
         return MappingProxyType(
             {name: read_only(v) if np.ndim(v) else float(v) for name, v in named.items()}
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self, TypeAlias
@@ -14,6 +13,8 @@ import numpy as np
 
 from svmqp.arrays import Vector
 from svmqp.errors import InputError
+from svmqp.formulations.declaration import Declaration
+from svmqp.formulations.standard_form import StandardForm
 from svmqp.inputs import as_vector
 from svmqp.instance import Instance
 from svmqp.kernels import Kernel, Linear
@@ -23,13 +24,6 @@ Named: TypeAlias = Mapping[str, Any]
 
 # Peak bytes per matrix entry on the way through CVXPY and OSQP's factorisation, as measured.
 BYTES_PER_ENTRY = 140.0
-
-
-@dataclass(frozen=True)
-class Declaration:
-    objective: cp.Minimize | cp.Maximize
-    variables: dict[str, cp.Expression]
-    constraints: dict[str, cp.Constraint]
 
 
 class Formulation(ABC):
@@ -59,10 +53,10 @@ class Formulation(ABC):
     def _declaration(self) -> Declaration:
         return self._declare()
 
-    @cached_property
+    @property
     def problem(self) -> cp.Problem:
         """The CVXPY problem."""
-        return cp.Problem(self._declaration.objective, list(self.constraints.values()))
+        return self._declaration.problem
 
     @property
     def variables(self) -> Mapping[str, cp.Expression]:
@@ -98,6 +92,22 @@ class Formulation(ABC):
             w = as_vector("w", w, data.features.shape[1])
         margins = data.y * (data.features @ w + b)
         return data.objective(w @ w, b, xi) - float(alpha @ (margins - 1 + xi))
+
+    def modify(
+        self, constraints: Mapping[str, cp.Constraint] | None = None, penalty: Any = None
+    ) -> Formulation:
+        """A new formulation with more constraints, by name, and a convex penalty.
+
+        Write both in this formulation's `variables`, and in any new ones. The penalty is added
+        to a primal's objective and subtracted from the dual's.
+        """
+        from svmqp.formulations.modified import Modified
+
+        return Modified(self, constraints, penalty)
+
+    def to_qp(self) -> StandardForm:
+        """The problem as matrices P, q, A, l, u."""
+        return StandardForm.of(self._declaration)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_instance": self._instance}  # a solved CVXPY problem does not pickle

@@ -7,7 +7,7 @@ from typing import Any
 
 import cvxpy as cp
 
-from svmqp.formulations.base import Declaration
+from svmqp.formulations.declaration import Declaration
 from svmqp.formulations.primal import Primal
 from svmqp.instance import Instance
 from svmqp.memory import DEFAULT_MEMORY_LIMIT

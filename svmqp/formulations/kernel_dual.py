@@ -8,7 +8,8 @@ import cvxpy as cp
 import numpy as np
 
 from svmqp.arrays import Matrix, Vector, weighted_sum
-from svmqp.formulations.base import BYTES_PER_ENTRY, Declaration, Formulation, Named
+from svmqp.formulations.base import BYTES_PER_ENTRY, Formulation, Named
+from svmqp.formulations.declaration import Declaration
 from svmqp.instance import Instance
 from svmqp.memory import DEFAULT_MEMORY_LIMIT
 from svmqp.point import Point

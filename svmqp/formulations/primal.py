@@ -59,5 +59,5 @@ class Primal(Formulation):
     def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
         data = self._instance
         w = weighted_sum(data.features, point.alpha * data.y) if point.w is None else point.w
-        values = self._w_entries(w) | ({} if data.intercept == "none" else {"b": point.b})
+        values = {self._w_name: w} | ({} if data.intercept == "none" else {"b": point.b})
         return values, {"margin": point.alpha}

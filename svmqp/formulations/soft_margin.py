@@ -9,7 +9,8 @@ import numpy as np
 
 from svmqp.arrays import Vector
 from svmqp.errors import InputError
-from svmqp.formulations.base import Declaration, Named
+from svmqp.formulations.base import Named
+from svmqp.formulations.declaration import Declaration
 from svmqp.formulations.primal import Primal
 from svmqp.instance import Instance
 from svmqp.memory import DEFAULT_MEMORY_LIMIT

@@ -59,14 +59,14 @@ def _intercept(at: Evaluation) -> float:
     if at.instance.intercept == "none":
         return 0.0 if at.point.b == 0 else math.inf
     excess = intercept_residual(at) - 8 * EPS * at.point.alpha.sum()
-    return _relative(excess, math.sqrt(at.w_norm_squared + at.point.b**2))
+    return relative(excess, math.sqrt(at.w_norm_squared + at.point.b**2))
 
 
 def _margins(at: Evaluation) -> float:
     """rᵢ ≥ −tᵢ where αᵢ < Cᵢ and rᵢ ≤ tᵢ where αᵢ > 0, with tᵢ = tol·scale + 8eᵢ."""
     alpha, r = at.point.alpha, at.residuals
     violation = np.maximum(-r * (alpha < at.instance.upper), r * (alpha > 0))
-    return _relative((violation - 8 * at.floors).max(), margin_scale(at))
+    return relative((violation - 8 * at.floors).max(), margin_scale(at))
 
 
 def _margin_differences(at: Evaluation) -> float:
@@ -82,7 +82,7 @@ def _margin_differences(at: Evaluation) -> float:
         - (height + floor)[rows & (alpha < data.upper)].min(initial=math.inf)
         for rows in (data.y > 0, data.y < 0)
     )
-    return _relative(excess, 2 * margin_scale(at))
+    return relative(excess, 2 * margin_scale(at))
 
 
 def _weights(at: Evaluation) -> float:
@@ -90,7 +90,7 @@ def _weights(at: Evaluation) -> float:
     if at.point.w is None:
         return 0.0
     excess: Vector = np.abs(at.point.w - at.w_of_alpha) - 8 * EPS * at.w_of_alpha_sizes
-    return _relative(excess.max(), math.sqrt(at.w_norm_squared))
+    return relative(excess.max(), math.sqrt(at.w_norm_squared))
 
 
 def _resolution(at: Evaluation) -> float:
@@ -100,7 +100,8 @@ def _resolution(at: Evaluation) -> float:
     return float(at.floors[free | close].max(initial=0.0))
 
 
-def _relative(excess: float, scale: float) -> float:
+def relative(excess: float, scale: float) -> float:
+    """The smallest tol with excess ≤ tol·scale."""
     if excess <= 0:
         return 0.0
     return float(excess / scale) if math.isfinite(excess) and 0 < scale < math.inf else math.inf

@@ -44,7 +44,7 @@ class Comparison(Reported):
 
     def _report(self) -> Report:
         first, second = self._solutions
-        differs = self.agree and self.alpha > self.tol * first.alpha.max()
+        differs = first._raw is None and self.agree and self.alpha > self.tol * first.alpha.max()
         note = "  (α is not unique)" if differs and not first.alpha_unique else ""
         lines = [
             (name, f"{getattr(self, name):.1e}") for name in ("objective", "w", "b", "decision")
@@ -75,12 +75,12 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
             "The solutions have different rows or labels. Solve both on the same data."
         )
     both_optimal_b = any(
-        low <= min(a.b, b.b) and max(a.b, b.b) <= high for low, high in (a.b_interval, b.b_interval)
+        low <= min(a.b, b.b) and max(a.b, b.b) <= high for low, high in (a._b_choices, b._b_choices)
     )
     shift = 0.0 if both_optimal_b else one.point.b - other.point.b
     decision = float(np.abs(one.g - other.g + shift).max())
     objectives = a.primal_objective, b.primal_objective
-    objective = abs(objectives[0] - objectives[1]) / max(objectives)
+    objective = abs(objectives[0] - objectives[1]) / (max(map(abs, objectives)) or 1.0)
     w, w_rounding = w_distance(one, other)
     rounding = 8 * float((one.floors + other.floors).max())
     # At tiny C all of g is small beside b, so each is held to its own scale.

@@ -14,7 +14,7 @@ import cvxpy as cp
 import numpy as np
 
 from svmqp.errors import InputError
-from svmqp.formulations import Formulation
+from svmqp.formulations.declaration import Declaration
 from svmqp.solving.monitor import Monitor
 
 # OSQP only has to find the neighbourhood when refinement follows.
@@ -47,12 +47,14 @@ class Backend:
             raise InputError(f"solver_options must be a dict, not {options!r}.")
         return cls(name, dict(options or {}))
 
-    def run(self, formulation: Formulation, monitor: Monitor, *, rough: bool) -> Answer | None:
+    def run(
+        self, declared: Declaration, rows: int, monitor: Monitor, *, rough: bool
+    ) -> Answer | None:
         """Solve the declared problem and record the stage. None if no numbers came back.
 
         CVXPY's own `solve` is avoided: it warns, keeps state on the problem, and hides Ctrl-C.
         """
-        problem = formulation.problem
+        problem = declared.problem
         with _one_at_a_time:
             data, chain, inverse = self.compile(problem)
             raw = self.call(problem, data, chain, monitor, rough=rough)
@@ -61,10 +63,10 @@ class Backend:
         if result is not None and self.name != cp.OSQP:
             monitor.count_step(int(result.attr.get(cp.settings.NUM_ITERS) or 0))
         late = ", out of time" if monitor.out_of_time else ""
-        monitor.record(self.name, formulation._instance.n, self.describe(raw, status) + late)
+        monitor.record(self.name, rows, self.describe(raw, status) + late)
         if result is None or status not in cp.settings.SOLUTION_PRESENT:
             return None
-        answer = read_answer(formulation, result)
+        answer = _read_answer(declared, result)
         numbers = [*answer.values.values(), *answer.multipliers.values()]
         return answer if all(np.isfinite(value).all() for value in numbers) else None
 
@@ -109,16 +111,15 @@ class Backend:
         return f"reports {raw.info.status!r}, residual {residual:.1e}"
 
 
-def read_answer(formulation: Formulation, result: Any) -> Answer:
+def _read_answer(declared: Declaration, result: Any) -> Answer:
     """Name the numbers of a CVXPY result."""
     values = {
         name: np.reshape(result.primal_vars[variable.id], variable.shape, order="F")
-        for name, variable in formulation.variables.items()
-        if isinstance(variable, cp.Variable)
+        for name, variable in declared.unknowns.items()
     }
     multipliers = {
         name: np.reshape(result.dual_vars.get(constraint.id, np.nan), constraint.shape, order="F")
-        for name, constraint in formulation.constraints.items()
+        for name, constraint in declared.constraints.items()
     }
     return Answer(values, multipliers)
 

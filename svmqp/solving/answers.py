@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmqp.errors import ConvergenceError
 from svmqp.formulations import Formulation
 from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
@@ -14,7 +13,7 @@ from svmqp.optimality.intercept import centred
 from svmqp.point import Point
 from svmqp.solution import Solution
 from svmqp.solving.adapter import Answer
-from svmqp.solving.failure import refuse_if_not_separable
+from svmqp.solving.failure import no_numbers, refuse_if_not_separable
 from svmqp.solving.monitor import Monitor
 
 
@@ -27,7 +26,7 @@ def as_point(formulation: Formulation, answer: Answer | None) -> Point:
 
 def refined(formulation: Formulation, point: Point, tol: float, monitor: Monitor) -> Solution:
     at = centred(Evaluation.of(formulation._instance, replace(point, xi=None)))
-    return _recorded(Solution(formulation, _on_the_safe_side(at, tol), tol), monitor)
+    return recorded(Solution(formulation, _on_the_safe_side(at, tol), tol), monitor)
 
 
 def raw(formulation: Formulation, answer: Answer | None, tol: float, monitor: Monitor) -> Solution:
@@ -35,17 +34,13 @@ def raw(formulation: Formulation, answer: Answer | None, tol: float, monitor: Mo
     data = formulation._instance
     if answer is None:
         refuse_if_not_separable(data, None)
-        stage = monitor.stages[-1]
-        raise ConvergenceError(
-            f"{stage.name} gave no numbers: it {stage.outcome}, which is no proof. "
-            "Use refine=True, or other solver_options."
-        )
+        raise no_numbers(monitor.stages[-1])
     point = as_point(formulation, answer)
     at = Evaluation.of(data, point)
     if check(at).tolerance > tol:
         outside = np.abs(point.alpha - np.clip(point.alpha, 0, data.upper)).max()
         at = replace(at, blur=float(max(2 * outside, 1e-5 * np.abs(point.alpha).max())))
-    return _recorded(
+    return recorded(
         Solution(formulation, at, tol, raw=(answer.values, answer.multipliers)), monitor
     )
 
@@ -69,7 +64,7 @@ def _on_the_safe_side(at: Evaluation, tol: float) -> Evaluation:
     return stretched if check(stretched).tolerance <= tol else at
 
 
-def _recorded(solution: Solution, monitor: Monitor) -> Solution:
+def recorded(solution: Solution, monitor: Monitor) -> Solution:
     verdict = solution._verdict
     outcome = "passed" if solution.status == "optimal" else f"failed on {verdict.limited_by}"
     monitor.record("check", len(solution.alpha), f"{outcome} at tol={solution.tol:g}")

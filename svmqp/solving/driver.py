@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from svmqp.formulations import Formulation
+from svmqp.formulations.modified import Modified
 from svmqp.progress import Progress
 from svmqp.solution import Solution
 from svmqp.solving import answers, failure
 from svmqp.solving.first_guess import first_guess
+from svmqp.solving.general import solve_modified
 from svmqp.solving.merged import Merged
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.refinement import refined_point
@@ -48,6 +50,8 @@ def solve(
 
 
 def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> Solution:
+    if isinstance(formulation, Modified):
+        return solve_modified(formulation, settings, monitor)
     failure.refuse_conflicting_rows(formulation._instance)
     if settings.refine:
         merged = Merged(formulation._instance)
@@ -55,7 +59,9 @@ def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> So
         point = merged.scatter(refined_point(merged.instance, guess, monitor))
         solution = answers.refined(formulation, point, settings.tol, monitor)
     else:
-        answer = settings.backend.run(formulation, monitor, rough=False)
+        answer = settings.backend.run(
+            formulation._declaration, formulation._instance.n, monitor, rough=False
+        )
         solution = answers.raw(formulation, answer, settings.tol, monitor)
     if solution.status != "optimal":
         if not monitor.cut_short:

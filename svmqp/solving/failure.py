@@ -14,6 +14,7 @@ from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.separability import conflict_witness, find_witness
 from svmqp.point import Point
 from svmqp.solution import Solution
+from svmqp.stage import Stage
 
 
 def refuse_with(witness: Vector | None) -> None:
@@ -41,6 +42,13 @@ def refuse_if_not_separable(data: Instance, attempt: Solution | None) -> None:
 def separates(at: Evaluation) -> bool:
     """Whether every row is on its own side of the plane by more than rounding."""
     return bool((at.margins > 64 * at.floors)[at.instance.included].all())
+
+
+def no_numbers(stage: Stage) -> ConvergenceError:
+    return ConvergenceError(
+        f"{stage.name} gave no numbers: it {stage.outcome}, which is no proof. "
+        "Use refine=True, or other solver_options."
+    )
 
 
 def not_converged(attempt: Solution, out_of_time: bool) -> ConvergenceError:

@@ -22,7 +22,7 @@ def finish(space: Space, box: Box, at: Iterate) -> Iterate:
     attempts = []
     for _ in range(4):
         free = np.flatnonzero(box.free(at.beta))
-        at = _solve_equations(space, box, at, free) if len(free) else _no_free_row(space, box, at)
+        at = solve_equations(space, box, at, free) if len(free) else _no_free_row(space, box, at)
         inside = np.array_equal(box.clip(at.beta), at.beta)
         attempts.append(replace(at, error=kkt_error(space, box, at) if inside else np.inf))
         reach = SNAP * np.abs(at.beta[free]).max(initial=0.0) + ROUNDING * _sum_noise(box, at)
@@ -65,12 +65,12 @@ def noise(box: Box, at: Iterate, sizes: Vector) -> Vector:
     return EPS * (np.abs(box.target) + abs(at.b) + sizes + sizes.mean()) + 1e-300
 
 
-def _solve_equations(space: Space, box: Box, at: Iterate, free: Index) -> Iterate:
+def solve_equations(space: Space, box: Box, at: Iterate, free: Index, rounds: int = 8) -> Iterate:
     """Iterative refinement, until the corrections stop shrinking."""
     system = space.system(free, box.ridge[free], box.curvature, final=True)
     beta, w, b = at.beta.copy(), at.w, at.b
     previous = np.inf
-    for _ in range(8):
+    for _ in range(rounds):
         r_w = space.combine(beta, carefully=True) - w
         r_f = box.gradient(beta, space.scores(w) + b)[free]
         dw, dbeta, db = system(r_w, r_f, box.imbalance(beta, b))

@@ -45,7 +45,9 @@ def first_guess(
         monitor.record("start", data.n, "taken from an earlier solution; no QP solver was run")
         return _from_solution(settings.start, merged)
     if settings.strategy == "direct" or (settings.strategy == "auto" and _is_small(formulation)):
-        answer = settings.backend.run(formulation, monitor, rough=True)
+        answer = settings.backend.run(
+            formulation._declaration, merged.original.n, monitor, rough=True
+        )
         return Guess(merged.gather(as_point(formulation, answer)), data.n)
     order = sampling_order(data)
     if data.hard and data.explicit:
@@ -57,7 +59,7 @@ def first_guess(
         columns = np.union1d(used_columns(subset.X), 0)  # no variables for empty columns
         subset = replace(subset, X=subset.X[:, columns])
     part = formulation._of(subset)
-    point = as_point(part, settings.backend.run(part, monitor, rough=True))
+    point = as_point(part, settings.backend.run(part._declaration, len(rows), monitor, rough=True))
     w = point.w if data.explicit else None
     if w is not None and columns is not None:
         columns = np.append(columns, np.arange(data.X.shape[1], data.features.shape[1]))

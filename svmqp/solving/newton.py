@@ -39,7 +39,7 @@ def proximal_step(space: Space, box: Box, at: Iterate, monitor: Monitor) -> tupl
         if not decrement > 0:
             break
         bend = max(space.inner(dw, dg, dw), 0.0) + (box.curvature or 0.0) * db * db
-        t = _line_search(box, unclipped, dg + db, gain, decrement, bend)
+        t = line_search(unclipped, box.lower, box.upper, dg + db, gain, decrement, bend)
         w, b = w + t * dw, b + t * db
         unclipped = unclipped - t * gain * (dg + db)
         beta = box.clip(unclipped)
@@ -52,15 +52,21 @@ def proximal_step(space: Space, box: Box, at: Iterate, monitor: Monitor) -> tupl
     return Iterate(beta, w, b, at.step), count
 
 
-def _line_search(
-    box: Box, unclipped: Vector, df: Vector, gain: Vector, decrement: float, bend: float
+def line_search(
+    unclipped: Vector,
+    lower: Vector,
+    upper: Vector | float,
+    df: Vector,
+    gain: Vector | float,
+    decrement: float,
+    bend: float,
 ) -> float:
     """The root of the derivative along the step, which is piecewise linear in t.
 
     It starts at −decrement, and has slope `bend` plus gainᵢ·dfᵢ² while row i is unclipped.
     """
     speed = gain * df
-    to_lower, to_upper = (unclipped - box.lower) / speed, (unclipped - box.upper) / speed
+    to_lower, to_upper = (unclipped - lower) / speed, (unclipped - upper) / speed
     enters, leaves = np.maximum(np.minimum(to_lower, to_upper), 0), np.maximum(to_lower, to_upper)
     for horizon in (2.0, np.inf):  # the root is nearly always close, and then few rows matter
         rows = np.flatnonzero((enters < horizon) & (leaves > enters))

@@ -49,7 +49,7 @@ def _ascend_near(
     while near.mean() <= 0.7:
         rows = np.flatnonzero(near)
         part = Iterate(at.beta[rows], at.w, at.b, step)
-        part = ascend_shrinking(space.take(rows, at.beta), box.take(rows, at.beta), part, monitor)
+        part = ascend_shrinking(*space.restrict(box, rows, at.beta), part, monitor)
         whole = replace(part, beta=with_rows(at.beta, rows, part.beta))
         whole = replace(whole, error=kkt_error(space, box, whole))
         if whole.error <= max(ROUNDING, min(2 * part.error, 1e4)) or monitor.out_of_time:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -11,8 +11,9 @@ import scipy.sparse as sp
 from scipy.linalg import get_blas_funcs
 
 from svmqp.arrays import EPS, Index, Matrix, Rows, Vector, dense, squared_norms, weighted_sum
+from svmqp.instance import Instance
 from svmqp.solving import systems
-from svmqp.solving.box import without
+from svmqp.solving.box import Box, without
 from svmqp.solving.factors import FreeRowFactors, cholesky
 from svmqp.solving.systems import System
 
@@ -46,6 +47,9 @@ class Space(Protocol):
     def system(self, free: Index, damping: Vector, curvature: float | None, final: bool) -> System:
         """The system on the free rows. A `final` one may be singular, and must be accurate."""
 
+    def restrict(self, box: Box, rows: Index, beta: Vector) -> tuple[Space, Box]:
+        """The problem in `rows`, with the others held at β."""
+
 
 @dataclass(frozen=True)
 class FeatureSpace:
@@ -58,10 +62,12 @@ class FeatureSpace:
     def of(cls, Z: Rows) -> FeatureSpace:
         return cls(Z, np.zeros(Z.shape[1]), np.zeros(Z.shape[1]))
 
-    def take(self, rows: Index, beta: Vector) -> FeatureSpace:
+    def restrict(self, box: Box, rows: Index, beta: Vector) -> tuple[FeatureSpace, Box]:
         held = without(beta, rows)
         sizes = self.held_sizes + np.abs(held) @ self._magnitudes
-        return FeatureSpace(self.Z[rows], self.combine(held, carefully=True), sizes)
+        return FeatureSpace(self.Z[rows], self.combine(held, carefully=True), sizes), box.take(
+            rows, beta
+        )
 
     @cached_property
     def _magnitudes(self) -> Rows:
@@ -128,6 +134,20 @@ class GramSpace:
     has_intercept: bool
     held_sizes: Vector
     """Σ|Kᵢⱼβⱼ| over the rows j held outside, whose scores are part of the target."""
+
+    @classmethod
+    def of(cls, data: Instance) -> GramSpace:
+        data.require_memory(
+            24.0 * data.n**2, f"The Gram matrix of {data.n:,} rows", "Use fewer rows"
+        )
+        return cls(data.gram.square(np.arange(data.n)), data.intercept != "none", np.zeros(data.n))
+
+    def restrict(self, box: Box, rows: Index, beta: Vector) -> tuple[GramSpace, Box]:
+        held, part = without(beta, rows), box.take(rows, beta)
+        space = GramSpace(
+            self.K[np.ix_(rows, rows)], self.has_intercept, self.sizes(held, held)[rows]
+        )
+        return space, replace(part, target=part.target - self.scores(held)[rows])
 
     @cached_property
     def _magnitudes(self) -> Matrix:

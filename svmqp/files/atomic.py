@@ -1,0 +1,24 @@
+"""Write a file so that a failure leaves the old one as it was."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from svmqp.errors import InputError
+from svmqp.files.text import FilePath
+
+
+@contextmanager
+def replacing(path: FilePath, suffix: str = "") -> Iterator[Path]:
+    """A draft to write, which takes the place of `path` if all goes well."""
+    target = Path(path).resolve()
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".svmqp-") as folder:
+            draft = Path(folder) / f"draft{suffix}"
+            yield draft
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
