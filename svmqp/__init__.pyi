@@ -1,3 +1,5 @@
+from . import testing as testing
+from .errors import AuditError as AuditError
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InfeasibleError as InfeasibleError
 from .errors import InputError as InputError
@@ -16,7 +18,11 @@ from .kernels import Linear as Linear
 from .kernels import Polynomial as Polynomial
 from .kernels import Precomputed as Precomputed
 from .kernels import check_mercer as check_mercer
+from .oracle.audit import audit as audit
+from .oracle.candidate import Candidate as Candidate
+from .oracle.certify import certify as certify
 from .oracle.compare import compare as compare
+from .oracle.exact import exact as exact
 from .solution import Solution as Solution
 from .solving.driver import solve as solve
 from .solving.path import regularization_path as regularization_path

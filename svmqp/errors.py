@@ -48,3 +48,11 @@ class NotSeparableError(SvmqpError):
     def __init__(self, message: str, witness: Any = None) -> None:
         super().__init__(message)
         self.witness = witness
+
+
+class AuditError(SvmqpError, AssertionError):
+    """A candidate failed its audit. `report` is the audit, or the table of verdicts."""
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report

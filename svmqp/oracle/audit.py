@@ -1,0 +1,198 @@
+"""Judge another solver's answer against the verified optimum."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from svmqp.arrays import Index
+from svmqp.errors import AuditError, InputError
+from svmqp.formulations import Formulation
+from svmqp.formulations.modified import require_unmodified
+from svmqp.inputs import positive_number
+from svmqp.kernels import Linear
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.kkt import KKTResiduals, kkt_residuals
+from svmqp.oracle.adapters import as_candidate
+from svmqp.oracle.candidate import Claim, Finding
+from svmqp.oracle.compare import w_distance
+from svmqp.oracle.explanations import explain
+from svmqp.oracle.scoring import Score, evaluate, score
+from svmqp.report import Report, Reported, listing
+from svmqp.solution import Solution
+from svmqp.solving.driver import solve
+from svmqp.threads import one_blas_thread
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit(Reported):
+    """A measure is None where the candidate does not give what it needs."""
+
+    passed: bool
+    tol: float
+    optimum: Solution
+    findings: tuple[Finding, ...]
+    not_checked: tuple[str, ...] = ()
+    primal_suboptimality: float | None = None
+    """(the plane's objective − optimum)/optimum."""
+    dual_suboptimality: float | None = None
+    """(optimum − α's objective)/optimum."""
+    w_distance: float | None = None
+    kkt: KKTResiduals | None = None
+    worst_rows: dict[str, list[int]] = field(default_factory=dict)
+    """For each KKT residual that has rows, up to five, the worst first."""
+    support_missing: Index | None = None
+    support_extra: Index | None = None
+    prediction_differences: Index | None = None
+    """The training rows that it classifies unlike every optimal plane."""
+    _at: Evaluation | None = None
+
+    @property
+    def codes(self) -> tuple[str, ...]:
+        return tuple(finding.code for finding in self.findings)
+
+    def raise_if_failed(self) -> None:
+        if not self.passed:
+            raise AuditError(str(self), self)
+
+    def to_dict(self) -> dict[str, Any]:
+        shown = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(self).items()}
+        return {k: v for k, v in shown.items() if not k.startswith("_")} | {
+            "optimum": self.optimum.dual_objective,
+            "findings": [vars(finding) for finding in self.findings],
+            "kkt": self.kkt and self.kkt.to_dict(),
+        }
+
+    def _report(self) -> Report:
+        lines = [("optimum", f"{self.optimum.dual_objective:.12g}")]
+        for name in ("primal_suboptimality", "dual_suboptimality", "w_distance"):
+            if (value := getattr(self, name)) is not None:
+                lines.append((name.replace("_", " "), f"{value:.1e}"))
+        for name in ("support_missing", "support_extra", "prediction_differences"):
+            if (rows := getattr(self, name)) is not None:
+                lines.append((name.replace("_", " "), listing(rows) if len(rows) else "none"))
+        residuals = [
+            (
+                name,
+                f"{value:.1e}" + (f"  rows {rows}" if (rows := self.worst_rows.get(name)) else ""),
+            )
+            for name, value in (self.kkt.to_dict() if self.kkt else {}).items()
+        ]
+        sections = {
+            "": lines,
+            "Findings": [(finding.code, finding.message) for finding in self.findings],
+            "KKT residuals": residuals,
+            "Not checked": [(text.partition(": ")[::2]) for text in self.not_checked],
+        }
+        return Report(
+            f"Audit {'passed' if self.passed else 'FAILED'} at tol={self.tol:g}", sections
+        )
+
+
+def audit(formulation: Formulation, candidate: Any, *, tol: float = 1e-3) -> Audit:
+    """Pass a candidate that is feasible and within `tol` of the optimal objective; else say why.
+
+    `candidate` is a Candidate, a Solution, a LIBSVM model, or a fitted binary SVC or LinearSVC.
+    """
+    if not isinstance(formulation, Formulation):
+        raise InputError("audit takes the formulation first, such as svmqp.KernelDual(X, y, C).")
+    require_unmodified(formulation, "audit")
+    tol = positive_number("tol", tol)
+    answer, declared = as_candidate(candidate, formulation._instance)
+    claim = Claim.of(answer, formulation._instance)
+    optimum = solve(formulation)
+    if broken := claim.non_finite():
+        finding = Finding("non_finite", f"There is NaN or inf in {' and '.join(broken)}.")
+        return Audit(False, tol, optimum, (finding,), ("everything else: it needs finite numbers",))
+    with one_blas_thread(), np.errstate(all="ignore"):
+        try:
+            return _judged(claim, declared, optimum, tol)
+        except InputError:  # the data is valid, so the candidate's size made Kβ overflow
+            finding = Finding("non_finite", "Its numbers are so large that f overflows.")
+            return Audit(False, tol, optimum, (finding,), ("everything else: f overflows",))
+
+
+def _judged(claim: Claim, declared: list[Finding], optimum: Solution, tol: float) -> Audit:
+    result = score(claim, optimum._at)
+    passed = result.passes(tol) and all(f.code != "wrong_kernel_scale" for f in declared)
+    findings = [] if passed else _findings(claim, result, declared, optimum, tol)
+    report = Audit(passed, tol, optimum, tuple(findings), _gaps(claim), result.primal, result.dual)
+    if claim.w is None and claim.alpha is None:
+        return report
+    at = evaluate(optimum._at.instance, claim)
+    low, high = (
+        optimum._at.g + optimum._at.point.b + end - optimum.b for end in optimum.b_interval
+    )
+    doubt = 8 * optimum._at.floors
+    differs = np.where(at.g + at.point.b > 0, high < -doubt, low > doubt)
+    kernel = optimum.formulation.kernel
+    to_user = math.sqrt(kernel.gamma) if isinstance(kernel, Linear) else 1.0
+    distance = to_user * w_distance(at, optimum._at)[0]
+    report = replace(
+        report, w_distance=distance, prediction_differences=np.flatnonzero(differs), _at=at
+    )
+    return report if claim.alpha is None else _with_alpha(report, at, optimum)
+
+
+def _with_alpha(report: Audit, at: Evaluation, optimum: Solution) -> Audit:
+    # Read the bounds to the accuracy asked for, and take ξ as f implies it.
+    at = replace(at, blur=min(report.tol, 1e-6) * float(optimum.alpha.max()))
+    kkt = kkt_residuals(at)
+    worst = {
+        name: [int(row) for row in np.argsort(-values, kind="stable")[:5] if values[row] > 0]
+        for name, values in kkt.per_row.items()
+    }
+    missing = (optimum.alpha > 2 * at.blur) & ~at.above_zero
+    extra = at.above_zero & (optimum.alpha == 0)
+    not_checked = report.not_checked
+    if ((missing | extra) & optimum.on_margin).any() and not optimum.alpha_unique:
+        missing, extra = missing & ~optimum.on_margin, extra & ~optimum.on_margin
+        not_checked += ("support on the margin: α is not unique there",)
+    return replace(
+        report,
+        kkt=kkt,
+        worst_rows=worst,
+        support_missing=np.flatnonzero(missing),
+        support_extra=np.flatnonzero(extra),
+        not_checked=not_checked,
+    )
+
+
+def _findings(
+    claim: Claim, result: Score, declared: list[Finding], optimum: Solution, tol: float
+) -> list[Finding]:
+    data, found = optimum._at.instance, explain(claim, optimum, tol)
+    found += [f for f in declared if f.code not in {finding.code for finding in found}]
+    infeasible = result.infeasible(tol)
+    if any(finding.code == "labels_flipped" for finding in found):
+        return found
+    if "box" in infeasible and claim.alpha is not None:
+        row = int(np.abs(claim.alpha - np.clip(claim.alpha, 0, data.upper)).argmax())
+        message = f"α is {claim.alpha[row]:.6g} in row {row}, outside [0, {data.upper[row]:g}]."
+        found.append(Finding("box_violated", message, {"row": row}))
+    if "equality" in infeasible and claim.alpha is not None:
+        found.append(Finding("equality_violated", f"Σαy is {claim.alpha @ data.y:.3g}, not 0."))
+    if not found:
+        message = f"It is {result.worst:.1e} from optimal, and no other problem fits it better."
+        found.append(Finding("not_converged", message + " It stopped early, or has another fault."))
+    if "margin" in infeasible:
+        found.append(
+            Finding("margin_violated", f"A row has yf = {1 - result.margin:.6g}, below 1.")
+        )
+    return found
+
+
+def _gaps(claim: Claim) -> tuple[str, ...]:
+    gaps = []
+    if claim.alpha is None:
+        gaps.append("alpha: not given, so no dual objective, KKT residuals or support")
+    if claim.b is None:
+        gaps.append("b: not given, so the best b for this w is used")
+    if claim.w is None and claim.alpha is None:
+        gaps.append("w: not given, so b is judged with the optimal w")
+    elif claim.w is None and claim.b is None:
+        gaps.append("primal objective: neither w nor b is given")
+    return tuple(gaps)

@@ -1,0 +1,220 @@
+"""Why a claim failed. Each suspicion is put to the data: does the claim fit if it is true?"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+
+from svmqp.errors import ConvergenceError, InputError, NotSeparableError
+from svmqp.formulations import KernelDual
+from svmqp.instance import INTERCEPTS, LOSSES, Instance
+from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Polynomial
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.oracle.candidate import Claim, Finding
+from svmqp.oracle.scoring import evaluate, own_gap, score
+from svmqp.solution import Solution
+from svmqp.solving.driver import solve
+
+VARIANTS = {
+    "squared_hinge": ("squared_hinge", "It minimises ΣCξ², not ΣCξ."),
+    "hinge": ("plain_hinge", "It minimises ΣCξ, not ΣCξ²."),
+    "penalized": ("penalized_intercept", "It adds ½b² to the objective."),
+    "none": ("no_intercept", "It solves the problem without an intercept."),
+    "free": ("free_intercept", "It leaves b free."),
+}
+UNSOLVED = (ConvergenceError, InputError, NotSeparableError)
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    misfit: float
+    """The claim's worst relative error if the suspicion is true."""
+    findings: list[Finding]
+
+
+def explain(claim: Claim, optimum: Solution, tol: float) -> list[Finding]:
+    """The simplest suspicion that removes most of the error, unless another fits far better."""
+    error, best = score(claim, optimum._at).worst, None
+    for test in (_signs, _intercept, _float32, _variants, _kernel_scale, _cost):
+        for suspicion in test(claim, optimum):
+            misfit = suspicion.misfit
+            fits = misfit <= min(error / 20, 1e-2) or misfit <= min(error / 4, tol)
+            if fits and (best is None or misfit < best.misfit / 10):
+                best = suspicion
+        if best is not None and best.misfit <= 1e-9:
+            break
+    return best.findings if best else []
+
+
+def _suspect(misfit: float, code: str, message: str, **details: Any) -> Suspicion:
+    return Suspicion(misfit, [Finding(code, message, details)])
+
+
+def _signs(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
+    negated = claim.alpha is not None and claim.alpha.sum() < 0
+    if claim.w is not None or negated:
+        w, b = (None if part is None else -part for part in (claim.w, claim.b))
+        flipped: Any = (
+            w,
+            b,
+            np.abs(claim.alpha) if negated and claim.alpha is not None else claim.alpha,
+        )
+        message = "It is right with f negated: it takes the smaller label as +1."
+        yield _suspect(score(Claim(*flipped), optimum._at).worst, "labels_flipped", message)
+
+
+def _intercept(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
+    if claim.b is None:
+        return
+    data = optimum._at.instance
+    negated = score(replace(claim, b=-claim.b), optimum._at)
+    at = evaluate(data, replace(claim, b=None), optimum._at)
+    corrected = score(replace(claim, b=at.point.b), optimum._at).worst
+    if abs(at.point.b + claim.b) < abs(claim.b) / 20 or negated.worst <= 1e-9:
+        message = "It is right with b negated: svmqp's f is w·x + b, not w·x − b."
+        also = "" if claim.w is not None else " Swapped labels would look the same."
+        yield _suspect(min(negated.worst, corrected), "intercept_sign", message + also)
+    message = f"Only b is at fault: it is {claim.b:.6g}, where this w needs {at.point.b:.6g}."
+    support = (optimum.alpha if claim.alpha is None else claim.alpha) > 0
+    if support.any() and math.isclose(np.mean((data.y - at.g)[support]), claim.b, rel_tol=1e-3):
+        message += " It is the mean over all support vectors; use the free ones only."
+    yield _suspect(corrected, "intercept_wrong", message, b=at.point.b)
+
+
+def _float32(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
+    """Compare the spread of b that the rows ask for, with K exact and with K in float32."""
+    data, alpha = optimum._at.instance, claim.alpha
+    if alpha is None or data.intercept != "free" or not alpha.any():
+        return
+    gram, beta = data.gram, alpha * data.y
+    rounded = replace(gram, evaluate=lambda A, B: gram.evaluate(A, B).astype(np.float32))
+    rising = np.where(data.y > 0, alpha < data.upper, alpha > 0) & data.included
+    falling = np.where(data.y > 0, alpha > 0, alpha < data.upper) & data.included
+    try:
+        kinks = [data.y - K.times(beta)[0] - data.ridge * beta for K in (gram, rounded)]
+    except InputError:  # beyond float32 altogether
+        return
+    true, single = (k[rising].max(initial=-np.inf) - k[falling].min(initial=np.inf) for k in kinks)
+    if true > 0 and single < min(true / 5, 1e-2):
+        message = (
+            f"It misses the KKT conditions by {true:.1e}, but by only {max(single, 0):.1e} with K "
+            "rounded to float32, as LIBSVM's cache does. Centre and scale X."
+        )
+        yield _suspect(0.0, "float32_kernel", message)
+
+
+def _variants(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
+    data, found = optimum._at.instance, []
+    for loss, intercept in itertools.product(LOSSES[: 1 if data.hard else 2], INTERCEPTS):
+        changes = [
+            new for new, old in ((loss, data.loss), (intercept, data.intercept)) if new != old
+        ]
+        if changes and not (intercept == "none" and claim.b):
+            other = _solved(replace(data, loss=loss, intercept=intercept), None)
+            if other is not None:
+                findings = [Finding(*VARIANTS[change]) for change in changes]
+                found.append(Suspicion(_misfit(claim, other, optimum), findings))
+    yield from sorted(found, key=lambda suspicion: suspicion.misfit * 3 ** len(suspicion.findings))
+
+
+def _kernel_scale(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
+    data = optimum._at.instance
+    if claim.alpha is None or _rescaled(data.kernel, 1.0) is None:
+        return
+    if not np.array_equal(claim.alpha, np.clip(claim.alpha, 0, data.upper * (1 + 1e-6))):
+        return
+
+    def gap(log_factor: float) -> float:
+        try:
+            kernel: Any = _rescaled(data.kernel, math.exp(log_factor))
+            return min(own_gap(replace(data, kernel=kernel), claim), 1e9)
+        except InputError:
+            return 1e9
+
+    step = math.log(2)
+    rough = min(step * np.arange(-14, 15), key=lambda t: (gap(t), abs(t)))
+    search = {"bounds": (rough - step, rough + step), "options": {"xatol": 1e-8}}
+    fine = min(rough, scipy.optimize.minimize_scalar(gap, **search).x, key=gap)
+    kernel: Any = _rescaled(data.kernel, math.exp(fine))
+    promising = abs(fine) > 1e-4 and gap(fine) < gap(0.0) / 4
+    if promising and (other := _solved(replace(data, kernel=kernel), optimum)) is not None:
+        name = "sigma" if isinstance(kernel, Cauchy) else "gamma"
+        value, wanted = getattr(kernel, name), getattr(data.kernel, name)
+        message = f"It solves the problem with {name} = {value:.4g}, not {wanted:.4g}."
+        misfit = score(replace(claim, w=None), other._at).worst
+        yield _suspect(misfit, "wrong_kernel_scale", message, **{name: value})
+
+
+def _rescaled(kernel: Kernel, factor: float) -> Kernel | None:
+    if isinstance(kernel, Cauchy):
+        return Cauchy(sigma=kernel.sigma * factor)
+    if isinstance(kernel, Gaussian | Laplacian | Polynomial):
+        return replace(kernel, gamma=kernel.gamma * factor)
+    return None
+
+
+def _cost(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
+    data = optimum._at.instance
+    if claim.alpha is not None and data.loss == "hinge":
+        C = float((claim.alpha[data.included] / data.weights[data.included]).max())
+    elif (claim.alpha is not None or claim.w is not None) and not data.hard:
+        C = _C_with_the_same_loss(evaluate(data, claim), optimum)
+    else:
+        return
+    changed = 0 < C < math.inf and not math.isclose(C, data.C, rel_tol=1e-6)
+    if changed and (other := _solved(replace(data, C=C), optimum)) is not None:
+        message = f"It solves the problem with C = {C:.4g}, not {data.C:g}."
+        if math.isclose(max(C / data.C, data.C / C), data.n, rel_tol=0.05):
+            message += " The factor is n: a solver with λ and a mean loss has C = 1/(nλ)."
+        yield _suspect(_misfit(claim, other, optimum), "wrong_C", message, C=C)
+
+
+def _C_with_the_same_loss(at: Evaluation, optimum: Solution) -> float:
+    """A plane fits best the C whose optimum has the same loss, and that loss falls as C grows."""
+    data, latest = at.instance, optimum
+
+    def loss(plane: Evaluation) -> float:
+        return data.objective(0.0, 0.0, np.maximum(1 - plane.margins, 0)) / data.C
+
+    def excess(log_C: float) -> float:
+        nonlocal latest
+        latest = _solved(replace(data, C=math.exp(log_C)), latest) or latest
+        difference = loss(latest._at) - loss(at)
+        return 0.0 if abs(difference) <= 1e-12 * data.weights.sum() else difference
+
+    near = math.log(data.C)
+    direction = np.sign(excess(near))
+    for _ in range(8):
+        far = near + direction * math.log(10)
+        if direction * excess(far) <= 0:
+            return math.exp(scipy.optimize.brentq(excess, near, far, xtol=1e-9, disp=False))
+        near = far
+    return math.nan
+
+
+def _misfit(claim: Claim, other: Solution, optimum: Solution) -> float:
+    """The claim's error on another problem, if it really resembles that problem's optimum.
+
+    A lenient objective is not enough: a smaller C forgives any small fault, and a tiny C any w.
+    """
+    misfit, own = score(claim, other._at).worst, score(claim, optimum._at)
+    if claim.w is None and claim.alpha is None:
+        return math.inf
+    if max(own.dual or 0.0, own.box, own.equality) > 20 * max(misfit, 1e-12):
+        return misfit
+    at = evaluate(optimum._at.instance, claim)
+    there, here = (np.std(at.g - s._at.g) for s in (other, optimum))
+    return misfit if there <= min(here, np.std(other._at.g)) / 2 else math.inf
+
+
+def _solved(data: Instance, start: Solution | None) -> Solution | None:
+    try:
+        return solve(KernelDual._of(data), strategy="working_set", start=start, progress=False)
+    except UNSOLVED:
+        return None

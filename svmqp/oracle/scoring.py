@@ -1,0 +1,139 @@
+"""How far a claim is from feasible and from optimal."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.optimize
+
+from svmqp.arrays import weighted_sum
+from svmqp.instance import Instance
+from svmqp.kernels import Linear
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.intercept import hinge_minimisers
+from svmqp.oracle.candidate import Claim
+from svmqp.point import Point, from_plane, to_plane
+
+FEASIBILITY = 1e-5  # the most that α may be off its constraints, relatively, whatever tol is
+
+
+@dataclass(frozen=True)
+class Score:
+    """Relative measures, all 0 at an optimum. None where the claim does not say."""
+
+    primal: float | None
+    dual: float | None
+    box: float
+    equality: float
+    margin: float
+    """How far a hard margin's rows fall short of 1."""
+
+    @property
+    def worst(self) -> float:
+        return max(value or 0.0 for value in vars(self).values())
+
+    def infeasible(self, tol: float) -> list[str]:
+        limits = {"box": min(tol, FEASIBILITY), "equality": min(tol, FEASIBILITY), "margin": tol}
+        return [name for name, limit in limits.items() if getattr(self, name) > limit]
+
+    def passes(self, tol: float) -> bool:
+        return self.worst <= tol and not self.infeasible(tol)
+
+
+def score(claim: Claim, optimum: Evaluation) -> Score:
+    data, best = optimum.instance, optimum.dual_objective
+    primal = dual = None
+    box = equality = margin = 0.0
+    if claim.alpha is not None:
+        clipped = np.clip(claim.alpha, 0, data.upper)
+        size = max(np.abs(claim.alpha).max(), optimum.point.alpha.max())
+        caps = np.where(data.included, np.minimum(data.upper, size), size)
+        box = float((np.abs(claim.alpha - clipped) / caps).max())
+        value = evaluate(data, Claim(None, 0.0, clipped)).dual_objective
+        if data.intercept == "free":
+            equality = abs(float(claim.alpha @ data.y)) / (float(np.abs(claim.alpha).sum()) or 1.0)
+            value -= optimum.point.b * float(np.sum(clipped * data.y))  # keeps it a lower bound
+        dual = _relative_excess(best - value, best)
+    if claim.w is not None or claim.b is not None:
+        at = evaluate(data, claim, optimum)
+        primal = _relative_excess(plane_objective(at) - best, best)
+        if data.hard:
+            margin = max(float((1 - at.margins - 8 * at.floors)[data.included].max()), 0.0)
+    return Score(primal, dual, box, equality, margin)
+
+
+def evaluate(data: Instance, claim: Claim, optimum: Evaluation | None = None) -> Evaluation:
+    """The claim as a point. A missing w comes from α, else the optimum; a missing b is the best."""
+    alpha = np.zeros(data.n) if claim.alpha is None else claim.alpha
+    w, b, kernel = claim.w, claim.b or 0.0, data.kernel
+    if w is None and claim.alpha is None and optimum is not None:
+        alpha, w = optimum.point.alpha, optimum.point.w
+    elif w is None and data.explicit:
+        w = weighted_sum(data.features, alpha * data.y)
+    if isinstance(kernel, Linear) and w is not None and (claim.w is not None or b):
+        plain = w if claim.w is not None else to_plane(kernel, w, 0.0)[0]
+        if claim.b is None and kernel.offset and data.intercept != "free":
+            b = _best_constant(data, plain)
+        w, b = from_plane(kernel, data.intercept, plain, b)
+    at = Evaluation.of(data, Point(alpha, b, w))
+    return at.with_b(best_b(at)) if claim.b is None else at
+
+
+def _best_constant(data: Instance, w: np.ndarray) -> float:
+    """With an offset, part of a linear kernel's constant is a weight, which has its own cost."""
+
+    def objective(b: float) -> float:
+        return plane_objective(evaluate(data, Claim(w, b, None)))
+
+    return float(scipy.optimize.minimize_scalar(objective, tol=1e-12).x)
+
+
+def plane_objective(at: Evaluation) -> float:
+    """The primal objective of (w, b), forgiving only rounding. A hard margin's is rescaled."""
+    data = at.instance
+    if data.intercept == "none" and at.point.b != 0:
+        return math.inf
+    if data.hard:
+        m = min(float(at.margins[data.included].min()), 1.0)
+        return (
+            data.objective(at.w_norm_squared / m / m, at.point.b / m, at.g) if m > 0 else math.inf
+        )
+    shortfall = 1 - at.margins
+    return data.objective(at.w_norm_squared, at.point.b, shortfall * (shortfall > 8 * at.floors))
+
+
+def best_b(at: Evaluation) -> float:
+    """The intercept that suits w best."""
+    data, kinks = at.instance, at.instance.y - at.g
+    if data.intercept == "none" or not np.isfinite(kinks).all():
+        return 0.0
+    if data.hard:
+        low, high = (
+            kinks[data.included & (data.y > 0)].max(),
+            kinks[data.included & (data.y < 0)].min(),
+        )
+        penalized = data.intercept == "penalized" and low < high
+        return float(np.clip(0, low, high) if penalized else (low + high) / 2)
+    if data.intercept == "free" and data.loss == "hinge":
+        return sum(hinge_minimisers(data, at.g)) / 2
+
+    def slope(b: float) -> float:
+        xi = np.maximum(data.y * (kinks - b), 0)
+        pull = data.costs * data.y * (xi > 0 if data.loss == "hinge" else 2 * xi)
+        return (b if data.intercept == "penalized" else 0.0) - float(pull.sum())
+
+    reach = float(np.abs(kinks).max()) + 1
+    return float(scipy.optimize.bisect(slope, -reach, reach, xtol=1e-16 * reach, maxiter=200))
+
+
+def own_gap(data: Instance, claim: Claim) -> float:
+    """α's relative duality gap with its own w and the best b. It takes no solve."""
+    at = evaluate(data, replace(claim, w=None, b=None))
+    primal = plane_objective(at)
+    return abs(1 - at.dual_objective / primal) if 0 < primal < math.inf else math.inf
+
+
+def _relative_excess(excess: float, optimum: float) -> float:
+    return math.inf if math.isnan(excess) else max(excess / optimum, 0.0)

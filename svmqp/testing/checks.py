@@ -1,0 +1,166 @@
+"""Run a solver on cases, and give verdicts."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from svmqp.errors import AuditError, InputError, NotSeparableError
+from svmqp.formulations import Formulation
+from svmqp.inputs import positive_number
+from svmqp.oracle.audit import Audit, audit
+from svmqp.report import Report, Reported
+from svmqp.solving.driver import solve
+from svmqp.testing import suite
+from svmqp.testing.case import Case
+
+SLOWEST_RATE = 0.25  # a converging error falls at least like budget^−0.25
+STILL_MOVING = {"not_converged", "margin_violated"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    case: Case
+    outcome: str
+    """"passed", "converging", "skipped", "failed", "stalled" or "crashed"."""
+    message: str
+    audit: Audit | None = None
+    errors: tuple[float, ...] = ()
+    """The relative suboptimality at each budget."""
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome in ("passed", "converging", "skipped")
+
+    @property
+    def codes(self) -> tuple[str, ...]:
+        return self.audit.codes if self.audit else ()
+
+
+@dataclass(frozen=True, repr=False)
+class Verdicts(Reported):
+    verdicts: tuple[Verdict, ...]
+
+    def __iter__(self) -> Iterator[Verdict]:
+        return iter(self.verdicts)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    @property
+    def passed(self) -> bool:
+        """Whether some case ran and none went wrong."""
+        return all(v.passed for v in self) and any(v.outcome != "skipped" for v in self)
+
+    @property
+    def codes(self) -> set[str]:
+        return {code for verdict in self if not verdict.passed for code in verdict.codes}
+
+    def raise_if_failed(self) -> None:
+        if not self.passed:
+            raise AuditError(str(self), self)
+
+    def _report(self) -> Report:
+        counts = Counter(verdict.outcome for verdict in self)
+        title = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+        return Report(
+            title or "No cases", {"": [(v.case.id, f"{v.outcome:<10} {v.message}") for v in self]}
+        )
+
+
+def assert_optimal(problem: Formulation | Case, candidate: Any, *, tol: float = 1e-3) -> Audit:
+    """Audit a candidate, and raise an AssertionError with the whole report if it fails."""
+    __tracebackhide__ = True
+    report = audit(
+        problem.formulation if isinstance(problem, Case) else problem, candidate, tol=tol
+    )
+    report.raise_if_failed()
+    return report
+
+
+def check_solver(
+    fit: Callable[[Case], Any], cases: Iterable[Case] | None = None, *, tol: float = 1e-3
+) -> Verdicts:
+    """Audit `fit(case)` on each case; by default, on all the built-in ones.
+
+    `fit` returns anything that `audit` takes. It skips a case by raising NotImplementedError.
+    """
+    tol = positive_number("tol", tol)
+    return Verdicts(
+        tuple(_verdict(fit, c, tol) for c in (suite.cases() if cases is None else cases))
+    )
+
+
+def check_convergence(
+    fit: Callable[[Case, Any], Any],
+    cases: Iterable[Case] | None = None,
+    *,
+    budgets: Sequence[float] = (100, 1000, 10_000, 100_000),
+    tol: float = 1e-3,
+) -> Verdicts:
+    """Tell a slow solver from a wrong one, by running `fit(case, budget)` at growing budgets.
+
+    A case passes if the last error is within `tol`. It is "converging" if the error is still
+    falling and no other problem fits the answer better, and "stalled" otherwise. The default
+    cases are the easy linear soft-margin ones.
+    """
+    tol, sizes = positive_number("tol", tol), [positive_number("A budget", b) for b in budgets]
+    if len(sizes) < 3 or sorted(set(sizes)) != sizes or sizes[-1] < 10 * sizes[0]:
+        raise InputError("budgets must be three or more rising numbers, spanning a factor of 10.")
+    chosen = suite.cases("easy", "linear", "soft") if cases is None else cases
+    return Verdicts(tuple(_trend(fit, case, budgets, tol) for case in chosen))
+
+
+def _verdict(fit: Callable[..., Any], case: Case, tol: float, *budget: Any) -> Verdict:
+    answer, crash = None, ""
+    try:
+        answer = fit(copy.deepcopy(case), *budget)  # a solver may scale X in place
+    except NotImplementedError as error:
+        return Verdict(case, "skipped", str(error))
+    except Exception as error:
+        crash = f"{type(error).__name__}: {error}"
+    if math.isinf(case.C) and not _has_answer(case):
+        if answer is None:
+            return Verdict(case, "passed", "refused, as no plane separates the classes")
+        return Verdict(case, "failed", "answered, though no plane separates the classes")
+    if answer is None:
+        return Verdict(case, "crashed", crash or "returned None")
+    try:
+        report = audit(case.formulation, answer, tol=tol)
+    except InputError as error:
+        return Verdict(case, "crashed", str(error))
+    given = [e for e in (report.primal_suboptimality, report.dual_suboptimality) if e is not None]
+    worst = max(given, default=math.inf)
+    message = "  ".join([f"{worst:.1e}", *report.codes])
+    return Verdict(case, "passed" if report.passed else "failed", message, report, (worst,))
+
+
+def _has_answer(case: Case) -> bool:
+    try:
+        solve(case.formulation)
+    except NotSeparableError:
+        return False
+    return True
+
+
+def _trend(fit: Callable[..., Any], case: Case, budgets: Sequence[float], tol: float) -> Verdict:
+    runs = [_verdict(fit, case, tol, budget) for budget in budgets]
+    if (unjudged := next((run for run in runs if run.audit is None), None)) is not None:
+        return unjudged
+    last, errors = runs[-1], tuple(run.errors[0] for run in runs)
+    outcome = last.outcome
+    if not last.passed:
+        # A wrong solver also improves at first, so only the later budgets count.
+        later = slice(min(len(errors) // 2, len(errors) - 2), None)
+        logs = np.log(np.clip(errors[later], 1e-16, 1e300))
+        rate = -np.polyfit(np.log(budgets[later]), logs, 1)[0]
+        falling = rate >= SLOWEST_RATE and errors[-1] < 1
+        outcome = "converging" if falling and set(last.codes) <= STILL_MOVING else "stalled"
+    message = "  ".join([" → ".join(f"{error:.1e}" for error in errors), *last.codes])
+    return replace(last, outcome=outcome, message=message, errors=errors)

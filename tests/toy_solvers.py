@@ -1,0 +1,64 @@
+"""A small SMO and a Pegasos, each with bugs that can be switched on."""
+
+import numpy as np
+
+from svmqp import Candidate, Gaussian
+
+
+def smo(case, bug=None, steps=200_000):
+    y, C, K = case.y, case.C, case.gram
+    if bug == "first label is positive":
+        y = y * y[0]
+    if bug == "C divided by n":
+        C /= len(y)
+    if bug == "gamma halved" and isinstance(case.kernel, Gaussian):
+        K = Gaussian(gamma=case.kernel.gamma / 2)(case.X)
+    if bug == "float32 cache":
+        K = K.astype(np.float32).astype(float)
+    low, high = np.minimum(C * y, 0), np.maximum(C * y, 0)
+    beta, gradient = np.zeros(len(y)), y.copy()
+    for _ in range(5 if bug == "few iterations" else steps):
+        i = np.argmax(np.where(beta < high, gradient, -np.inf))
+        gain = np.where(beta > low, gradient[i] - gradient, 0)
+        if gain.max() < 1e-10:
+            break
+        curvature = K[i, i] + K.diagonal() - 2 * K[i]
+        j = np.argmax(np.maximum(gain, 0) ** 2 / np.maximum(curvature, 1e-12))
+        if bug == "no guard on curvature":
+            with np.errstate(all="ignore"):
+                beta[i] += 0 * gain[j] / curvature[j]
+        step = min(gain[j] / max(curvature[j], 1e-12), high[i] - beta[i], beta[j] - low[j])
+        own = step
+        if bug == "second variable not clipped":
+            own = step = min(gain[j] / max(curvature[j], 1e-12), high[i] - beta[i])
+        if bug == "variables clipped separately":
+            own = min(gain[j] / max(curvature[j], 1e-12), high[i] - beta[i])
+        beta[i] += own
+        beta[j] -= step
+        gradient -= own * K[i] - step * K[j]
+    else:
+        if np.isinf(C):
+            raise RuntimeError("not separable")
+    b = (gradient[beta < high].max() + gradient[beta > low].min()) / 2
+    if bug == "b averaged over all support vectors":
+        b = gradient[beta != 0].mean()
+    return Candidate(dual_coef=beta, b=-b if bug == "returns rho" else b)
+
+
+def pegasos(case, steps, bug=None):
+    """With mini-batches, a constant feature for b, and averaging over the second half."""
+    X, y, rng = case.X, case.y, np.random.default_rng(0)
+    rate = 1 / case.C if bug == "lambda is 1/C" else 1 / (case.C * len(y))
+    ones = np.zeros(len(y)) if bug == "no bias" else np.ones(len(y))
+    Z, w = np.column_stack([X, ones]), np.zeros(X.shape[1] + 1)
+    mean = np.zeros_like(w)
+    for t, rows in enumerate(rng.integers(len(y), size=(steps, 32)), start=1):
+        slack = 1 - y[rows] * (Z[rows] @ w)
+        pull = {
+            "squared hinge": 2 * np.clip(slack, 0, 5),
+            "updates on mistakes only": slack >= 1,
+        }.get(bug, slack > 0)
+        w += ((pull * y[rows]) @ Z[rows] / len(rows) / rate - w) / t
+        mean += w * (t > steps // 2)
+    mean /= steps - steps // 2
+    return Candidate(w=mean[:-1], b=mean[-1])
