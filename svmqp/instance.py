@@ -13,9 +13,9 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from svmqp import inputs
-from svmqp.arrays import Index, Mask, Matrix, Rows, Vector, read_only
+from svmqp.arrays import Index, Mask, Matrix, Rows, Vector, read_only, stored_entries
 from svmqp.errors import InputError
-from svmqp.kernels import Kernel, Linear, Precomputed, as_kernel
+from svmqp.kernels import Kernel, Linear, Polynomial, Precomputed, as_kernel
 from svmqp.kernels.base import pivoted_cholesky
 from svmqp.kernels.gram import Gram
 from svmqp.memory import require_memory
@@ -123,7 +123,13 @@ class Instance:
     @cached_property
     def features(self) -> Rows:
         """Φ, as `kernel.features` gives it."""
-        return self.kernel.explicit_features(self.X) if self.explicit else self._cholesky[0]
+        if not (isinstance(self.kernel, Polynomial) and self.explicit):
+            return self._cholesky[0]
+        width = self.kernel.monomials(self.X.shape[1])
+        entries = stored_entries(self.X) if self.kernel.degree == 1 else self.n * width
+        work = f"A solve on {self.n:,} × {width:,} features"
+        self.require_memory(40.0 * entries, work, "Use fewer rows or features")
+        return self.kernel.explicit_features(self.X)
 
     @cached_property
     def _cholesky(self) -> tuple[Matrix, Index]:

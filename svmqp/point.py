@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from svmqp.arrays import Rows, Vector
 from svmqp.instance import Instance
 from svmqp.kernels import Linear
 from svmqp.kernels.gram import require_finite
+
+BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +32,10 @@ def scores(instance: Instance, point: Point, Z: Rows) -> Vector:
     """g = f − b on new rows."""
     if point.w is not None and instance.explicit:
         with np.errstate(all="ignore"):
-            g = instance.kernel.explicit_features(Z) @ point.w
+            blocks = (Z[i : i + BLOCK_ROWS] for i in range(0, Z.shape[0], BLOCK_ROWS))
+            g = np.concatenate(
+                [instance.kernel.explicit_features(rows) @ point.w for rows in blocks]
+            )
         return require_finite(g, np.arange(len(g)))
     return instance.kernel.gram(Z, instance.X).times(coefficients(instance, point))[0]
 
@@ -39,10 +45,10 @@ def coefficients(instance: Instance, point: Point) -> Vector:
     return point.alpha * instance.y if point.w is None else instance.expansion(point.w)
 
 
-def to_plane(kernel: Linear, w_features: Vector, b: float) -> tuple[Vector, float]:
+def to_plane(kernel: Linear, w_features: Any, b: Any) -> tuple[Any, Any]:
     """The (w, b) with f(x) = w·x + b, from weights on φ(x) = (√γ x, √offset)."""
     if kernel.offset:
-        w_features, b = w_features[:-1], b + math.sqrt(kernel.offset) * float(w_features[-1])
+        w_features, b = w_features[:-1], b + math.sqrt(kernel.offset) * w_features[-1]
     return math.sqrt(kernel.gamma) * w_features, b
 
 

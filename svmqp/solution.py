@@ -77,7 +77,7 @@ class Solution(Reported):
 
     @property
     def b(self) -> float:
-        """The intercept: the middle of `b_interval`."""
+        """The intercept: for an unmodified model, the middle of `b_interval`."""
         return self._user_b(self._at.point.b)
 
     @property
@@ -114,7 +114,7 @@ class Solution(Reported):
 
     def _user_b(self, b: float) -> float:
         kernel = self.formulation.kernel
-        return to_plane(kernel, self.w_features, b)[1] if isinstance(kernel, Linear) else b
+        return float(to_plane(kernel, self.w_features, b)[1]) if isinstance(kernel, Linear) else b
 
     # The rows
 
@@ -191,8 +191,8 @@ class Solution(Reported):
     def _by_name(self, which: int) -> Mapping[str, Any]:
         at = self._at
         named = (self._raw or self.formulation._named(at.point, at.xi, at.margins))[which]
-        if which == 0 and "w_features" in named and isinstance(self.formulation.kernel, Linear):
-            named = {**named, "w": self.w}
+        if which == 0:
+            named = {**named, **self.formulation._aliases(named)}
         return MappingProxyType(
             {name: read_only(v) if np.ndim(v) else float(v) for name, v in named.items()}
         )

@@ -112,7 +112,10 @@ def test_raw_other_solvers_pickles_and_workers():
         (lambda w: {"constraints": {"margin": w >= 0}}, "taken"),
         (lambda w: {"constraints": [w >= 0]}, "dict"),
         (lambda w: {"constraints": {"c": True}}, "bool"),
-        (lambda w: {"constraints": {"c": w <= cp.Parameter()}}, "unset parameter"),
+        (lambda w: {"constraints": {"c": w <= cp.Parameter()}}, "parameter"),
+        (lambda w: {"penalty": cp.quad_form(w, -np.eye(6), assume_PSD=True)}, "indefinite"),
+        (lambda w: {"constraints": {"c": X[:0] @ w >= 0}}, "empty"),
+        (lambda w: {"penalty": cp.sum(svmqp.KernelDual(X, Y).variables["alpha"])}, "named 'alpha'"),
         (lambda w: {"penalty": cp.norm1(svmqp.SoftMarginPrimal(X, Y).variables["w"])}, "named 'w'"),
     ],
 )
@@ -130,6 +133,18 @@ def test_infeasible_and_unbounded(refine):
         svmqp.solve(primal.modify({"high": w >= 1, "low": cp.sum(w) <= 0}), refine=refine)
     with pytest.raises(svmqp.UnboundedError, match="xi"):
         svmqp.solve(primal.modify(penalty=-2 * cp.sum(primal.variables["xi"])), refine=refine)
+
+
+def test_a_tiny_unbounded_cost_is_not_optimal():
+    with pytest.raises(svmqp.SvmqpError):
+        svmqp.solve(svmqp.SoftMarginPrimal(X, Y).modify(penalty=1e-9 * cp.Variable(name="t")))
+
+
+def test_w_and_b_are_the_users_under_a_scaled_linear_kernel():
+    primal = svmqp.SoftMarginPrimal(X, Y, kernel=svmqp.Linear(gamma=2, offset=4))
+    w, b = primal.variables["w"], primal.variables["b"]
+    s = svmqp.solve(primal.modify({"b": b == 0.5, "w": w[0] == 3}, cp.quad_form(w, np.eye(6))))
+    assert_allclose([s.b, s.values["b"], s.w[0], s.values["w"][0]], [0.5, 0.5, 3, 3])
 
 
 def test_what_does_not_apply():

@@ -73,8 +73,16 @@ def test_ends_in_the_hard_margin(kernel):
     X, y = blobs(40, gap=3)
     path = svmqp.regularization_path(svmqp.KernelDual(X, y, kernel=kernel), C_max=math.inf)
     hard = svmqp.solve(svmqp.HardMarginPrimal(X, y, kernel=kernel))
-    assert path.hard_margin_C == pytest.approx(hard.alpha.max())
+    assert path.hard_margin_C == path.breakpoints[-1] == pytest.approx(hard.alpha.max())
     assert svmqp.compare(path.at(1e6), hard, tol=1e-9).agree
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_inseparable_path_ends_too(seed):
+    X, y = blobs(40, gap=0.3, seed=seed)
+    path = svmqp.regularization_path(svmqp.KernelDual(X, y), C_max=math.inf)
+    assert path.hard_margin_C is None and path.breakpoints[-1] < 1e6
+    assert_allclose(path.at(1e7).w, svmqp.solve(svmqp.KernelDual(X, y, 1e7)).w)
 
 
 def test_refusals():

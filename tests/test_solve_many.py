@@ -22,7 +22,13 @@ def dask():
 
 @pytest.mark.filterwarnings("default")  # the cluster's own
 @pytest.mark.parametrize(
-    ("backend", "n_jobs"), [(contextlib.nullcontext, None), (contextlib.nullcontext, 2), (dask, -1)]
+    ("backend", "n_jobs"),
+    [
+        (contextlib.nullcontext, None),
+        (contextlib.nullcontext, 2),
+        (dask, -1),
+        (lambda: joblib.parallel_config(backend="multiprocessing"), 2),
+    ],
 )
 def test_one_failure_loses_nothing(backend, n_jobs):
     X, y = blobs(gap=0.3)

@@ -93,6 +93,8 @@ def test_time_limit_gives_an_attempt_to_go_on_from(kernel):
     with pytest.raises(svmqp.ConvergenceError, match="time limit") as caught:
         svmqp.solve(dual, time_limit=1e-9)
     assert caught.value.solution.status == "inaccurate"
+    assert abs(caught.value.solution.alpha @ y) < 1e-12
+    assert "out of time" in caught.value.solution.stages[-2].outcome
     assert_no_gap(svmqp.solve(dual, start=caught.value.solution), X, y, 1.0)
 
 
@@ -106,6 +108,14 @@ def test_memory_limit():
         svmqp.solve(narrow)
     with pytest.raises(svmqp.MemoryLimitError, match="memory_limit"):
         _ = svmqp.KernelDual(*blobs(), memory_limit=1000).problem
+
+
+def test_free_rows_that_level_off_are_not_refused():
+    X = np.random.default_rng(0).uniform(size=(20_000, 2))
+    board = svmqp.KernelDual(
+        X, np.floor(4 * X).sum(axis=1) % 2, 10, kernel=svmqp.Gaussian(gamma=1000)
+    )
+    assert abs(svmqp.solve(board).relative_gap) < 1e-11
 
 
 def test_many_inseparable_rows():

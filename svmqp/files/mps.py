@@ -48,4 +48,9 @@ def _require_representable(qp: StandardForm) -> None:
 
 
 def _one_word(names: list[str]) -> list[str]:
-    return [re.sub(r"[^!-~]", "_", name) for name in names]
+    words = [re.sub(r"[^!-~]", "_", name) for name in names]
+    if len(set(words)) < len(words):
+        raise InputError(
+            "Some names differ only in spaces or non-ASCII letters. Rename one for MPS."
+        )
+    return words

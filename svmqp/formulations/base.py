@@ -42,6 +42,10 @@ class Formulation(ABC):
     def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
         """The inverse of `_point`: values and multipliers under this declaration's names."""
 
+    def _aliases(self, values: Named) -> dict[str, Any]:
+        """Further named values, which follow from the variables'."""
+        return {}
+
     @classmethod
     def _of(cls, instance: Instance) -> Self:
         """The same kind of formulation on an instance that is already validated."""

@@ -28,10 +28,10 @@ class Declaration:
 
     def renumbered(self) -> Declaration:
         """A copy with new CVXPY ids. Unpickled ones may already be in use in this process."""
-        problem = self.problem
-        leaves: dict[int, Any] = {id(p): cp.Constant(p.value) for p in problem.parameters()}
-        for v in problem.variables():
-            leaves[id(v)] = cp.Variable(v.shape, name=v.name(), **v.attributes)
+        leaves = {
+            id(v): cp.Variable(v.shape, name=v.name(), **v.attributes)
+            for v in self.problem.variables()
+        }
 
         def rebuilt(node: Any) -> Any:
             return type(node)(*(argument.tree_copy(leaves) for argument in node.args))
@@ -59,3 +59,4 @@ class _FixedList(list[Any]):
         )
 
     append = extend = insert = remove = pop = clear = __setitem__ = __delitem__ = _refuse
+    __iadd__ = _refuse

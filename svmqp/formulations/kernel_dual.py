@@ -62,7 +62,7 @@ class KernelDual(Formulation):
         data.require_memory(
             BYTES_PER_ENTRY * data.n**2,
             f"Declaring the dual, with its {data.n:,} × {data.n:,} matrix,",
-            "Solve with strategy='working_set', which declares it on a subset",
+            "Solve with refine=True and strategy='working_set', which declares a subset",
         )
         K = data.gram.block()
         K = (K + K.T) / 2 + (1.0 if data.intercept == "penalized" else 0.0)

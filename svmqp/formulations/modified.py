@@ -8,15 +8,18 @@ from typing import Any, NoReturn
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from svmqp.arrays import Vector
 from svmqp.errors import InputError, NotApplicableError
 from svmqp.formulations.base import Formulation, Named
 from svmqp.formulations.declaration import Declaration
 from svmqp.formulations.standard_form import AUXILIARY
+from svmqp.kernels import Precomputed, check_mercer
 from svmqp.point import Point
 
 PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "bounds")
+MODEL_NAMES = ("w", "w_features", "b", "b_features", "xi", "alpha")
 
 
 class Modified(Formulation):
@@ -41,6 +44,9 @@ class Modified(Formulation):
 
     def _point(self, values: Named, multipliers: Named) -> Point:
         return self._original._point(values, multipliers)
+
+    def _aliases(self, values: Named) -> dict[str, Any]:
+        return self._original._aliases(values)
 
     def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
         refuse_modified("Naming a plain SVM's answer")
@@ -111,10 +117,30 @@ def _require_qp(what: str, cost: Any, constraints: list[cp.Constraint]) -> None:
             f"{what} leaves the class of quadratic programs. Use real variables, piecewise linear "
             "constraints, and a penalty that is piecewise linear or quadratic."
         )
-    for leaf in (*problem.constants(), *problem.parameters()):
-        value = getattr(leaf.value, "data", None) if hasattr(leaf.value, "nnz") else leaf.value
-        if value is None or not np.isfinite(value).all():
-            raise InputError(f"{what} holds NaN, inf or an unset parameter. Use finite numbers.")
+    if problem.parameters():
+        raise InputError(
+            f"{what} holds a parameter, but a formulation never changes. Use its value."
+        )
+    for constant in problem.constants():
+        if not np.isfinite(
+            constant.value.data if sp.issparse(constant.value) else constant.value
+        ).all():
+            raise InputError(f"{what} holds NaN or inf. To bound only some entries, index them.")
+    if any(constraint.size == 0 for constraint in constraints):
+        raise InputError(f"{what} is empty. Leave it out.")
+    if not all(map(_as_convex_as_claimed, _quadratic_forms(problem.objective))):
+        raise InputError(f"{what} is not convex: a quad_form's matrix is indefinite. Correct it.")
+
+
+def _quadratic_forms(node: Any) -> list[Any]:
+    own = [node] if isinstance(node, cp.QuadForm) else []
+    return own + [form for argument in node.args for form in _quadratic_forms(argument)]
+
+
+def _as_convex_as_claimed(form: Any) -> bool:
+    """CVXPY takes `psd_wrap` on trust, and a saddle point also meets the KKT conditions."""
+    matrix = form.args[1].value
+    return bool(check_mercer(Precomputed(), matrix if form.is_atom_convex() else -matrix))
 
 
 def _new_variables(declaration: Declaration) -> dict[str, cp.Variable]:
@@ -123,9 +149,9 @@ def _new_variables(declaration: Declaration) -> dict[str, cp.Variable]:
     for variable in declaration.problem.variables():
         if variable.id in known:
             continue
-        if variable.name() in declaration.variables or variable.name() in new:
+        if variable.name() in (*MODEL_NAMES, *declaration.variables, *new):
             raise InputError(
-                f"Two different variables are named {variable.name()!r}. Take the model's own from "
+                f"The variable named {variable.name()!r} is not this model's own. Take those from "
                 "this formulation's .variables, and give new ones new names."
             )
         new[variable.name()] = variable

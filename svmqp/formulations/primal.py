@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ import cvxpy as cp
 from svmqp.arrays import Vector, stored_entries, weighted_sum
 from svmqp.formulations.base import BYTES_PER_ENTRY, Formulation, Named
 from svmqp.kernels import Linear
-from svmqp.point import Point
+from svmqp.point import Point, to_plane
 
 
 @dataclass(frozen=True)
@@ -30,34 +29,39 @@ class Primal(Formulation):
         data.require_memory(
             BYTES_PER_ENTRY * (entries + 4 * data.n),
             f"Declaring the primal on {data.n:,} rows",
-            "Solve with strategy='working_set', which declares it on a subset",
+            "Solve with refine=True and strategy='working_set', which declares a subset",
         )
         w = cp.Variable(data.features.shape[1], name=self._w_name)
-        if data.intercept == "none":
-            return Plane(data.features @ w, cp.sum_squares(w), self._w_entries(w))
-        b = cp.Variable(name="b")
-        norm_squared = cp.sum_squares(w)
-        if data.intercept == "penalized":
-            norm_squared += cp.square(b)
-        return Plane(data.features @ w + b, norm_squared, self._w_entries(w) | {"b": b})
+        f, norm_squared = data.features @ w, cp.sum_squares(w)
+        variables = {self._w_name: w}
+        if data.intercept != "none":
+            variables[self._b_name] = b = cp.Variable(name=self._b_name)
+            f += b
+            if data.intercept == "penalized":
+                norm_squared += cp.square(b)
+        return Plane(f, norm_squared, variables | self._aliases(variables))
 
     @property
     def _w_name(self) -> str:
         return "w" if self.kernel == Linear() else "w_features"
 
-    def _w_entries(self, w: Any) -> dict[str, Any]:
-        """The weights by name. Every linear kernel has a "w" in the user's coordinates."""
-        if isinstance(self.kernel, Linear) and self._w_name != "w":
-            width = self._instance.X.shape[1]
-            return {"w_features": w, "w": math.sqrt(self.kernel.gamma) * w[:width]}
-        return {self._w_name: w}
+    @property
+    def _b_name(self) -> str:
+        return "b_features" if isinstance(self.kernel, Linear) and self.kernel.offset else "b"
+
+    def _aliases(self, values: Named) -> dict[str, Any]:
+        """Every linear kernel has a "w" and "b" with f(x) = w·x + b, whatever its γ and offset."""
+        if not isinstance(self.kernel, Linear) or self._w_name == "w":
+            return {}
+        w, b = to_plane(self.kernel, values["w_features"], values.get(self._b_name, 0.0))
+        return {"w": w, "b": b} if self.kernel.offset else {"w": w}
 
     def _point(self, values: Named, multipliers: Named) -> Point:
-        b = float(values.get("b", 0.0))
+        b = float(values.get(self._b_name, 0.0))
         return Point(multipliers["margin"], b, values[self._w_name], values.get("xi"))
 
     def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
         data = self._instance
         w = weighted_sum(data.features, point.alpha * data.y) if point.w is None else point.w
-        values = {self._w_name: w} | ({} if data.intercept == "none" else {"b": point.b})
+        values = {self._w_name: w} | ({} if data.intercept == "none" else {self._b_name: point.b})
         return values, {"margin": point.alpha}

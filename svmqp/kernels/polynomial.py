@@ -51,9 +51,10 @@ class Polynomial(Kernel):
     def is_explicit(self, width: int) -> bool:
         if self.degree == 1:
             return True
-        symbols = width + (self.offset > 0)
-        small = max(symbols, self.degree) <= FEW_MONOMIALS
-        return small and math.comb(symbols + self.degree - 1, self.degree) <= FEW_MONOMIALS
+        return max(width, self.degree) <= FEW_MONOMIALS and self.monomials(width) <= FEW_MONOMIALS
+
+    def monomials(self, width: int) -> int:
+        return math.comb(width + (self.offset > 0) + self.degree - 1, self.degree)
 
     def explicit_features(self, X: Rows) -> Rows:
         """The monomials of u = (√γ x, √offset), weighted by the multinomial theorem.

@@ -98,7 +98,8 @@ class GeneralPoint:
             return Verdict(math.inf, "a multiplier's sign")
         A, P, q, u = abs(qp.A), abs(qp.P), np.abs(qp.q), np.abs(qp.u)
         terms, row_terms = P @ x + q + A.T @ y, A @ x + u
-        force = np.maximum(q, max(np.abs(qp.P @ self.x).max(), 1e-6 * q.max()))
+        common = max(np.abs(qp.P @ self.x).max(), 1e-6 * q.max())
+        force = np.where(q > 0, np.clip(common, q, terms), common)  # a small cost still counts
         reach = np.maximum(u, np.minimum(A.max(axis=1).toarray().ravel() * x.max(), 1.0))
         violation = np.where(qp.is_equality | (y > 0), np.abs(self._excess), self._excess)
         low, high = self.objectives()

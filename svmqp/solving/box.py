@@ -96,3 +96,12 @@ def with_rows(values: Vector, rows: Index, part: Vector) -> Vector:
     merged = values.copy()
     merged[rows] = part
     return merged
+
+
+def balanced(beta: Vector, gradient: Vector) -> Vector:
+    """Σβ = 0, by releasing rows of the heavier sign, those that gain least first."""
+    sign = np.sign(beta.sum())
+    rows = np.flatnonzero(sign * beta > 0)
+    rows = rows[np.argsort(sign * gradient[rows])]
+    amounts = np.abs(beta[rows])
+    return with_rows(beta, rows, sign * np.clip(np.cumsum(amounts) - abs(beta.sum()), 0, amounts))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.arrays import centre_of, dense, shifted, stored_entries, used_columns
+from svmqp.arrays import centre_of, dense, shifted, used_columns
 from svmqp.instance import Instance
 from svmqp.point import Point
 from svmqp.solving.box import Box, Iterate, with_rows
@@ -23,8 +23,6 @@ class Coordinates:
         self.features: FeatureSpace | None = None
         if data.explicit:
             Z = data.features
-            work = f"A solve on {data.n:,} × {Z.shape[1]:,} features"
-            data.require_memory(40.0 * stored_entries(Z), work, "Use fewer rows")
             self._width, self._columns = Z.shape[1], np.arange(Z.shape[1])
             if sp.issparse(Z):
                 self._columns = used_columns(Z) if Z.nnz else self._columns[:1]

@@ -8,6 +8,7 @@ import numpy as np
 
 from svmqp.arrays import Vector
 from svmqp.errors import ConvergenceError, NotSeparableError
+from svmqp.formulations.modified import Modified
 from svmqp.instance import Instance
 from svmqp.optimality.check import BEYOND_FLOAT64
 from svmqp.optimality.evaluation import Evaluation
@@ -58,7 +59,8 @@ def not_converged(attempt: Solution, out_of_time: bool) -> ConvergenceError:
         "use a soft margin" if attempt._at.instance.hard else "lower C"
     )
     if out_of_time:
-        remedy = "Raise time_limit, or go on from the best attempt with start=error.solution."
+        resumable = not isinstance(attempt.formulation, Modified)
+        remedy = f"Raise time_limit{', or go on with start=error.solution' if resumable else ''}."
     elif verdict.limited_by == BEYOND_FLOAT64:
         remedy = f"float64 cannot tell more. {ways}, or raise tol."
     else:

@@ -23,7 +23,7 @@ from svmqp.solving.settings import Settings
 DIRECT_ROWS = 500  # "auto" gives the solver the whole problem up to here,
 DIRECT_ENTRIES = 300_000  # unless the features are this many
 SUBSET_ROWS = 150
-WITNESS_ROWS = 2000
+WITNESS_ROWS, WITNESS_WIDTH = 2000, 150
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,9 @@ def first_guess(
         )
         return Guess(merged.gather(as_point(formulation, answer)), data.n)
     order = sampling_order(data)
-    if data.hard and data.explicit:
+    if data.hard and data.explicit and data.features.shape[1] <= min(WITNESS_WIDTH, data.n / 2):
         _refuse_if_a_sample_overlaps(merged, order[:WITNESS_ROWS])
+        monitor.record("witness search", min(data.n, WITNESS_ROWS), "the classes may be separable")
     per_row = stored_entries(data.features) / data.n if data.explicit else 1
     rows = order[: int(np.clip(DIRECT_ENTRIES / 4 / max(per_row, 1), 8, SUBSET_ROWS))]
     subset, columns = data.take(rows), None
@@ -95,6 +96,5 @@ def _from_solution(start: Solution, merged: Merged) -> Guess:
 
 def _refuse_if_a_sample_overlaps(merged: Merged, rows: Index) -> None:
     """A witness on some rows is one for all, and much cheaper than watching Newton diverge."""
-    sample = merged.instance.take(rows)
-    if sample.features.shape[1] < len(rows) / 2 and (found := find_witness(sample)) is not None:
+    if (found := find_witness(merged.instance.take(rows))) is not None:
         refuse_with(with_rows(np.zeros(merged.original.n), merged.representatives[rows], found))

@@ -49,11 +49,14 @@ class Homotopy:
             at, gradient, floors = self._corrected(box, at)
             tied = ~box.free(at.beta) & (entering | (gradient * self._inward(at.beta) > -floors))
             rate, free = self._rate(box, at.beta, tied, entering)
+            bounded = ~free & (at.beta != 0)
+            if not bounded.any():  # the hard margin: nothing moves again
+                rate = Iterate(0 * rate.beta, 0 * rate.w, 0.0, 0.0)
             dg, rate_floors = self.space.scores(rate.w), self._floors(rate, np.zeros(1))
             kink = previous is not None and bool(
                 np.abs(dg - previous).max() > 1e-9 * np.abs(dg).max() + rate_floors.max()
             )
-            yield Piece(C, at, rate, ~free & (at.beta != 0), free, kink)
+            yield Piece(C, at, rate, bounded, free, kink)
 
             slope = np.where(np.abs(dg + rate.b) > rate_floors, -(dg + rate.b), 0.0)
             to_margin = np.where(~free & ~tied & (slope * gradient < 0), -gradient / slope, np.inf)
@@ -67,9 +70,7 @@ class Homotopy:
                 max(C + t, math.nextafter(C, math.inf)),
             )
             beta = np.where(to_zero <= reach, 0.0, at.beta + (C_next - C) * rate.beta)
-            beta = np.where(
-                (to_bound <= reach) | (~free & (at.beta != 0)), C_next * self.bound, beta
-            )
+            beta = np.where((to_bound <= reach) | bounded, C_next * self.bound, beta)
             at = Iterate(beta, at.w + (C_next - C) * rate.w, at.b + (C_next - C) * rate.b, 0.0)
             C, entering = C_next, to_margin <= reach
             self.monitor.count_step()
@@ -134,7 +135,7 @@ class Homotopy:
         self, C: float, beta: Vector, rate: Vector, free: Mask
     ) -> tuple[Vector, Vector]:
         alpha, speed, cap = np.abs(beta), rate * np.sign(self.bound), np.abs(self.bound)
-        still = 1e-13 * np.abs(rate).max()
+        still = 1e-11 * np.abs(rate).max()
         to_zero = np.where(free & (speed < -still), alpha / -speed, np.inf)
         return to_zero, np.where(
             free & (speed > cap + still), (C * cap - alpha) / (speed - cap), np.inf

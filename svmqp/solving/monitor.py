@@ -17,7 +17,7 @@ class Monitor:
         self.stages: list[Stage] = []
         self._lap = time.perf_counter()
         self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
-        self._steps = 0
+        self.steps = 0
 
     @property
     def seconds_left(self) -> float:
@@ -33,11 +33,11 @@ class Monitor:
         self._progress.advance(0)
 
     def count_step(self, steps: int = 1) -> None:
-        self._steps += steps
+        self.steps += steps
         self._progress.advance(steps)
 
     def record(self, name: str, rows: int, outcome: str) -> None:
         """Close a stage. It is charged the time and steps since the last one."""
         now = time.perf_counter()
-        self.stages.append(Stage(name, rows, self._steps, now - self._lap, outcome))
-        self._lap, self._steps = now, 0
+        self.stages.append(Stage(name, rows, self.steps, now - self._lap, outcome))
+        self._lap, self.steps = now, 0

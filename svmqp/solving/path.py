@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,10 +97,8 @@ class RegularizationPath(Reported):
     @property
     def changes(self) -> tuple[tuple[RoleChange, ...], ...]:
         """For each breakpoint, the rows that pass between non_support, free and bounded."""
-        return tuple(
-            self._changes(self._segments[k - 1].states, self._segments[k].states)
-            for k in self._kinks
-        )
+        states = [self._segments[k].states for k in (0, *self._kinks)]
+        return tuple(self._changes(before, after) for before, after in pairwise(states))
 
     @property
     def hard_margin_C(self) -> float | None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from svmqp.instance import Instance
 from svmqp.point import Point
 from svmqp.solving.ascent import ascend, first_step
+from svmqp.solving.box import balanced
 from svmqp.solving.coordinates import Coordinates
 from svmqp.solving.first_guess import Guess, sampling_order
 from svmqp.solving.monitor import Monitor
@@ -28,5 +30,11 @@ def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
     else:
         sets = WorkingSets(data, box, at.beta, at.b, monitor)
         at = sets.solve(sampling_order(data), guess.known, guess.g)
-    monitor.record("Newton", data.n, f"KKT error of {at.error:.2g} rounding units")
+    if at.error == math.inf and box.curvature == 0:  # let even a failed attempt be feasible
+        at = replace(at, beta=balanced(at.beta, -at.beta))
+    if monitor.steps or not monitor.cut_short:
+        result = (
+            "out of time" if monitor.cut_short else f"KKT error of {at.error:.2g} rounding units"
+        )
+        monitor.record("Newton", data.n, result)
     return coordinates.to_point(at)

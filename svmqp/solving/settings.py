@@ -45,6 +45,8 @@ class Settings:
             )
         if not isinstance(start, Solution | None):
             raise InputError(f"start must be an earlier Solution, not {type(start).__name__}.")
+        if start is not None and (solver != "OSQP" or solver_options):
+            raise InputError("With start, no QP solver runs. Leave out solver and solver_options.")
         if time_limit is not None:
             time_limit = positive_number("time_limit", time_limit, infinite=True)
         return cls(

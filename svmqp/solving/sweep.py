@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable
 from typing import Any
 
@@ -28,15 +29,17 @@ def solve_many(
     """
     if not isinstance(formulations, Iterable):
         raise InputError("solve_many takes a list of formulations. For one, use solve.")
-    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be a count of workers, or -1 for all cores, not {n_jobs!r}.")
     Settings.validated(**options)  # a bad option is the caller's fault, not each problem's
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
+    stream = "generator_unordered" if streams else "list"
     problems = list(formulations)
     results: dict[int, Solution | Exception] = {}
     with Progress(progress, "problems", len(problems)) as bar:
 
         def run(places: Iterable[int]) -> None:
-            pool = joblib.Parallel(n_jobs, return_as="generator_unordered", max_nbytes=None)
+            pool = joblib.Parallel(n_jobs, return_as=stream, max_nbytes=None)
             for k, result in pool(
                 joblib.delayed(_attempt)(k, problems[k], options) for k in places
             ):

@@ -10,7 +10,7 @@ import numpy as np
 from svmqp.arrays import Index, Vector
 from svmqp.instance import Instance
 from svmqp.solving.ascent import ascend, first_step
-from svmqp.solving.box import Box, Iterate, with_rows, without
+from svmqp.solving.box import Box, Iterate, balanced, with_rows, without
 from svmqp.solving.finish import ROUNDING, noise
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton import proximal_step
@@ -39,18 +39,21 @@ class WorkingSets:
 
     def solve(self, order: Index, known: int, earlier_g: Vector | None) -> Iterate:
         """The optimum. β so far takes only the first `known` rows of `order` into account."""
-        n = free_before = self.data.n
+        n, free = self.data.n, []
         for halvings in range(max(0, int(math.log2(n / max(known, FIRST_ROWS)))), -1, -1):
             size = math.ceil(n / 2**halvings)
             working = self._enlarge(order[:size], order[known:size], earlier_g)
             self._rough_rounds(working, leftover=0.4 if halvings else 0.04)
-            known, free = size, self._free_count()
-            self.monitor.record("working sets", size, f"a rough optimum with {free:,} free rows")
-            if self.monitor.out_of_time:
+            known = size
+            free.append(self._free_count())
+            result = "out of time" if self.monitor.out_of_time else "a rough optimum"
+            self.monitor.record("working sets", size, f"{result}, with {free[-1]:,} free rows")
+            if self.monitor.cut_short:
                 return self._iterate()
-            # Refuse now if the free rows, at a cautious share of their growth so far, will not fit.
-            growth, free_before = max(0.85 * free / max(free_before, 1), 1.0), free
-            self._require_memory(min(int(free * growth**halvings), n))
+            if len(free) > 2 and free[-1] > max(2000, size / 4):
+                # So many are free, and so steadily more, that it is safe to refuse early.
+                growth = 0.85 * min(free[-1] / max(free[-2], 1), free[-2] / max(free[-3], 1), 2)
+                self._require_memory(int(free[-1] * max(growth, 1) ** halvings), "a projected")
         return self._exact_rounds()
 
     def _enlarge(self, sample: Index, fresh: Index, earlier_g: Vector | None) -> Index:
@@ -73,7 +76,7 @@ class WorkingSets:
                 self._move_to(beta)
                 return working
         if not self._can_balance(self.beta, working):
-            self._move_to(_balanced(self.beta, gradient))
+            self._move_to(balanced(self.beta, gradient))
         return self._choose(len(sample) // 10)
 
     def _rough_rounds(self, working: Index, leftover: float) -> None:
@@ -105,7 +108,7 @@ class WorkingSets:
         for done in range(ROUNDS):
             wanted = max(2 * outside, (done + 1) * self.data.n // 25)
             if not self._can_balance(self.beta, working := self._choose(wanted)):
-                self._move_to(_balanced(self.beta, self._gradient()))
+                self._move_to(balanced(self.beta, self._gradient()))
                 working = self._choose(wanted)
             beta = self.beta[working]
             held, held_sizes = gram.times(without(self.beta, working), working)
@@ -149,10 +152,10 @@ class WorkingSets:
         affordable = math.sqrt(min(self.data.memory_limit, 2**40) / 24) - free
         return int(max(min(max(wanted, 0.6 * free), SPARE_ROWS[1], affordable), SPARE_ROWS[0]))
 
-    def _require_memory(self, free: int) -> None:
+    def _require_memory(self, free: int, certainty: str = "about") -> None:
         self.data.require_memory(
             24.0 * min(free + SPARE_ROWS[0], self.data.n) ** 2,  # K, its free part, and a factor
-            f"A kernel solve with about {free:,} free support vectors",
+            f"A kernel solve with {certainty} {free:,} free support vectors",
             "Leave fewer rows free, with a wider kernel, a smaller C or fewer rows",
         )
 
@@ -192,12 +195,3 @@ class WorkingSets:
 
     def _iterate(self) -> Iterate:
         return Iterate(self.beta, self.beta, self.b, self.step)
-
-
-def _balanced(beta: Vector, gradient: Vector) -> Vector:
-    """Σβ = 0, by releasing rows of the heavier sign, those that gain least first."""
-    sign = np.sign(beta.sum())
-    rows = np.flatnonzero(sign * beta > 0)
-    rows = rows[np.argsort(sign * gradient[rows])]
-    amounts = np.abs(beta[rows])
-    return with_rows(beta, rows, sign * np.clip(np.cumsum(amounts) - abs(beta.sum()), 0, amounts))
