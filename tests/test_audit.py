@@ -90,6 +90,29 @@ def test_a_small_fault_under_a_large_C_is_not_blamed_on_C():
     assert audit(primal, Candidate(w=s.w * (1 - 1e-4) + noise, b=s.b)).codes == ("not_converged",)
 
 
+def test_slips_in_assembling_the_answer():
+    s = svmqp.solve(PRIMAL)
+    assert audit(PRIMAL, s) and not audit(PRIMAL, Candidate(w=[0, 0, 0]))
+    assert audit(PRIMAL, Candidate(alpha=s.alpha * Y)).codes == ("alpha_signed",)
+    assert audit(PRIMAL, Candidate(w=s.w / 2, b=s.b, alpha=s.alpha)).codes == ("w_inconsistent",)
+
+
+def test_settings_do_not_hide_another_fault():
+    model = LinearSVC(C=0.01).fit(X, Y)
+    assert set(audit(PRIMAL, model).codes) == {"wrong_C", "squared_hinge", "penalized_intercept"}
+
+
+def test_rounding_noise_is_not_blamed_on_float32():
+    case = svmqp.testing.cases("unbalanced")[0]
+    other = svmqp.solve(svmqp.KernelDual(case.X, case.y, intercept="none"))
+    assert "no_intercept" in audit(case.formulation, Candidate(alpha=other.alpha, b=0)).codes
+
+
+def test_a_reference_short_of_full_precision_will_do():
+    far = svmqp.SoftMarginPrimal(X + 1e8, Y)
+    assert audit(far, Candidate(w=svmqp.solve(PRIMAL).w))
+
+
 def test_the_gamma_that_fits():
     report = audit(svmqp.KernelDual(X, Y, kernel=KERNELS[2]), SVC(gamma=0.11).fit(X, Y))
     assert report.codes == ("wrong_kernel_scale",)

@@ -74,6 +74,16 @@ def test_pegasos_that_updates_on_mistakes_only_stalls():
     assert [verdict.outcome for verdict in verdicts] == ["stalled"] * 2
 
 
+def test_a_hard_margin_approached_from_inside_is_converging():
+    def fit(case, budget):
+        s, share = svmqp.solve(case.formulation), 1 - budget**-0.5
+        return svmqp.Candidate(w=share * s.w, b=share * s.b)
+
+    (verdict,) = testing.check_convergence(fit, testing.cases("easy", "hard", "linear"))
+    assert verdict.outcome == "converging"
+    assert_allclose(verdict.errors, np.array([1e2, 1e3, 1e4, 1e5]) ** -0.5)
+
+
 def test_crashes_skips_and_answers_to_the_impossible():
     def fit(case):
         if "soft" in case.tags:

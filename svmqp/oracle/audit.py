@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.arrays import Index
-from svmqp.errors import AuditError, InputError
+from svmqp.errors import AuditError, ConvergenceError, InputError
 from svmqp.formulations import Formulation
 from svmqp.formulations.modified import require_unmodified
 from svmqp.inputs import positive_number
@@ -19,7 +19,7 @@ from svmqp.optimality.kkt import KKTResiduals, kkt_residuals
 from svmqp.oracle.adapters import as_candidate
 from svmqp.oracle.candidate import Claim, Finding
 from svmqp.oracle.compare import w_distance
-from svmqp.oracle.explanations import explain
+from svmqp.oracle.explanations import beyond_settings, explain, not_converged
 from svmqp.oracle.scoring import Score, evaluate, score
 from svmqp.report import Report, Reported, listing
 from svmqp.solution import Solution
@@ -49,6 +49,10 @@ class Audit(Reported):
     prediction_differences: Index | None = None
     """The training rows that it classifies unlike every optimal plane."""
     _at: Evaluation | None = None
+    _error: float = math.inf
+
+    def __bool__(self) -> bool:
+        return self.passed
 
     @property
     def codes(self) -> tuple[str, ...]:
@@ -103,7 +107,7 @@ def audit(formulation: Formulation, candidate: Any, *, tol: float = 1e-3) -> Aud
     tol = positive_number("tol", tol)
     answer, declared = as_candidate(candidate, formulation._instance)
     claim = Claim.of(answer, formulation._instance)
-    optimum = solve(formulation)
+    optimum = _reference(formulation, tol)
     if broken := claim.non_finite():
         finding = Finding("non_finite", f"There is NaN or inf in {' and '.join(broken)}.")
         return Audit(False, tol, optimum, (finding,), ("everything else: it needs finite numbers",))
@@ -115,11 +119,22 @@ def audit(formulation: Formulation, candidate: Any, *, tol: float = 1e-3) -> Aud
             return Audit(False, tol, optimum, (finding,), ("everything else: f overflows",))
 
 
+def _reference(formulation: Formulation, tol: float) -> Solution:
+    """The optimum, to the default tolerance or at least a hundred times finer than `tol`."""
+    try:
+        return solve(formulation)
+    except ConvergenceError as error:
+        if not error.solution._verdict.tolerance <= tol / 100:
+            raise
+        return solve(formulation, tol=tol / 100, start=error.solution)
+
+
 def _judged(claim: Claim, declared: list[Finding], optimum: Solution, tol: float) -> Audit:
     result = score(claim, optimum._at)
     passed = result.passes(tol) and all(f.code != "wrong_kernel_scale" for f in declared)
     findings = [] if passed else _findings(claim, result, declared, optimum, tol)
     report = Audit(passed, tol, optimum, tuple(findings), _gaps(claim), result.primal, result.dual)
+    report = replace(report, _error=result.worst)
     if claim.w is None and claim.alpha is None:
         return report
     at = evaluate(optimum._at.instance, claim)
@@ -165,9 +180,11 @@ def _findings(
     claim: Claim, result: Score, declared: list[Finding], optimum: Solution, tol: float
 ) -> list[Finding]:
     data, found = optimum._at.instance, explain(claim, optimum, tol)
+    if declared and not found:
+        found = beyond_settings(claim, declared, optimum, tol)
     found += [f for f in declared if f.code not in {finding.code for finding in found}]
     infeasible = result.infeasible(tol)
-    if any(finding.code == "labels_flipped" for finding in found):
+    if any(finding.code in ("labels_flipped", "alpha_signed") for finding in found):
         return found
     if "box" in infeasible and claim.alpha is not None:
         row = int(np.abs(claim.alpha - np.clip(claim.alpha, 0, data.upper)).argmax())
@@ -176,8 +193,7 @@ def _findings(
     if "equality" in infeasible and claim.alpha is not None:
         found.append(Finding("equality_violated", f"Σαy is {claim.alpha @ data.y:.3g}, not 0."))
     if not found:
-        message = f"It is {result.worst:.1e} from optimal, and no other problem fits it better."
-        found.append(Finding("not_converged", message + " It stopped early, or has another fault."))
+        found.append(not_converged(result.worst))
     if "margin" in infeasible:
         found.append(
             Finding("margin_violated", f"A row has yf = {1 - result.margin:.6g}, below 1.")

@@ -78,6 +78,10 @@ def _alpha(candidate: Candidate, data: Instance) -> Vector | None:
     rows = np.arange(data.n) if candidate.support is None else _rows(candidate.support, data.n)
     values = as_floats(name, dense(values))
     if values.size == data.n > len(rows):  # given on every row after all
+        if np.abs(np.delete(values, rows)).max() > 1e-3 * np.abs(values).max():
+            raise InputError(
+                f"{name} is not zero outside support. Give one that matches the other."
+            )
         rows = np.arange(data.n)
     alpha = np.zeros(data.n)
     if len(rows) or values.size:

@@ -38,6 +38,9 @@ class Comparison(Reported):
     tol: float
     _solutions: tuple[Solution, Solution]
 
+    def __bool__(self) -> bool:
+        return self.agree
+
     def to_dict(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         return {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in fields.items()}

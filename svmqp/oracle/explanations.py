@@ -41,7 +41,7 @@ class Suspicion:
 def explain(claim: Claim, optimum: Solution, tol: float) -> list[Finding]:
     """The simplest suspicion that removes most of the error, unless another fits far better."""
     error, best = score(claim, optimum._at).worst, None
-    for test in (_signs, _intercept, _float32, _variants, _kernel_scale, _cost):
+    for test in (_signs, _assembly, _intercept, _float32, _variants, _kernel_scale, _cost):
         for suspicion in test(claim, optimum):
             misfit = suspicion.misfit
             fits = misfit <= min(error / 20, 1e-2) or misfit <= min(error / 4, tol)
@@ -49,7 +49,30 @@ def explain(claim: Claim, optimum: Solution, tol: float) -> list[Finding]:
                 best = suspicion
         if best is not None and best.misfit <= 1e-9:
             break
+    if best and best.misfit > tol and best.findings[0].code == "intercept_wrong":
+        return [*best.findings, not_converged(best.misfit)]
     return best.findings if best else []
+
+
+def beyond_settings(
+    claim: Claim, declared: list[Finding], optimum: Solution, tol: float
+) -> list[Finding]:
+    """What is still wrong once a model is judged on the variant that it was set to solve."""
+    codes, data = {finding.code for finding in declared}, optimum._at.instance
+    changes: dict[str, Any] = {
+        "loss" if value in LOSSES else "intercept": value
+        for value, (code, _) in VARIANTS.items()
+        if code in codes
+    }
+    own = _solved(replace(data, **changes), None) if changes else None
+    if own is None or (result := score(claim, own._at)).passes(tol):
+        return []
+    return explain(claim, own, tol) or [not_converged(result.worst)]
+
+
+def not_converged(error: float) -> Finding:
+    message = f"An error of {error:.1e} is unexplained. It stopped early, or has another fault."
+    return Finding("not_converged", message)
 
 
 def _suspect(misfit: float, code: str, message: str, **details: Any) -> Suspicion:
@@ -69,6 +92,16 @@ def _signs(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
         yield _suspect(score(Claim(*flipped), optimum._at).worst, "labels_flipped", message)
 
 
+def _assembly(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
+    if claim.alpha is not None and claim.alpha.min() < 0:
+        unsigned = replace(claim, alpha=claim.alpha * optimum._at.instance.y)
+        message = "What it gives as α is αy. Swap the names alpha and dual_coef."
+        yield _suspect(score(unsigned, optimum._at).worst, "alpha_signed", message)
+    if claim.alpha is not None and claim.w is not None:
+        misfit = score(replace(claim, w=None), optimum._at).worst
+        yield _suspect(misfit, "w_inconsistent", "α is right, but w is not Σαᵢyᵢxᵢ.")
+
+
 def _intercept(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     if claim.b is None:
         return
@@ -80,7 +113,7 @@ def _intercept(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
         message = "It is right with b negated: svmqp's f is w·x + b, not w·x − b."
         also = "" if claim.w is not None else " Swapped labels would look the same."
         yield _suspect(min(negated.worst, corrected), "intercept_sign", message + also)
-    message = f"Only b is at fault: it is {claim.b:.6g}, where this w needs {at.point.b:.6g}."
+    message = f"b is {claim.b:.6g}, where this w needs {at.point.b:.6g}."
     support = (optimum.alpha if claim.alpha is None else claim.alpha) > 0
     if support.any() and math.isclose(np.mean((data.y - at.g)[support]), claim.b, rel_tol=1e-3):
         message += " It is the mean over all support vectors; use the free ones only."
@@ -90,7 +123,12 @@ def _intercept(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
 def _float32(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     """Compare the spread of b that the rows ask for, with K exact and with K in float32."""
     data, alpha = optimum._at.instance, claim.alpha
-    if alpha is None or data.intercept != "free" or not alpha.any():
+    if (
+        alpha is None
+        or data.intercept != "free"
+        or not alpha.any()
+        or (alpha > 1.001 * data.upper).any()
+    ):
         return
     gram, beta = data.gram, alpha * data.y
     rounded = replace(gram, evaluate=lambda A, B: gram.evaluate(A, B).astype(np.float32))
@@ -101,7 +139,7 @@ def _float32(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     except InputError:  # beyond float32 altogether
         return
     true, single = (k[rising].max(initial=-np.inf) - k[falling].min(initial=np.inf) for k in kinks)
-    if true > 0 and single < min(true / 5, 1e-2):
+    if true > 1e3 * optimum._at.floors.max() and single < min(true / 5, 1e-2):
         message = (
             f"It misses the KKT conditions by {true:.1e}, but by only {max(single, 0):.1e} with K "
             "rounded to float32, as LIBSVM's cache does. Centre and scale X."
@@ -215,6 +253,8 @@ def _misfit(claim: Claim, other: Solution, optimum: Solution) -> float:
 
 def _solved(data: Instance, start: Solution | None) -> Solution | None:
     try:
-        return solve(KernelDual._of(data), strategy="working_set", start=start, progress=False)
+        return solve(
+            KernelDual._of(data), strategy="working_set", start=start, tol=1e-7, progress=False
+        )
     except UNSOLVED:
         return None

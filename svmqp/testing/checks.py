@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.errors import AuditError, InputError, NotSeparableError
+from svmqp.errors import AuditError, ConvergenceError, InputError, NotSeparableError
 from svmqp.formulations import Formulation
 from svmqp.inputs import positive_number
 from svmqp.oracle.audit import Audit, audit
@@ -21,7 +21,14 @@ from svmqp.testing import suite
 from svmqp.testing.case import Case
 
 SLOWEST_RATE = 0.25  # a converging error falls at least like budget^−0.25
-STILL_MOVING = {"not_converged", "margin_violated"}
+STILL_MOVING = {
+    "not_converged",
+    "intercept_wrong",
+    "box_violated",
+    "equality_violated",
+    "margin_violated",
+}
+SLIPS = (NameError, AttributeError, TypeError, LookupError, ImportError)  # not refusals
 
 
 @dataclass(frozen=True)
@@ -32,15 +39,18 @@ class Verdict:
     message: str
     audit: Audit | None = None
     errors: tuple[float, ...] = ()
-    """The relative suboptimality at each budget."""
+    """The worst relative suboptimality or infeasibility, at each budget."""
 
     @property
     def passed(self) -> bool:
         return self.outcome in ("passed", "converging", "skipped")
 
+    def __bool__(self) -> bool:
+        return self.passed
+
     @property
     def codes(self) -> tuple[str, ...]:
-        return self.audit.codes if self.audit else ()
+        return () if self.audit is None else self.audit.codes
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,14 +84,17 @@ class Verdicts(Reported):
         )
 
 
-def assert_optimal(problem: Formulation | Case, candidate: Any, *, tol: float = 1e-3) -> Audit:
+def assert_optimal(problem: Formulation | Case, candidate: Any, *, tol: float = 1e-3) -> None:
     """Audit a candidate, and raise an AssertionError with the whole report if it fails."""
     __tracebackhide__ = True
+    if isinstance(problem, Case) and math.isinf(problem.C) and not _has_answer(problem):
+        if candidate is not None:
+            raise AuditError("No plane separates the classes, so the answer must be None.")
+        return
     report = audit(
         problem.formulation if isinstance(problem, Case) else problem, candidate, tol=tol
     )
     report.raise_if_failed()
-    return report
 
 
 def check_solver(
@@ -92,9 +105,7 @@ def check_solver(
     `fit` returns anything that `audit` takes. It skips a case by raising NotImplementedError.
     """
     tol = positive_number("tol", tol)
-    return Verdicts(
-        tuple(_verdict(fit, c, tol) for c in (suite.cases() if cases is None else cases))
-    )
+    return Verdicts(tuple(_verdict(fit, c, tol) for c in _chosen(cases)))
 
 
 def check_convergence(
@@ -113,8 +124,17 @@ def check_convergence(
     tol, sizes = positive_number("tol", tol), [positive_number("A budget", b) for b in budgets]
     if len(sizes) < 3 or sorted(set(sizes)) != sizes or sizes[-1] < 10 * sizes[0]:
         raise InputError("budgets must be three or more rising numbers, spanning a factor of 10.")
-    chosen = suite.cases("easy", "linear", "soft") if cases is None else cases
+    chosen = _chosen(cases, "easy", "linear", "soft")
     return Verdicts(tuple(_trend(fit, case, budgets, tol) for case in chosen))
+
+
+def _chosen(cases: Any, *default_tags: str) -> list[Case]:
+    if cases is None:
+        return suite.cases(*default_tags)
+    chosen = list(cases) if isinstance(cases, Iterable) else [cases]
+    if not all(isinstance(case, Case) for case in chosen):
+        raise InputError("cases must come from testing.cases(...) or testing.planted(...).")
+    return chosen
 
 
 def _verdict(fit: Callable[..., Any], case: Case, tol: float, *budget: Any) -> Verdict:
@@ -123,11 +143,13 @@ def _verdict(fit: Callable[..., Any], case: Case, tol: float, *budget: Any) -> V
         answer = fit(copy.deepcopy(case), *budget)  # a solver may scale X in place
     except NotImplementedError as error:
         return Verdict(case, "skipped", str(error))
+    except SLIPS as error:
+        return Verdict(case, "crashed", f"{type(error).__name__}: {error}")
     except Exception as error:
         crash = f"{type(error).__name__}: {error}"
     if math.isinf(case.C) and not _has_answer(case):
         if answer is None:
-            return Verdict(case, "passed", "refused, as no plane separates the classes")
+            return Verdict(case, "passed", f"rightly refused: {crash or 'returned None'}")
         return Verdict(case, "failed", "answered, though no plane separates the classes")
     if answer is None:
         return Verdict(case, "crashed", crash or "returned None")
@@ -135,8 +157,9 @@ def _verdict(fit: Callable[..., Any], case: Case, tol: float, *budget: Any) -> V
         report = audit(case.formulation, answer, tol=tol)
     except InputError as error:
         return Verdict(case, "crashed", str(error))
-    given = [e for e in (report.primal_suboptimality, report.dual_suboptimality) if e is not None]
-    worst = max(given, default=math.inf)
+    except ConvergenceError as error:
+        return Verdict(case, "skipped", f"there is no reference. {error}")
+    worst = report._error
     message = "  ".join([f"{worst:.1e}", *report.codes])
     return Verdict(case, "passed" if report.passed else "failed", message, report, (worst,))
 
@@ -151,8 +174,8 @@ def _has_answer(case: Case) -> bool:
 
 def _trend(fit: Callable[..., Any], case: Case, budgets: Sequence[float], tol: float) -> Verdict:
     runs = [_verdict(fit, case, tol, budget) for budget in budgets]
-    if (unjudged := next((run for run in runs if run.audit is None), None)) is not None:
-        return unjudged
+    if unjudged := [run for run in runs if run.audit is None]:
+        return min(unjudged, key=bool)
     last, errors = runs[-1], tuple(run.errors[0] for run in runs)
     outcome = last.outcome
     if not last.passed:
@@ -160,7 +183,7 @@ def _trend(fit: Callable[..., Any], case: Case, budgets: Sequence[float], tol: f
         later = slice(min(len(errors) // 2, len(errors) - 2), None)
         logs = np.log(np.clip(errors[later], 1e-16, 1e300))
         rate = -np.polyfit(np.log(budgets[later]), logs, 1)[0]
-        falling = rate >= SLOWEST_RATE and errors[-1] < 1
+        falling = rate >= SLOWEST_RATE
         outcome = "converging" if falling and set(last.codes) <= STILL_MOVING else "stalled"
     message = "  ".join([" → ".join(f"{error:.1e}" for error in errors), *last.codes])
     return replace(last, outcome=outcome, message=message, errors=errors)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,9 @@ def planted(
     C, b = positive_number("C", C, infinite=True), float(as_vector("b", b, 1)[0])
     require_memory(24.0 * n * d, memory_limit, f"Planting {n:,} × {d:,}", "Ask for fewer rows")
     n_free = max(2, min(d + 1, n // 2)) if n_free is None else positive_integer("n_free", n_free)
+    for name, value in (("n_bounded", n_bounded or 0), ("seed", seed)):
+        if not isinstance(value, numbers.Integral) or value < 0:
+            raise InputError(f"{name} must be a non-negative integer, not {value!r}.")
     if n_bounded is None:
         n_bounded = 0 if math.isinf(C) else max(n - n_free, 0) // 10 * 2
     if (
