@@ -1,3 +1,4 @@
+from . import estimators as estimators
 from . import testing as testing
 from .errors import AuditError as AuditError
 from .errors import ConvergenceError as ConvergenceError
@@ -8,6 +9,10 @@ from .errors import NotApplicableError as NotApplicableError
 from .errors import NotSeparableError as NotSeparableError
 from .errors import SvmqpError as SvmqpError
 from .errors import UnboundedError as UnboundedError
+from .files.archive import load as load
+from .files.dataset import read_data as read_data
+from .files.libsvm_model import read_libsvm_model as read_libsvm_model
+from .files.libsvm_model import write_libsvm_model as write_libsvm_model
 from .formulations import HardMarginPrimal as HardMarginPrimal
 from .formulations import KernelDual as KernelDual
 from .formulations import SoftMarginPrimal as SoftMarginPrimal

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -40,7 +41,8 @@ class Instance:
     memory_limit: float
     index: Any = None
     """A DataFrame's row labels."""
-    columns: tuple[Any, ...] | None = None
+    columns: Sequence[Any] | None = None
+    """A DataFrame's column names, or the range of a LIBSVM file's indices."""
 
     @classmethod
     def build(
@@ -81,7 +83,9 @@ class Instance:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}  # no caches
+        # Of the caches only the factor stays: another machine may choose other pivots.
+        kept = {field.name for field in fields(self)} | {"_cholesky"}
+        return {name: value for name, value in vars(self).items() if name in kept}
 
     @property
     def n(self) -> int:
@@ -157,7 +161,10 @@ class Instance:
                 f"Z has {rows.shape[1]} columns, but the model was trained on {self.X.shape[1]}. "
                 + ("Pass K(new rows, training rows)." if precomputed else "Pass the same features.")
             )
-        if self.columns and hasattr(Z, "columns") and tuple(Z.columns) != self.columns:
+        if (
+            isinstance(self.columns, tuple)
+            and tuple(getattr(Z, "columns", self.columns)) != self.columns
+        ):
             raise InputError(
                 f"Z has the columns {list(Z.columns)}, but the model was trained on "
                 f"{list(self.columns)}. Pass the same columns in the same order."

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 from functools import cached_property
+from os import PathLike
 from types import MappingProxyType
 from typing import Any
 
@@ -24,6 +26,11 @@ from svmqp.optimality.uniqueness import alpha_is_unique
 from svmqp.point import scores, to_plane
 from svmqp.report import Report, Reported, solution_report
 from svmqp.stage import Stage
+
+DICT_KEYS = (
+    "status", "primal_objective", "dual_objective", "relative_gap", "classes", "w", "b",
+    "b_interval", "w_norm", "margin_width", "support", "alpha", "xi", "roles",
+)  # fmt: skip
 
 
 class Solution(Reported):
@@ -213,7 +220,25 @@ class Solution(Reported):
         """The larger label where f > 0, and the smaller where f ≤ 0."""
         return self.classes[(self.decision_function(Z) > 0).astype(np.intp)]
 
-    # Showing
+    # Keeping and showing
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write an .npz file, with the training data, that `svmqp.load` reads."""
+        from svmqp.files.archive import save
+
+        save(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes that apply, as plain Python values."""
+        found = {name: getattr(self, name) for name in DICT_KEYS if hasattr(self, name)}
+        return {
+            "formulation": type(self.formulation).__name__,
+            "C": self.formulation.C,
+            "kernel": repr(self.formulation.kernel),
+            **{name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in found.items()},
+            "kkt": self.kkt.to_dict() | {"max": self.kkt.max},
+            "stages": [asdict(stage) for stage in self.stages],
+        }
 
     def _report(self) -> Report:
         return solution_report(self)

@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 
-import svmqp
+from svmqp.cli.parser import BAD_INPUT, INTERRUPTED, NO_CONVERGENCE, NOT_SEPARABLE, build_parser
+from svmqp.errors import InputError, NotSeparableError, SvmqpError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="svmqp", description=svmqp.__doc__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("demo", help="solve primal and dual on a bundled data set")
-    solve = commands.add_parser("solve", help="solve a linear SVM on a LIBSVM-format file")
-    solve.add_argument("data", metavar="FILE")
-    solve.add_argument("-C", type=float, default=1.0, help="the cost of slack (default: 1)")
-    options = parser.parse_args(arguments)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # reports use α and ×
+    options = build_parser().parse_args(arguments)
     try:
-        if options.command == "demo":
-            from svmqp.cli.demo import demo
+        from svmqp.cli import commands  # only now, so that --help is quick
 
-            print(demo())
-        else:
-            from svmqp.files.libsvm_data import parse_libsvm
-            from svmqp.files.text import read_text
-
-            X, y = parse_libsvm(read_text(options.data), options.data)
-            X = X if (X.indices == 0).any() else X[:, 1:]
-            print(svmqp.solve(svmqp.SoftMarginPrimal(X, y, options.C)))
-    except svmqp.SvmqpError as error:
-        print(f"svmqp: {error}", file=sys.stderr)
-        return 2 if isinstance(error, svmqp.InputError) else 3
-    return 0
+        try:
+            code: int = getattr(commands, options.command)(options)
+        except (SvmqpError, MemoryError) as error:
+            commands.report_error(options, error)
+            if isinstance(error, NotSeparableError):
+                return NOT_SEPARABLE
+            return BAD_INPUT if isinstance(error, InputError | MemoryError) else NO_CONVERGENCE
+        sys.stdout.flush()
+        return code
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # as after `| head`; Python would complain again on exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

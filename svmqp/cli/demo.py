@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from sklearn.datasets import load_breast_cancer
 
@@ -19,16 +20,20 @@ ROWS: dict[str, Callable[[svmqp.Solution], str]] = {
 }
 
 
-def demo() -> str:
+def demo_results() -> dict[str, Any]:
     X, y = load_breast_cancer(return_X_y=True)
-    primal = svmqp.SoftMarginPrimal(X, y, C=1.0)
-    a, b = svmqp.solve(primal), svmqp.solve(svmqp.KernelDual(X, y, C=1.0))
-    raw, comparison = svmqp.solve(primal, refine=False), svmqp.compare(a, b)
+    soft = svmqp.SoftMarginPrimal(X, y, C=1.0)
+    primal, dual = svmqp.solve(soft), svmqp.solve(svmqp.KernelDual(X, y, C=1.0))
+    raw = svmqp.solve(soft, refine=False)
+    return {"primal": primal, "dual": dual, "raw": raw, "comparison": svmqp.compare(primal, dual)}
+
+
+def demo_text(primal: Any, dual: Any, raw: Any, comparison: Any) -> str:
     table = [("", "primal", "dual", "OSQP alone, on the primal")]
-    table += [(name, cell(a), cell(b), cell(raw)) for name, cell in ROWS.items()]
+    table += [(name, cell(primal), cell(dual), cell(raw)) for name, cell in ROWS.items()]
     return "\n".join(
         [
-            f"Wisconsin breast-cancer data, unscaled: {len(y)} rows, linear kernel, C = 1",
+            f"Unscaled breast-cancer data: {len(primal.alpha)} rows, linear kernel, C = 1",
             "",
             *("{:<22}{:<16}{:<16}{}".format(*cells) for cells in table),
             "",

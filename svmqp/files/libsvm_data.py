@@ -28,6 +28,13 @@ def parse_libsvm(text: str, source: str, first_line: int = 1) -> tuple[Rows, Vec
         ) from error
 
 
+def with_width(rows: Rows, width: int) -> Rows:
+    """Sparse rows, cut or padded with zeros."""
+    resized = rows.copy()
+    resized.resize(rows.shape[0], width)
+    return resized
+
+
 def _parse(text: str) -> tuple[Rows, Vector]:
     X, labels = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True)
     if X.shape[1] > MAX_INDEX + 1:

@@ -1,0 +1,125 @@
+"""The command's options and help. It imports nothing heavy."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from svmqp import __version__
+
+OK, FAILED, BAD_INPUT, NO_CONVERGENCE, NOT_SEPARABLE, INTERRUPTED = 0, 1, 2, 3, 4, 130
+
+EXIT_CODES = """exit codes: 0 success; 1 a failed audit or comparison; 2 bad input;
+  3 no verified optimum; 4 not separable"""
+COMMANDS = {
+    "solve": (
+        "find the verified optimum",
+        "svmqp solve heart_scale -C 1 --save model.npz",
+        "svmqp solve iris.csv --label species --classes setosa virginica --kernel rbf --gamma 0.5",
+    ),
+    "compare": (
+        "solve primal and dual and compare them, or compare two saved solutions",
+        "svmqp compare heart_scale -C 10",
+        "svmqp compare a.npz b.npz",
+    ),
+    "audit": (
+        "judge another solver's answer",
+        "svmqp audit heart_scale --model heart_scale.model -C 1",
+        "svmqp audit data.csv --label y --model answer.json --tol 1e-6 --json",
+    ),
+    "certify": (
+        "prove bounds on the optimum, from data or a saved solution",
+        "svmqp certify model.npz",
+        "svmqp certify heart_scale --kernel gaussian --sigma 2",
+    ),
+    "predict": ("label new rows, one per line", "svmqp predict model.npz test.csv > labels.txt"),
+    "demo": ("solve primal and dual on a bundled data set", "svmqp demo"),
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    first_examples = [texts[1] for texts in COMMANDS.values()]
+    summary = "Support vector machines, solved to a verified optimum."
+    parser = argparse.ArgumentParser(prog="svmqp", **_help(summary, first_examples))
+    parser.add_argument("--version", action="version", version=f"svmqp {__version__}")
+    chooser = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = {
+        name: chooser.add_parser(name, help=summary, **_help(summary, examples))
+        for name, (summary, *examples) in COMMANDS.items()
+    }
+    commands["predict"].add_argument(
+        "model", metavar="MODEL", help="a saved solution or LIBSVM model"
+    )
+    for name, command in commands.items():
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        if name != "demo":
+            command.add_argument("data", metavar="DATA", help="a LIBSVM-format, CSV or TSV file")
+            _add_data_options(command.add_argument_group("reading the data"))
+        if name not in ("demo", "predict"):
+            _add_problem_options(command.add_argument_group("the problem"), name)
+        if name in ("solve", "compare", "certify"):
+            _add_solver_options(command.add_argument_group("solving"))
+    add = commands["solve"].add_argument
+    add("--no-refine", dest="refine", action="store_false", help="give the QP solver's raw answer")
+    add("--save", "-o", metavar="FILE", help="save the solution, as .npz")
+    add("--save-libsvm", metavar="FILE", help="write the solution as a LIBSVM model")
+    commands["compare"].add_argument(
+        "other", nargs="?", metavar="OTHER", help="a second saved solution"
+    )
+    add = commands["audit"].add_argument
+    add("--model", "--candidate", required=True, metavar="FILE", help="LIBSVM model, JSON or .npz")
+    add("--tol", type=float, default=1e-3, help="relative suboptimality allowed (default: 1e-3)")
+    commands["predict"].add_argument("--decision", action="store_true", help="print f(x) as well")
+    return parser
+
+
+def _help(summary: str, examples: list[str]) -> dict[str, Any]:
+    epilog = "examples:\n" + "".join(f"  {line}\n" for line in examples) + "\n" + EXIT_CODES
+    formatter = argparse.RawDescriptionHelpFormatter
+    return {
+        "description": summary,
+        "epilog": epilog,
+        "formatter_class": formatter,
+        "allow_abbrev": False,
+    }
+
+
+def _add_data_options(group: Any) -> None:
+    add = group.add_argument
+    add("--label", metavar="COLUMN", help="the label column, by name or by number from 1")
+    add("--drop", metavar="COLUMN", nargs="+", action="extend", help="columns to leave out")
+    add("--classes", metavar="LABEL", nargs=2, help="keep the rows of these two classes")
+    add("--drop-incomplete", action="store_true", default=None, help="leave out rows with gaps")
+    add("--format", choices=["libsvm", "table"], help="(default: by content)")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the table has a header")
+    add("--delimiter", metavar="CHAR", help="the character between cells, or 'tab'")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    add("--zero-based", action="store_true", default=None, help="LIBSVM indices start at 0")
+    add("--n-features", type=int, metavar="N", help="widen LIBSVM-format data to N features")
+
+
+def _add_problem_options(group: Any, command: str) -> None:
+    add = group.add_argument
+    if command in ("solve", "certify"):
+        forms = ["primal", "dual", "soft", "hard"]
+        add("--formulation", choices=forms, help="(default: primal if linear, else dual)")
+    add("-C", type=float, help="the cost of slack; inf for a hard margin (default: 1)")
+    names = ["linear", "polynomial", "poly", "gaussian", "rbf", "laplacian", "cauchy"]
+    add("--kernel", choices=names, type=str.lower, help="(default: linear, or the audited model's)")
+    add("--gamma", type=float, help="γ, for any kernel but cauchy")
+    add("--sigma", type=float, help="the width σ, for gaussian and cauchy")
+    add("--degree", type=int, help="for polynomial")
+    add("--offset", "--coef0", type=float, help="for linear and polynomial (default: 0)")
+    add("--loss", choices=["hinge", "squared_hinge"], help="(default: hinge)")
+    add("--intercept", choices=["free", "none", "penalized"], help="(default: free)")
+    add("--class-weight", metavar="WEIGHTS", help="'balanced', or such as yes=3,no=1")
+    add("--memory-limit", type=float, metavar="GIB", help="(default: 4)")
+
+
+def _add_solver_options(group: Any) -> None:
+    add = group.add_argument
+    add("--tol", type=float, help="the check's tolerance (default: 1e-9)")
+    add("--strategy", choices=["auto", "direct", "working_set"], help="(default: auto)")
+    add("--solver", help="an installed CVXPY solver (default: OSQP)")
+    add("--time-limit", type=float, metavar="SECONDS")
+    add("--progress", action=argparse.BooleanOptionalAction, help="on standard error")

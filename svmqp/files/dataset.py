@@ -1,0 +1,249 @@
+"""Read a data file, in LIBSVM format or as a table."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from svmqp.errors import InputError
+from svmqp.files import columns
+from svmqp.files.grid import Grid, option, read_grid
+from svmqp.files.libsvm_data import MAX_INDEX, parse_libsvm, with_width
+from svmqp.files.numbers import is_missing, to_labels, to_numbers, whole_if_possible
+from svmqp.files.text import FilePath, read_text
+from svmqp.inputs import one_of, positive_integer
+from svmqp.kernels import Polynomial
+from svmqp.report import Report, Reported, listing
+from svmqp.solution import Solution
+
+LIBSVM_LINE = re.compile(r"^[ \t]*[^\s,;#]+([ \t]+\w+:[^\s,;:]+)+[ \t]*(#.*)?$", re.MULTILINE)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset(Reported):
+    """What was read. It unpacks as X, y."""
+
+    X: Any
+    """A DataFrame from a table, and a sparse matrix from LIBSVM format."""
+    y: Any
+    """None if a file to predict on has no labels."""
+    source: str
+    features: Sequence[Any]
+    """Column names, or the range of LIBSVM indices."""
+    notes: tuple[str, ...]
+    """Every choice made in reading, and everything left out."""
+
+    def __iter__(self) -> Any:
+        return iter((self.X, self.y))
+
+    def to_dict(self) -> dict[str, Any]:
+        shape = dict(zip(("n_rows", "n_features"), self.X.shape, strict=True))
+        return {"source": self.source, **shape, "notes": list(self.notes)}
+
+    def _report(self) -> Report:
+        title = f"Read {self.source}: {self.X.shape[0]:,} rows, {self.X.shape[1]:,} features"
+        return Report(title, {"": [("-", note) for note in self.notes]})
+
+
+@dataclass(frozen=True)
+class _Template:
+    """The training data that a new file must line up with."""
+
+    features: Sequence[Any] | None
+    width: int
+    classes: list[Any]
+    ignores_new_features: bool = False
+
+    @classmethod
+    def of(cls, like: Any) -> _Template:
+        if isinstance(like, Solution):
+            data = like._at.instance
+            inner = isinstance(data.kernel, Polynomial)
+            return cls(data.columns, data.X.shape[1], data.classes.tolist(), inner)
+        if isinstance(like, Dataset):
+            return cls(like.features, like.X.shape[1], [] if like.y is None else list(set(like.y)))
+        if hasattr(like, "rho"):
+            return cls(like.features, len(like.features), like.classes.tolist())
+        raise InputError(
+            "like must be a Solution, or what read_data returned for the training file."
+        )
+
+
+def read_data(
+    path: FilePath,
+    *,
+    label: str | int | None = None,
+    drop: Sequence[str | int] = (),
+    classes: Sequence[Any] | None = None,
+    drop_incomplete: bool = False,
+    like: Any = None,
+    format: str | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    zero_based: bool | None = None,
+    n_features: int | None = None,
+) -> Dataset:
+    """Read LIBSVM format, CSV or TSV. docs/files.md describes the options.
+
+    label, drop: columns of a table, by name in any letter case or by number from 1.
+    classes: keep the rows with these labels.
+    like: a Solution or the training Dataset, whose features this file must line up with.
+    """
+    text, source = read_text(path), str(path)
+    template = None if like is None else _Template.of(like)
+    drop = [drop] if isinstance(drop, str | int) else list(drop)
+    if format is None:
+        format = "libsvm" if LIBSVM_LINE.search(text[:1_000_000].rstrip(":")) else "table"
+    table_options = {
+        "label": label,
+        "drop": drop or None,
+        "drop_incomplete": drop_incomplete or None,
+    }
+    table_options |= {"header": header, "delimiter": delimiter, "decimal": decimal}
+    if one_of("format", format, ("libsvm", "table")) == "libsvm":
+        _refuse_unused(table_options, f"{source} is in LIBSVM format")
+        return _from_libsvm(text, source, classes, template, zero_based, n_features)
+    _refuse_unused({"zero_based": zero_based, "n_features": n_features}, f"{source} is a table")
+    decimal = decimal and one_of("decimal", decimal, (".", ","))
+    mentioned = [label, *drop, *columns.LABEL_NAMES]
+    grid = read_grid(text, source, delimiter, header, {str(name).casefold() for name in mentioned})
+    label_name, features = _choose_columns(grid, source, label, drop, classes, template)
+    return _from_table(
+        grid, source, label_name, features, classes, drop_incomplete, decimal, template
+    )
+
+
+def _refuse_unused(options: dict[str, Any], reason: str) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"{reason}, to which {option(given[0])} does not apply. Leave it out.")
+
+
+def _from_libsvm(
+    text: str,
+    source: str,
+    classes: Any,
+    like: _Template | None,
+    zero_based: bool | None,
+    width: int | None,
+) -> Dataset:
+    X, labels = parse_libsvm(text, source)
+    if X.shape[0] == 0:
+        raise InputError(f"{source} has no data. Give a file with one row per sample.")
+    uses_zero = bool((X.indices == 0).any())
+    if zero_based is None:
+        zero_based = uses_zero if like is None else like.features == range(like.width)
+    if uses_zero and not zero_based:
+        raise InputError(
+            f"{source} uses the index 0, but features are counted from 1. "
+            f"Read the training file too with {option('zero_based')}."
+        )
+    first = 0 if zero_based else 1
+    notes, own = [f"LIBSVM format, indices from {first}"], max(X.shape[1] - first, 1)
+    if width is not None and not own <= positive_integer("n_features", width) <= MAX_INDEX:
+        raise InputError(f"n_features must be from {own}, as {source} has, to {MAX_INDEX:,}.")
+    width = width or max(own, like.width if like else 0)
+    if like and width > like.width:
+        effect = (
+            "which cannot affect this model"
+            if like.ignores_new_features
+            else "which are zero in training"
+        )
+        notes.append(f"has features past the training data's {like.width}, {effect}")
+        width = like.width if like.ignores_new_features else width
+    y = whole_if_possible(labels)
+    keep = _rows_of_classes(y, classes, source, notes)
+    X = sp.csr_array(with_width(X, width + first)[keep, first:])
+    return Dataset(X, y[keep], source, range(first, first + width), tuple(notes))
+
+
+def _choose_columns(
+    grid: Grid, source: str, label: Any, drop: list[Any], classes: Any, like: _Template | None
+) -> tuple[str | None, list[str]]:
+    dropped = [columns.find_column(grid, name, source) for name in drop]
+    name = None if label is None else columns.find_column(grid, label, source)
+    spare = [column for column in grid.cells.columns if column not in (*dropped, name)]
+    if like is None:
+        name = name or columns.guess_label(grid, spare, classes, source)
+        return name, [column for column in spare if column != name]
+    named = {str(feature).casefold() for feature in like.features or ()} if grid.has_header else ()
+    if name is None and len(spare) > like.width:
+        others = [column for column in spare if column.casefold() not in named]
+        likely = [c for c in others if columns.only_labels(grid.cells[c], like.classes)]
+        if len(likely) == 1 or classes:
+            name = columns.guess_label(grid, others, classes, source) if classes else likely[0]
+    spare = [column for column in spare if column != name]
+    names = None if isinstance(like.features, range) else like.features
+    return name, columns.lined_up(grid, spare, names, like.width, source)
+
+
+def _from_table(
+    grid: Grid,
+    source: str,
+    label: str | None,
+    features: list[str],
+    classes: Any,
+    drop_incomplete: bool,
+    decimal: str | None,
+    like: _Template | None,
+) -> Dataset:
+    if not features:
+        raise InputError(
+            f"{source} has no feature column. Check it, or give {option('delimiter')}."
+        )
+    notes, y = grid.notes, None
+    cells = grid.cells[features if label is None else [*features, label]]
+    notes += [f"label: column {label!r}"] if label else []
+    notes.append(f"features: {listing(features, most=6)}")
+    if left_out := [column for column in grid.cells.columns if column not in cells.columns]:
+        notes.append(f"left out the columns {listing(left_out)}")
+    notes += [f"{name!r} is used as a feature" for name in features if name.casefold() == "id"]
+    unlabelled = is_missing(cells[label], labels=True) if label else False
+    if (
+        drop_incomplete
+        and (incomplete := is_missing(cells[features]).any(axis=1) | unlabelled).any()
+    ):
+        notes.append(f"left out the incomplete rows {listing(cells.index[incomplete])}")
+        cells = cells[~incomplete]
+    if label is not None:
+        if (missing := is_missing(cells[label], labels=True)).any():
+            raise InputError(
+                f"{source}, row {cells.index[missing][0]}, column {label!r}: the label is missing. "
+                f"Fill it in, or leave out such rows with {option('drop_incomplete')}."
+            )
+        keep = _rows_of_classes(to_labels(cells[label]), classes, source, notes)
+        cells = cells.iloc[keep]
+        y = to_labels(cells[label])
+    values, mark = to_numbers(cells[features], source, grid.delimiter, decimal)
+    notes += ["decimal commas"] if mark == "," else []
+    names = list(like.features) if like and like.features else features
+    return Dataset(pd.DataFrame(values, columns=names), y, source, tuple(names), tuple(notes))
+
+
+def _rows_of_classes(labels: Any, classes: Any, source: str, notes: list[str]) -> Any:
+    keep = np.ones(len(labels), dtype=bool)
+    if classes is not None:
+        found = [columns.matching(labels, wanted) for wanted in classes]
+        if absent := [
+            wanted for wanted, rows in zip(classes, found, strict=True) if not rows.any()
+        ]:
+            raise InputError(
+                f"{source} has no row of class {absent[0]!r}. It has {_counts(labels)}."
+            )
+        keep = np.any(found, axis=0)
+        notes += [f"left out the classes {_counts(labels[~keep])}"] if not keep.all() else []
+    notes.append(f"classes: {_counts(labels[keep])}")
+    return np.flatnonzero(keep)
+
+
+def _counts(labels: Any) -> str:
+    values, counts = np.unique(labels, return_counts=True)
+    return listing(
+        [f"{value!r} ({count:,})" for value, count in zip(values.tolist(), counts, strict=True)]
+    )

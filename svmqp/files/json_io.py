@@ -1,0 +1,59 @@
+"""JSON: candidates from any language, and results for any language."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from svmqp.errors import InputError
+from svmqp.inputs import as_floats
+from svmqp.oracle.candidate import Candidate
+
+NOT_FINITE = {"nan", "na", "inf", "-inf", "infinity", "-infinity"}
+
+
+def parse_candidate(text: str, source: str) -> tuple[Candidate, list[str]]:
+    """The candidate, and the keys that were not used."""
+    try:
+        found = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{source} is neither a LIBSVM model, a saved solution nor valid JSON ({error})."
+        ) from error
+    if not isinstance(found, dict):
+        raise InputError(f'{source} must hold a JSON object, such as {{"w": [1, 2], "b": 0.5}}.')
+    names = [field.name for field in fields(Candidate)]
+    parts = {name: _numbers(found[name]) for name in names if found.get(name) is not None}
+    if (base := found.get("index_base", 0)) not in (0, 1, [0], [1]):
+        raise InputError(f"{source}: index_base must be 0 or 1, not {base!r}.")
+    if "support" in parts:
+        parts["support"] = as_floats("support", parts["support"]) - base
+    return Candidate(**parts), [key for key in found if key not in (*names, "index_base")]
+
+
+def _numbers(value: Any) -> Any:
+    """Languages write a NaN as null or as text."""
+    if isinstance(value, list):
+        return [_numbers(item) for item in value]
+    if value is None or (isinstance(value, str) and value.lower() in NOT_FINITE):
+        return math.nan
+    return value
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON. What is not finite becomes the text "Infinity", "-Infinity" or "NaN"."""
+    return json.dumps(_plain(value), allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

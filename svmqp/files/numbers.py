@@ -1,0 +1,94 @@
+"""Cells of text as numbers: correctly rounded, and never guessed."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from svmqp.arrays import Mask, Matrix
+from svmqp.errors import InputError
+from svmqp.files.grid import option
+
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "."}
+PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+MAYBE_GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+
+
+def is_missing(cells: Any, labels: bool = False) -> Mask:
+    marks = MISSING - {"-"} if labels else MISSING  # a class may be called "-"
+    codes, distinct = pd.factorize(np.ravel(cells))
+    missing = np.array([cell.casefold() in marks for cell in distinct], dtype=bool)
+    return missing[codes].reshape(np.shape(cells))
+
+
+def to_numbers(
+    cells: pd.DataFrame, source: str, delimiter: str, decimal: str | None
+) -> tuple[Matrix, str]:
+    """The values, and the decimal mark that they were read with."""
+    codes, distinct = pd.factorize(cells.to_numpy().ravel())
+
+    def place(k: int) -> str:
+        row, column = divmod(int((codes == k).argmax()), cells.shape[1])
+        return f"{source}, row {cells.index[row]}, column {cells.columns[column]!r}"
+
+    mark = decimal or _decimal_mark(distinct, delimiter, place)
+    values = np.array([parse_number(cell, mark, grouped=bool(decimal)) for cell in distinct])
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        cell = distinct[bad[0]]
+        if cell.casefold() in MISSING:
+            raise InputError(
+                f"{place(bad[0])} is missing ({cell!r}). Fill it in, or leave out such rows with "
+                f"{option('drop_incomplete')} or the column with {option('drop')}."
+            )
+        raise InputError(
+            f"{place(bad[0])} holds {cell[:40]!r}, which is not a finite number. "
+            f"Write it as a plain number, or leave the column out with {option('drop')}."
+        )
+    return values[codes].reshape(cells.shape), mark
+
+
+def to_labels(cells: Any) -> NDArray[Any]:
+    """Numbers if every cell is one, whole if possible; otherwise the text as it stands."""
+    codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
+    values = np.array([parse_number(cell.replace(",", "."), ".") for cell in distinct])
+    if not (np.abs(values) < 2**53).all():
+        return distinct.astype(str)[codes]
+    return whole_if_possible(values)[codes]
+
+
+def whole_if_possible(values: NDArray[Any]) -> NDArray[Any]:
+    whole = (values == np.round(values)).all() and (np.abs(values) < 2**53).all()
+    return values.astype(np.int64) if whole else values
+
+
+def parse_number(cell: str, mark: str, grouped: bool = False) -> float:
+    """NaN unless the cell is a number. With `grouped`, the other mark may separate thousands."""
+    other = "," if mark == "." else "."
+    cell = cell.replace("−", "-")
+    if other in cell:
+        if not (
+            grouped and re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?", cell)
+        ):
+            return np.nan
+        cell = cell.replace(other, "")
+    cell = cell.replace(mark, ".")
+    return float(cell) if PLAIN.fullmatch(cell) else np.nan
+
+
+def _decimal_mark(distinct: Any, delimiter: str, place: Any) -> str:
+    """The one mark in use. 1,234 is a fraction only where semicolons or other cells say so."""
+    numeric = [k for k, cell in enumerate(distinct) if not cell.strip("0123456789.,eE+-−")]
+    points, commas = ([k for k in numeric if mark in distinct[k]] for mark in ".,")
+    suspects = commas if delimiter != ";" else points
+    unclear = bool(suspects) and all(MAYBE_GROUPED.fullmatch(distinct[k]) for k in suspects)
+    if unclear or (points and commas):
+        k = (suspects if unclear else min(points, commas, key=len))[0]
+        raise InputError(
+            f"{place(k)} holds {distinct[k]!r}, whose mark may be decimal or separate thousands. "
+            f"Give the decimal mark with {option('decimal')}."
+        )
+    return "," if commas else "."

@@ -1,0 +1,143 @@
+"""Files as people save them read like clean ones, or get a message that says where and why."""
+
+import numpy as np
+import pytest
+from support import data_path
+
+import svmqp
+
+CLEAN = "größe,weight,Kind\n0.1,2,süß\n1.25,-3e-2,sauer\n3,4.5,süß\n0.30000000000000004,7,sauer\n"
+VALUES = [[0.1, 2], [1.25, -0.03], [3, 4.5], [0.1 + 0.2, 7]]
+LIBSVM = "+1 1:0.1 2:2\n-1 1:1.25 2:-3e-2\n1 1:3 2:4.5\n-1 1:0.30000000000000004 2:7\n"
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(content, **options):
+        path = tmp_path / "data.txt"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return svmqp.read_data(path, **options)
+
+    return write_and_read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        *(CLEAN.encode(codec) for codec in ("utf-8-sig", "utf-16", "cp1252")),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",\n", "\n,,\n")),
+        *(CLEAN.replace(",", mark) for mark in ("\t", ";", " , ", "|", "  ")),
+        GERMAN,
+        "sep=;\n" + GERMAN,
+        "Harvest 2024\n\n" + CLEAN,
+        "Harvest;;\nby hand;;\n" + GERMAN,
+        "# size, weight, kind\n" + CLEAN,
+        CLEAN.replace("-3", "−3").rstrip(),
+        "".join('"' + line.replace(";", '","') + '"\n' for line in GERMAN.splitlines()),
+        "".join(f"{n},{line}\n" for n, line in zip(["", *"0123"], CLEAN.splitlines(), strict=True)),
+    ],
+    ids=lambda content: repr(content[:24]),
+)
+def test_forms_of_a_table(read, content):
+    for data in (read(content, label="KIND"), read(content)):
+        assert data.X.to_numpy().tolist() == VALUES
+        assert data.y.tolist() == ["süß", "sauer"] * 2
+        assert data.features == ("größe", "weight")
+
+
+def test_no_header(read):
+    data = read(CLEAN.split("\n", 1)[1], label=-1, drop=[1])
+    assert data.X.to_numpy().tolist() == [row[1:] for row in VALUES]
+    assert "no header" in str(data) and "left out the columns [1]" in str(data)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        LIBSVM.encode("utf-8-sig"),
+        LIBSVM.encode("utf-16"),
+        LIBSVM.replace("\n", "\r"),
+        "# é\n\n" + LIBSVM,
+    ],
+)
+def test_forms_of_libsvm(read, content):
+    X, y = read(content)
+    assert (X.toarray().tolist(), y.tolist()) == (VALUES, [1, -1, 1, -1])
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (CLEAN.replace("4.5", ""), {}, "row 4, column 'weight' is missing"),
+        ("Title\n\n" + CLEAN.replace("4.5", "NA"), {}, "row 6, column 'weight' is missing"),
+        (CLEAN.replace("0.1,2", "NA,NA"), {}, "row 2, column 'größe' is missing"),
+        (CLEAN.replace("4.5", "4.5kg"), {}, "row 4, column 'weight' holds '4.5kg'"),
+        (CLEAN.replace("4.5", "1e999"), {}, "row 4, column 'weight'"),
+        (CLEAN.replace("4.5,süß", "4.5,"), {}, "row 4, column 'Kind': the label"),
+        (CLEAN.replace("4.5", "4,5"), {}, "row 4 has more cells"),
+        (CLEAN.replace("4.5", '"1,234"'), {}, "row 4, column 'weight'.*--decimal"),
+        ("a;y\n1.234;0\n5;1\n", {}, "row 2, column 'a'.*--decimal"),
+        (CLEAN.replace("weight", "größe"), {}, "two columns"),
+        ("0,1,2\n5,6,0\n7,8,1\n", {}, "header or data"),
+        ("a,b,c\n0,5,1\n1,6,0\n1,7,1\n", {}, r"--label.*\[a, c\]"),
+        (CLEAN, {"label": "type"}, "no column 'type'"),
+        (CLEAN, {"label": "kind", "classes": ["süß", "x"]}, "no row of class 'x'"),
+        ("a,y\n", {}, "no rows"),
+        ("\n", {}, "empty"),
+        (bytes(range(256)), {}, "not a text file"),
+        (LIBSVM + "1 2:1 1:1\n", {}, "line 5"),
+        (LIBSVM.replace("4.5", "nan"), {}, "line 3.*feature 2"),
+        (LIBSVM + "1 3000000000:1", {}, "line 5.*too large"),
+        (LIBSVM + "1 99999999:1", {}, "line 5.*too large"),
+        (LIBSVM, {"label": "y"}, "--label.*does not apply"),
+    ],
+)
+def test_message(read, content, options, message):
+    with pytest.raises(svmqp.InputError, match=message):
+        read(content, **options)
+
+
+def test_the_decimal_option_settles_thousands(read):
+    content = "a;y\n1.234;0\n5;1\n"
+    assert [read(content, decimal=mark).X.iloc[0, 0] for mark in ".,"] == [1.234, 1234]
+
+
+def test_new_files_line_up(read):
+    table = read(CLEAN)
+    for content in ("note,WEIGHT,größe\nx,2,0.1\n", "0.1,2\n", "sauer,0.1,2\n"):
+        assert read(content, like=table).X.to_numpy().tolist() == VALUES[:1]
+    assert read("1 1:5\n", like=read(LIBSVM)).X.toarray().tolist() == [[5, 0]]
+    assert read("1 1:5\n", like=read("1 0:1 1:1\n")).X.toarray().tolist() == [[0, 5]]
+    assert read(LIBSVM, n_features=9).X.shape == (4, 9)
+    with pytest.raises(svmqp.InputError, match="index 0"):
+        read("1 0:5\n", like=read(LIBSVM))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "shape"),
+    [
+        ("banknote.csv", {}, (1372, 4)),
+        ("letterdata.csv", {"classes": ["A", "B"]}, (1555, 16)),
+        ("magic_telescope.csv", {}, (19020, 10)),
+        ("mixture.csv", {}, (200, 2)),
+        (
+            "penguins.csv",
+            {"label": 1, "drop": ["island", "sex"], "drop_incomplete": True},
+            (342, 5),
+        ),
+        ("sonar.csv", {}, (208, 60)),
+        ("spam.csv", {"drop": "test"}, (4601, 57)),
+        ("winequality-red.csv", {"label": "Quality", "classes": [5, "6"]}, (1319, 11)),
+        ("wisc_bc_data.csv", {"drop": "id"}, (569, 30)),
+    ],
+)
+def test_public_tables(name, options, shape):
+    X, y = svmqp.read_data(data_path(name), **options)
+    assert X.shape == shape == (len(y), shape[1]) and np.isfinite(X.to_numpy()).all()
+
+
+def test_a_binary_feature_is_not_taken_for_the_label():
+    with pytest.raises(svmqp.InputError, match="not clear"):
+        svmqp.read_data(data_path("penguins.csv"))

@@ -1,0 +1,134 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from libsvm import svmutil
+from numpy.testing import assert_allclose, assert_array_equal
+from support import HERE, KERNELS, SIDES, as_dense, blobs, data_path, dataset, formulate
+
+import svmqp
+
+X, Y = blobs()
+Z = blobs(seed=1)[0]
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("kernel", [*KERNELS, svmqp.Linear(gamma=2, offset=1)], ids=repr)
+@pytest.mark.parametrize(("form", "refine"), [(np.asarray, True), (sp.csr_array, False)])
+def test_save_and_load(side, kernel, form, refine, tmp_path):
+    options = {"sample_weight": np.arange(60) % 3, "class_weight": "balanced", "kernel": kernel}
+    labels = pd.Series(np.where(Y > 0, "yes", "no"))
+    s = svmqp.solve(formulate(side, form(X), labels, 0.7, **options), refine=refine)
+    s.save(tmp_path / "model")
+    loaded = svmqp.load(tmp_path / "model")
+    assert_array_equal(loaded.decision_function(Z), s.decision_function(Z))
+    assert loaded.to_dict() == s.to_dict() and loaded.values.keys() == s.values.keys()
+    assert svmqp.certify(loaded) == svmqp.certify(s)
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_version_1_file():
+    s = svmqp.load(HERE / "cases/version1.npz")
+    assert (s.status, s.formulation.C, s.stages[0].name) == ("optimal", 1, "OSQP")
+    assert_allclose([*s.w, s.b, s.primal_objective], [2 / 3, -5 / 3, 26 / 9])
+    assert s.predict(pd.DataFrame({"x": [0, 9]})).tolist() == ["no", "yes"]
+
+
+def test_a_callable_kernel_is_given_again(tmp_path):
+    def kernel(A, B):
+        return A @ B.T
+
+    s = svmqp.solve(svmqp.KernelDual(X, Y, kernel=kernel))
+    s.save(tmp_path / "s.npz")
+    with pytest.raises(svmqp.InputError, match="kernel="):
+        svmqp.load(tmp_path / "s.npz")
+    assert svmqp.load(tmp_path / "s.npz", kernel=kernel).to_dict() == s.to_dict()
+
+
+def test_damaged_foreign_newer_and_edited_files(tmp_path):
+    good, path = HERE / "cases/version1.npz", tmp_path / "bad.npz"
+    content, arrays = good.read_bytes(), dict(np.load(good))
+    for cut in (0, 100, len(content) - 5):
+        path.write_bytes(content[:cut])
+        with pytest.raises(svmqp.InputError, match="cut short"):
+            svmqp.load(path)
+    for changed, message in [
+        ({"a": 1}, "not a saved"),
+        (arrays | {"version": 2}, "Upgrade"),
+        (arrays | {"alpha": np.array([{}])}, "damaged"),
+    ]:
+        np.savez(path, **changed)
+        with pytest.raises(svmqp.InputError, match=message):
+            svmqp.load(path)
+    np.savez(path, **arrays | {"b": 0.0})
+    assert svmqp.load(path).status == "inaccurate"
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    def full_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "s.npz").write_text("old")
+    monkeypatch.setattr(np, "savez_compressed", full_disk)
+    with pytest.raises(svmqp.InputError, match="No space"):
+        svmqp.solve(svmqp.KernelDual(X, Y)).save(tmp_path / "s.npz")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_published_libsvm_model():
+    model = svmqp.read_libsvm_model(data_path("svmguide1.model"))
+    expected = np.loadtxt(data_path("svmguide1.predict"))
+    assert_array_equal(model.predict(dataset("svmguide1.t")[0]), expected)
+    assert svmqp.audit(svmqp.KernelDual(*dataset("svmguide1"), kernel=model.kernel), model).passed
+
+
+@pytest.mark.parametrize("labels", [(3, 7), (7, 3), (-1, 1)])
+@pytest.mark.parametrize("flags", ["-t 0", "-t 1 -d 2 -r 1", "-t 2"])
+def test_audit_of_what_libsvm_trained(labels, flags, tmp_path):
+    rows, y = np.vstack([X, X[:20]]), np.where(np.append(Y, Y[:20]) > 0, *labels)
+    peer = svmutil.svm_train(y, rows, f"-q -e 1e-6 -c 2 {flags}")
+    svmutil.svm_save_model(str(tmp_path / "m"), peer)
+    model = svmqp.read_libsvm_model(tmp_path / "m")
+    assert model.predict(Z).tolist() == svmutil.svm_predict([], Z, peer, "-q")[0]
+    assert svmqp.audit(svmqp.KernelDual(rows, y, 2, kernel=model.kernel), model, tol=1e-5).passed
+    with pytest.raises(svmqp.InputError, match="not a row of the data"):
+        svmqp.audit(svmqp.KernelDual(rows + 1e-5, y, kernel=model.kernel), model)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name"),
+    [
+        *[(k, None) for k in (*KERNELS[:3], svmqp.Linear(gamma=2, offset=1))],
+        (KERNELS[0], "breast-cancer"),
+    ],
+)
+def test_libsvm_loads_what_we_wrote(kernel, name, tmp_path):
+    rows, y = dataset(name) if name else (X, Y + 3)
+    s = svmqp.solve(svmqp.SoftMarginPrimal(rows, y, kernel=kernel))
+    svmqp.write_libsvm_model(s, tmp_path / "m")
+    peer = svmutil.svm_load_model(str(tmp_path / "m"))
+    labels, _, f = svmutil.svm_predict([], as_dense(rows), peer, "-q")
+    assert labels == s.predict(rows).tolist()
+    assert_allclose(np.ravel(f), s.decision_function(rows), atol=1e-11)
+    assert_allclose(
+        svmqp.read_libsvm_model(tmp_path / "m").decision_function(rows), np.ravel(f), atol=1e-11
+    )
+
+
+def test_what_the_libsvm_format_cannot_hold(tmp_path):
+    path = tmp_path / "m"
+    for y, kernel, message in [(Y / 2, KERNELS[0], "integers"), (Y, KERNELS[4], "no kernel")]:
+        with pytest.raises(svmqp.InputError, match=message):
+            svmqp.write_libsvm_model(svmqp.solve(svmqp.KernelDual(X, y, kernel=kernel)), path)
+    svmqp.write_libsvm_model(svmqp.solve(svmqp.KernelDual(X, Y)), path)
+    text = path.read_text()
+    for damaged, message in [
+        (text.replace("c_svc", "nu_svr"), "svm_type"),
+        (text.replace("nr_class 2", "nr_class 3"), "nr_class"),
+        (text.replace("rho", "ro"), "rho"),
+        (text[: text.rindex("\n", 0, -1) + 1], "cut short"),
+    ]:
+        path.write_text(damaged)
+        with pytest.raises(svmqp.InputError, match=message):
+            svmqp.read_libsvm_model(path)
