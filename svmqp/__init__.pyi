@@ -1,4 +1,5 @@
 from . import estimators as estimators
+from . import plots as plots
 from . import testing as testing
 from .errors import AuditError as AuditError
 from .errors import ConvergenceError as ConvergenceError

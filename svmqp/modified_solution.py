@@ -63,6 +63,11 @@ class ModifiedSolution(Solution):
     def _b_choices(self) -> tuple[float, float]:
         return self.b, self.b
 
+    @property
+    def _plain_roles(self) -> Any:
+        cases = [~self._at.instance.included, self._at.above_zero]
+        return np.select(cases, ["excluded", "support"], "non_support")
+
     roles = _not_defined("roles")
     b_interval = _not_defined("b_interval")
     b_estimates = _not_defined("b_estimates")

@@ -5,9 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass
+from html import escape
 from typing import Any, TypeAlias
 
 Line: TypeAlias = tuple[str, str]
+
+TABLE = "color:inherit;border-collapse:collapse;font-size:90%;margin-left:0"
+CELL = "text-align:left;vertical-align:top;padding:1px 14px 1px 0"
+RULE, GAP = "border-bottom:1px solid rgba(128,128,128,.6)", "padding-top:7px"
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,25 @@ class Report:
             out += [f"  {name:<{width}}  {value}" for name, value in lines]
         return "\n".join(out)
 
+    def html(self) -> str:
+        """It follows the notebook's theme. MathJax is told to keep out."""
+        rows = [_row(f'<th colspan="2" style="{CELL};{RULE}">{escape(self.title)}</th>')]
+        for heading, lines in self.sections.items():
+            if heading and lines:
+                rows.append(
+                    _row(f'<th colspan="2" style="{CELL};{RULE};{GAP}">{escape(heading)}</th>')
+                )
+            for name, value in lines:
+                cells = (f'<td style="{CELL}">{escape(text)}</td>' for text in (name, value))
+                rows.append(_row("".join(cells)))
+        return (
+            f'<table class="tex2jax_ignore mathjax_ignore" style="{TABLE}">{"".join(rows)}</table>'
+        )
+
+
+def _row(cells: str) -> str:
+    return f'<tr style="background:none">{cells}</tr>'
+
 
 class Reported(ABC):
     """A result that shows itself as a report."""
@@ -34,13 +58,17 @@ class Reported(ABC):
     def __str__(self) -> str:
         return self._report().text()
 
+    def _repr_html_(self) -> str:
+        return self._report().html()
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._report().title}>"
 
 
-def listing(values: Any, spec: str = "", most: int = 8) -> str:
+def listing(values: Any, spec: str = "", most: int = 8, total: int | None = None) -> str:
+    total = len(values) if total is None else total
     shown = ", ".join(format(value, spec) for value in values[:most])
-    return f"[{shown}{f', … ({len(values):,} in all)' if len(values) > most else ''}]"
+    return f"[{shown}{f', … ({total:,} in all)' if total > most else ''}]"
 
 
 def solution_report(s: Any) -> Report:
@@ -58,9 +86,12 @@ def solution_report(s: Any) -> Report:
 
 def plane_lines(s: Any, note_on_b: str = "") -> list[Line]:
     negative, positive = s.classes.tolist()
+    weights, names = [f"{value:.6g}" for value in getattr(s, "w", [])[:6]], s._at.instance.columns
+    if isinstance(names, tuple):
+        weights = [f"{name}: {value}" for name, value in zip(names, weights, strict=False)]
     return [
         ("labels", f"{positive!r} where f > 0, else {negative!r}"),
-        *([("w", listing(s.w, ".6g", most=5))] if hasattr(s, "w") else []),
+        *([("w", listing(weights, most=5, total=len(s.w)))] if weights else []),
         ("b", f"{s.b:.12g}{note_on_b}"),
         ("margin width", f"{s.margin_width:.12g}"),
     ]

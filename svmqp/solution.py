@@ -150,6 +150,11 @@ class Solution(Reported):
         return read_only(roles.roles(self._at, self._reading_tol))
 
     @property
+    def _plain_roles(self) -> NDArray[np.str_]:
+        """As much of the roles as this kind of model has."""
+        return self.roles
+
+    @property
     def on_margin(self) -> Mask:
         """Per row: whether yf = 1."""
         return read_only(roles.on_margin(self._at, self._reading_tol))
@@ -227,6 +232,30 @@ class Solution(Reported):
         from svmqp.files.archive import save
 
         save(self, path)
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """The boundary, margins, roles and slack. See `svmqp.plots.solution`."""
+        from svmqp import plots
+
+        return plots.solution(self, ax, **options)
+
+    def to_frame(self) -> Any:
+        """A DataFrame with one row per sample, under the index that X had."""
+        import pandas as pd
+
+        at, data = self._at, self._at.instance
+        columns = {
+            "label": data.classes[(data.y > 0).astype(np.intp)],
+            "y": data.y.astype(int),
+            "decision": at.g + at.point.b,
+            "margin": at.margins,
+            "alpha": self.alpha,
+            "C": data.costs,
+            "xi": self.xi,
+            "role": self._plain_roles,
+            "on_margin": self.on_margin,
+        }
+        return pd.DataFrame(columns | dict(getattr(self.kkt, "per_row", {})), index=data.index)
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes that apply, as plain Python values."""

@@ -14,6 +14,7 @@ import numpy as np
 from svmqp.arrays import Vector
 from svmqp.errors import InputError
 from svmqp.formulations.declaration import Declaration
+from svmqp.formulations.latex import Formula
 from svmqp.formulations.standard_form import StandardForm
 from svmqp.inputs import as_vector
 from svmqp.instance import Instance
@@ -33,6 +34,9 @@ class Formulation(ABC):
 
     @abstractmethod
     def _declare(self) -> Declaration: ...
+
+    @abstractmethod
+    def _formula(self) -> Formula: ...
 
     @abstractmethod
     def _point(self, values: Named, multipliers: Named) -> Point:
@@ -115,6 +119,9 @@ class Formulation(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_instance": self._instance}  # a solved CVXPY problem does not pickle
+
+    def _repr_latex_(self) -> str:
+        return self._formula().render(self._instance)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._instance.describe()})"

@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from svmqp.arrays import Matrix, Vector, weighted_sum
+from svmqp.formulations import latex
 from svmqp.formulations.base import BYTES_PER_ENTRY, Formulation, Named
 from svmqp.formulations.declaration import Declaration
 from svmqp.instance import Instance
@@ -67,6 +68,9 @@ class KernelDual(Formulation):
         K = data.gram.block()
         K = (K + K.T) / 2 + (1.0 if data.intercept == "penalized" else 0.0)
         return np.outer(data.y, data.y) * K + np.diag(data.ridge)
+
+    def _formula(self) -> latex.Formula:
+        return latex.dual(self._instance)
 
     def _point(self, values: Named, multipliers: Named) -> Point:
         data = self._instance

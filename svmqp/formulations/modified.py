@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from svmqp.arrays import Vector
 from svmqp.errors import InputError, NotApplicableError
+from svmqp.formulations import latex
 from svmqp.formulations.base import Formulation, Named
 from svmqp.formulations.declaration import Declaration
 from svmqp.formulations.standard_form import AUXILIARY
@@ -29,6 +30,8 @@ class Modified(Formulation):
         self._instance = parent._instance
         self._original: Formulation = getattr(parent, "_original", parent)
         before = parent._declaration
+        self._own_constraints: int = getattr(parent, "_own_constraints", len(before.constraints))
+        self._has_penalty: bool = penalty is not None or getattr(parent, "_has_penalty", False)
         added = _named_constraints(constraints, before)
         objective = before.objective
         if penalty is not None:
@@ -41,6 +44,13 @@ class Modified(Formulation):
 
     def _declare(self) -> Declaration:
         return self._changed
+
+    def _formula(self) -> latex.Formula:
+        plain = self._original._formula()
+        sign = "+" if isinstance(self._changed.objective, cp.Minimize) else "-"
+        added = [latex.text(name) for name in list(self.constraints)[self._own_constraints :]]
+        objective = plain.objective + (rf" {sign} \text{{penalty}}" if self._has_penalty else "")
+        return latex.Formula(plain.goal, objective, (*plain.constraints, *added))
 
     def _point(self, values: Named, multipliers: Named) -> Point:
         return self._original._point(values, multipliers)
@@ -56,7 +66,7 @@ class Modified(Formulation):
 
     def __getstate__(self) -> dict[str, Any]:
         unsolved = replace(self._changed)  # without the cached problem
-        return {"_instance": self._instance, "_original": self._original, "_changed": unsolved}
+        return {k: v for k, v in vars(self).items() if k != "_declaration"} | {"_changed": unsolved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _changed=state["_changed"].renumbered())

@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy as cp
 
 from svmqp.arrays import Vector, stored_entries, weighted_sum
+from svmqp.formulations import latex
 from svmqp.formulations.base import BYTES_PER_ENTRY, Formulation, Named
 from svmqp.kernels import Linear
 from svmqp.point import Point, to_plane
@@ -55,6 +56,9 @@ class Primal(Formulation):
             return {}
         w, b = to_plane(self.kernel, values["w_features"], values.get(self._b_name, 0.0))
         return {"w": w, "b": b} if self.kernel.offset else {"w": w}
+
+    def _formula(self) -> latex.Formula:
+        return latex.primal(self._instance)
 
     def _point(self, values: Named, multipliers: Named) -> Point:
         b = float(values.get(self._b_name, 0.0))

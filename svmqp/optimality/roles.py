@@ -9,7 +9,6 @@ from svmqp.arrays import Mask, Vector
 from svmqp.optimality.check import margin_scale
 from svmqp.optimality.evaluation import Evaluation
 
-ROLES = ("non_support", "free", "bounded_on_margin", "inside_margin", "misclassified", "excluded")
 RAW_ACCURACY = 1e-4  # how finely an unrefined answer is read
 
 
@@ -22,7 +21,7 @@ def on_margin(at: Evaluation, tol: float) -> Mask:
 
 
 def roles(at: Evaluation, tol: float) -> NDArray[np.str_]:
-    """One of ROLES per row. Under the squared hinge every support vector has slack."""
+    """One role per row. Under the squared hinge every support vector has slack."""
     return np.select(
         [
             ~at.instance.included,

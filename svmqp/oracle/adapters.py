@@ -106,6 +106,7 @@ def _from_linear(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
         "penalized",
         1,
     ):
-        message = f"LinearSVC adds ½(b/{model.intercept_scaling:g})² to its objective."
+        scaled = "b" if model.intercept_scaling == 1 else f"(b/{model.intercept_scaling:g})"
+        message = f"LinearSVC adds ½{scaled}² to its objective."
         findings.append(Finding("penalized_intercept", message))
     return Candidate(w=model.coef_, b=model.intercept_), findings

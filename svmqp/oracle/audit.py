@@ -62,6 +62,12 @@ class Audit(Reported):
         if not self.passed:
             raise AuditError(str(self), self)
 
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """The candidate over the optimum. See `svmqp.plots.audit`."""
+        from svmqp import plots
+
+        return plots.audit(self, ax, **options)
+
     def to_dict(self) -> dict[str, Any]:
         shown = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(self).items()}
         return {k: v for k, v in shown.items() if not k.startswith("_")} | {
@@ -181,7 +187,7 @@ def _findings(
 ) -> list[Finding]:
     data, found = optimum._at.instance, explain(claim, optimum, tol)
     if declared and not found:
-        found = beyond_settings(claim, declared, optimum, tol)
+        found = declared + beyond_settings(claim, declared, optimum, tol)
     found += [f for f in declared if f.code not in {finding.code for finding in found}]
     infeasible = result.infeasible(tol)
     if any(finding.code in ("labels_flipped", "alpha_signed") for finding in found):

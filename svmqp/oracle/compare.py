@@ -41,6 +41,12 @@ class Comparison(Reported):
     def __bool__(self) -> bool:
         return self.agree
 
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """One solution against the other. See `svmqp.plots.comparison`."""
+        from svmqp import plots
+
+        return plots.comparison(self, ax, **options)
+
     def to_dict(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         return {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in fields.items()}

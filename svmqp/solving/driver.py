@@ -12,7 +12,7 @@ from svmqp.formulations.modified import Modified
 from svmqp.progress import Progress
 from svmqp.solution import Solution
 from svmqp.solving import answers, failure
-from svmqp.solving.first_guess import first_guess
+from svmqp.solving.first_guess import first_guess, refuse_if_a_sample_overlaps
 from svmqp.solving.general import solve_modified
 from svmqp.solving.merged import Merged
 from svmqp.solving.monitor import Monitor
@@ -56,6 +56,7 @@ def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> So
     if settings.refine:
         merged = Merged(formulation._instance)
         guess = first_guess(formulation, merged, settings, monitor)
+        refuse_if_a_sample_overlaps(merged, monitor)
         point = merged.scatter(refined_point(merged.instance, guess, monitor))
         solution = answers.refined(formulation, point, settings.tol, monitor)
     else:

@@ -49,14 +49,18 @@ def first_guess(
             formulation._declaration, merged.original.n, monitor, rough=True
         )
         return Guess(merged.gather(as_point(formulation, answer)), data.n)
-    order = sampling_order(data)
-    if data.hard and data.explicit and data.features.shape[1] <= min(WITNESS_WIDTH, data.n / 2):
-        _refuse_if_a_sample_overlaps(merged, order[:WITNESS_ROWS])
-        monitor.record("witness search", min(data.n, WITNESS_ROWS), "the classes may be separable")
+    return _from_subset(formulation, data, settings, monitor)
+
+
+def _from_subset(
+    formulation: Formulation, data: Instance, settings: Settings, monitor: Monitor
+) -> Guess:
     per_row = stored_entries(data.features) / data.n if data.explicit else 1
-    rows = order[: int(np.clip(DIRECT_ENTRIES / 4 / max(per_row, 1), 8, SUBSET_ROWS))]
+    rows = sampling_order(data)[
+        : int(np.clip(DIRECT_ENTRIES / 4 / max(per_row, 1), 8, SUBSET_ROWS))
+    ]
     subset, columns = data.take(rows), None
-    if sp.issparse(subset.X) and data.explicit and subset.kernel.degree == 1:  # type: ignore[attr-defined]
+    if data.explicit and sp.issparse(data.features):
         columns = np.union1d(used_columns(subset.X), 0)  # no variables for empty columns
         subset = replace(subset, X=subset.X[:, columns])
     part = formulation._of(subset)
@@ -94,7 +98,11 @@ def _from_solution(start: Solution, merged: Merged) -> Guess:
     return Guess(point, merged.instance.n, at.g[merged.representatives])
 
 
-def _refuse_if_a_sample_overlaps(merged: Merged, rows: Index) -> None:
+def refuse_if_a_sample_overlaps(merged: Merged, monitor: Monitor) -> None:
     """A witness on some rows is one for all, and much cheaper than watching Newton diverge."""
-    if (found := find_witness(merged.instance.take(rows))) is not None:
-        refuse_with(with_rows(np.zeros(merged.original.n), merged.representatives[rows], found))
+    data = merged.instance
+    if data.hard and data.explicit and data.features.shape[1] < min(WITNESS_WIDTH, data.n):
+        rows = sampling_order(data)[:WITNESS_ROWS]
+        if (found := find_witness(data.take(rows))) is not None:
+            refuse_with(with_rows(np.zeros(merged.original.n), merged.representatives[rows], found))
+        monitor.record("witness search", len(rows), "the classes may be separable")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -35,13 +36,18 @@ class Merged:
         return replace(point, alpha=np.where(room > 0, summed, self.instance.upper))
 
     def scatter(self, point: Point) -> Point:
-        """Share each α in proportion to the weights, which keeps it exactly on a bound."""
+        """Back to the original rows. An α on its bound stays exactly on theirs."""
         if self.instance is self.original:
             return point
-        share = self.original.weights[self._included] / self._weights[self.group]
-        bounded = (point.alpha == self.instance.upper)[self.group]
-        upper = self.original.upper[self._included]
-        alpha: Vector = np.zeros(self.original.n)
-        shared = np.minimum(point.alpha[self.group] * share, upper)
-        alpha[self._included] = np.where(bounded, upper, shared)
-        return replace(point, alpha=alpha)
+        bounded = self.shares(point.alpha == self.instance.upper) > 0
+        upper = self.original.upper
+        return replace(
+            point, alpha=np.where(bounded, upper, np.minimum(self.shares(point.alpha), upper))
+        )
+
+    def shares(self, totals: Any) -> Vector:
+        """Divide each merged row's total among its rows, in proportion to their weights."""
+        shares = np.zeros(self.original.n)
+        fractions = self.original.weights[self._included] / self._weights[self.group]
+        shares[self._included] = totals[self.group] * fractions
+        return shares

@@ -16,11 +16,12 @@ from svmqp.errors import InputError, NotApplicableError
 from svmqp.formulations import Formulation, KernelDual, SoftMarginPrimal
 from svmqp.formulations.modified import require_unmodified
 from svmqp.inputs import positive_number
+from svmqp.point import Point
 from svmqp.progress import Progress
 from svmqp.report import Report, Reported, listing
 from svmqp.solution import Solution
 from svmqp.solving import answers, failure
-from svmqp.solving.box import Iterate
+from svmqp.solving.box import Box, Iterate
 from svmqp.solving.coordinates import Coordinates
 from svmqp.solving.driver import solve
 from svmqp.solving.finish import finish
@@ -87,7 +88,9 @@ class RegularizationPath(Reported):
             self._kinks += [len(self._segments)] if piece.kink else []
             self._segments.append(_Segment.of(piece, self._data.explicit))
             bar.note = f"C = {piece.C:.3g}"
-        self._space, self._unit = space, unit
+        self._homotopy = Homotopy(
+            space, unit, Monitor(Progress(False, ""))
+        )  # a bar does not pickle
 
     @property
     def breakpoints(self) -> Vector:
@@ -115,23 +118,32 @@ class RegularizationPath(Reported):
                 f"C = {C:g} is outside the path, which runs from {self.C_min:g} to "
                 f"{self.C_max:g}. Compute it over a wider range."
             )
-        segment = self._segments[bisect.bisect_right(self._segments, C, key=lambda s: s.C) - 1]
-        box = replace(self._unit, lower=C * self._unit.lower, upper=C * self._unit.upper)
         formulation, monitor = self._formulation(C), Monitor(Progress(False, ""))
         with one_blas_thread(), np.errstate(all="ignore"):
-            at = segment.iterate(C, self._unit.lower + self._unit.upper)
-            at = finish(self._space, box, replace(at, beta=box.clip(at.beta)))
-            merged = Merged(formulation._instance)
-            bounded = np.abs(at.beta) == box.upper - box.lower
-            point = self._coordinates.to_point(at)
-            alpha = np.where(bounded, merged.instance.upper, point.alpha)
-            monitor.record("path", merged.instance.n, f"the segment from C = {segment.C:.6g}")
-            solution = answers.refined(
-                formulation, merged.scatter(replace(point, alpha=alpha)), tol, monitor
-            )
+            box, at = self._iterate(C)
+            at = finish(self._homotopy.space, box, at)
+            point = Merged(formulation._instance).scatter(self._coordinates.to_point(at))
+            monitor.record("path", len(at.beta), "read off the path; no QP solver was run")
+            solution = answers.refined(formulation, point, tol, monitor)
         if solution.status != "optimal":
             raise failure.not_converged(solution, out_of_time=False)
         return solution
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """α, or w, against C. See `svmqp.plots.path`."""
+        from svmqp import plots
+
+        return plots.path(self, ax, **options)
+
+    def _iterate(self, C: float) -> tuple[Box, Iterate]:
+        segment = self._segments[bisect.bisect_right(self._segments, C, key=lambda s: s.C) - 1]
+        box, at = self._homotopy.box(C), segment.iterate(C, self._homotopy.bound)
+        return box, replace(at, beta=box.clip(at.beta))
+
+    def _point(self, C: float) -> Point:
+        """Unchecked, and good enough to draw."""
+        point = self._coordinates.to_point(self._iterate(C)[1])
+        return replace(point, alpha=self._merged.shares(point.alpha))
 
     def _formulation(self, C: float) -> Formulation:
         return self._kind._of(replace(self._data, C=C))

@@ -1,0 +1,113 @@
+"""Plots of the numbers: residuals, multipliers and the path."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from svmqp.arrays import spread
+from svmqp.errors import NotApplicableError
+from svmqp.inputs import one_of
+from svmqp.kernels import Linear
+from svmqp.oracle.compare import Comparison
+from svmqp.plots import style
+from svmqp.point import to_plane
+from svmqp.solution import Solution
+from svmqp.solving.path import RegularizationPath
+
+PALETTE = (style.BLUE, style.ORANGE, style.GREEN, style.PINK)
+
+
+def kkt(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
+    """Each row's KKT residuals on a log scale. Exact zeros are left out."""
+    per_row, drawn, entries = s.kkt.per_row, style.axes(ax), []
+    for (name, values), colour, marker in zip(per_row.items(), PALETTE, "o^x+", strict=True):
+        rows = np.flatnonzero(values)
+        label = name.replace("_", " ") + ("" if len(rows) else ": all 0")
+        entries += drawn.plot(rows, values[rows], marker, color=colour, markersize=4, label=label)
+    shown = np.concatenate([values[values > 0] for values in per_row.values()])
+    limits = (
+        (max(shown.min(), 1e-20 * shown.max()) / 5, shown.max() * 5)
+        if len(shown)
+        else (1e-18, 1e-12)
+    )
+    drawn.set(ylim=limits, xlim=(-0.02 * len(s.alpha), 1.02 * len(s.alpha)))
+    drawn.set(yscale="log", xlabel="row", ylabel="KKT residual")
+    return style.add_legend(drawn, entries, legend)
+
+
+def complementarity(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
+    """α against yf. At the optimum every row lies on the line drawn."""
+    at, drawn = s._at, style.axes(ax)
+    data, left, right = at.instance, min(at.margins.min(), 0.5), max(at.margins.max(), 1.5)
+    height = s.alpha if data.hard else s.alpha / np.where(data.included, data.costs, 1.0)
+    if data.hard:
+        curve = [1, 1, right], [height.max(), 0, 0]
+    elif data.loss == "hinge":
+        curve = [left, 1, 1, right], [1, 1, 0, 0]
+    else:
+        curve = [left, 1, right], [2 * (1 - left), 0, 0]
+    entries = style.draw_rows(drawn, s, at.margins, height)
+    entries += drawn.plot(*curve, color=style.ink(), linewidth=0.8, label="KKT conditions")
+    drawn.set(xlabel="y f(x)", ylabel="α" if data.hard else "α / C")
+    if right > 12 and data.loss == "hinge":
+        style.keep_margin_in_view(drawn, "x")
+    return style.add_legend(drawn, entries, legend)
+
+
+def comparison(
+    c: Comparison, ax: Axes | None = None, *, show: str = "alpha", legend: bool = True
+) -> Axes:
+    """One solution's α, or with show="decision" its f, against the other's."""
+    by_alpha = one_of("show", show, ("alpha", "decision")) == "alpha"
+    values = [s.alpha if by_alpha else s._at.g + s._at.point.b for s in c._solutions]
+    drawn = style.axes(ax)
+    entries = style.draw_rows(drawn, c._solutions[0], *values)
+    entries.append(drawn.axline((0, 0), slope=1, color=style.ink(), linewidth=0.8, label="equal"))
+    for axis, s in zip("xy", c._solutions, strict=True):
+        side = type(s.formulation).__name__ + ("" if s.status == "optimal" else ", inaccurate")
+        drawn.set(**{f"{axis}label": f"{'α' if by_alpha else 'f(x)'} of {side}"})
+    drawn.set_title(f"Largest difference {np.abs(values[0] - values[1]).max():.1e}")
+    return style.add_legend(drawn, entries, legend)
+
+
+def path(
+    route: RegularizationPath, ax: Axes | None = None, *, show: str = "alpha", legend: bool = True
+) -> Axes:
+    """Each row's α/C, or with show="w" a linear model's weights, against C."""
+    data, breakpoints = route._data, route.breakpoints
+    if one_of("show", show, ("alpha", "w")) == "w" and not isinstance(data.kernel, Linear):
+        raise NotApplicableError("Only a linear kernel has w. Use show='alpha'.")
+    end = route.C_max if route.C_max < math.inf else 10 * breakpoints.max(initial=route.C_min)
+    Cs = np.union1d(
+        np.geomspace(route.C_min, end, 200), breakpoints[spread(len(breakpoints), 1500)]
+    )
+    points, drawn = [route._point(C) for C in Cs], style.axes(ax)
+    if isinstance(data.kernel, Linear) and show == "w":
+        weights = np.array([to_plane(data.kernel, point.w, 0.0)[0] for point in points]).T
+        order, entries = np.argsort(-np.abs(weights).max(axis=1)), []
+        drawn.plot(Cs, weights[order[8:200]].T, color=style.GREY, linewidth=0.5)
+        for k, j in enumerate(order[:8]):
+            look = {"color": PALETTE[k % 4], "linestyle": "--" if k > 3 else "-"}
+            entries += drawn.plot(Cs, weights[j], label=style.feature_name(data, j), **look)
+    else:
+        rows = np.flatnonzero(data.included)
+        shares = np.array([point.alpha[rows] for point in points]) / np.outer(
+            Cs, data.weights[rows]
+        )
+        curves = [np.column_stack([Cs, share]) for share in shares.T]
+        colours = np.where(data.y[rows] > 0, style.ORANGE, style.BLUE).tolist()
+        drawn.add_collection(LineCollection(curves, colors=colours, linewidths=0.8, alpha=0.8))
+        drawn.set_ylim(-0.07, 1.03)
+        entries = style.class_entries(data)
+    rug = {"color": style.ink(), "markersize": 7, "transform": drawn.get_xaxis_transform()}
+    entries += drawn.plot(
+        breakpoints, 0.02 + 0 * breakpoints, "|", mew=0.5, label="breakpoints", **rug
+    )
+    drawn.set(
+        xscale="log", xlim=(route.C_min, end), xlabel="C", ylabel="w" if show == "w" else "α / C"
+    )
+    return style.add_legend(drawn, entries, legend)

@@ -1,0 +1,76 @@
+"""The rows in a three-dimensional feature space, where the boundary is a plane."""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+from mpl_toolkits.mplot3d.art3d import Poly3DCollection
+
+from svmqp.arrays import Matrix, Vector, dense
+from svmqp.errors import InputError
+from svmqp.kernels import Linear, Polynomial, Precomputed
+from svmqp.plots import style
+from svmqp.solution import Solution
+
+
+def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
+    """φ(x) with the separating plane, where φ has three coordinates, as for `Polynomial(2)`.
+
+    Any other kernel on two features is shown as (x₁, x₂, w·φ(x)), where the plane is level.
+    """
+    points, normal, names = _coordinates(s)
+    if ax is not None and ax.name != "3d":
+        raise InputError("lifted needs 3-D axes. Make them with add_subplot(projection='3d').")
+    drawn = style.axes(ax, projection="3d")
+    entries = style.draw_rows(drawn, s, *points.T)
+    room = 0.05 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
+    low, high = points.min(axis=0) - room, points.max(axis=0) + room
+    tilt = normal * (high - low)  # the normal when the frame is the unit cube
+    corners = _section(tilt, normal @ low + s._at.point.b)
+    if len(corners):
+        look = {"facecolor": style.GREY, "edgecolor": style.ink(), "alpha": 0.25, "linewidth": 0.8}
+        drawn.add_collection3d(Poly3DCollection([low + corners * (high - low)], **look))
+        entries.append(Patch(label="f = 0", **look))
+    for axis, name, start, stop in zip("xyz", names, low, high, strict=True):
+        drawn.set(**{f"{axis}label": name, f"{axis}lim": (start, stop)})
+    drawn.locator_params(nbins=4)
+    drawn.zaxis.labelpad = 10
+    drawn.set_box_aspect((1, 1, 1), zoom=0.88)
+    drawn.view_init(
+        elev=12, azim=np.degrees(np.arctan2(tilt[1], tilt[0])) - 80 if tilt[:2].any() else -60
+    )
+    return style.add_legend(drawn, entries, legend, gap=0.06)
+
+
+def _coordinates(s: Solution) -> tuple[Matrix, Vector, list[str]]:
+    data = s._at.instance
+    width = data.X.shape[1]
+    if data.explicit and data.features.shape[1] == 3:
+        names = [rf"$\varphi_{j}(x)$" for j in (1, 2, 3)]
+        if data.kernel == Polynomial(2):
+            names = ["$x_1^2$", "$x_2^2$", r"$\sqrt{2}\,x_1x_2$"]
+        elif data.kernel == Linear():
+            names = [style.feature_name(data, j) for j in range(3)]
+        return dense(data.features), s.w_features, names
+    if width != 2 or isinstance(data.kernel, Precomputed):
+        raise InputError(f"lifted needs two features, or a φ with three, not {width}. Use plot().")
+    names = [style.feature_name(data, 0), style.feature_name(data, 1), r"$w\cdot\varphi(x)$"]
+    return np.column_stack([dense(data.X), s._at.g]), np.array([0.0, 0.0, 1.0]), names
+
+
+def _section(normal: Vector, offset: Any) -> Matrix:
+    """The polygon in which normal·u + offset = 0 cuts the unit cube, its corners in order."""
+    found = []
+    for start, step in product(np.array(list(product((0, 1), repeat=3))), np.eye(3)):
+        if start @ step == 0 and normal @ step:
+            t = -(normal @ start + offset) / (normal @ step)
+            found += [start + t * step] if 0 <= t <= 1 else []
+    if len(found) < 3:
+        return np.empty((0, 3))
+    corners = np.array(found)
+    around = corners - corners.mean(axis=0)
+    return corners[np.argsort(np.arctan2(*(np.linalg.svd(around)[2][:2] @ around.T)))]

@@ -1,0 +1,123 @@
+"""What the plots share: colour is the class, and shape is the role."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from svmqp.arrays import Matrix, Rows, Vector, dense, spread
+from svmqp.instance import Instance
+from svmqp.solution import Solution
+
+# From Okabe and Ito's palette, which stays distinct under colour blindness.
+BLUE, ORANGE, GREEN, PINK, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#808080"
+CLASS_COLOURS = {-1: BLUE, 1: ORANGE}
+MARKERS = {
+    "non_support": ".",
+    "support": "o",
+    "free": "o",
+    "bounded_on_margin": "D",
+    "inside_margin": "s",
+    "misclassified": "X",
+    "excluded": "*",
+}
+
+
+PLAIN = ("non_support", "excluded")
+
+
+def axes(ax: Axes | None, **options: Any) -> Any:
+    return ax or plt.figure(figsize=(7.2, 4.4), layout="constrained").add_subplot(**options)
+
+
+def ink() -> Any:
+    """The current style's foreground, so that dark styles work too."""
+    return plt.rcParams["text.color"]
+
+
+def plain(text: Any) -> str:
+    """A user's text, kept short and out of matplotlib's formula parser."""
+    text = str(text)
+    return (text if len(text) <= 28 else text[:27] + "…").replace("$", r"\$")
+
+
+def feature_name(data: Instance, j: int) -> str:
+    return plain(data.columns[j]) if isinstance(data.columns, tuple) else f"$x_{{{j + 1}}}$"
+
+
+def draw_rows(ax: Any, s: Solution, *coordinates: Vector) -> list[Any]:
+    """Scatter the rows, and return the legend's entries."""
+    data, roles = s._at.instance, s._plain_roles
+    scale = float(np.clip(300 / data.n, 0.15, 1))
+    present = [role for role in MARKERS if role in roles]
+    for role in present:
+        rows = roles == role
+        ax.scatter(
+            *(values[rows] for values in coordinates),
+            c=np.where(data.y[rows] > 0, ORANGE, BLUE),
+            marker=MARKERS[role],
+            s=scale * (44 if role in ("free", "non_support") else 30),
+            edgecolors=ink(),
+            linewidths=1.1 if role == "free" else 0.3 * (role not in PLAIN and scale > 0.5),
+            rasterized=data.n > 2000,
+            zorder=4 if role == "free" else 3,
+            **({"depthshade": False} if len(coordinates) == 3 else {}),
+        )
+    return class_entries(data) + [marker_entry(MARKERS[r], r.replace("_", " ")) for r in present]
+
+
+def class_entries(data: Instance) -> list[Any]:
+    pairs = zip(CLASS_COLOURS.values(), data.classes.tolist(), strict=True)
+    return [Patch(color=colour, label=f"class {plain(label)}") for colour, label in pairs]
+
+
+def marker_entry(marker: str, label: str) -> Line2D:
+    edge = ink() if marker == "o" else GREY
+    return Line2D(
+        [], [], marker=marker, color=GREY, markeredgecolor=edge, linestyle="", label=label
+    )
+
+
+def line_entry(label: str, **style: Any) -> Line2D:
+    return Line2D([], [], label=label, **{"color": ink()} | style)
+
+
+def add_legend(ax: Any, entries: Sequence[Any], wanted: bool, gap: float = 0.02) -> Any:
+    """Beside the axes, where it hides nothing. Returns the axes."""
+    if wanted:
+        place = {"loc": "upper left", "bbox_to_anchor": (1 + gap, 1), "borderaxespad": 0}
+        ax.legend(handles=entries, frameon=False, fontsize="small", **place)
+    return ax
+
+
+def keep_margin_in_view(ax: Any, axis: str) -> None:
+    """Linear between −1 and 1, and logarithmic beyond."""
+    getattr(ax, f"set_{axis}scale")("symlog", linthresh=1)
+    getattr(ax, f"{axis}axis").set_major_formatter("{x:g}")
+
+
+def leading_coordinates(X: Rows, count: int, apart_from: Vector | None = None) -> Matrix:
+    """The rows along their first principal directions, taken orthogonal to `apart_from`."""
+    mean = np.asarray(X.mean(axis=0))
+    sample = X[spread(X.shape[0], 500)]
+    unit = np.zeros(X.shape[1])
+    if apart_from is not None and apart_from.any():
+        unit = apart_from / np.linalg.norm(apart_from)
+
+    def inner(rows: Rows) -> Matrix:
+        """Products with the sample, both centred and without their part along `unit`."""
+        products = dense(rows @ sample.T) - (rows @ mean)[:, None] - sample @ mean + mean @ mean
+        return products - np.outer(rows @ unit - mean @ unit, sample @ unit - mean @ unit)
+
+    values, vectors = np.linalg.eigh(inner(sample))
+    values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
+    weights = vectors / np.sqrt(np.where(values > 1e-12 * abs(values[0]), values, np.inf))
+    directions = sample.T @ weights - np.outer(mean, weights.sum(axis=0))
+    directions -= np.outer(unit, unit @ directions)
+    return X @ directions - mean @ directions
