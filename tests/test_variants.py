@@ -48,6 +48,14 @@ def test_unscaled_and_large(loss, intercept, large):
         assert abs(s.relative_gap) < 1e-12 and s.stages[0].rows < len(y)
 
 
+def test_squared_hinge_with_more_free_rows_than_a_factor_has_room_for():
+    X, y = blobs(3600, 5, gap=0.3)
+    dual = svmqp.KernelDual(X, y, kernel=KERNELS[2], loss="squared_hinge", memory_limit=2**27)
+    s = svmqp.solve(dual)
+    assert len(s.support) > 3000
+    assert_allclose(s.alpha, 2 * np.maximum(1 - y * s.decision_function(X), 0), atol=1e-11)
+
+
 def test_squared_hinge_by_hand():
     # ½w² + 2(1 − w)² is least at w = 4/5, and α = 2Cξ.
     s = svmqp.solve(svmqp.KernelDual([[-1], [1]], [0, 1], loss="squared_hinge"))

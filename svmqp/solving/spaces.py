@@ -12,7 +12,7 @@ from scipy.linalg import get_blas_funcs
 
 from svmqp.arrays import EPS, Index, Matrix, Rows, Vector, dense, squared_norms, weighted_sum
 from svmqp.instance import Instance
-from svmqp.solving import systems
+from svmqp.solving import iterative, systems
 from svmqp.solving.box import Box, without
 from svmqp.solving.factors import FreeRowFactors, cholesky
 from svmqp.solving.systems import System
@@ -119,7 +119,7 @@ class FeatureSpace:
         if count <= FACTORED_ROWS:
             solve = cholesky(dense(A @ A.T) + lift + np.diag(damping))
         else:
-            solve = systems.conjugate_gradients(A, damping, lift)
+            solve = iterative.on_features(A, damping, lift)
 
         def plain(r_w: Vector, r_f: Vector) -> tuple[Vector, Vector]:
             dbeta = solve(r_f - A @ r_w)
@@ -173,13 +173,20 @@ class GramSpace:
         return float(its_scores @ other)
 
     def sizes(self, w: Vector, beta: Vector) -> Vector:
-        return self.held_sizes + self._magnitudes @ np.abs(w)
+        pile_up = max(1.0, np.sqrt(len(w)) / 16)  # of rounding, along one long sum
+        return self.held_sizes + pile_up * (self._magnitudes @ np.abs(w))
 
     def mismatch(self, w: Vector, beta: Vector) -> float:
         return 0.0
 
     def system(self, free: Index, damping: Vector, curvature: float | None, final: bool) -> System:
-        solve = self._factors.solver(free, damping)
+        if len(free) > iterative.ITERATIVE_ROWS and iterative.is_well_damped(
+            damping, self.diagonal
+        ):
+            accuracy = 1e-7 if final else 1e-4
+            solve = iterative.on_gram(self.K, self.scores, free, damping, self._lift, accuracy)
+        else:
+            solve = self._factors.solver(free, damping)
 
         def plain(r_w: Vector, r_f: Vector) -> tuple[Vector, Vector]:
             dbeta = solve(r_f - self.scores(r_w)[free])

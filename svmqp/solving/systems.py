@@ -13,11 +13,9 @@ from typing import TypeAlias
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
-import scipy.sparse.linalg
 from scipy.linalg import blas, lapack
 
-from svmqp.arrays import Matrix, Rows, Vector, dense, squared_norms
-from svmqp.solving.factors import Solve
+from svmqp.arrays import Matrix, Rows, Vector, dense
 
 Plain: TypeAlias = Callable[[Vector, Vector], tuple[Vector, Vector]]
 System: TypeAlias = Callable[[Vector, Vector, float], tuple[Vector, Vector, float]]
@@ -94,17 +92,6 @@ def by_orthogonal_rows(A: Matrix, damping: Vector, curvature: float | None) -> S
         return dw[:width], dbeta
 
     return bordered(plain, A.shape, lift, curvature)
-
-
-def conjugate_gradients(A: Rows, damping: Vector, lift: float) -> Solve:
-    """Solve (AAᵀ + lift + Λ)x = r by products with A alone."""
-    shape = (len(damping), len(damping))
-    operator = sp.linalg.LinearOperator(
-        shape, lambda x: A @ (x @ A) + lift * x.sum() + damping * x, dtype=float
-    )
-    diagonal = squared_norms(A) + lift + damping
-    scaling = sp.diags_array(1 / np.where(diagonal > 0, diagonal, 1.0))
-    return lambda r: sp.linalg.cg(operator, r, rtol=1e-9, maxiter=1000, M=scaling)[0]
 
 
 def _median_positive(values: Vector) -> float:

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmqp.arrays import Index, Vector
+from svmqp.arrays import Index, Vector, spread
 from svmqp.instance import Instance
 from svmqp.solving.ascent import ascend, first_step
 from svmqp.solving.box import Box, Iterate, balanced, with_rows, without
 from svmqp.solving.finish import ROUNDING, noise
+from svmqp.solving.iterative import is_well_damped
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton import proximal_step
 from svmqp.solving.spaces import GramSpace
@@ -36,6 +37,9 @@ class WorkingSets:
         self.g = np.zeros(data.n)
         self.rough_gram = data.kernel.rough_gram(data.X) or data.gram
         self.sample: Index = np.arange(0)
+        # Per entry: K alone under conjugate gradients, else also its free part and a factor.
+        diagonal = data.gram.square(spread(data.n, 200)).diagonal()
+        self._bytes = 9.0 if is_well_damped(box.ridge / 2, diagonal) else 24.0
 
     def solve(self, order: Index, known: int, earlier_g: Vector | None) -> Iterate:
         """The optimum. β so far takes only the first `known` rows of `order` into account."""
@@ -114,7 +118,8 @@ class WorkingSets:
             held, held_sizes = gram.times(without(self.beta, working), working)
             space = self._space(gram.square(working), held_sizes)
             drift = float(np.abs(held + space.scores(beta) - self.g[working]).max())
-            at = Iterate(beta, beta, self.b, 5 * self.step)
+            growth = 1e4 if self.box.ridge.any() else 5  # a ridge already does the damping
+            at = Iterate(beta, beta, self.b, growth * self.step)
             at = ascend(space, self._part(working, held), at, self.monitor)
             del space
             self.b = at.b
@@ -149,12 +154,12 @@ class WorkingSets:
 
     def _spare(self, wanted: int) -> int:
         free = self._free_count()
-        affordable = math.sqrt(min(self.data.memory_limit, 2**40) / 24) - free
+        affordable = math.sqrt(min(self.data.memory_limit, 2**40) / self._bytes) - free
         return int(max(min(max(wanted, 0.6 * free), SPARE_ROWS[1], affordable), SPARE_ROWS[0]))
 
     def _require_memory(self, free: int, certainty: str = "about") -> None:
         self.data.require_memory(
-            24.0 * min(free + SPARE_ROWS[0], self.data.n) ** 2,  # K, its free part, and a factor
+            self._bytes * min(free + SPARE_ROWS[0], self.data.n) ** 2,
             f"A kernel solve with {certainty} {free:,} free support vectors",
             "Leave fewer rows free, with a wider kernel, a smaller C or fewer rows",
         )
