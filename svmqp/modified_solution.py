@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from svmqp.arrays import Mask, read_only
+from svmqp.arrays import Mask, Vector, read_only
 from svmqp.formulations.modified import Modified, refuse_modified
 from svmqp.optimality.check import Verdict
 from svmqp.optimality.evaluation import Evaluation
@@ -53,6 +53,12 @@ class ModifiedSolution(Solution):
     @cached_property
     def kkt(self) -> Any:
         return self._general.residuals()
+
+    @property
+    def xi(self) -> Vector:
+        """The model's own ξ, or else max(0, 1 − yf). Here α < C does not rule out slack."""
+        own = self._at.point.xi
+        return read_only(self._at.shortfall if own is None else own)
 
     @property
     def on_margin(self) -> Mask:

@@ -192,3 +192,12 @@ def test_other_solvers_read_the_standard_form(kind, tmp_path):
     highs.run()
     assert qp.sign * highs.getObjectiveValue() == pytest.approx(s.primal_objective, rel=1e-6)
     assert highs.getLp().col_names_ == qp.variable_names
+
+
+@pytest.mark.parametrize("C", [1.0, np.inf])
+def test_slack_of_a_capped_dual_is_that_of_the_smaller_C(C):
+    X, y = blobs()
+    dual = svmqp.KernelDual(X, y, C)
+    capped = svmqp.solve(dual.modify({"cap": dual.variables["alpha"] <= 0.3}))
+    assert capped.xi.max() > 1
+    assert_allclose(capped.xi, svmqp.solve(svmqp.KernelDual(X, y, 0.3)).xi, atol=1e-9)

@@ -1,6 +1,7 @@
 import json
 import math
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -95,3 +96,19 @@ def test_compare():
     assert json.loads(json.dumps(c.to_dict()))["b"] == abs(a.b - b.b)
     with pytest.raises(svmqp.InputError, match="different rows"):
         svmqp.compare(a, svmqp.solve(svmqp.KernelDual(X[:9], y[:9])))
+
+
+@pytest.mark.parametrize("kind", [svmqp.SoftMarginPrimal, svmqp.KernelDual])
+def test_a_few_rows_inside_the_other_class_give_w_exactly_zero(kind):
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    s = svmqp.solve(kind(X, np.argsort(np.argsort(np.linalg.norm(X, axis=1))) < 8))
+    assert not s.w.any() and s.margin_width == np.inf and s.b == pytest.approx(-1, abs=1e-15)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_tolerance_that_an_error_names_can_be_met(seed):
+    primal = svmqp.SoftMarginPrimal(*blobs(seed=seed))
+    with pytest.raises(svmqp.ConvergenceError) as caught:
+        svmqp.solve(primal, tol=1e-18)
+    named = float(re.search(r"meets tol=(\S+),", str(caught.value))[1])
+    assert svmqp.solve(primal, tol=named).status == "optimal"

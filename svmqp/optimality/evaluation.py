@@ -47,10 +47,19 @@ class Evaluation:
         """c with w = Σcᵢφ(xᵢ), for a kernel without explicit features."""
         return coefficients(self.instance, self.point)
 
+    @property
+    def f(self) -> Vector:
+        return self.g + self.point.b
+
     @cached_property
     def margins(self) -> Vector:
         """yᵢf(xᵢ)."""
-        return self.instance.y * (self.g + self.point.b)
+        return self.instance.y * self.f
+
+    @property
+    def shortfall(self) -> Vector:
+        """max(0, 1 − yᵢfᵢ), where it is more than rounding."""
+        return np.where(1 - self.margins > 8 * self.floors, 1 - self.margins, 0.0)
 
     @cached_property
     def residuals(self) -> Vector:
@@ -80,9 +89,8 @@ class Evaluation:
             return self.point.xi
         if self.instance.hard:
             return np.zeros(self.instance.n)
-        shortfall = 1 - self.margins
         may_slip = self.blur > 0 or self.instance.loss != "hinge" or ~self.below_bound
-        return np.where(may_slip & (shortfall > 8 * self.floors), shortfall, 0.0)
+        return np.where(may_slip, self.shortfall, 0.0)
 
     @cached_property
     def w_of_alpha(self) -> Vector:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from svmqp.arrays import EPS
 from svmqp.formulations import Formulation
 from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
@@ -25,7 +26,7 @@ def as_point(formulation: Formulation, answer: Answer | None) -> Point:
 
 
 def refined(formulation: Formulation, point: Point, tol: float, monitor: Monitor) -> Solution:
-    at = centred(Evaluation.of(formulation._instance, replace(point, xi=None)))
+    at = centred(_without_dust(Evaluation.of(formulation._instance, replace(point, xi=None)), tol))
     return recorded(Solution(formulation, _on_the_safe_side(at, tol), tol), monitor)
 
 
@@ -43,6 +44,17 @@ def raw(formulation: Formulation, answer: Answer | None, tol: float, monitor: Mo
     return recorded(
         Solution(formulation, at, tol, raw=(answer.values, answer.multipliers)), monitor
     )
+
+
+def _without_dust(at: Evaluation, tol: float) -> Evaluation:
+    """w = 0 exactly, where neither f nor Σβφ can tell it from 0."""
+    w = at.point.w
+    if w is None or (at.sizes > 8 * at.floors).any():
+        return at
+    if (np.abs(w) > 8 * EPS * at.w_of_alpha_sizes).any():
+        return at
+    zeroed = Evaluation.of(at.instance, replace(at.point, w=np.zeros_like(w)))
+    return zeroed if check(zeroed).tolerance <= tol else at
 
 
 def _on_the_safe_side(at: Evaluation, tol: float) -> Evaluation:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from decimal import ROUND_UP, Context
 
 import numpy as np
 
@@ -18,26 +19,27 @@ from svmqp.solution import Solution
 from svmqp.stage import Stage
 
 
-def refuse_with(witness: Vector | None) -> None:
+def refuse_with(data: Instance, witness: Vector | None) -> None:
     """Raise NotSeparableError if there is a witness."""
     if witness is not None:
         rows = np.flatnonzero(witness).tolist()
         shown = ", ".join(map(str, rows[:8])) + (", …" if len(rows) > 8 else "")
+        plane = "plane through the origin" if data.intercept == "none" else "plane"
         raise NotSeparableError(
-            f"No plane separates the classes: a weighted sum of rows {shown} is the same point in "
-            "both (see .witness). Use a soft margin, with a finite C, or a richer kernel.",
+            f"No {plane} separates the classes: a weighted sum of rows {shown} is the same point "
+            "in both (see .witness). Use a soft margin, with a finite C, or a richer kernel.",
             witness,
         )
 
 
 def refuse_conflicting_rows(data: Instance) -> None:
     if data.hard:
-        refuse_with(conflict_witness(data))
+        refuse_with(data, conflict_witness(data))
 
 
 def refuse_if_not_separable(data: Instance, attempt: Solution | None) -> None:
     if data.hard and not (attempt is not None and separates(attempt._at)):
-        refuse_with(find_witness(data, None if attempt is None else attempt.alpha))
+        refuse_with(data, find_witness(data, None if attempt is None else attempt.alpha))
 
 
 def separates(at: Evaluation) -> bool:
@@ -54,7 +56,8 @@ def no_numbers(stage: Stage) -> ConvergenceError:
 
 def not_converged(attempt: Solution, out_of_time: bool) -> ConvergenceError:
     verdict = attempt._verdict
-    reached = math.isfinite(verdict.tolerance)
+    # Rounded up, so that the figure works when it is passed as tol.
+    reached = float(Context(prec=2, rounding=ROUND_UP).create_decimal(verdict.tolerance))
     ways = "Centre and scale X, " + (
         "use a soft margin" if attempt._at.instance.hard else "lower C"
     )
@@ -67,7 +70,7 @@ def not_converged(attempt: Solution, out_of_time: bool) -> ConvergenceError:
         remedy = f"{ways}, or raise tol."
     message = (
         f"{'The time limit was reached' if out_of_time else 'No verified optimum was found'}: "
-        f"the best attempt meets {f'tol={verdict.tolerance:.1e}' if reached else 'no tolerance'}, "
+        f"the best attempt meets {f'tol={reached:.1e}' if reached < math.inf else 'no tolerance'}, "
         f"not tol={attempt.tol:g}, because of {verdict.limited_by}. {remedy}"
     )
     if attempt._at.instance.hard and not separates(attempt._at):

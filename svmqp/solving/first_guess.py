@@ -104,5 +104,6 @@ def refuse_if_a_sample_overlaps(merged: Merged, monitor: Monitor) -> None:
     if data.hard and data.explicit and data.features.shape[1] < min(WITNESS_WIDTH, data.n):
         rows = sampling_order(data)[:WITNESS_ROWS]
         if (found := find_witness(data.take(rows))) is not None:
-            refuse_with(with_rows(np.zeros(merged.original.n), merged.representatives[rows], found))
+            witness = with_rows(np.zeros(merged.original.n), merged.representatives[rows], found)
+            refuse_with(data, witness)
         monitor.record("witness search", len(rows), "the classes may be separable")
