@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Line: TypeAlias = tuple[str, str]
 
 TABLE = "color:inherit;border-collapse:collapse;font-size:90%;margin-left:0"
@@ -63,6 +65,12 @@ class Reported(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._report().title}>"
+
+
+def plain_values(attributes: dict[str, Any]) -> dict[str, Any]:
+    """The public ones, with arrays as lists."""
+    public = {name: value for name, value in attributes.items() if not name.startswith("_")}
+    return {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in public.items()}
 
 
 def listing(values: Any, spec: str = "", most: int = 8, total: int | None = None) -> str:

@@ -24,7 +24,7 @@ from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.kkt import KKTResiduals, kkt_residuals
 from svmqp.optimality.uniqueness import alpha_is_unique
 from svmqp.point import scores, to_plane
-from svmqp.report import Report, Reported, solution_report
+from svmqp.report import Report, Reported, plain_values, solution_report
 from svmqp.stage import Stage
 
 DICT_KEYS = (
@@ -247,7 +247,7 @@ class Solution(Reported):
         columns = {
             "label": data.classes[(data.y > 0).astype(np.intp)],
             "y": data.y.astype(int),
-            "decision": at.g + at.point.b,
+            "decision": at.f,
             "margin": at.margins,
             "alpha": self.alpha,
             "C": data.costs,
@@ -264,7 +264,7 @@ class Solution(Reported):
             "formulation": type(self.formulation).__name__,
             "C": self.formulation.C,
             "kernel": repr(self.formulation.kernel),
-            **{name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in found.items()},
+            **plain_values(found),
             "kkt": self.kkt.to_dict() | {"max": self.kkt.max},
             "stages": [asdict(stage) for stage in self.stages],
         }

@@ -12,11 +12,12 @@ import scipy.sparse as sp
 from matplotlib.collections import LineCollection, PathCollection
 from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
+from sklearn.metrics.pairwise import chi2_kernel
 from support import KERNELS, blobs
 
 import svmqp
 from svmqp import plots
-from svmqp.plots.style import leading_coordinates
+from svmqp.plots.style import leading_directions
 
 matplotlib.use("agg")
 HOSTILE = ["<script>alert(1)</script>", r"_$\frac{$"]
@@ -55,9 +56,71 @@ def test_other_widths_show_the_true_decision_value(d, form, kernel):
     assert_allclose(np.sort(scattered(drawn(s.plot()))[:, 1]), np.sort(s.decision_function(X)))
 
 
-def test_leading_coordinates_are_principal_components():
-    X = blobs(d=5)[0] + 3
-    assert_allclose(np.abs(leading_coordinates(X, 2)), np.abs(PCA(2).fit_transform(X)), atol=1e-10)
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("offset", [3, 1.7e9])
+def test_leading_directions_are_principal_components(form, offset):
+    X = blobs(d=5)[0] + offset
+    found = leading_directions(form(X), 2, np.ones(len(X), dtype=bool))
+    assert_allclose(np.abs(found.T), np.abs(PCA(2).fit(X - offset).components_), atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_nothing_is_clipped(seed):
+    X, y = blobs(d=2, seed=seed)
+    ax = svmqp.solve(svmqp.SoftMarginPrimal(X * [1 + seed / 5, 1], y)).plot()
+    ax.figure.canvas.draw()
+    assert all(ax.figure.bbox.contains(*corner) for corner in ax.get_tightbbox().corners())
+
+
+def test_a_far_excluded_row_does_not_set_the_frame():
+    X, y = blobs(d=2)
+    X[0] = 999
+    s = svmqp.solve(svmqp.SoftMarginPrimal(X, y, sample_weight=np.arange(len(y)) > 0))
+    assert all(np.ptp(s.plot(view=view).get_xlim()) < 10 for view in ("auto", "decision"))
+
+
+def test_a_users_kernel_is_not_asked_outside_the_data():
+    X, y = blobs(d=2)
+    s = svmqp.solve(svmqp.KernelDual(np.abs(X), y, kernel=chi2_kernel))
+    assert len(scattered(drawn(s.plot()))) >= len(y)
+
+
+def test_long_labels_stay_distinct_and_a_constant_f_is_named():
+    labels = [f"The patient responded to treatment: {answer}" for answer in ("no", "yes")]
+    s = svmqp.solve(svmqp.SoftMarginPrimal([[0, 0], [1, 1], [0, 1], [1, 0]], np.repeat(labels, 2)))
+    texts = [text.get_text() for text in s.plot().get_legend().get_texts()]
+    assert texts[0].endswith("no") and texts[1].endswith("yes") and "w = 0" in texts[-1]
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_without_an_intercept_the_witness_is_the_origin(d):
+    X, y = blobs(d=d, gap=6)
+    pinned = svmqp.HardMarginPrimal(X + 30, y, intercept="none")
+    with pytest.raises(svmqp.NotSeparableError, match="through the origin") as caught:
+        svmqp.solve(pinned)
+    (mean,) = (
+        line for line in plots.witness(pinned, caught.value).lines if line.get_marker() == "+"
+    )
+    assert_allclose(mean.get_xydata(), 0, atol=1e-12)
+
+
+def test_an_audit_shows_the_candidates_margins():
+    primal = svmqp.SoftMarginPrimal(*blobs(d=2))
+    s = svmqp.solve(primal)
+    contours = svmqp.audit(primal, svmqp.Candidate(w=-2 * s.w, b=-2 * s.b)).plot().collections[-1]
+    for line, level in zip(contours.get_paths(), (0.5, 0, -0.5), strict=True):
+        assert_allclose(s.decision_function(line.vertices), level, atol=1e-9)
+
+
+def test_a_modified_model_is_not_drawn_against_the_plain_conditions():
+    with pytest.raises(svmqp.NotApplicableError):
+        plots.complementarity(svmqp.solve(svmqp.KernelDual(*blobs()).modify()))
+
+
+def test_a_formula_keeps_every_character_of_a_name():
+    primal = svmqp.SoftMarginPrimal(*blobs())
+    latex = primal.modify({"w_1 <= 0.5": primal.variables["w"][0] <= 0.5})._repr_latex_()
+    assert r"\text{w}\_\text{1 }{\lt}\text{= 0.5}" in latex
 
 
 @pytest.mark.parametrize("kernel", [svmqp.Polynomial(2), KERNELS[2]], ids=repr)

@@ -10,6 +10,9 @@ import numpy as np
 from svmqp.instance import Instance
 from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial
 
+ESCAPES = {character: "\\" + character for character in "_$%&#{}"}
+ESCAPES |= {"<": r"{\lt}", ">": r"{\gt}", "\\": r"{\backslash}", "^": r"\hat{}", "~": r"{\sim}"}
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -53,8 +56,9 @@ def dual(data: Instance) -> Formula:
 
 
 def text(name: str) -> str:
-    """A user's name, with nothing left in it that LaTeX or HTML would act on."""
-    return r"\text{" + re.sub(r"[\W_]", " ", name) + "}"
+    """A user's name as text. Escapes go between runs, as MathJax reads none inside \\text."""
+    pieces = re.split(f"([{re.escape(''.join(ESCAPES))}])", " ".join(name.split()))
+    return "".join(ESCAPES.get(piece, rf"\text{{{piece}}}") for piece in pieces if piece)
 
 
 def _cost(data: Instance) -> str:

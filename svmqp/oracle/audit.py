@@ -21,7 +21,7 @@ from svmqp.oracle.candidate import Claim, Finding
 from svmqp.oracle.compare import w_distance
 from svmqp.oracle.explanations import beyond_settings, explain, not_converged
 from svmqp.oracle.scoring import Score, evaluate, score
-from svmqp.report import Report, Reported, listing
+from svmqp.report import Report, Reported, listing, plain_values
 from svmqp.solution import Solution
 from svmqp.solving.driver import solve
 from svmqp.threads import one_blas_thread
@@ -69,8 +69,7 @@ class Audit(Reported):
         return plots.audit(self, ax, **options)
 
     def to_dict(self) -> dict[str, Any]:
-        shown = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(self).items()}
-        return {k: v for k, v in shown.items() if not k.startswith("_")} | {
+        return plain_values(vars(self)) | {
             "optimum": self.optimum.dual_objective,
             "findings": [vars(finding) for finding in self.findings],
             "kkt": self.kkt and self.kkt.to_dict(),
@@ -144,11 +143,9 @@ def _judged(claim: Claim, declared: list[Finding], optimum: Solution, tol: float
     if claim.w is None and claim.alpha is None:
         return report
     at = evaluate(optimum._at.instance, claim)
-    low, high = (
-        optimum._at.g + optimum._at.point.b + end - optimum.b for end in optimum.b_interval
-    )
+    low, high = (optimum._at.f + end - optimum.b for end in optimum.b_interval)
     doubt = 8 * optimum._at.floors
-    differs = np.where(at.g + at.point.b > 0, high < -doubt, low > doubt)
+    differs = np.where(at.f > 0, high < -doubt, low > doubt)
     kernel = optimum.formulation.kernel
     to_user = math.sqrt(kernel.gamma) if isinstance(kernel, Linear) else 1.0
     distance = to_user * w_distance(at, optimum._at)[0]

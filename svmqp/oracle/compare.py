@@ -13,7 +13,7 @@ from svmqp.errors import InputError
 from svmqp.inputs import positive_number
 from svmqp.instance import Instance
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.report import Report, Reported, listing
+from svmqp.report import Report, Reported, listing, plain_values
 from svmqp.solution import Solution
 
 
@@ -48,18 +48,21 @@ class Comparison(Reported):
         return plots.comparison(self, ax, **options)
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in fields.items()}
+        return plain_values(vars(self))
+
+    @property
+    def _alpha_note(self) -> str:
+        first = self._solutions[0]
+        differs = first._raw is None and self.agree and self.alpha > self.tol * first.alpha.max()
+        return "  (α is not unique)" if differs and not first.alpha_unique else ""
 
     def _report(self) -> Report:
         first, second = self._solutions
-        differs = first._raw is None and self.agree and self.alpha > self.tol * first.alpha.max()
-        note = "  (α is not unique)" if differs and not first.alpha_unique else ""
         lines = [
             (name, f"{getattr(self, name):.1e}") for name in ("objective", "w", "b", "decision")
         ]
         lines += [
-            ("alpha", f"{self.alpha:.1e}{note}"),
+            ("alpha", f"{self.alpha:.1e}{self._alpha_note}"),
             ("support only in a", listing(self.support_only_a)),
             ("support only in b", listing(self.support_only_b)),
         ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +11,7 @@ from matplotlib.collections import LineCollection
 
 from svmqp.arrays import spread
 from svmqp.errors import NotApplicableError
+from svmqp.formulations.modified import require_unmodified
 from svmqp.inputs import one_of
 from svmqp.kernels import Linear
 from svmqp.oracle.compare import Comparison
@@ -41,6 +43,7 @@ def kkt(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
 
 def complementarity(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """α against yf. At the optimum every row lies on the line drawn."""
+    require_unmodified(s.formulation, "The plot of α against yf")
     at, drawn = s._at, style.axes(ax)
     data, left, right = at.instance, min(at.margins.min(), 0.5), max(at.margins.max(), 1.5)
     height = s.alpha if data.hard else s.alpha / np.where(data.included, data.costs, 1.0)
@@ -63,14 +66,15 @@ def comparison(
 ) -> Axes:
     """One solution's α, or with show="decision" its f, against the other's."""
     by_alpha = one_of("show", show, ("alpha", "decision")) == "alpha"
-    values = [s.alpha if by_alpha else s._at.g + s._at.point.b for s in c._solutions]
+    values = [s.alpha if by_alpha else s._at.f for s in c._solutions]
     drawn = style.axes(ax)
     entries = style.draw_rows(drawn, c._solutions[0], *values)
     entries.append(drawn.axline((0, 0), slope=1, color=style.ink(), linewidth=0.8, label="equal"))
     for axis, s in zip("xy", c._solutions, strict=True):
         side = type(s.formulation).__name__ + ("" if s.status == "optimal" else ", inaccurate")
         drawn.set(**{f"{axis}label": f"{'α' if by_alpha else 'f(x)'} of {side}"})
-    drawn.set_title(f"Largest difference {np.abs(values[0] - values[1]).max():.1e}")
+    note = c._alpha_note if by_alpha else ""
+    drawn.set_title(f"Largest difference {np.abs(values[0] - values[1]).max():.1e}{note}")
     return style.add_legend(drawn, entries, legend)
 
 
@@ -91,7 +95,7 @@ def path(
         order, entries = np.argsort(-np.abs(weights).max(axis=1)), []
         drawn.plot(Cs, weights[order[8:200]].T, color=style.GREY, linewidth=0.5)
         for k, j in enumerate(order[:8]):
-            look = {"color": PALETTE[k % 4], "linestyle": "--" if k > 3 else "-"}
+            look: Any = {"color": PALETTE[k % 4], "linestyle": "--" if k > 3 else "-"}
             entries += drawn.plot(Cs, weights[j], label=style.feature_name(data, j), **look)
     else:
         rows = np.flatnonzero(data.included)
@@ -99,8 +103,8 @@ def path(
             Cs, data.weights[rows]
         )
         curves = [np.column_stack([Cs, share]) for share in shares.T]
-        colours = np.where(data.y[rows] > 0, style.ORANGE, style.BLUE).tolist()
-        drawn.add_collection(LineCollection(curves, colors=colours, linewidths=0.8, alpha=0.8))
+        look = {"linewidths": 0.8, "alpha": 0.8 * style.thinning(3 * len(rows))}
+        drawn.add_collection(LineCollection(curves, colors=style.colours(data.y[rows]), **look))
         drawn.set_ylim(-0.07, 1.03)
         entries = style.class_entries(data)
     rug = {"color": style.ink(), "markersize": 7, "transform": drawn.get_xaxis_transform()}

@@ -37,11 +37,11 @@ def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
         entries.append(Patch(label="f = 0", **look))
     for axis, name, start, stop in zip("xyz", names, low, high, strict=True):
         drawn.set(**{f"{axis}label": name, f"{axis}lim": (start, stop)})
-    drawn.locator_params(nbins=4)
-    drawn.zaxis.labelpad = 10
+    drawn.locator_params(nbins=3)
+    drawn.xaxis.labelpad = drawn.yaxis.labelpad = drawn.zaxis.labelpad = 10
     drawn.set_box_aspect((1, 1, 1), zoom=0.88)
     drawn.view_init(
-        elev=12, azim=np.degrees(np.arctan2(tilt[1], tilt[0])) - 80 if tilt[:2].any() else -60
+        elev=12, azim=np.degrees(np.arctan2(tilt[1], tilt[0])) - 74 if tilt[:2].any() else -60
     )
     return style.add_legend(drawn, entries, legend, gap=0.06)
 

@@ -8,11 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from svmqp.arrays import Matrix, Vector, dense
+from svmqp.arrays import Mask, Matrix, Vector, dense
 from svmqp.errors import InputError
 from svmqp.inputs import one_of
 from svmqp.instance import Instance
 from svmqp.kernels import Linear, Precomputed
+from svmqp.kernels.given import Function
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.oracle.audit import Audit
 from svmqp.plots import style
@@ -20,6 +21,7 @@ from svmqp.point import scores
 from svmqp.solution import Solution
 
 GRID = 160
+ROOM = 0.08
 
 
 def solution(
@@ -43,11 +45,14 @@ def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes
     drawn = style.axes(ax)
     if _is_flat(theirs.instance):
         entries = _draw_plane(drawn, best)
-        _contour(drawn, theirs, [0], colors=style.PINK, linewidths=2.2, linestyles="dashdot")
-        entries.append(style.line_entry("candidate's f = 0", color=style.PINK, lw=2.2, ls="-."))
+        # Its margins show a wrong scale, and their two patterns a wrong sign.
+        patterns, widths = (":", "-.", "--"), (1.4, 2.2, 1.4)
+        _contour(drawn, theirs, colors=style.PINK, linestyles=patterns, linewidths=widths)
+        for level, ls, lw in zip(("−1", "0", "+1"), patterns, widths, strict=True):
+            label = f"candidate's f = {level}"
+            entries.append(style.line_entry(label, color=style.PINK, lw=lw, ls=ls))
     else:
-        f = best._at.g + best._at.point.b
-        entries = style.draw_rows(drawn, best, f, theirs.g + theirs.point.b)
+        entries = style.draw_rows(drawn, best, best._at.f, theirs.f)
         drawn.axline((0, 0), slope=1, color=style.ink(), linewidth=1)
         for line in (drawn.axhline, drawn.axvline):
             line(0, color=style.GREY, linewidth=0.5)
@@ -64,19 +69,23 @@ def _is_flat(data: Instance) -> bool:
 def _draw_plane(ax: Any, s: Solution) -> list[Any]:
     data = s._at.instance
     X, slipping = dense(data.X), _slipping(s)
-    entries = style.draw_rows(ax, s, *X.T) + _line_entries()
+    entries = style.draw_rows(ax, s, *X.T)
     if slipping.any() and isinstance(data.kernel, Linear) and s.w_norm > 1e-9:
         ends = X + np.outer(data.y * s.xi, s.w / (s.w @ s.w))
         entries.append(_draw_slack(ax, X[slipping], ends[slipping], data.y[slipping]))
     elif slipping.any():  # slack is a distance in feature space, which this plane does not show
-        colours = np.where(data.y[slipping] > 0, style.ORANGE, style.BLUE)
-        ax.scatter(*X[slipping].T, s=30 + 160 * s.xi[slipping], c=colours, alpha=0.25, linewidths=0)
+        areas = style.thinning(data.n) * (30 + 160 * s.xi[slipping])
+        ax.scatter(*X[slipping].T, areas, style.colours(data.y[slipping]), alpha=0.25, linewidths=0)
         entries.append(
             style.line_entry("slack, as area", marker="o", ms=11, mew=0, ls="", alpha=0.25)
         )
     lines = {"linestyles": ["dashed", "solid", "dashed"], "linewidths": [0.9, 1.6, 0.9]}
-    _contour(ax, s._at, [-1, 0, 1], colors=style.ink(), **lines)
-    low, high = _frame(X)
+    if s.w_norm:
+        _contour(ax, s._at, colors=style.ink(), **lines)
+        entries += _line_entries()
+    else:
+        entries.append(style.line_entry(f"w = 0, so f is {s.b:.3g}", ls=""))
+    low, high = _frame(X, data.included)
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     ax.set(xlabel=style.feature_name(data, 0), ylabel=style.feature_name(data, 1))
     if max(high - low) < 3 * min(high - low):
@@ -85,14 +94,16 @@ def _draw_plane(ax: Any, s: Solution) -> list[Any]:
 
 
 def _draw_decision(ax: Any, s: Solution) -> list[Any]:
-    data, f, slipping = s._at.instance, s._at.g + s._at.point.b, _slipping(s)
+    data, f, slipping = s._at.instance, s._at.f, _slipping(s)
     if data.X.shape[1] == 1:
         across, name = dense(data.X)[:, 0], style.feature_name(data, 0)
-        curve = np.linspace(*_frame(dense(data.X)), GRID)
-        ax.plot(curve, scores(data, s._at.point, curve) + s._at.point.b, color=style.GREY, lw=1)
+        if not isinstance(data.kernel, Function):
+            (curve,), heights = _on_grid(s._at)
+            ax.plot(curve, heights, color=style.GREY, lw=1)
     else:
         w = getattr(s, "w", None)
-        across = style.leading_coordinates(data.X, 1, w)[:, 0]
+        across = data.X @ style.leading_directions(data.X, 1, data.included, w)[:, 0]
+        across -= np.median(across[data.included])
         name = "leading principal direction" + ("" if w is None else " across w")
     entries = style.draw_rows(ax, s, across, f) + _line_entries()
     for level in (-1, 0, 1):
@@ -100,7 +111,11 @@ def _draw_decision(ax: Any, s: Solution) -> list[Any]:
     if slipping.any():
         starts, ends = (np.column_stack([across, height])[slipping] for height in (f, data.y))
         entries.append(_draw_slack(ax, starts, ends, data.y[slipping]))
-    ax.set(xlabel=name, ylabel="f(x)")
+    ax.set(xlabel=name, ylabel="f(x)", xlim=np.ravel(_frame(across[:, None], data.included)))
+    most, furthest = np.quantile(np.abs(across[data.included]), [0.9, 1])
+    if 0 < 20 * most < furthest:  # as with one unscaled, long-tailed column
+        ax.set_xscale("symlog", linthresh=1.01 * 10 ** np.floor(np.log10(most / 10)))
+        ax.set_xlim(2 * np.quantile(across[data.included], [0, 1]) + [-most / 10, most / 10])
     if np.abs(f).max() > 12:
         style.keep_margin_in_view(ax, "y")
     return entries
@@ -111,7 +126,7 @@ def _slipping(s: Solution) -> Any:
 
 
 def _draw_slack(ax: Any, starts: Matrix, ends: Matrix, y: Vector) -> Any:
-    colours = np.where(y > 0, style.ORANGE, style.BLUE).tolist()
+    colours = style.colours(y)
     lines = LineCollection(list(np.stack([starts, ends], axis=1)), colors=colours, linewidths=0.8)
     lines.set(alpha=float(np.clip(60 / len(y), 0.15, 0.8)), rasterized=len(y) > 2000)
     ax.add_collection(lines, autolim=False)
@@ -122,14 +137,30 @@ def _line_entries() -> list[Any]:
     return [style.line_entry("f = 0", lw=1.6), style.line_entry("f = ±1", lw=0.9, ls="--")]
 
 
-def _contour(ax: Any, at: Evaluation, levels: list[int], **look: Any) -> None:
-    low, high = _frame(dense(at.instance.X))
-    grid = np.meshgrid(*np.linspace(low, high, GRID).T)
-    f = scores(at.instance, at.point, np.reshape(grid, (2, -1)).T) + at.point.b
-    ax.contour(*grid, f.reshape(GRID, GRID), levels, **look)
+def _contour(ax: Any, at: Evaluation, **look: Any) -> None:
+    grid, f = _on_grid(at)
+    ax.contour(*grid, f, [-1, 0, 1], **look)
 
 
-def _frame(X: Matrix) -> tuple[Vector, Vector]:
+def _on_grid(at: Evaluation) -> tuple[Any, Matrix]:
+    """f across the frame. A user's kernel may be undefined past the data, so it stays within."""
+    data = at.instance
+    room = 0.0 if isinstance(data.kernel, Function) else ROOM
+    grid = np.meshgrid(*np.linspace(*_frame(dense(data.X), data.included, room), GRID).T)
+    try:
+        g = scores(data, at.point, np.reshape(grid, (len(grid), -1)).T)
+    except InputError as error:
+        raise InputError(
+            "The kernel fails between the rows, so the boundary cannot be drawn. "
+            "Plot the solution with view='decision'."
+        ) from error
+    return grid, g.reshape(grid[0].shape) + at.point.b
+
+
+def _frame(X: Matrix, included: Mask, room: float = ROOM) -> tuple[Vector, Vector]:
+    """A box around the rows that count, and around excluded ones unless they are far off."""
+    reach = 1.5 * np.ptp(X[included], axis=0)
+    X = X[included | (np.abs(X - X[included].mean(axis=0)) <= reach).all(axis=1)]
     span = np.ptp(X, axis=0)
-    room = np.where(span > 0, 0.08 * span, 0.5 * (span.max() or 1.0))
-    return X.min(axis=0) - room, X.max(axis=0) + room
+    border = room * np.where(span > 0, span, 6 * (span.max() or 1.0))
+    return X.min(axis=0) - border, X.max(axis=0) + border

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from svmqp.arrays import Matrix, Rows, Vector, dense, spread
+from svmqp.arrays import Mask, Matrix, Rows, Vector, centre_of, dense, shifted, spread
 from svmqp.instance import Instance
 from svmqp.solution import Solution
 
@@ -27,13 +27,11 @@ MARKERS = {
     "misclassified": "X",
     "excluded": "*",
 }
-
-
 PLAIN = ("non_support", "excluded")
 
 
 def axes(ax: Axes | None, **options: Any) -> Any:
-    return ax or plt.figure(figsize=(7.2, 4.4), layout="constrained").add_subplot(**options)
+    return ax or plt.figure(figsize=(7.2, 4.4), layout="compressed").add_subplot(**options)
 
 
 def ink() -> Any:
@@ -44,23 +42,32 @@ def ink() -> Any:
 def plain(text: Any) -> str:
     """A user's text, kept short and out of matplotlib's formula parser."""
     text = str(text)
-    return (text if len(text) <= 28 else text[:27] + "…").replace("$", r"\$")
+    return (text if len(text) <= 28 else f"{text[:16]}…{text[-11:]}").replace("$", r"\$")
 
 
 def feature_name(data: Instance, j: int) -> str:
     return plain(data.columns[j]) if isinstance(data.columns, tuple) else f"$x_{{{j + 1}}}$"
 
 
+def colours(y: Vector) -> list[str]:
+    return [CLASS_COLOURS[sign] for sign in y]
+
+
+def thinning(n: int) -> float:
+    """The factor by which marks shrink or fade when there are n of them."""
+    return float(np.clip(300 / n, 0.15, 1))
+
+
 def draw_rows(ax: Any, s: Solution, *coordinates: Vector) -> list[Any]:
     """Scatter the rows, and return the legend's entries."""
     data, roles = s._at.instance, s._plain_roles
-    scale = float(np.clip(300 / data.n, 0.15, 1))
+    scale = thinning(data.n)
     present = [role for role in MARKERS if role in roles]
     for role in present:
         rows = roles == role
         ax.scatter(
             *(values[rows] for values in coordinates),
-            c=np.where(data.y[rows] > 0, ORANGE, BLUE),
+            c=colours(data.y[rows]),
             marker=MARKERS[role],
             s=scale * (44 if role in ("free", "non_support") else 30),
             edgecolors=ink(),
@@ -102,10 +109,13 @@ def keep_margin_in_view(ax: Any, axis: str) -> None:
     getattr(ax, f"{axis}axis").set_major_formatter("{x:g}")
 
 
-def leading_coordinates(X: Rows, count: int, apart_from: Vector | None = None) -> Matrix:
-    """The rows along their first principal directions, taken orthogonal to `apart_from`."""
-    mean = np.asarray(X.mean(axis=0))
-    sample = X[spread(X.shape[0], 500)]
+def leading_directions(
+    X: Rows, count: int, counted: Mask, apart_from: Vector | None = None
+) -> Matrix:
+    """The `counted` rows' first principal directions, as columns, orthogonal to `apart_from`."""
+    X = shifted(X, centre_of(X))  # a large offset would cancel in the products below
+    mean = (counted / counted.sum()) @ X
+    sample = X[np.flatnonzero(counted)[spread(int(counted.sum()), 500)]]
     unit = np.zeros(X.shape[1])
     if apart_from is not None and apart_from.any():
         unit = apart_from / np.linalg.norm(apart_from)
@@ -119,5 +129,4 @@ def leading_coordinates(X: Rows, count: int, apart_from: Vector | None = None) -
     values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
     weights = vectors / np.sqrt(np.where(values > 1e-12 * abs(values[0]), values, np.inf))
     directions = sample.T @ weights - np.outer(mean, weights.sum(axis=0))
-    directions -= np.outer(unit, unit @ directions)
-    return X @ directions - mean @ directions
+    return directions - np.outer(unit, unit @ directions)
