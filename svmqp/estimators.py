@@ -122,12 +122,21 @@ class SVC(ClassifierMixin, BaseEstimator):
         shares = weights / weights.sum() / X.shape[1]
         mean = float((shares @ X).sum())
         if sp.issparse(X):
-            variance = shares @ squared_norms(sp.csr_array(X)) - mean**2
+            rows = sp.csr_array(X, copy=True)
+            rows.sum_duplicates()
+            rows.data -= mean
+            zeros = X.shape[1] - np.diff(rows.indptr)
+            variance = shares @ (squared_norms(rows) + zeros * mean**2)
         else:
             variance = shares @ squared_norms(X - mean)
         return float(1 / (X.shape[1] * variance)) if variance > 1e-28 * mean**2 else 1.0
 
     def _resolved_kernel(self) -> kernels.Kernel:
+        settings = self.gamma, self.degree, self.coef0
+        if isinstance(self.kernel, kernels.Kernel) and settings != ("scale", 3, 0):
+            raise InputError(
+                f"{self.kernel!r} has its own parameters. Leave out gamma, degree and coef0."
+            )
         if not isinstance(self.kernel, str):
             return kernels.as_kernel(self.kernel)
         makers = {

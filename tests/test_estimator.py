@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
 from sklearn.datasets import load_iris
@@ -76,3 +77,16 @@ def test_it_can_be_audited():
     model = SVC(gamma=0.5).fit(X, y, weights)
     dual = svmqp.KernelDual(X, y, kernel=model.kernel_, sample_weight=weights)
     assert svmqp.audit(dual, model, tol=1e-12).passed
+
+
+@pytest.mark.parametrize("offset", [0, 1e8])
+def test_scale_is_the_same_for_sparse_rows(offset):
+    X, y = blobs()
+    X = np.maximum(X + offset, 0)
+    gamma = SVC().fit(sp.csr_array(X), y).kernel_.gamma
+    assert gamma == pytest.approx(1 / (X.shape[1] * X.var()), rel=1e-9)
+
+
+def test_gamma_is_not_ignored_beside_a_kernel_object():
+    with pytest.raises(svmqp.InputError, match="own parameters"):
+        SVC(kernel=svmqp.Gaussian(gamma=1), gamma=9).fit(*blobs())
