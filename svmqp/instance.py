@@ -43,6 +43,8 @@ class Instance:
     """A DataFrame's row labels."""
     columns: Sequence[Any] | None = None
     """A DataFrame's column names, or the range of a LIBSVM file's indices."""
+    label: str | None = None
+    """The name of the column that y came from."""
 
     @classmethod
     def build(
@@ -80,6 +82,7 @@ class Instance:
             memory_limit=memory_limit,
             index=getattr(X, "index", None) if is_frame else None,
             columns=tuple(X.columns) if is_frame else None,
+            label=y.name if isinstance(getattr(y, "name", None), str) else None,
         )
 
     def __getstate__(self) -> dict[str, Any]:

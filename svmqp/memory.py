@@ -13,7 +13,7 @@ def require_memory(needed: float, limit: float, work: str, way_out: str) -> None
     if needed > limit:
         raise MemoryLimitError(
             f"{work} needs about {_size(needed)}, past the memory limit of {_size(limit)}. "
-            f"{way_out}, or give the formulation a higher memory_limit (in bytes)."
+            f"{way_out}, or raise the formulation's memory_limit (bytes; --memory-limit takes GiB)."
         )
 
 

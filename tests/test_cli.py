@@ -66,6 +66,22 @@ def test_a_wider_test_file(run, kernel):
     assert "passed" in run("audit line --model m.model")
 
 
+def test_a_saved_solution_brings_its_problem_and_its_label(run):
+    Path("t.csv").write_text("a,male,ill\n0,0,0\n1,1,0\n3,0,1\n4,1,1\n")
+    run("solve t.csv --label ill --drop male -C 9 --loss squared_hinge --intercept penalized -o m")
+    assert "passed" in run("audit t.csv --label ill --drop male --model m")
+    assert run("predict m t.csv --json")["accuracy"] == 1
+
+
+def test_a_libsvm_model_whose_vectors_leave_the_last_feature_unused(run):
+    Path("t.csv").write_text("a,c,label\n0,0,0\n1,0,0\n3,0,1\n9,2.5,1\n")
+    run("solve t.csv --save-libsvm m")
+    assert run("predict m t.csv --json")["accuracy"] == 1
+    Path("m").write_text(Path("m").read_text().replace(" 2:0", ""))
+    assert "--n-features" in run("predict m t.csv", code=2)
+    assert run("predict m t.csv --n-features 2 --json")["accuracy"] == 1
+
+
 def test_zero_based_training_file(run):
     Path("zero").write_text("-1 0:1 1:-1\n1 0:1 1:1\n")
     Path("test").write_text("1 1:3\n")
@@ -89,7 +105,7 @@ def test_json_candidates(run):
 
 
 def test_exit_codes(run):
-    assert "agree" in run("compare line --kernel laplacian --gamma 1 --class-weight=-1=2")
+    assert "agree" in run("compare line --kernel laplacian --gamma 1 --class-weight -1=2")
     assert sum(run("solve line --formulation hard --json", code=4)["witness"]) == 2
     assert "tol=1e-20" in run("solve line --tol 1e-20", code=3)
 
@@ -108,6 +124,8 @@ def test_exit_codes(run):
         ("solve line --class-weight 5=1", "--class-weight"),
         ("solve line --save line", "overwrite"),
         ("solve line --save no/m.npz", "folder"),
+        ("solve line --save ''", "Name a file"),
+        ("solve line --save " + "m" * 300, "too long"),
         ("audit line --model line", "neither"),
         ("predict line line", "neither"),
     ],

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import data_path
 
 import svmqp
@@ -9,6 +11,7 @@ import svmqp
 CLEAN = "größe,weight,Kind\n0.1,2,süß\n1.25,-3e-2,sauer\n3,4.5,süß\n0.30000000000000004,7,sauer\n"
 VALUES = [[0.1, 2], [1.25, -0.03], [3, 4.5], [0.1 + 0.2, 7]]
 LIBSVM = "+1 1:0.1 2:2\n-1 1:1.25 2:-3e-2\n1 1:3 2:4.5\n-1 1:0.30000000000000004 2:7\n"
+LINES, R_NAMES = CLEAN.splitlines(), ['"7",', '"2",', '"9",', '"4",']
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
@@ -34,6 +37,17 @@ def read(tmp_path):
         "Harvest 2024\n\n" + CLEAN,
         "Harvest;;\nby hand;;\n" + GERMAN,
         "# size, weight, kind\n" + CLEAN,
+        "# " + CLEAN,
+        "# " + CLEAN.replace(",", " "),
+        *(
+            title + "\n" + CLEAN
+            for title in ("Exported 12:30", "Plums, pears, figs", "Report,2024")
+        ),
+        "".join(
+            f"{n}{line}\n" for n, line in zip(["", "1,", "2,", "3,", "4,"], LINES, strict=True)
+        ),
+        "".join(f"{n}{line}\n" for n, line in zip(["", *R_NAMES], LINES, strict=True)),
+        "".join(f"{n},{line}\n" for n, line in zip("#1234", LINES, strict=True)),
         CLEAN.replace("-3", "−3").rstrip(),
         "".join('"' + line.replace(";", '","') + '"\n' for line in GERMAN.splitlines()),
         "".join(f"{n},{line}\n" for n, line in zip(["", *"0123"], CLEAN.splitlines(), strict=True)),
@@ -81,6 +95,21 @@ def test_forms_of_libsvm(read, content):
         ("a;y\n1.234;0\n5;1\n", {}, "row 2, column 'a'.*--decimal"),
         (CLEAN.replace("weight", "größe"), {}, "two columns"),
         ("0,1,2\n5,6,0\n7,8,1\n", {}, "header or data"),
+        ("0,1\n1.5,0\n2.5,1\n", {}, "header or data"),
+        ("2019,2020,outcome\n1,2,0\n3,4,1\n", {"label": 3}, "header or data"),
+        ("2019,2020,outcome\n" + "1,2,a\n3,4,b\n" * 2, {"label": 3}, "header or data"),
+        (
+            ",,5,a\n1,2,3,b\n3,4,5,a\n",
+            {"header": False, "label": 4},
+            "row 1, column '1' is missing",
+        ),
+        ("?,NA,5,a\n1,2,3,b\n3,4,5,a\n", {"label": 4}, "row 1, column '1' is missing"),
+        ("?,a\n1,b\n3,a\n4,b\n", {}, "row 1, column '1' is missing"),
+        ("x,z,kind\nnone,nil,a\n1,2,b\n3,4,a\n5,6,b\n", {}, "row 2, column 'x' holds"),
+        ('x,y,note\n1,a,ok\n2,b,"big\n3,a,ok\n4,b,12"\n5,b,ok\n', {}, "row 3, column 3 opens"),
+        (",x,y\n0,1,a\n1,2,b\n0,3,a\n1,4,b\n", {}, "column 1 has no name"),
+        (CLEAN, {"delimiter": "\n"}, "delimiter"),
+        (CLEAN.replace("4.5", "4_5"), {}, "row 4, column 'weight'"),
         ("a,b,c\n0,5,1\n1,6,0\n1,7,1\n", {}, r"--label.*\[a, c\]"),
         (CLEAN, {"label": "type"}, "no column 'type'"),
         (CLEAN, {"label": "kind", "classes": ["süß", "x"]}, "no row of class 'x'"),
@@ -97,6 +126,37 @@ def test_forms_of_libsvm(read, content):
 def test_message(read, content, options, message):
     with pytest.raises(svmqp.InputError, match=message):
         read(content, **options)
+
+
+@pytest.mark.parametrize("word", ["Y", "target", "class"])
+def test_a_class_named_like_a_label_column_is_data(read, word):
+    assert read(f"5,{word}\n6,N\n7,{word}\n8,N\n").y.tolist() == [word, "N"] * 2
+
+
+def test_a_quoted_note_may_span_lines(read):
+    X, y = read('x,note,y\n1,"two, short\nlines",0\n2,ok,1\n', drop="note")
+    assert (X["x"].tolist(), y.tolist()) == ([1, 2], [0, 1])
+
+
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=9))
+def test_numbers_come_back_bit_for_bit(tmp_path_factory, values):
+    path = tmp_path_factory.mktemp("numbers") / "data.csv"
+    for mark in ".,":
+        rows = [f"{value!r}\t{k % 2}".replace(".", mark) for k, value in enumerate(values)]
+        path.write_text("\n".join(["x\ty", *rows]))
+        assert svmqp.read_data(path, decimal=mark).X["x"].tolist() == values
+
+
+def test_a_new_files_label_is_not_confused_with_a_binary_column(read):
+    content = "0,0.5,1\n0,1,0\n1,3,1\n1,4,0\n2,0.1,1\n"
+    again = read(content, like=read(content, label=1, classes=[0, 1]))
+    assert (again.X.iloc[0].tolist(), again.y.tolist()) == ([0.5, 1], [0, 0, 1, 1, 2])
+    with pytest.raises(svmqp.InputError, match="3 possible features"):
+        read("0,5,6\n1,7,8\n", like=read("5,6,0\n7,8,1\n", label=3))
+    named = read("x,ill\n3,0\n4,1\n", label="ill")
+    assert read("x,male\n3,1\n4,0\n", like=named).y is None
+    assert read("x,male,ILL\n3,1,0\n4,0,1\n", like=named).y.tolist() == [0, 1]
 
 
 def test_the_decimal_option_settles_thousands(read):

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,6 +78,17 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes and named pipes")
+def test_saving_keeps_a_files_mode_and_spares_a_pipe(tmp_path):
+    s = svmqp.solve(svmqp.KernelDual(X, Y))
+    (tmp_path / "private").touch(0o600)
+    s.save(tmp_path / "private")
+    assert (tmp_path / "private").stat().st_mode & 0o777 == 0o600
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(svmqp.InputError, match="not a plain file"):
+        s.save(tmp_path / "pipe")
+
+
 def test_a_published_libsvm_model():
     model = svmqp.read_libsvm_model(data_path("svmguide1.model"))
     expected = np.loadtxt(data_path("svmguide1.predict"))
@@ -110,6 +123,7 @@ def test_libsvm_loads_what_we_wrote(kernel, name, tmp_path):
     peer = svmutil.svm_load_model(str(tmp_path / "m"))
     labels, _, f = svmutil.svm_predict([], as_dense(rows), peer, "-q")
     assert labels == s.predict(rows).tolist()
+    assert name is None or svmqp.audit(s.formulation, svmqp.read_libsvm_model(tmp_path / "m"))
     assert_allclose(np.ravel(f), s.decision_function(rows), atol=1e-11)
     assert_allclose(
         svmqp.read_libsvm_model(tmp_path / "m").decision_function(rows), np.ravel(f), atol=1e-11
@@ -128,7 +142,11 @@ def test_what_the_libsvm_format_cannot_hold(tmp_path):
         (text.replace("nr_class 2", "nr_class 3"), "nr_class"),
         (text.replace("rho", "ro"), "rho"),
         (text[: text.rindex("\n", 0, -1) + 1], "cut short"),
+        (text[:-5], "cut short"),
+        (text[: text.rindex("3:")], "cut short"),
     ]:
         path.write_text(damaged)
         with pytest.raises(svmqp.InputError, match=message):
             svmqp.read_libsvm_model(path)
+    path.write_text(text.removesuffix("\n"))
+    assert svmqp.audit(svmqp.KernelDual(X, Y), svmqp.read_libsvm_model(path), tol=1e-12).passed

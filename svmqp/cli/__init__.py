@@ -5,9 +5,10 @@ from __future__ import annotations
 import io
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
-from svmqp.cli.parser import BAD_INPUT, INTERRUPTED, NO_CONVERGENCE, NOT_SEPARABLE, build_parser
+from svmqp.cli.parser import BAD_INPUT, INTERRUPTED, NO_CONVERGENCE, NOT_SEPARABLE, parse
 from svmqp.errors import InputError, NotSeparableError, SvmqpError
 
 
@@ -15,21 +16,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # reports use α and ×
-    options = build_parser().parse_args(arguments)
+    options = parse(sys.argv[1:] if arguments is None else arguments)
     try:
-        from svmqp.cli import commands  # only now, so that --help is quick
-
-        try:
-            code: int = getattr(commands, options.command)(options)
-        except (SvmqpError, MemoryError) as error:
-            commands.report_error(options, error)
-            if isinstance(error, NotSeparableError):
-                return NOT_SEPARABLE
-            return BAD_INPUT if isinstance(error, InputError | MemoryError) else NO_CONVERGENCE
+        code = _run(options)
         sys.stdout.flush()
         return code
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:  # as after `| head`; Python would complain again on exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except OSError as error:
+        if isinstance(error, BrokenPipeError):  # as after `| head`
+            code = 141
+        else:
+            print(f"svmqp: {error}. Check the path and the disk.", file=sys.stderr)
+            code = BAD_INPUT
+        if error.filename is None:  # standard output failed, and Python would try again on exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return code
+
+
+def _run(options: Namespace) -> int:
+    from svmqp.cli import commands  # only now, so that --help is quick
+
+    try:
+        return int(getattr(commands, options.command)(options))
+    except (SvmqpError, MemoryError) as error:
+        commands.report_error(options, error)
+        if isinstance(error, NotSeparableError):
+            return NOT_SEPARABLE
+        return BAD_INPUT if isinstance(error, InputError | MemoryError) else NO_CONVERGENCE

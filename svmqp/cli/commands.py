@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from argparse import Namespace
 from dataclasses import replace
@@ -55,11 +56,13 @@ def compare(options: Namespace) -> int:
 
 def audit(options: Namespace) -> int:
     model, unused = _model(options.model)
-    own = (
-        model.formulation.kernel
-        if isinstance(model, svmqp.Solution)
-        else getattr(model, "kernel", None)
-    )
+    own = getattr(model, "kernel", None)
+    if isinstance(model, svmqp.Solution):
+        solved = model._at.instance
+        own = solved.kernel
+        options.C = solved.C if options.C is None else options.C
+        options.intercept = options.intercept or solved.intercept
+        options.loss = options.loss or (solved.loss if math.isfinite(options.C) else None)
     kernel, data = problem.kernel_of(options, own), problem.read(options)
     if unused:
         data = replace(
@@ -117,7 +120,7 @@ def demo(options: Namespace) -> int:
 
 
 def report_error(options: Namespace, error: Exception) -> None:
-    message = str(error) if isinstance(error, svmqp.SvmqpError) else "Out of memory. Use less data."
+    message = "Out of memory. Use less data." if isinstance(error, MemoryError) else str(error)
     print(f"svmqp: {message}", file=sys.stderr)
     if options.json and not getattr(options, "shown", False):
         witness = {"witness": error.witness} if isinstance(error, svmqp.NotSeparableError) else {}
@@ -172,9 +175,11 @@ def _require_writable(options: Namespace, formulation: Any) -> None:
     """Find out before a long solve."""
     if options.save_libsvm:
         libsvm_header(formulation._instance)
-    targets = [Path(path).resolve() for path in (options.save, options.save_libsvm) if path]
+    targets = [
+        Path(path).resolve() for path in (options.save, options.save_libsvm) if path is not None
+    ]
     for target in targets:
-        if target.is_dir() or not target.parent.is_dir():
+        if (target.exists() and not target.is_file()) or not target.parent.is_dir():
             raise InputError(f"Cannot write {target}. Name a file in a folder that exists.")
         if target == Path(options.data).resolve() or targets.count(target) > 1:
             raise InputError(f"Saving to {target} would overwrite another file in use. Rename it.")

@@ -109,7 +109,8 @@ def formulate(
     else:
         formulation = svmqp.HardMarginPrimal(data.X, data.y, **arguments)
     # A saved solution remembers the columns, so that new files can line up with them.
-    return formulation._of(replace(formulation._instance, columns=data.features, index=None))
+    named = replace(formulation._instance, columns=data.features, label=data.label, index=None)
+    return formulation._of(named)
 
 
 def solved(options: Namespace, formulation: Formulation) -> svmqp.Solution:

@@ -48,6 +48,7 @@ def save(solution: Solution, path: FilePath) -> None:
         "kernel": _kernel_record(data.kernel),
         "loss": data.loss,
         "intercept": data.intercept,
+        "label": data.label,
         "stages": [asdict(stage) for stage in solution.stages],
     }
     arrays: dict[str, Any] = {"format": FORMAT, "version": VERSION}
@@ -116,7 +117,7 @@ def _solution(arrays: dict[str, Any], function: Any) -> Solution:
         memory_limit=float(arrays["memory_limit"]),
     )
     columns = tuple(columns.tolist()) if isinstance(columns, np.ndarray) else columns
-    data = replace(data, index=index, columns=columns)
+    data = replace(data, index=index, columns=columns, label=header.get("label"))
     if "features" in arrays:
         data.__dict__["_cholesky"] = arrays["features"], arrays["pivots"]
     alpha = as_vector("The saved alpha", arrays["alpha"], data.n, finite=False)

@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from svmqp.errors import InputError
-from svmqp.files.grid import NUMERIC, Grid, option
+from svmqp.files.cells import NUMERIC, option
+from svmqp.files.grid import Grid
 from svmqp.files.numbers import is_missing, to_labels
 from svmqp.report import listing
 
 LABEL_NAMES = ("label", "class", "target", "y")
+MOST_CLASSES = 1000  # in a column that is taken for the label without being named
+
+
+@dataclass(frozen=True)
+class Template:
+    """The training data that a new file must line up with."""
+
+    features: Sequence[Any] | None
+    width: int
+    classes: list[Any]
+    label: str | None = None
+    ignores_new_features: bool = False
+    may_be_wider: bool = False
+    """A LIBSVM model shows only the features that its vectors use."""
 
 
 def find_column(grid: Grid, wanted: Any, source: str) -> str:
@@ -53,30 +69,74 @@ def guess_label(grid: Grid, among: list[str], classes: Sequence[Any] | None, sou
     )
 
 
+def without_row_labels(grid: Grid, among: list[str], source: str) -> list[str]:
+    """Leave out an unnamed first column that numbers the rows, and doubt any other one."""
+    if grid.row_labels not in among:
+        return among
+    labels = grid.cells[grid.row_labels]
+    if not (labels.is_unique and all(map(str.isdigit, labels))):
+        raise InputError(
+            f"{source}, column {grid.positions[0]} has no name, and may label the rows. "
+            f"Name it in the header, or leave it out with {option('drop')}."
+        )
+    grid.notes.append("the unnamed first column numbers the rows")
+    return among[1:]
+
+
+def true_label(grid: Grid, spare: list[str], like: Template) -> str | None:
+    """The column of a new file that plainly holds the model's classes, if there is one."""
+    by_name = _goes_by_name(grid, like)
+    taken = {str(name).casefold() for name in like.features or ()} if by_name else ()
+    others = [name for name in spare if name.casefold() not in taken]
+    if grid.has_header:
+        known = [like.label.casefold()] if like.label else LABEL_NAMES
+        named = [name for name in others if name.casefold() in known]
+        # Beside features found by name, any other column might hold 0 and 1.
+        by_content = not by_name or any(isinstance(label, str) for label in like.classes)
+        others = named or (others if by_content else [])
+    found = [name for name in others if _may_be_labels(grid.cells[name], like.classes)]
+    return found[0] if len(found) == 1 else None
+
+
 def lined_up(
-    grid: Grid, spare: list[str], names: Sequence[Any] | None, width: int, source: str
+    grid: Grid, spare: list[str], label: str | None, like: Template, source: str
 ) -> list[str]:
     """A new file's columns for a model's features: by name if it can be, and else in order."""
-    numbered = names is None or all(str(name).isdecimal() for name in names)
-    if len(spare) == width and (numbered or not grid.has_header):
+    by_name = _goes_by_name(grid, like)
+    if len(spare) == like.width and not (by_name and grid.has_header):
         return spare
-    if names is not None and numbered != grid.has_header:
+    names = [str(name) for name in like.features or ()]
+    # Without a header, only the label's place shows that the layout is the training file's.
+    same_layout = label is not None and like.label in (None, label) and set(names) <= set(spare)
+    if by_name and (grid.has_header or same_layout):
         return [find_column(grid, name, source) for name in names]
+    unused = f" If it leaves the last ones unused, give {option('n_features')}."
     raise InputError(
-        f"{source} has {len(spare)} possible features, but the model has {width}. "
+        f"{source} has {len(spare)} possible features, but the model has {like.width}. "
         f"Name the label with {option('label')}, and any other column with {option('drop')}."
+        + (unused if like.may_be_wider else "")
     )
 
 
-def only_labels(column: Any, classes: Sequence[Any]) -> bool:
-    """Whether the column could hold the true labels for a model of these classes."""
-    return not is_missing(column, labels=True).any() and set(to_labels(column).tolist()) <= set(
-        classes
-    )
+def _goes_by_name(grid: Grid, like: Template) -> bool:
+    """Whether the file and the training data both have a header, or both number their columns."""
+    if like.features is None or isinstance(like.features, range):
+        return False
+    return all(str(name).isdecimal() for name in like.features) != grid.has_header
+
+
+def _may_be_labels(column: Any, classes: Sequence[Any]) -> bool:
+    """It holds all of the classes, or nothing else."""
+    if column.nunique() > MOST_CLASSES or is_missing(column, labels=True).any():
+        return False
+    held = set(to_labels(column).tolist())
+    return held <= set(classes) or bool(classes and held >= set(classes))
 
 
 def _holds_classes(column: Any, classes: Sequence[Any] | None) -> bool:
     distinct = column.unique()
+    if len(distinct) > MOST_CLASSES:
+        return False
     labels = to_labels(distinct[~is_missing(distinct, labels=True)])
     if classes is None:
         return len(np.unique(labels)) == 2

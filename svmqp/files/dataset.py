@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,9 @@ import scipy.sparse as sp
 
 from svmqp.errors import InputError
 from svmqp.files import columns
-from svmqp.files.grid import Grid, option, read_grid
+from svmqp.files.cells import first_lines, option
+from svmqp.files.columns import Template
+from svmqp.files.grid import Grid, read_grid
 from svmqp.files.libsvm_data import MAX_INDEX, parse_libsvm, with_width
 from svmqp.files.numbers import is_missing, to_labels, to_numbers, whole_if_possible
 from svmqp.files.text import FilePath, read_text
@@ -22,7 +24,8 @@ from svmqp.kernels import Polynomial
 from svmqp.report import Report, Reported, listing
 from svmqp.solution import Solution
 
-LIBSVM_LINE = re.compile(r"^[ \t]*[^\s,;#]+([ \t]+\w+:[^\s,;:]+)+[ \t]*(#.*)?$", re.MULTILINE)
+LIBSVM_START = re.compile(r"\s*[^\s,;#]+\s+\w+:[^\s,;:]+(\s+\w+:|\s*(#|$))")
+SEVERAL_FIELDS = re.compile(r"[^\s#,;|]*[\s,;|]+[^\s#]")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +41,8 @@ class Dataset(Reported):
     """Column names, or the range of LIBSVM indices."""
     notes: tuple[str, ...]
     """Every choice made in reading, and everything left out."""
+    label: str | None = None
+    """The name of a table's label column."""
 
     def __iter__(self) -> Any:
         return iter((self.X, self.y))
@@ -49,30 +54,6 @@ class Dataset(Reported):
     def _report(self) -> Report:
         title = f"Read {self.source}: {self.X.shape[0]:,} rows, {self.X.shape[1]:,} features"
         return Report(title, {"": [("-", note) for note in self.notes]})
-
-
-@dataclass(frozen=True)
-class _Template:
-    """The training data that a new file must line up with."""
-
-    features: Sequence[Any] | None
-    width: int
-    classes: list[Any]
-    ignores_new_features: bool = False
-
-    @classmethod
-    def of(cls, like: Any) -> _Template:
-        if isinstance(like, Solution):
-            data = like._at.instance
-            inner = isinstance(data.kernel, Polynomial)
-            return cls(data.columns, data.X.shape[1], data.classes.tolist(), inner)
-        if isinstance(like, Dataset):
-            return cls(like.features, like.X.shape[1], [] if like.y is None else list(set(like.y)))
-        if hasattr(like, "rho"):
-            return cls(like.features, len(like.features), like.classes.tolist())
-        raise InputError(
-            "like must be a Solution, or what read_data returned for the training file."
-        )
 
 
 def read_data(
@@ -97,10 +78,10 @@ def read_data(
     like: a Solution or the training Dataset, whose features this file must line up with.
     """
     text, source = read_text(path), str(path)
-    template = None if like is None else _Template.of(like)
+    template = None if like is None else _template(like)
     drop = [drop] if isinstance(drop, str | int) else list(drop)
     if format is None:
-        format = "libsvm" if LIBSVM_LINE.search(text[:1_000_000].rstrip(":")) else "table"
+        format = "libsvm" if _is_libsvm(text) else "table"
     table_options = {
         "label": label,
         "drop": drop or None,
@@ -110,26 +91,52 @@ def read_data(
     if one_of("format", format, ("libsvm", "table")) == "libsvm":
         _refuse_unused(table_options, f"{source} is in LIBSVM format")
         return _from_libsvm(text, source, classes, template, zero_based, n_features)
+    if template and template.may_be_wider and n_features is not None:
+        width, n_features = max(positive_integer("n_features", n_features), template.width), None
+        template = replace(template, features=None, width=width)
     _refuse_unused({"zero_based": zero_based, "n_features": n_features}, f"{source} is a table")
     decimal = decimal and one_of("decimal", decimal, (".", ","))
-    mentioned = [label, *drop, *columns.LABEL_NAMES]
-    grid = read_grid(text, source, delimiter, header, {str(name).casefold() for name in mentioned})
+    mentioned = [label, *drop, *columns.LABEL_NAMES, template and template.label]
+    names = {str(name).casefold() for name in mentioned if name is not None}
+    grid = read_grid(text, source, delimiter, header, names)
     label_name, features = _choose_columns(grid, source, label, drop, classes, template)
     return _from_table(
         grid, source, label_name, features, classes, drop_incomplete, decimal, template
     )
 
 
+def _template(like: Any) -> Template:
+    if isinstance(like, Solution):
+        data = like._at.instance
+        inner = isinstance(data.kernel, Polynomial)
+        return Template(data.columns, data.X.shape[1], data.classes.tolist(), data.label, inner)
+    if isinstance(like, Dataset):
+        classes = [] if like.y is None else list(set(like.y))
+        return Template(like.features, like.X.shape[1], classes, like.label)
+    if hasattr(like, "rho"):
+        return Template(like.features, len(like.features), like.classes.tolist(), may_be_wider=True)
+    raise InputError("like must be a Solution, or what read_data returned for the training file.")
+
+
+def _is_libsvm(text: str) -> bool:
+    """By most lines, since a title such as "Exported 12:30" has the same form."""
+    lines = [line for line in first_lines(text) if SEVERAL_FIELDS.match(line.strip())]
+    return 0 < len(lines) <= 2 * sum(bool(LIBSVM_START.match(line)) for line in lines)
+
+
 def _refuse_unused(options: dict[str, Any], reason: str) -> None:
     if given := [name for name, value in options.items() if value is not None]:
-        raise InputError(f"{reason}, to which {option(given[0])} does not apply. Leave it out.")
+        raise InputError(
+            f"{reason}, to which {option(given[0])} does not apply. "
+            f"Leave it out, or correct the format with {option('format')}."
+        )
 
 
 def _from_libsvm(
     text: str,
     source: str,
     classes: Any,
-    like: _Template | None,
+    like: Template | None,
     zero_based: bool | None,
     width: int | None,
 ) -> Dataset:
@@ -164,23 +171,22 @@ def _from_libsvm(
 
 
 def _choose_columns(
-    grid: Grid, source: str, label: Any, drop: list[Any], classes: Any, like: _Template | None
+    grid: Grid, source: str, label: Any, drop: list[Any], classes: Any, like: Template | None
 ) -> tuple[str | None, list[str]]:
     dropped = [columns.find_column(grid, name, source) for name in drop]
     name = None if label is None else columns.find_column(grid, label, source)
     spare = [column for column in grid.cells.columns if column not in (*dropped, name)]
     if like is None:
+        spare = columns.without_row_labels(grid, spare, source)
         name = name or columns.guess_label(grid, spare, classes, source)
         return name, [column for column in spare if column != name]
-    named = {str(feature).casefold() for feature in like.features or ()} if grid.has_header else ()
+    spare = [column for column in spare if column != grid.row_labels]
     if name is None and len(spare) > like.width:
-        others = [column for column in spare if column.casefold() not in named]
-        likely = [c for c in others if columns.only_labels(grid.cells[c], like.classes)]
-        if len(likely) == 1 or classes:
-            name = columns.guess_label(grid, others, classes, source) if classes else likely[0]
+        name = columns.true_label(grid, spare, like)
+    if name is None and classes:
+        name = columns.guess_label(grid, spare, classes, source)
     spare = [column for column in spare if column != name]
-    names = None if isinstance(like.features, range) else like.features
-    return name, columns.lined_up(grid, spare, names, like.width, source)
+    return name, columns.lined_up(grid, spare, name, like, source)
 
 
 def _from_table(
@@ -191,7 +197,7 @@ def _from_table(
     classes: Any,
     drop_incomplete: bool,
     decimal: str | None,
-    like: _Template | None,
+    like: Template | None,
 ) -> Dataset:
     if not features:
         raise InputError(
@@ -223,7 +229,8 @@ def _from_table(
     values, mark = to_numbers(cells[features], source, grid.delimiter, decimal)
     notes += ["decimal commas"] if mark == "," else []
     names = list(like.features) if like and like.features else features
-    return Dataset(pd.DataFrame(values, columns=names), y, source, tuple(names), tuple(notes))
+    X = pd.DataFrame(values, columns=names)
+    return Dataset(X, y, source, tuple(names), tuple(notes), label)
 
 
 def _rows_of_classes(labels: Any, classes: Any, source: str, notes: list[str]) -> Any:

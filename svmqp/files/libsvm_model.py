@@ -68,6 +68,9 @@ class LibsvmModel:
                 f"{data.classes.tolist()}. Audit it on its own training data."
             )
         beta, first = self._sign * self.coefficients, _first_index(data)
+        if self.kernel == Linear() and len(beta) == 1:  # the one vector is w itself
+            w = beta @ with_width(self.vectors, data.X.shape[1])
+            return Candidate(w=w, b=-self._sign * self.rho)
         rows = np.full(len(beta), -1)
         for digits in (17, 8):
             unused = defaultdict(list)
@@ -127,11 +130,23 @@ def parse_libsvm_model(text: str, source: str) -> LibsvmModel:
             f"{source} announces {numbers('total_sv')[0]:g} support vectors but holds "
             f"{len(coefficients)}. It may be cut short; copy it again."
         )
+    if not _ends_whole(body[0], vectors.shape[1] - 1):
+        raise InputError(
+            f"{source} stops within its last line. It may be cut short; copy it again, or end "
+            "that line if it is whole."
+        )
     first = 0 if (vectors.indices == 0).any() else 1
     vectors = with_width(vectors, max(vectors.shape[1], 2))[:, first:]
     one, other = map(int, numbers("label", 2))
     features = range(first, first + vectors.shape[1])
     return LibsvmModel(kernel, (one, other), numbers("rho")[0], coefficients, vectors, features)
+
+
+def _ends_whole(body: str, last_index: int) -> bool:
+    """LIBSVM ends each vector with a space and a newline. Editors may remove the newline."""
+    *_, last = body.split("\n")
+    spaced = last.endswith(" ") or " \n" not in body
+    return not last.strip() or (spaced and last.split()[-1].startswith(f"{last_index}:"))
 
 
 def write_libsvm_model(solution: Solution, path: FilePath) -> None:
@@ -154,7 +169,10 @@ def write_libsvm_model(solution: Solution, path: FilePath) -> None:
     head += [f"total_sv {len(beta)}", f"rho {-b!r}", f"label {high} {low}"]
     head += [f"nr_sv {np.sum(beta > 0)} {np.sum(beta < 0)}", "SV"]
     keys = _keys(vectors, _first_index(data), 17)
-    lines = head + [f"{value!r} {key}" for value, key in zip(beta.tolist(), keys, strict=True)]
+    first, last = _first_index(data), data.X.shape[1] - 1
+    if last not in vectors.nonzero()[1]:  # so that the file shows the data's width
+        keys[0] += f" {first + last}:0"
+    lines = head + [f"{value!r} {key} " for value, key in zip(beta.tolist(), keys, strict=True)]
     with replacing(path) as draft:
         draft.write_bytes("\n".join([*lines, ""]).encode())
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 
 from svmqp.arrays import Mask, Matrix
 from svmqp.errors import InputError
-from svmqp.files.grid import option
+from svmqp.files.cells import option
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "."}
 PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 MAYBE_GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_replace = np.frompyfunc(str.replace, 3, 1)
 
 
 def is_missing(cells: Any, labels: bool = False) -> Mask:
@@ -29,16 +31,22 @@ def to_numbers(
     cells: pd.DataFrame, source: str, delimiter: str, decimal: str | None
 ) -> tuple[Matrix, str]:
     """The values, and the decimal mark that they were read with."""
-    codes, distinct = pd.factorize(cells.to_numpy().ravel())
+    flat = cells.to_numpy().ravel()
 
     def place(k: int) -> str:
-        row, column = divmod(int((codes == k).argmax()), cells.shape[1])
+        row, column = divmod(k, cells.shape[1])
         return f"{source}, row {cells.index[row]}, column {cells.columns[column]!r}"
 
-    mark = decimal or _decimal_mark(distinct, delimiter, place)
-    values = np.array([parse_number(cell, mark, grouped=bool(decimal)) for cell in distinct])
+    joined = "".join(flat)
+    mark = decimal or _decimal_mark(flat, joined, delimiter, place)
+    try:
+        if not re.fullmatch(f"[-+0-9eE{mark}]*", joined):
+            raise ValueError  # float alone would also take "1_0" and "nan"
+        values = (flat if mark == "." else _replace(flat, mark, ".")).astype(np.float64)
+    except ValueError:
+        values = np.array([parse_number(cell, mark, grouped=bool(decimal)) for cell in flat])
     if len(bad := np.flatnonzero(~np.isfinite(values))):
-        cell = distinct[bad[0]]
+        cell = flat[bad[0]]
         if cell.casefold() in MISSING:
             raise InputError(
                 f"{place(bad[0])} is missing ({cell!r}). Fill it in, or leave out such rows with "
@@ -48,7 +56,7 @@ def to_numbers(
             f"{place(bad[0])} holds {cell[:40]!r}, which is not a finite number. "
             f"Write it as a plain number, or leave the column out with {option('drop')}."
         )
-    return values[codes].reshape(cells.shape), mark
+    return values.reshape(cells.shape), mark
 
 
 def to_labels(cells: Any) -> NDArray[Any]:
@@ -79,16 +87,20 @@ def parse_number(cell: str, mark: str, grouped: bool = False) -> float:
     return float(cell) if PLAIN.fullmatch(cell) else np.nan
 
 
-def _decimal_mark(distinct: Any, delimiter: str, place: Any) -> str:
+def _decimal_mark(cells: Any, joined: str, delimiter: str, place: Any) -> str:
     """The one mark in use. 1,234 is a fraction only where semicolons or other cells say so."""
-    numeric = [k for k, cell in enumerate(distinct) if not cell.strip("0123456789.,eE+-−")]
-    points, commas = ([k for k in numeric if mark in distinct[k]] for mark in ".,")
-    suspects = commas if delimiter != ";" else points
-    unclear = bool(suspects) and all(MAYBE_GROUPED.fullmatch(distinct[k]) for k in suspects)
-    if unclear or (points and commas):
-        k = (suspects if unclear else min(points, commas, key=len))[0]
+
+    def having(mark: str) -> Iterator[int]:
+        holders = (k for k, cell in enumerate(cells if mark in joined else ()) if mark in cell)
+        return (k for k in holders if not cells[k].strip("0123456789.,eE+-−"))
+
+    used = [mark for mark in ".," if next(having(mark), None) is not None]
+    suspect = "." if delimiter == ";" else ","
+    unclear = suspect in used and all(MAYBE_GROUPED.fullmatch(cells[k]) for k in having(suspect))
+    if unclear or len(used) == 2:
+        k = next(having(suspect if unclear else min(used, key=joined.count)))
         raise InputError(
-            f"{place(k)} holds {distinct[k]!r}, whose mark may be decimal or separate thousands. "
+            f"{place(k)} holds {cells[k]!r}, whose mark may be decimal or separate thousands. "
             f"Give the decimal mark with {option('decimal')}."
         )
-    return "," if commas else "."
+    return used[0] if used else "."

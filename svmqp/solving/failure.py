@@ -63,7 +63,8 @@ def not_converged(attempt: Solution, out_of_time: bool) -> ConvergenceError:
     )
     if out_of_time:
         resumable = not isinstance(attempt.formulation, Modified)
-        remedy = f"Raise time_limit{', or go on with start=error.solution' if resumable else ''}."
+        resume = ", or in Python go on with start=error.solution" if resumable else ""
+        remedy = f"Raise the time limit{resume}."
     elif verdict.limited_by == BEYOND_FLOAT64:
         remedy = f"float64 cannot tell more. {ways}, or raise tol."
     else:
