@@ -133,6 +133,11 @@ def test_a_class_named_like_a_label_column_is_data(read, word):
     assert read(f"5,{word}\n6,N\n7,{word}\n8,N\n").y.tolist() == [word, "N"] * 2
 
 
+def test_a_title_that_looks_like_data(read):
+    X, y = read("Results,2024\nx,y\n5,0\n6,1\n7,0\n")
+    assert (X["x"].tolist(), y.tolist()) == ([5, 6, 7], [0, 1, 0])
+
+
 def test_a_quoted_note_may_span_lines(read):
     X, y = read('x,note,y\n1,"two, short\nlines",0\n2,ok,1\n', drop="note")
     assert (X["x"].tolist(), y.tolist()) == ([1, 2], [0, 1])

@@ -23,7 +23,10 @@ def first_row(
     start = int(top.like_data.argmax()) if top.like_data.any() else 1
     worded = top.words.any(axis=1) & (bool(header) | top.named | ~top.numeric.any())
     possible = (top.misfits | worded) & (top.filled >= max(top.width - 1, 2))
-    if rows := [k for k in range(start) if possible[k] and not top.is_comment(k)]:
+    # A title such as "Results, 2024" can look like data, but a name that was asked for outranks it.
+    clean = top.like_data & ~top.misfits & (top.filled >= top.width)
+    above = [*range(start), *np.flatnonzero((top.named & ~top.like_data)[: clean.argmax()])]
+    if rows := [k for k in above if possible[k] and not top.is_comment(k)]:
         return max(rows, key=top.rank), header is not False
     if start == len(top.text):
         return start, False
