@@ -173,6 +173,8 @@ def test_new_files_line_up(read):
     table = read(CLEAN)
     for content in ("note,WEIGHT,größe\nx,2,0.1\n", "0.1,2\n", "sauer,0.1,2\n"):
         assert read(content, like=table).X.to_numpy().tolist() == VALUES[:1]
+    years = read("2019,2020,y\n1,2,0\n3,4,1\n")
+    assert read("2020,2019\n2,1\n", like=years, header=True).X.to_numpy().tolist() == [[1, 2]]
     assert read("1 1:5\n", like=read(LIBSVM)).X.toarray().tolist() == [[5, 0]]
     assert read("1 1:5\n", like=read("1 0:1 1:1\n")).X.toarray().tolist() == [[0, 5]]
     assert read(LIBSVM, n_features=9).X.shape == (4, 9)

@@ -103,9 +103,9 @@ def lined_up(
 ) -> list[str]:
     """A new file's columns for a model's features: by name if it can be, and else in order."""
     by_name = _goes_by_name(grid, like)
+    names = [] if isinstance(like.features, range) else list(map(str, like.features or ()))
     if len(spare) == like.width and not (by_name and grid.has_header):
-        return spare
-    names = [str(name) for name in like.features or ()]
+        return names if set(names) == set(spare) else spare  # a header may consist of numbers
     # Without a header, only the label's place shows that the layout is the training file's.
     same_layout = label is not None and like.label in (None, label) and set(names) <= set(spare)
     if by_name and (grid.has_header or same_layout):
