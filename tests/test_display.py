@@ -181,3 +181,11 @@ def test_frame_keeps_the_index_also_through_a_file(tmp_path):
     for frame in (s.to_frame(), svmqp.load(tmp_path / "s.npz").to_frame()):
         row = frame.loc["r"]
         assert (row["label"], row["role"], row["alpha"]) == ("b", "free", pytest.approx(0.5))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_long_tail_leaves_every_row_in_view(sign):
+    x = sign * np.append(np.arange(100.0, 130), 1e6)
+    s = svmqp.solve(svmqp.SoftMarginPrimal(x[:, None], np.abs(x) > 115))
+    low, high = drawn(s.plot()).get_xlim()
+    assert low < x.min() and x.max() < high

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import HERE, KERNELS, SIDES, as_dense, blobs, data_path, dataset, formulate
 
 import svmqp
+from svmqp.cli import main
 
 X, Y = blobs()
 Z = blobs(seed=1)[0]
@@ -150,3 +151,10 @@ def test_what_the_libsvm_format_cannot_hold(tmp_path):
             svmqp.read_libsvm_model(path)
     path.write_text(text.removesuffix("\n"))
     assert svmqp.audit(svmqp.KernelDual(X, Y), svmqp.read_libsvm_model(path), tol=1e-12).passed
+
+
+def test_a_single_vector_is_audited_by_its_own_indices(tmp_path):
+    (tmp_path / "data").write_text("-1 0:1 1:-1\n1 0:1 1:1\n")
+    head = "svm_type c_svc\nkernel_type linear\nnr_class 2\ntotal_sv 1\nrho 0\nlabel 1 -1\n"
+    (tmp_path / "m").write_text(head + "nr_sv 1 0\nSV\n1 1:1 \n")
+    assert main(["audit", str(tmp_path / "data"), "--model", str(tmp_path / "m")]) == 0

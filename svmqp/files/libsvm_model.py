@@ -69,7 +69,8 @@ class LibsvmModel:
             )
         beta, first = self._sign * self.coefficients, _first_index(data)
         if self.kernel == Linear() and len(beta) == 1:  # the one vector is w itself
-            w = beta @ with_width(self.vectors, data.X.shape[1])
+            by_index = np.append(np.zeros(self.features.start), beta @ self.vectors)[first:]
+            w = np.pad(by_index, (0, max(data.X.shape[1] - len(by_index), 0)))
             return Candidate(w=w, b=-self._sign * self.rho)
         rows = np.full(len(beta), -1)
         for digits in (17, 8):

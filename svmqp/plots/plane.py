@@ -114,8 +114,10 @@ def _draw_decision(ax: Any, s: Solution) -> list[Any]:
     ax.set(xlabel=name, ylabel="f(x)", xlim=np.ravel(_frame(across[:, None], data.included)))
     most, furthest = np.quantile(np.abs(across[data.included]), [0.9, 1])
     if 0 < 20 * most < furthest:  # as with one unscaled, long-tailed column
+        # Just past a power of ten, or matplotlib may crowd a tick into the linear part.
         ax.set_xscale("symlog", linthresh=1.01 * 10 ** np.floor(np.log10(most / 10)))
-        ax.set_xlim(2 * np.quantile(across[data.included], [0, 1]) + [-most / 10, most / 10])
+        low, high = np.quantile(across[data.included], [0, 1])
+        ax.set_xlim(min(2 * low, 0) - most / 10, max(2 * high, 0) + most / 10)
     if np.abs(f).max() > 12:
         style.keep_margin_in_view(ax, "y")
     return entries
