@@ -86,9 +86,10 @@ class _Top:
 
     def is_doubtful(self, k: int) -> bool:
         """Mostly numbers, but with a word out of place, or counting as pandas names columns."""
-        for j, count in self.counts.items():
-            others = [times for cell, times in count.items() if cell not in self.text[: k + 1, j]]
-            if self.words[k, j] and len(others) >= 2 and min(others) > 1:
+        for j in np.flatnonzero(self.words[k] & ~self.numeric):
+            seen = set(self.text[: k + 1, j])
+            others = [times for cell, times in self.counts[j].items() if cell not in seen]
+            if len(others) >= 2 and min(others) > 1:
                 return True
         numbers = self.text[k, self.is_number[k]].tolist()
         counting = any(numbers == [str(n + base) for n in range(len(numbers))] for base in (0, 1))

@@ -145,7 +145,7 @@ def parse_libsvm_model(text: str, source: str) -> LibsvmModel:
 
 def _ends_whole(body: str, last_index: int) -> bool:
     """LIBSVM ends each vector with a space and a newline. Editors may remove the newline."""
-    *_, last = body.split("\n")
+    last = body.rpartition("\n")[2]
     spaced = last.endswith(" ") or " \n" not in body
     return not last.strip() or (spaced and last.split()[-1].startswith(f"{last_index}:"))
 
@@ -169,8 +169,8 @@ def write_libsvm_model(solution: Solution, path: FilePath) -> None:
     low, high = data.classes.astype(int).tolist()
     head += [f"total_sv {len(beta)}", f"rho {-b!r}", f"label {high} {low}"]
     head += [f"nr_sv {np.sum(beta > 0)} {np.sum(beta < 0)}", "SV"]
-    keys = _keys(vectors, _first_index(data), 17)
     first, last = _first_index(data), data.X.shape[1] - 1
+    keys = _keys(vectors, first, 17)
     if last not in vectors.nonzero()[1]:  # so that the file shows the data's width
         keys[0] += f" {first + last}:0"
     lines = head + [f"{value!r} {key} " for value, key in zip(beta.tolist(), keys, strict=True)]
