@@ -43,10 +43,10 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     if "--class-weight" in words[:-1]:  # argparse would take "-1=2" for an option
         at = words.index("--class-weight")
         words[at : at + 2] = ["=".join(words[at : at + 2])]
-    return _parser().parse_args(words)
+    return build_parser().parse_args(words)
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     first_examples = [texts[1] for texts in COMMANDS.values()]
     summary = "Support vector machines, solved to a verified optimum."
     parser = argparse.ArgumentParser(prog="svmqp", **_help(summary, first_examples))
