@@ -1,15 +1,6 @@
 from . import estimators as estimators
 from . import plots as plots
 from . import testing as testing
-from .errors import AuditError as AuditError
-from .errors import ConvergenceError as ConvergenceError
-from .errors import InfeasibleError as InfeasibleError
-from .errors import InputError as InputError
-from .errors import MemoryLimitError as MemoryLimitError
-from .errors import NotApplicableError as NotApplicableError
-from .errors import NotSeparableError as NotSeparableError
-from .errors import SvmqpError as SvmqpError
-from .errors import UnboundedError as UnboundedError
 from .files.archive import load as load
 from .files.dataset import read_data as read_data
 from .files.libsvm_model import read_libsvm_model as read_libsvm_model
@@ -29,10 +20,19 @@ from .oracle.candidate import Candidate as Candidate
 from .oracle.certify import certify as certify
 from .oracle.compare import compare as compare
 from .oracle.exact import exact as exact
-from .solution import Solution as Solution
+from .results.solution import Solution as Solution
+from .sensitivity.path import regularization_path as regularization_path
 from .solving.driver import solve as solve
-from .solving.path import regularization_path as regularization_path
 from .solving.separable import is_separable as is_separable
 from .solving.sweep import solve_many as solve_many
+from .support.errors import AuditError as AuditError
+from .support.errors import ConvergenceError as ConvergenceError
+from .support.errors import InfeasibleError as InfeasibleError
+from .support.errors import InputError as InputError
+from .support.errors import MemoryLimitError as MemoryLimitError
+from .support.errors import NotApplicableError as NotApplicableError
+from .support.errors import NotSeparableError as NotSeparableError
+from .support.errors import SvmqpError as SvmqpError
+from .support.errors import UnboundedError as UnboundedError
 
 __version__: str

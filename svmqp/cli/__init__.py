@@ -9,7 +9,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from svmqp.cli.parser import BAD_INPUT, INTERRUPTED, NO_CONVERGENCE, NOT_SEPARABLE, parse
-from svmqp.errors import InputError, NotSeparableError, SvmqpError
+from svmqp.support.errors import InputError, NotSeparableError, SvmqpError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

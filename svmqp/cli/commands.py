@@ -15,13 +15,13 @@ import scipy.sparse as sp
 import svmqp
 from svmqp.cli import problem
 from svmqp.cli.parser import FAILED, NO_CONVERGENCE, OK
-from svmqp.errors import InputError
 from svmqp.files.dataset import Dataset
 from svmqp.files.json_io import parse_candidate, to_json
 from svmqp.files.libsvm_data import with_width
 from svmqp.files.libsvm_model import libsvm_header, parse_libsvm_model
 from svmqp.files.text import read_text
-from svmqp.point import scores
+from svmqp.problem.point import scores
+from svmqp.support.errors import InputError
 
 
 def solve(options: Namespace) -> int:
@@ -58,7 +58,7 @@ def audit(options: Namespace) -> int:
     model, unused = _model(options.model)
     own = getattr(model, "kernel", None)
     if isinstance(model, svmqp.Solution):
-        solved = model._at.instance
+        solved = model.evaluation.instance
         own = solved.kernel
         options.C = solved.C if options.C is None else options.C
         options.intercept = options.intercept or solved.intercept
@@ -138,7 +138,7 @@ def _show(options: Namespace, result: Any, data: Dataset | None) -> None:
 def _predictions(model: Any, X: Any) -> tuple[Any, Any]:
     if not isinstance(model, svmqp.Solution):
         return model.decision_function(X), model.predict(X)
-    data, point = model._at.instance, model._at.point
+    data, point = model.evaluation.instance, model.evaluation.point
     if X.shape[1] > data.X.shape[1]:  # features that were zero throughout the training file
         data = replace(data, X=with_width(sp.csr_array(data.X), X.shape[1]))
         f = scores(data, point, X) + point.b
@@ -174,7 +174,7 @@ def _model(path: str) -> tuple[Any, list[str]]:
 def _require_writable(options: Namespace, formulation: Any) -> None:
     """Find out before a long solve."""
     if options.save_libsvm:
-        libsvm_header(formulation._instance)
+        libsvm_header(formulation.instance)
     targets = [
         Path(path).resolve() for path in (options.save, options.save_libsvm) if path is not None
     ]

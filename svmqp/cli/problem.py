@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 import svmqp
-from svmqp.errors import InputError
 from svmqp.files.columns import matching
 from svmqp.files.dataset import Dataset
 from svmqp.formulations import Formulation
-from svmqp.inputs import positive_number
 from svmqp.kernels import Kernel
-from svmqp.memory import GIB
-from svmqp.report import listing
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import positive_number
+from svmqp.support.memory import GIB
+from svmqp.support.report import listing
 
 READING = (
     "label",
@@ -109,8 +109,8 @@ def formulate(
     else:
         formulation = svmqp.HardMarginPrimal(data.X, data.y, **arguments)
     # A saved solution remembers the columns, so that new files can line up with them.
-    named = replace(formulation._instance, columns=data.features, label=data.label, index=None)
-    return formulation._of(named)
+    named = replace(formulation.instance, columns=data.features, label=data.label, index=None)
+    return formulation.of(named)
 
 
 def solved(options: Namespace, formulation: Formulation) -> svmqp.Solution:

@@ -13,17 +13,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmqp import formulations, kernels
-from svmqp.errors import InputError
-from svmqp.files.atomic import replacing
-from svmqp.files.text import FilePath
 from svmqp.formulations.modified import require_unmodified
-from svmqp.inputs import as_vector, positive_number
-from svmqp.instance import Instance
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.point import Point
-from svmqp.solution import Solution
-from svmqp.stage import Stage
-from svmqp.threads import one_blas_thread
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point
+from svmqp.results.solution import Solution
+from svmqp.support.atomic import FilePath, replacing
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import as_vector, positive_number
+from svmqp.support.stage import Stage
+from svmqp.support.threads import one_blas_thread
 
 FORMAT, VERSION = "svmqp solution", 1
 FORMULATIONS = {
@@ -40,7 +39,7 @@ ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError)
 
 def save(solution: Solution, path: FilePath) -> None:
     require_unmodified(solution.formulation, "Saving")
-    data, point = solution._at.instance, solution._at.point
+    data, point = solution.evaluation.instance, solution.evaluation.point
     header = {
         "formulation": next(
             k for k, kind in FORMULATIONS.items() if isinstance(solution.formulation, kind)
@@ -53,8 +52,8 @@ def save(solution: Solution, path: FilePath) -> None:
     }
     arrays: dict[str, Any] = {"format": FORMAT, "version": VERSION}
     arrays |= {name: getattr(data, name) for name in ("y", "weights", "C", "memory_limit")}
-    arrays |= {name: value for name, value in vars(point).items() if value is not None}
-    arrays |= {"tol": solution.tol, "blur": solution._at.blur}
+    arrays |= {k: v for k in ("alpha", "b", "w", "xi") if (v := getattr(point, k)) is not None}
+    arrays |= {"tol": solution.tol, "blur": solution.evaluation.bound_tolerance}
     if sp.issparse(data.X):
         arrays |= {
             f"X_{part}": getattr(data.X, part) for part in ("data", "indices", "indptr", "shape")
@@ -62,7 +61,7 @@ def save(solution: Solution, path: FilePath) -> None:
     else:
         arrays["X"] = data.X
     if point.w is not None and not data.explicit:  # another machine may choose other pivots
-        arrays["features"], arrays["pivots"] = data._cholesky
+        arrays["features"], arrays["pivots"] = data.cholesky
     for prefix, named in zip(("value_", "multiplier_"), solution._raw or (), strict=False):
         arrays |= {prefix + name: value for name, value in named.items()}
     for name in ("classes", "index", "columns"):
@@ -119,7 +118,7 @@ def _solution(arrays: dict[str, Any], function: Any) -> Solution:
     columns = tuple(columns.tolist()) if isinstance(columns, np.ndarray) else columns
     data = replace(data, index=index, columns=columns, label=header.get("label"))
     if "features" in arrays:
-        data.__dict__["_cholesky"] = arrays["features"], arrays["pivots"]
+        data.__dict__["cholesky"] = arrays["features"], arrays["pivots"]
     alpha = as_vector("The saved alpha", arrays["alpha"], data.n, finite=False)
     point = Point(alpha, float(arrays["b"]), arrays.get("w"), arrays.get("xi"))
     values, multipliers = (
@@ -127,7 +126,7 @@ def _solution(arrays: dict[str, Any], function: Any) -> Solution:
         for prefix in ("value_", "multiplier_")
     )
     solution = Solution(
-        FORMULATIONS[header["formulation"]]._of(data),
+        FORMULATIONS[header["formulation"]].of(data),
         Evaluation.of(data, point, float(arrays["blur"])),
         positive_number("The saved tol", float(arrays["tol"])),
         raw=(values, multipliers) if values else None,

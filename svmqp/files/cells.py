@@ -9,7 +9,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from svmqp.errors import InputError
+from svmqp.support.errors import InputError
 
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")

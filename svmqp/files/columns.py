@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.errors import InputError
 from svmqp.files.cells import NUMERIC, option
 from svmqp.files.grid import Grid
 from svmqp.files.numbers import is_missing, to_labels
-from svmqp.report import listing
+from svmqp.support.errors import InputError
+from svmqp.support.report import listing
 
 LABEL_NAMES = ("label", "class", "target", "y")
 MOST_CLASSES = 1000  # in a column that is taken for the label without being named

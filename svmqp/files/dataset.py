@@ -11,18 +11,19 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from svmqp.errors import InputError
 from svmqp.files import columns
 from svmqp.files.cells import first_lines, option
 from svmqp.files.columns import Template
 from svmqp.files.grid import Grid, read_grid
 from svmqp.files.libsvm_data import MAX_INDEX, parse_libsvm, with_width
 from svmqp.files.numbers import is_missing, to_labels, to_numbers, whole_if_possible
-from svmqp.files.text import FilePath, read_text
-from svmqp.inputs import one_of, positive_integer
+from svmqp.files.text import read_text
 from svmqp.kernels import Polynomial
-from svmqp.report import Report, Reported, listing
-from svmqp.solution import Solution
+from svmqp.results.solution import Solution
+from svmqp.support.atomic import FilePath
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import one_of, positive_integer
+from svmqp.support.report import Report, Reported, listing
 
 LIBSVM_START = re.compile(r"\s*[^\s,;#]+\s+\w+:[^\s,;:]+(\s+\w+:|\s*(#|$))")
 SEVERAL_FIELDS = re.compile(r"[^\s#,;|]*[\s,;|]+[^\s#]")
@@ -107,7 +108,7 @@ def read_data(
 
 def _template(like: Any) -> Template:
     if isinstance(like, Solution):
-        data = like._at.instance
+        data = like.evaluation.instance
         inner = isinstance(data.kernel, Polynomial)
         return Template(data.columns, data.X.shape[1], data.classes.tolist(), data.label, inner)
     if isinstance(like, Dataset):

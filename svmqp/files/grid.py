@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from svmqp.errors import InputError
 from svmqp.files.cells import DELIMITERS, find_delimiter, first_lines, split_cells
 from svmqp.files.header import first_row
+from svmqp.support.errors import InputError
 
 UNNAMED = ("", "Unnamed: 0")
 

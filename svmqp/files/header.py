@@ -7,9 +7,9 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from svmqp.errors import InputError
 from svmqp.files.cells import NUMERIC, SAMPLE_LINES
 from svmqp.files.numbers import is_missing
+from svmqp.support.errors import InputError
 
 
 def first_row(

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.errors import InputError
-from svmqp.inputs import as_floats
 from svmqp.oracle.candidate import Candidate
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import as_floats
 
 NOT_FINITE = {"nan", "na", "inf", "-inf", "infinity", "-infinity"}
 

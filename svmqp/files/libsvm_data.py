@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
 
-from svmqp.arrays import Rows, Vector
-from svmqp.errors import InputError
+from svmqp.support.arrays import Rows, Vector
+from svmqp.support.errors import InputError
 
 MAX_INDEX = 20_000_000
 

@@ -11,18 +11,18 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from svmqp.arrays import Rows, Vector
-from svmqp.errors import InputError
-from svmqp.files.atomic import replacing
 from svmqp.files.libsvm_data import parse_libsvm, with_width
-from svmqp.files.text import FilePath, read_text
-from svmqp.inputs import as_rows
-from svmqp.instance import Instance
+from svmqp.files.text import read_text
 from svmqp.kernels import Gaussian, Kernel, Linear, Polynomial
 from svmqp.oracle.adapters import libsvm_kernel
 from svmqp.oracle.candidate import Candidate
 from svmqp.oracle.certify import require_plain_solution
-from svmqp.solution import Solution
+from svmqp.problem.instance import Instance
+from svmqp.results.solution import Solution
+from svmqp.support.arrays import Rows, Vector
+from svmqp.support.atomic import FilePath, replacing
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import as_rows
 
 PARAMETERS = {"linear": (), "rbf": ("gamma",), "polynomial": ("degree", "gamma", "coef0")}
 
@@ -57,7 +57,7 @@ class LibsvmModel:
     def predict(self, Z: Any) -> NDArray[Any]:
         return np.where(self._sign * self.decision_function(Z) > 0, *self.labels)
 
-    def _as_candidate(self, data: Instance) -> Candidate:
+    def as_candidate(self, data: Instance) -> Candidate:
         """The file names no rows, so match its vectors to them, at its 8 digits if need be."""
         if (
             data.classes.dtype.kind not in "biuf"
@@ -153,7 +153,7 @@ def _ends_whole(body: str, last_index: int) -> bool:
 def write_libsvm_model(solution: Solution, path: FilePath) -> None:
     """Write a model that LIBSVM loads, with every digit kept."""
     require_plain_solution(solution, "write_libsvm_model")
-    at, data = solution._at, solution._at.instance
+    at, data = solution.evaluation, solution.evaluation.instance
     head = [*libsvm_header(data), "nr_class 2"]
     rows = np.flatnonzero(at.beta)
     rows = rows[np.argsort(-data.y[rows], kind="stable")]

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from svmqp.arrays import Mask, Matrix
-from svmqp.errors import InputError
 from svmqp.files.cells import option
+from svmqp.support.arrays import Mask, Matrix
+from svmqp.support.errors import InputError
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "."}
 PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import io
-from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
 
 import charset_normalizer
 
-from svmqp.errors import InputError
+from svmqp.support.atomic import FilePath
+from svmqp.support.errors import InputError
 
-FilePath: TypeAlias = str | PathLike[str]
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 

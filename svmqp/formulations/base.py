@@ -11,15 +11,15 @@ from typing import Any, Self, TypeAlias
 import cvxpy as cp
 import numpy as np
 
-from svmqp.arrays import Vector
-from svmqp.errors import InputError
-from svmqp.formulations.declaration import Declaration
 from svmqp.formulations.latex import Formula
 from svmqp.formulations.standard_form import StandardForm
-from svmqp.inputs import as_vector
-from svmqp.instance import Instance
 from svmqp.kernels import Kernel, Linear
-from svmqp.point import Point, from_plane
+from svmqp.problem.declaration import Declaration
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point, from_plane
+from svmqp.support.arrays import Vector
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import as_vector
 
 Named: TypeAlias = Mapping[str, Any]
 
@@ -30,7 +30,7 @@ BYTES_PER_ENTRY = 140.0
 class Formulation(ABC):
     """A problem, declared in CVXPY when first needed. It never changes."""
 
-    _instance: Instance
+    instance: Instance
 
     @abstractmethod
     def _declare(self) -> Declaration: ...
@@ -51,36 +51,36 @@ class Formulation(ABC):
         return {}
 
     @classmethod
-    def _of(cls, instance: Instance) -> Self:
+    def of(cls, instance: Instance) -> Self:
         """The same kind of formulation on an instance that is already validated."""
         formulation = cls.__new__(cls)
-        formulation._instance = instance
+        formulation.instance = instance
         return formulation
 
     @cached_property
-    def _declaration(self) -> Declaration:
+    def declaration(self) -> Declaration:
         return self._declare()
 
     @property
     def problem(self) -> cp.Problem:
         """The CVXPY problem."""
-        return self._declaration.problem
+        return self.declaration.problem
 
     @property
     def variables(self) -> Mapping[str, cp.Expression]:
-        return MappingProxyType(self._declaration.variables)
+        return MappingProxyType(self.declaration.variables)
 
     @property
     def constraints(self) -> Mapping[str, cp.Constraint]:
-        return MappingProxyType(self._declaration.constraints)
+        return MappingProxyType(self.declaration.constraints)
 
     @property
     def C(self) -> float:
-        return self._instance.C
+        return self.instance.C
 
     @property
     def kernel(self) -> Kernel:
-        return self._instance.kernel
+        return self.instance.kernel
 
     def lagrangian(self, *, w: Any, b: float, alpha: Any, xi: Any = None) -> float:
         """L = ½‖w‖² + ΣCᵢξᵢ − Σαᵢ(yᵢf(xᵢ) − 1 + ξᵢ), with the variant's own objective.
@@ -88,7 +88,7 @@ class Formulation(ABC):
         The optimum minimises L over w, b and ξ ≥ 0, and maximises it over α ≥ 0. For a kernel
         other than `Linear`, w is over `kernel.features(X)`. ξ defaults to 0.
         """
-        data = self._instance
+        data = self.instance
         b = float(as_vector("b", b, 1)[0])
         alpha = as_vector("alpha", alpha, data.n)
         xi = np.zeros(data.n) if xi is None else as_vector("xi", xi, data.n)
@@ -115,13 +115,13 @@ class Formulation(ABC):
 
     def to_qp(self) -> StandardForm:
         """The problem as matrices P, q, A, l, u."""
-        return StandardForm.of(self._declaration)
+        return StandardForm.of(self.declaration)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_instance": self._instance}  # a solved CVXPY problem does not pickle
+        return {"instance": self.instance}  # a solved CVXPY problem does not pickle
 
     def _repr_latex_(self) -> str:
-        return self._formula().render(self._instance)
+        return self._formula().render(self.instance)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._instance.describe()})"
+        return f"{type(self).__name__}({self.instance.describe()})"

@@ -7,10 +7,10 @@ from typing import Any
 
 import cvxpy as cp
 
-from svmqp.formulations.declaration import Declaration
 from svmqp.formulations.primal import Primal
-from svmqp.instance import Instance
-from svmqp.memory import DEFAULT_MEMORY_LIMIT
+from svmqp.problem.declaration import Declaration
+from svmqp.problem.instance import Instance
+from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 
 
 class HardMarginPrimal(Primal):
@@ -31,13 +31,13 @@ class HardMarginPrimal(Primal):
         intercept: str = "free",
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
     ) -> None:
-        self._instance = Instance.build(
+        self.instance = Instance.build(
             X, y, math.inf, kernel, sample_weight, class_weight, "hinge", intercept, memory_limit
         )
 
     def _declare(self) -> Declaration:
-        included = self._instance.included.astype(float)  # an excluded row reads 0 ≥ 0
-        y = self._instance.y * included
+        included = self.instance.included.astype(float)  # an excluded row reads 0 ≥ 0
+        y = self.instance.y * included
         plane = self._plane()
 
         return Declaration(

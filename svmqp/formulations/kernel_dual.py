@@ -7,13 +7,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from svmqp.arrays import Matrix, Vector, weighted_sum
 from svmqp.formulations import latex
 from svmqp.formulations.base import BYTES_PER_ENTRY, Formulation, Named
-from svmqp.formulations.declaration import Declaration
-from svmqp.instance import Instance
-from svmqp.memory import DEFAULT_MEMORY_LIMIT
-from svmqp.point import Point
+from svmqp.problem.declaration import Declaration
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point
+from svmqp.support.arrays import Matrix, Vector, weighted_sum
+from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 
 
 class KernelDual(Formulation):
@@ -36,12 +36,12 @@ class KernelDual(Formulation):
         intercept: str = "free",
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
     ) -> None:
-        self._instance = Instance.build(
+        self.instance = Instance.build(
             X, y, C, kernel, sample_weight, class_weight, loss, intercept, memory_limit
         )
 
     def _declare(self) -> Declaration:
-        data = self._instance
+        data = self.instance
         Q = self._hessian()
         alpha = cp.Variable(data.n, name="alpha")
         bounded = np.isfinite(data.upper)
@@ -59,7 +59,7 @@ class KernelDual(Formulation):
 
     def _hessian(self) -> Matrix:
         """Qᵢⱼ = yᵢyⱼKᵢⱼ. A penalized intercept adds 1 to K; the squared hinge, 1/(2Cᵢ) to Qᵢᵢ."""
-        data = self._instance
+        data = self.instance
         data.require_memory(
             BYTES_PER_ENTRY * data.n**2,
             f"Declaring the dual, with its {data.n:,} × {data.n:,} matrix,",
@@ -70,17 +70,17 @@ class KernelDual(Formulation):
         return np.outer(data.y, data.y) * K + np.diag(data.ridge)
 
     def _formula(self) -> latex.Formula:
-        return latex.dual(self._instance)
+        return latex.dual(self.instance)
 
     def _point(self, values: Named, multipliers: Named) -> Point:
-        data = self._instance
+        data = self.instance
         alpha = values["alpha"]
         beta = alpha * data.y
         b = beta.sum() if data.intercept == "penalized" else multipliers.get("balance", 0.0)
         return Point(alpha, float(b), weighted_sum(data.features, beta) if data.explicit else None)
 
     def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
-        data = self._instance
+        data = self.instance
         bounded = np.isfinite(data.upper)
         multipliers: dict[str, Any] = {"lower": np.maximum(margins - 1, 0) * (point.alpha <= 0)}
         if bounded.any():

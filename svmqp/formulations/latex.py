@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmqp.instance import Instance
 from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial
+from svmqp.problem.instance import Instance
 
 ESCAPES = {character: "\\" + character for character in "_$%&#{}"}
 ESCAPES |= {"<": r"{\lt}", ">": r"{\gt}", "\\": r"{\backslash}", "^": r"\hat{}", "~": r"{\sim}"}

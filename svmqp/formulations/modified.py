@@ -10,14 +10,14 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.arrays import Vector
-from svmqp.errors import InputError, NotApplicableError
 from svmqp.formulations import latex
 from svmqp.formulations.base import Formulation, Named
-from svmqp.formulations.declaration import Declaration
 from svmqp.formulations.standard_form import AUXILIARY
 from svmqp.kernels import Precomputed, check_mercer
-from svmqp.point import Point
+from svmqp.problem.declaration import Declaration
+from svmqp.problem.point import Point
+from svmqp.support.arrays import Vector
+from svmqp.support.errors import InputError, NotApplicableError
 
 PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "bounds")
 MODEL_NAMES = ("w", "w_features", "b", "b_features", "xi", "alpha")
@@ -27,9 +27,9 @@ class Modified(Formulation):
     """What `modify` returns. The SVM's own optimality conditions no longer describe it."""
 
     def __init__(self, parent: Formulation, constraints: Any, penalty: Any) -> None:
-        self._instance = parent._instance
+        self.instance = parent.instance
         self._original: Formulation = getattr(parent, "_original", parent)
-        before = parent._declaration
+        before = parent.declaration
         self._own_constraints: int = getattr(parent, "_own_constraints", len(before.constraints))
         self._has_penalty: bool = penalty is not None or getattr(parent, "_has_penalty", False)
         added = _named_constraints(constraints, before)
@@ -66,7 +66,7 @@ class Modified(Formulation):
 
     def __getstate__(self) -> dict[str, Any]:
         unsolved = replace(self._changed)  # without the cached problem
-        return {k: v for k, v in vars(self).items() if k != "_declaration"} | {"_changed": unsolved}
+        return {k: v for k, v in vars(self).items() if k != "declaration"} | {"_changed": unsolved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _changed=state["_changed"].renumbered())

@@ -7,11 +7,11 @@ from typing import Any
 
 import cvxpy as cp
 
-from svmqp.arrays import Vector, stored_entries, weighted_sum
 from svmqp.formulations import latex
 from svmqp.formulations.base import BYTES_PER_ENTRY, Formulation, Named
 from svmqp.kernels import Linear
-from svmqp.point import Point, to_plane
+from svmqp.problem.point import Point, to_plane
+from svmqp.support.arrays import Vector, stored_entries, weighted_sum
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Plane:
 
 class Primal(Formulation):
     def _plane(self) -> Plane:
-        data = self._instance
+        data = self.instance
         entries = stored_entries(data.features) if data.explicit else data.n**2
         data.require_memory(
             BYTES_PER_ENTRY * (entries + 4 * data.n),
@@ -58,14 +58,14 @@ class Primal(Formulation):
         return {"w": w, "b": b} if self.kernel.offset else {"w": w}
 
     def _formula(self) -> latex.Formula:
-        return latex.primal(self._instance)
+        return latex.primal(self.instance)
 
     def _point(self, values: Named, multipliers: Named) -> Point:
         b = float(values.get(self._b_name, 0.0))
         return Point(multipliers["margin"], b, values[self._w_name], values.get("xi"))
 
     def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
-        data = self._instance
+        data = self.instance
         w = weighted_sum(data.features, point.alpha * data.y) if point.w is None else point.w
         values = {self._w_name: w} | ({} if data.intercept == "none" else {self._b_name: point.b})
         return values, {"margin": point.alpha}

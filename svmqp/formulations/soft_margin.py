@@ -7,14 +7,14 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from svmqp.arrays import Vector
-from svmqp.errors import InputError
 from svmqp.formulations.base import Named
-from svmqp.formulations.declaration import Declaration
 from svmqp.formulations.primal import Primal
-from svmqp.instance import Instance
-from svmqp.memory import DEFAULT_MEMORY_LIMIT
-from svmqp.point import Point
+from svmqp.problem.declaration import Declaration
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point
+from svmqp.support.arrays import Vector
+from svmqp.support.errors import InputError
+from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 
 
 class SoftMarginPrimal(Primal):
@@ -37,17 +37,17 @@ class SoftMarginPrimal(Primal):
         intercept: str = "free",
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
     ) -> None:
-        self._instance = Instance.build(
+        self.instance = Instance.build(
             X, y, C, kernel, sample_weight, class_weight, loss, intercept, memory_limit
         )
-        if self._instance.hard:
+        if self.instance.hard:
             raise InputError("C must be finite here. For C = inf, use HardMarginPrimal.")
 
     def _declare(self) -> Declaration:
-        y, C = self._instance.y, self._instance.costs
+        y, C = self.instance.y, self.instance.costs
         plane = self._plane()
         xi = cp.Variable(len(y), name="xi")
-        loss = xi if self._instance.loss == "hinge" else cp.square(xi)
+        loss = xi if self.instance.loss == "hinge" else cp.square(xi)
 
         return Declaration(
             objective=cp.Minimize(plane.norm_squared / 2 + C @ loss),
@@ -56,7 +56,7 @@ class SoftMarginPrimal(Primal):
         )
 
     def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
-        data = self._instance
+        data = self.instance
         values, multipliers = super()._named(point, xi, margins)
         slack = data.costs - point.alpha if data.loss == "hinge" else np.zeros(data.n)
         return {**values, "xi": xi}, {**multipliers, "slack": slack}

@@ -11,8 +11,8 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.arrays import Mask, Vector
-from svmqp.formulations.declaration import Declaration
+from svmqp.problem.declaration import Declaration
+from svmqp.support.arrays import Mask, Vector
 
 AUXILIARY = "auxiliary"
 
@@ -94,7 +94,7 @@ class StandardForm:
 
     def write_mps(self, path: str | PathLike[str]) -> None:
         """Write a free-format MPS file through HiGHS, which keeps 15 digits."""
-        from svmqp.files.mps import write_mps
+        from svmqp.formulations.mps import write_mps
 
         write_mps(self, path)
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from svmqp.arrays import EPS, Index, Matrix, Rows, Vector, squared_norms
-from svmqp.errors import InputError
-from svmqp.inputs import as_rows
 from svmqp.kernels.gram import Gram
+from svmqp.support.arrays import EPS, Index, Matrix, Rows, Vector, squared_norms
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import as_rows
 
 
 class Kernel(ABC):

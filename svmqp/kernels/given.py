@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from svmqp.arrays import EPS, Index, Matrix, Rows, dense, spread
-from svmqp.errors import InputError
-from svmqp.inputs import as_floats, as_rows
 from svmqp.kernels.base import Kernel
 from svmqp.kernels.gram import Gram
+from svmqp.support.arrays import EPS, Index, Matrix, Rows, dense, spread
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import as_floats, as_rows
 
 MERCER_ROWS = 5000  # a callable is tested on at most this many rows
 

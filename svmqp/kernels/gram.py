@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.arrays import Index, Matrix, Rows, Vector, dense, used_columns
-from svmqp.errors import InputError
-from svmqp.threads import in_parallel
+from svmqp.support.arrays import Index, Matrix, Rows, Vector, dense, used_columns
+from svmqp.support.errors import InputError
+from svmqp.support.threads import in_parallel
 
 CACHED_TILE = 256  # stays in a core's own cache from the product to the sum
 LARGE_TILE = 1024  # where each call has a high fixed cost

@@ -10,10 +10,10 @@ from itertools import combinations_with_replacement
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.arrays import Matrix, Rows, dense, squared_norms
-from svmqp.inputs import positive_integer, positive_number
 from svmqp.kernels.base import Kernel, refuse_overflow
 from svmqp.kernels.gram import Gram, compact
+from svmqp.support.arrays import Matrix, Rows, dense, squared_norms
+from svmqp.support.inputs import positive_integer, positive_number
 
 FEW_MONOMIALS = 1000
 

@@ -10,11 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
-from svmqp.arrays import Matrix, Rows, centre_of, dense, squared_norms
-from svmqp.errors import InputError
-from svmqp.inputs import positive_number
 from svmqp.kernels.base import Kernel
 from svmqp.kernels.gram import Gram, compact
+from svmqp.support.arrays import Matrix, Rows, centre_of, dense, squared_norms
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import positive_number
 
 # Expanding ‖x − z‖² = ‖x‖² + ‖z‖² − 2x·z errs by about ε‖x‖². It is used as it is while
 # ‖x‖², from the centre and in the kernel's own unit of length, stays below this.

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svmqp.arrays import EPS, Vector
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.kkt import intercept_residual
+from svmqp.support.arrays import EPS, Vector
 
 BEYOND_FLOAT64 = "rounding error in f on the margin"
 

@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.arrays import EPS, Mask, Vector, group_sums, weighted_sum
-from svmqp.duplicates import first_identical
-from svmqp.instance import Instance
-from svmqp.point import Point, coefficients
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point, coefficients
+from svmqp.support.arrays import EPS, Mask, Vector, group_sums, weighted_sum
+from svmqp.support.duplicates import first_identical
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,16 +23,16 @@ class Evaluation:
     """f − b on each row."""
     sizes: Vector
     """mᵢ: the sum of the magnitudes of the terms in gᵢ."""
-    blur: float = 0.0
+    bound_tolerance: float = 0.0
     """An α this close to a bound is read as on it. Zero except for a solver's raw answer."""
 
     @classmethod
-    def of(cls, instance: Instance, point: Point, blur: float = 0.0) -> Evaluation:
+    def of(cls, instance: Instance, point: Point, bound_tolerance: float = 0.0) -> Evaluation:
         if point.w is None:
             g, sizes = _kernel_scores(instance, point.alpha)
         else:
             g, sizes = instance.features @ point.w, abs(instance.features) @ np.abs(point.w)
-        return cls(instance, point, g, sizes, blur)
+        return cls(instance, point, g, sizes, bound_tolerance)
 
     def with_b(self, b: float) -> Evaluation:
         return replace(self, point=replace(self.point, b=b))
@@ -73,13 +73,13 @@ class Evaluation:
 
     @cached_property
     def above_zero(self) -> Mask:
-        return self.instance.included & (self.point.alpha > self.blur)
+        return self.instance.included & (self.point.alpha > self.bound_tolerance)
 
     @cached_property
     def below_bound(self) -> Mask:
         bound = self.instance.upper
         return self.instance.included & (
-            self.point.alpha < np.maximum(bound - self.blur, bound / 2)
+            self.point.alpha < np.maximum(bound - self.bound_tolerance, bound / 2)
         )
 
     @cached_property
@@ -89,7 +89,7 @@ class Evaluation:
             return self.point.xi
         if self.instance.hard:
             return np.zeros(self.instance.n)
-        may_slip = self.blur > 0 or self.instance.loss != "hinge" or ~self.below_bound
+        may_slip = self.bound_tolerance > 0 or self.instance.loss != "hinge" or ~self.below_bound
         return np.where(may_slip, self.shortfall, 0.0)
 
     @cached_property

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.arrays import EPS, Vector
 from svmqp.formulations.modified import refuse_modified
 from svmqp.formulations.standard_form import AUXILIARY, StandardForm
 from svmqp.optimality.check import BEYOND_FLOAT64, Verdict, relative
 from svmqp.optimality.kkt import KKTResiduals
+from svmqp.support.arrays import EPS, Vector
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from svmqp.arrays import EPS, Vector
-from svmqp.instance import Instance
 from svmqp.optimality.evaluation import Evaluation
+from svmqp.problem.instance import Instance
+from svmqp.support.arrays import EPS, Vector
 
 
 def b_interval(at: Evaluation) -> tuple[float, float]:

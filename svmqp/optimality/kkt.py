@@ -8,8 +8,8 @@ from types import MappingProxyType
 
 import numpy as np
 
-from svmqp.arrays import Vector, read_only
 from svmqp.optimality.evaluation import Evaluation
+from svmqp.support.arrays import Vector, read_only
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 from flint import fmpq, fmpq_mat
 
-from svmqp.arrays import Matrix, Rows, dense, used_columns
-from svmqp.instance import Instance
 from svmqp.kernels import Cauchy, Polynomial
+from svmqp.problem.instance import Instance
+from svmqp.support.arrays import Matrix, Rows, dense, used_columns
 
 MAX_STEPS = 500
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from svmqp.arrays import Mask, Vector
 from svmqp.optimality.check import margin_scale
 from svmqp.optimality.evaluation import Evaluation
+from svmqp.support.arrays import Mask, Vector
 
 RAW_ACCURACY = 1e-4  # how finely an unrefined answer is read
 

@@ -7,12 +7,12 @@ import scipy.optimize
 import scipy.sparse as sp
 from flint import fmpq
 
-from svmqp.arrays import Index, Matrix, Vector, centre_of, spread
-from svmqp.duplicates import first_identical
-from svmqp.instance import Instance
 from svmqp.kernels import Radial
 from svmqp.kernels.base import pivoted_cholesky
 from svmqp.optimality.rational import RationalDual, as_fraction, narrowed
+from svmqp.problem.instance import Instance
+from svmqp.support.arrays import Index, Matrix, Vector, centre_of, spread
+from svmqp.support.duplicates import first_identical
 
 SEARCH_ENTRIES = 2**23  # the size of matrix in which a witness is looked for
 PROOF_ROWS = 700  # the most rows that the rational proof takes on

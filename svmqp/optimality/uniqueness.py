@@ -6,12 +6,12 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from svmqp.arrays import EPS, Index, Mask, Matrix
-from svmqp.duplicates import first_identical
 from svmqp.kernels import Radial
 from svmqp.kernels.base import pivoted_cholesky
 from svmqp.kernels.gram import compact
 from svmqp.optimality.evaluation import Evaluation
+from svmqp.support.arrays import EPS, Index, Mask, Matrix
+from svmqp.support.duplicates import first_identical
 
 
 def alpha_is_unique(at: Evaluation, on_margin: Mask) -> bool:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.arrays import Index, dense
-from svmqp.errors import InputError
-from svmqp.instance import Instance
 from svmqp.kernels import Gaussian, Kernel, Linear, Polynomial, Radial
 from svmqp.oracle.candidate import Candidate, Finding
-from svmqp.solution import Solution
+from svmqp.problem.instance import Instance
+from svmqp.results.solution import Solution
+from svmqp.support.arrays import Index, dense
+from svmqp.support.errors import InputError
 
 
 def as_candidate(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
@@ -22,8 +22,8 @@ def as_candidate(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
         return model, []
     if isinstance(model, Solution):
         return Candidate(w=getattr(model, "w", None), b=model.b, alpha=model.alpha), []
-    if hasattr(model, "_as_candidate"):
-        return model._as_candidate(data), kernel_findings(model.kernel, data)
+    if hasattr(model, "as_candidate"):
+        return model.as_candidate(data), kernel_findings(model.kernel, data)
     if not (hasattr(model, "classes_") and hasattr(model, "intercept_")):
         raise InputError(
             "The candidate must be a svmqp.Candidate, or a fitted SVC or LinearSVC (out of its "

@@ -8,11 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.arrays import Index
-from svmqp.errors import AuditError, ConvergenceError, InputError
 from svmqp.formulations import Formulation
 from svmqp.formulations.modified import require_unmodified
-from svmqp.inputs import positive_number
 from svmqp.kernels import Linear
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.kkt import KKTResiduals, kkt_residuals
@@ -21,10 +18,13 @@ from svmqp.oracle.candidate import Claim, Finding
 from svmqp.oracle.compare import w_distance
 from svmqp.oracle.explanations import beyond_settings, explain, not_converged
 from svmqp.oracle.scoring import Score, evaluate, score
-from svmqp.report import Report, Reported, listing, plain_values
-from svmqp.solution import Solution
+from svmqp.results.solution import Solution
 from svmqp.solving.driver import solve
-from svmqp.threads import one_blas_thread
+from svmqp.support.arrays import Index
+from svmqp.support.errors import AuditError, ConvergenceError, InputError
+from svmqp.support.inputs import positive_number
+from svmqp.support.report import Report, Reported, listing, plain_values
+from svmqp.support.threads import one_blas_thread
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,8 +48,8 @@ class Audit(Reported):
     support_extra: Index | None = None
     prediction_differences: Index | None = None
     """The training rows that it classifies unlike every optimal plane."""
-    _at: Evaluation | None = None
-    _error: float = math.inf
+    evaluation: Evaluation | None = None
+    worst_error: float = math.inf
 
     def __bool__(self) -> bool:
         return self.passed
@@ -69,7 +69,7 @@ class Audit(Reported):
         return plots.audit(self, ax, **options)
 
     def to_dict(self) -> dict[str, Any]:
-        return plain_values(vars(self)) | {
+        return plain_values(vars(self), but=("evaluation", "worst_error")) | {
             "optimum": self.optimum.dual_objective,
             "findings": [vars(finding) for finding in self.findings],
             "kkt": self.kkt and self.kkt.to_dict(),
@@ -110,8 +110,8 @@ def audit(formulation: Formulation, candidate: Any, *, tol: float = 1e-3) -> Aud
         raise InputError("audit takes the formulation first, such as svmqp.KernelDual(X, y, C).")
     require_unmodified(formulation, "audit")
     tol = positive_number("tol", tol)
-    answer, declared = as_candidate(candidate, formulation._instance)
-    claim = Claim.of(answer, formulation._instance)
+    answer, declared = as_candidate(candidate, formulation.instance)
+    claim = Claim.of(answer, formulation.instance)
     optimum = _reference(formulation, tol)
     if broken := claim.non_finite():
         finding = Finding("non_finite", f"There is NaN or inf in {' and '.join(broken)}.")
@@ -129,41 +129,41 @@ def _reference(formulation: Formulation, tol: float) -> Solution:
     try:
         return solve(formulation)
     except ConvergenceError as error:
-        if not error.solution._verdict.tolerance <= tol / 100:
+        if not error.solution.verdict.tolerance <= tol / 100:
             raise
         return solve(formulation, tol=tol / 100, start=error.solution)
 
 
 def _judged(claim: Claim, declared: list[Finding], optimum: Solution, tol: float) -> Audit:
-    result = score(claim, optimum._at)
+    result = score(claim, optimum.evaluation)
     passed = result.passes(tol) and all(f.code != "wrong_kernel_scale" for f in declared)
     findings = [] if passed else _findings(claim, result, declared, optimum, tol)
     report = Audit(passed, tol, optimum, tuple(findings), _gaps(claim), result.primal, result.dual)
-    report = replace(report, _error=result.worst)
+    report = replace(report, worst_error=result.worst)
     if claim.w is None and claim.alpha is None:
         return report
-    at = evaluate(optimum._at.instance, claim)
-    low, high = (optimum._at.f + end - optimum.b for end in optimum.b_interval)
-    doubt = 8 * optimum._at.floors
+    at = evaluate(optimum.evaluation.instance, claim)
+    low, high = (optimum.evaluation.f + end - optimum.b for end in optimum.b_interval)
+    doubt = 8 * optimum.evaluation.floors
     differs = np.where(at.f > 0, high < -doubt, low > doubt)
     kernel = optimum.formulation.kernel
     to_user = math.sqrt(kernel.gamma) if isinstance(kernel, Linear) else 1.0
-    distance = to_user * w_distance(at, optimum._at)[0]
+    distance = to_user * w_distance(at, optimum.evaluation)[0]
     report = replace(
-        report, w_distance=distance, prediction_differences=np.flatnonzero(differs), _at=at
+        report, w_distance=distance, prediction_differences=np.flatnonzero(differs), evaluation=at
     )
     return report if claim.alpha is None else _with_alpha(report, at, optimum)
 
 
 def _with_alpha(report: Audit, at: Evaluation, optimum: Solution) -> Audit:
     # Read the bounds to the accuracy asked for, and take ξ as f implies it.
-    at = replace(at, blur=min(report.tol, 1e-6) * float(optimum.alpha.max()))
+    at = replace(at, bound_tolerance=min(report.tol, 1e-6) * float(optimum.alpha.max()))
     kkt = kkt_residuals(at)
     worst = {
         name: [int(row) for row in np.argsort(-values, kind="stable")[:5] if values[row] > 0]
         for name, values in kkt.per_row.items()
     }
-    missing = (optimum.alpha > 2 * at.blur) & ~at.above_zero
+    missing = (optimum.alpha > 2 * at.bound_tolerance) & ~at.above_zero
     extra = at.above_zero & (optimum.alpha == 0)
     not_checked = report.not_checked
     if ((missing | extra) & optimum.on_margin).any() and not optimum.alpha_unique:
@@ -182,7 +182,7 @@ def _with_alpha(report: Audit, at: Evaluation, optimum: Solution) -> Audit:
 def _findings(
     claim: Claim, result: Score, declared: list[Finding], optimum: Solution, tol: float
 ) -> list[Finding]:
-    data, found = optimum._at.instance, explain(claim, optimum, tol)
+    data, found = optimum.evaluation.instance, explain(claim, optimum, tol)
     if declared and not found:
         found = declared + beyond_settings(claim, declared, optimum, tol)
     found += [f for f in declared if f.code not in {finding.code for finding in found}]

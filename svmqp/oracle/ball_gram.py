@@ -9,11 +9,11 @@ import numpy as np
 import scipy.sparse as sp
 from flint import arb, arb_mat
 
-from svmqp.arrays import Index
-from svmqp.instance import Instance
 from svmqp.kernels import Cauchy, Gaussian, Laplacian, Polynomial, Radial
 from svmqp.optimality.rational import narrowed
-from svmqp.progress import Progress
+from svmqp.problem.instance import Instance
+from svmqp.support.arrays import Index
+from svmqp.support.progress import Progress
 
 STRIP = 256  # rows at a time
 KEPT_ENTRIES = 4_000_000  # up to here, strips are kept for the next product

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.arrays import Index, Vector, dense
-from svmqp.errors import InputError
-from svmqp.inputs import as_floats, as_vector
-from svmqp.instance import Instance
 from svmqp.kernels import Linear
+from svmqp.problem.instance import Instance
+from svmqp.support.arrays import Index, Vector, dense
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import as_floats, as_vector
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 from flint import arb, ctx
 
-from svmqp.arrays import Index
-from svmqp.errors import InputError
 from svmqp.formulations.modified import require_unmodified
-from svmqp.instance import Instance
 from svmqp.kernels import Linear, Polynomial, Radial
 from svmqp.oracle import weak_duality as proof
 from svmqp.oracle.ball_gram import BallGram
 from svmqp.oracle.semidefinite import eigenvalue_deficit
-from svmqp.progress import Progress
-from svmqp.report import Report, Reported
-from svmqp.solution import Solution
-from svmqp.solving.box import INTERCEPT_CURVATURE
-from svmqp.solving.spaces import FeatureSpace, GramSpace
-from svmqp.threads import one_blas_thread
+from svmqp.problem.instance import Instance
+from svmqp.results.solution import Solution
+from svmqp.solving.linear.spaces import FeatureSpace, GramSpace
+from svmqp.solving.newton.iterate import INTERCEPT_CURVATURE
+from svmqp.support.arrays import Index
+from svmqp.support.errors import InputError
+from svmqp.support.progress import Progress
+from svmqp.support.report import Report, Reported
+from svmqp.support.threads import one_blas_thread
 
 BITS = 160
 TIGHT = 1e-13  # no need to polish beyond this relative width
@@ -67,7 +67,7 @@ def require_plain_solution(solution: Any, feature: str) -> None:
 def certify(solution: Solution, *, progress: bool | None = None) -> Certificate:
     """Prove bounds on the optimum in ball arithmetic. A poor solution gives wide ones."""
     require_plain_solution(solution, "certify")
-    data = solution._at.instance
+    data = solution.evaluation.instance
     statement, shift, deficit = _subject(data)
     if not (np.isfinite(solution.alpha).all() and math.isfinite(solution.b)):
         return Certificate(0.0, math.inf, math.inf, statement)
@@ -96,7 +96,7 @@ def _subject(data: Instance) -> tuple[str, float, float]:
 
 
 def _bounds(solution: Solution, gram: BallGram, deficit: float) -> tuple[float, float, float]:
-    data, point = gram.data, solution._at.point
+    data, point = gram.data, solution.evaluation.point
     alpha, b = [arb(a) for a in point.alpha.tolist()], arb(point.b)
     lower, upper, width = 0.0, _own_plane(solution, gram), math.inf
     for _ in range(6):
@@ -135,7 +135,9 @@ def _distance(solution: Solution, gram: BallGram, beta: list[arb], radius: arb) 
         pairs = zip(solution.w.tolist(), gram.Xt_times(beta), strict=True)
         apart = [w - total * kernel.gamma for w, total in pairs]
         return proof.dot(apart, apart).nonnegative_part().sqrt() + radius * arb(kernel.gamma).sqrt()
-    apart = [own - value for own, value in zip(solution._at.beta.tolist(), beta, strict=True)]
+    apart = [
+        own - value for own, value in zip(solution.evaluation.beta.tolist(), beta, strict=True)
+    ]
     if gram.data.n * len(gram.support) > 4e6 and isinstance(kernel, Radial):
         return proof.total(map(abs, apart)) + radius  # ‖φ‖ = 1, and it spares a long pass
     return proof.dot(apart, gram.times(apart)).nonnegative_part().sqrt() + radius
@@ -145,7 +147,7 @@ def _polished(
     solution: Solution, gram: BallGram, alpha: list[arb], b: arb
 ) -> tuple[list[arb], arb]:
     """A Newton step on the free rows from residuals in high precision. It need not be trusted."""
-    data, at = gram.data, solution._at
+    data, at = gram.data, solution.evaluation
     free: Index = np.flatnonzero(at.above_zero & at.below_bound)
     if len(free) == 0:
         return alpha, b

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.arrays import EPS, Index, read_only
-from svmqp.errors import InputError
-from svmqp.inputs import positive_number
-from svmqp.instance import Instance
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.report import Report, Reported, listing, plain_values
-from svmqp.solution import Solution
+from svmqp.problem.instance import Instance
+from svmqp.results.solution import Solution
+from svmqp.support.arrays import EPS, Index, read_only
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import positive_number
+from svmqp.support.report import Report, Reported, listing, plain_values
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +36,7 @@ class Comparison(Reported):
     support_only_a: Index
     support_only_b: Index
     tol: float
-    _solutions: tuple[Solution, Solution]
+    solutions: tuple[Solution, Solution]
 
     def __bool__(self) -> bool:
         return self.agree
@@ -48,21 +48,21 @@ class Comparison(Reported):
         return plots.comparison(self, ax, **options)
 
     def to_dict(self) -> dict[str, Any]:
-        return plain_values(vars(self))
+        return plain_values(vars(self), but=("solutions",))
 
     @property
-    def _alpha_note(self) -> str:
-        first = self._solutions[0]
+    def alpha_note(self) -> str:
+        first = self.solutions[0]
         differs = first._raw is None and self.agree and self.alpha > self.tol * first.alpha.max()
         return "  (α is not unique)" if differs and not first.alpha_unique else ""
 
     def _report(self) -> Report:
-        first, second = self._solutions
+        first, second = self.solutions
         lines = [
             (name, f"{getattr(self, name):.1e}") for name in ("objective", "w", "b", "decision")
         ]
         lines += [
-            ("alpha", f"{self.alpha:.1e}{self._alpha_note}"),
+            ("alpha", f"{self.alpha:.1e}{self.alpha_note}"),
             ("support only in a", listing(self.support_only_a)),
             ("support only in b", listing(self.support_only_b)),
         ]
@@ -81,7 +81,7 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
     tol = positive_number("tol", tol)
     if not (isinstance(a, Solution) and isinstance(b, Solution)):
         raise InputError("compare takes two solutions. Call solve on each formulation first.")
-    one, other = a._at, b._at
+    one, other = a.evaluation, b.evaluation
     if not np.array_equal(one.instance.y, other.instance.y):
         raise InputError(
             "The solutions have different rows or labels. Solve both on the same data."
@@ -113,7 +113,7 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
         support_only_a=read_only(np.setdiff1d(a.support, b.support)),
         support_only_b=read_only(np.setdiff1d(b.support, a.support)),
         tol=tol,
-        _solutions=(a, b),
+        solutions=(a, b),
     )
 
 

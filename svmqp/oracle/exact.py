@@ -8,14 +8,14 @@ from fractions import Fraction
 import numpy as np
 from flint import fmpq
 
-from svmqp.arrays import dense
-from svmqp.errors import ConvergenceError, InputError, NotApplicableError
-from svmqp.instance import Instance
 from svmqp.kernels import Cauchy, Linear, Polynomial
 from svmqp.optimality.rational import RationalDual, as_fraction, column, rational, rational_matrix
 from svmqp.oracle.certify import require_plain_solution
-from svmqp.report import Report, Reported, listing
-from svmqp.solution import Solution
+from svmqp.problem.instance import Instance
+from svmqp.results.solution import Solution
+from svmqp.support.arrays import dense
+from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
+from svmqp.support.report import Report, Reported, listing
 
 MAX_ENTRIES = 300_000  # rows × columns, and for a polynomial rows × support vectors
 MAX_FREE_ROWS = 150
@@ -50,9 +50,9 @@ class ExactSolution(Reported):
 def exact(solution: Solution) -> ExactSolution:
     """Finish a solution in rational arithmetic, for a linear, polynomial or Cauchy kernel."""
     require_plain_solution(solution, "exact")
-    data = solution._at.instance
-    alpha = np.clip(np.nan_to_num(solution.alpha), 0, data.upper) * solution._at.above_zero
-    alpha = np.where(solution._at.below_bound, alpha, data.upper)
+    data = solution.evaluation.instance
+    alpha = np.clip(np.nan_to_num(solution.alpha), 0, data.upper) * solution.evaluation.above_zero
+    alpha = np.where(solution.evaluation.below_bound, alpha, data.upper)
     _require_within_reach(data, alpha)
     dual = RationalDual(data)
     found = dual.maximise(dual.feasible(alpha.tolist()), WORK)

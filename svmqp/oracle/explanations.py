@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from svmqp.errors import ConvergenceError, InputError, NotSeparableError
 from svmqp.formulations import KernelDual
-from svmqp.instance import INTERCEPTS, LOSSES, Instance
 from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Polynomial
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.oracle.candidate import Claim, Finding
 from svmqp.oracle.scoring import evaluate, own_gap, score
-from svmqp.solution import Solution
+from svmqp.problem.instance import INTERCEPTS, LOSSES, Instance
+from svmqp.results.solution import Solution
 from svmqp.solving.driver import solve
+from svmqp.support.errors import ConvergenceError, InputError, NotSeparableError
 
 VARIANTS = {
     "squared_hinge": ("squared_hinge", "It minimises ΣCξ², not ΣCξ."),
@@ -40,7 +40,7 @@ class Suspicion:
 
 def explain(claim: Claim, optimum: Solution, tol: float) -> list[Finding]:
     """The simplest suspicion that removes most of the error, unless another fits far better."""
-    error, best = score(claim, optimum._at).worst, None
+    error, best = score(claim, optimum.evaluation).worst, None
     for test in (_signs, _assembly, _intercept, _float32, _variants, _kernel_scale, _cost):
         for suspicion in test(claim, optimum):
             misfit = suspicion.misfit
@@ -58,14 +58,14 @@ def beyond_settings(
     claim: Claim, declared: list[Finding], optimum: Solution, tol: float
 ) -> list[Finding]:
     """What is still wrong once a model is judged on the variant that it was set to solve."""
-    codes, data = {finding.code for finding in declared}, optimum._at.instance
+    codes, data = {finding.code for finding in declared}, optimum.evaluation.instance
     changes: dict[str, Any] = {
         "loss" if value in LOSSES else "intercept": value
         for value, (code, _) in VARIANTS.items()
         if code in codes
     }
     own = _solved(replace(data, **changes), None) if changes else None
-    if own is None or (result := score(claim, own._at)).passes(tol):
+    if own is None or (result := score(claim, own.evaluation)).passes(tol):
         return []
     return explain(claim, own, tol) or [not_converged(result.worst)]
 
@@ -89,26 +89,26 @@ def _signs(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
             np.abs(claim.alpha) if negated and claim.alpha is not None else claim.alpha,
         )
         message = "It is right with f negated: it takes the smaller label as +1."
-        yield _suspect(score(Claim(*flipped), optimum._at).worst, "labels_flipped", message)
+        yield _suspect(score(Claim(*flipped), optimum.evaluation).worst, "labels_flipped", message)
 
 
 def _assembly(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     if claim.alpha is not None and claim.alpha.min() < 0:
-        unsigned = replace(claim, alpha=claim.alpha * optimum._at.instance.y)
+        unsigned = replace(claim, alpha=claim.alpha * optimum.evaluation.instance.y)
         message = "What it gives as α is αy. Swap the names alpha and dual_coef."
-        yield _suspect(score(unsigned, optimum._at).worst, "alpha_signed", message)
+        yield _suspect(score(unsigned, optimum.evaluation).worst, "alpha_signed", message)
     if claim.alpha is not None and claim.w is not None:
-        misfit = score(replace(claim, w=None), optimum._at).worst
+        misfit = score(replace(claim, w=None), optimum.evaluation).worst
         yield _suspect(misfit, "w_inconsistent", "α is right, but w is not Σαᵢyᵢxᵢ.")
 
 
 def _intercept(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     if claim.b is None:
         return
-    data = optimum._at.instance
-    negated = score(replace(claim, b=-claim.b), optimum._at)
-    at = evaluate(data, replace(claim, b=None), optimum._at)
-    corrected = score(replace(claim, b=at.point.b), optimum._at).worst
+    data = optimum.evaluation.instance
+    negated = score(replace(claim, b=-claim.b), optimum.evaluation)
+    at = evaluate(data, replace(claim, b=None), optimum.evaluation)
+    corrected = score(replace(claim, b=at.point.b), optimum.evaluation).worst
     if abs(at.point.b + claim.b) < abs(claim.b) / 20 or negated.worst <= 1e-9:
         message = "It is right with b negated: svmqp's f is w·x + b, not w·x − b."
         also = "" if claim.w is not None else " Swapped labels would look the same."
@@ -122,7 +122,7 @@ def _intercept(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
 
 def _float32(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     """Compare the spread of b that the rows ask for, with K exact and with K in float32."""
-    data, alpha = optimum._at.instance, claim.alpha
+    data, alpha = optimum.evaluation.instance, claim.alpha
     if (
         alpha is None
         or data.intercept != "free"
@@ -139,7 +139,7 @@ def _float32(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     except InputError:  # beyond float32 altogether
         return
     true, single = (k[rising].max(initial=-np.inf) - k[falling].min(initial=np.inf) for k in kinks)
-    if true > 1e3 * optimum._at.floors.max() and single < min(true / 5, 1e-2):
+    if true > 1e3 * optimum.evaluation.floors.max() and single < min(true / 5, 1e-2):
         message = (
             f"It misses the KKT conditions by {true:.1e}, but by only {max(single, 0):.1e} with K "
             "rounded to float32, as LIBSVM's cache does. Centre and scale X."
@@ -148,7 +148,7 @@ def _float32(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
 
 
 def _variants(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
-    data, found = optimum._at.instance, []
+    data, found = optimum.evaluation.instance, []
     for loss, intercept in itertools.product(LOSSES[: 1 if data.hard else 2], INTERCEPTS):
         changes = [
             new for new, old in ((loss, data.loss), (intercept, data.intercept)) if new != old
@@ -162,7 +162,7 @@ def _variants(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
 
 
 def _kernel_scale(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
-    data = optimum._at.instance
+    data = optimum.evaluation.instance
     if claim.alpha is None or _rescaled(data.kernel, 1.0) is None:
         return
     if not np.array_equal(claim.alpha, np.clip(claim.alpha, 0, data.upper * (1 + 1e-6))):
@@ -185,7 +185,7 @@ def _kernel_scale(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
         name = "sigma" if isinstance(kernel, Cauchy) else "gamma"
         value, wanted = getattr(kernel, name), getattr(data.kernel, name)
         message = f"It solves the problem with {name} = {value:.4g}, not {wanted:.4g}."
-        misfit = score(replace(claim, w=None), other._at).worst
+        misfit = score(replace(claim, w=None), other.evaluation).worst
         yield _suspect(misfit, "wrong_kernel_scale", message, **{name: value})
 
 
@@ -198,7 +198,7 @@ def _rescaled(kernel: Kernel, factor: float) -> Kernel | None:
 
 
 def _cost(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
-    data = optimum._at.instance
+    data = optimum.evaluation.instance
     if claim.alpha is not None and data.loss == "hinge":
         C = float((claim.alpha[data.included] / data.weights[data.included]).max())
     elif (claim.alpha is not None or claim.w is not None) and not data.hard:
@@ -223,7 +223,7 @@ def _C_with_the_same_loss(at: Evaluation, optimum: Solution) -> float:
     def excess(log_C: float) -> float:
         nonlocal latest
         latest = _solved(replace(data, C=math.exp(log_C)), latest) or latest
-        difference = loss(latest._at) - loss(at)
+        difference = loss(latest.evaluation) - loss(at)
         return 0.0 if abs(difference) <= 1e-12 * data.weights.sum() else difference
 
     near = math.log(data.C)
@@ -241,20 +241,20 @@ def _misfit(claim: Claim, other: Solution, optimum: Solution) -> float:
 
     A lenient objective is not enough: a smaller C forgives any small fault, and a tiny C any w.
     """
-    misfit, own = score(claim, other._at).worst, score(claim, optimum._at)
+    misfit, own = score(claim, other.evaluation).worst, score(claim, optimum.evaluation)
     if claim.w is None and claim.alpha is None:
         return math.inf
     if max(own.dual or 0.0, own.box, own.equality) > 20 * max(misfit, 1e-12):
         return misfit
-    at = evaluate(optimum._at.instance, claim)
-    there, here = (np.std(at.g - s._at.g) for s in (other, optimum))
-    return misfit if there <= min(here, np.std(other._at.g)) / 2 else math.inf
+    at = evaluate(optimum.evaluation.instance, claim)
+    there, here = (np.std(at.g - s.evaluation.g) for s in (other, optimum))
+    return misfit if there <= min(here, np.std(other.evaluation.g)) / 2 else math.inf
 
 
 def _solved(data: Instance, start: Solution | None) -> Solution | None:
     try:
         return solve(
-            KernelDual._of(data), strategy="working_set", start=start, tol=1e-7, progress=False
+            KernelDual.of(data), strategy="working_set", start=start, tol=1e-7, progress=False
         )
     except UNSOLVED:
         return None

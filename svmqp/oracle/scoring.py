@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.optimize
 
-from svmqp.arrays import weighted_sum
-from svmqp.instance import Instance
 from svmqp.kernels import Linear
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.intercept import hinge_minimisers
 from svmqp.oracle.candidate import Claim
-from svmqp.point import Point, from_plane, to_plane
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point, from_plane, to_plane
+from svmqp.support.arrays import weighted_sum
 
 FEASIBILITY = 1e-5  # the most that α may be off its constraints, relatively, whatever tol is
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
-from svmqp.arrays import EPS, Matrix
+from svmqp.support.arrays import EPS, Matrix
 
 
 def eigenvalue_deficit(K: Matrix) -> float:

@@ -12,7 +12,7 @@ from functools import reduce
 
 from flint import arb
 
-from svmqp.instance import Instance
+from svmqp.problem.instance import Instance
 
 
 def feasible_beta(data: Instance, alpha: list[arb]) -> list[arb]:

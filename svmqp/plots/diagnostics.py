@@ -9,16 +9,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from svmqp.arrays import spread
-from svmqp.errors import NotApplicableError
 from svmqp.formulations.modified import require_unmodified
-from svmqp.inputs import one_of
 from svmqp.kernels import Linear
 from svmqp.oracle.compare import Comparison
 from svmqp.plots import style
-from svmqp.point import to_plane
-from svmqp.solution import Solution
-from svmqp.solving.path import RegularizationPath
+from svmqp.problem.point import to_plane
+from svmqp.results.solution import Solution
+from svmqp.sensitivity.path import RegularizationPath
+from svmqp.support.arrays import spread
+from svmqp.support.errors import NotApplicableError
+from svmqp.support.inputs import one_of
 
 PALETTE = (style.BLUE, style.ORANGE, style.GREEN, style.PINK)
 
@@ -44,7 +44,7 @@ def kkt(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
 def complementarity(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """α against yf. At the optimum every row lies on the line drawn."""
     require_unmodified(s.formulation, "The plot of α against yf")
-    at, drawn = s._at, style.axes(ax)
+    at, drawn = s.evaluation, style.axes(ax)
     data, left, right = at.instance, min(at.margins.min(), 0.5), max(at.margins.max(), 1.5)
     height = s.alpha if data.hard else s.alpha / np.where(data.included, data.costs, 1.0)
     if data.hard:
@@ -66,14 +66,14 @@ def comparison(
 ) -> Axes:
     """One solution's α, or with show="decision" its f, against the other's."""
     by_alpha = one_of("show", show, ("alpha", "decision")) == "alpha"
-    values = [s.alpha if by_alpha else s._at.f for s in c._solutions]
+    values = [s.alpha if by_alpha else s.evaluation.f for s in c.solutions]
     drawn = style.axes(ax)
-    entries = style.draw_rows(drawn, c._solutions[0], *values)
+    entries = style.draw_rows(drawn, c.solutions[0], *values)
     entries.append(drawn.axline((0, 0), slope=1, color=style.ink(), linewidth=0.8, label="equal"))
-    for axis, s in zip("xy", c._solutions, strict=True):
+    for axis, s in zip("xy", c.solutions, strict=True):
         side = type(s.formulation).__name__ + ("" if s.status == "optimal" else ", inaccurate")
         drawn.set(**{f"{axis}label": f"{'α' if by_alpha else 'f(x)'} of {side}"})
-    note = c._alpha_note if by_alpha else ""
+    note = c.alpha_note if by_alpha else ""
     drawn.set_title(f"Largest difference {np.abs(values[0] - values[1]).max():.1e}{note}")
     return style.add_legend(drawn, entries, legend)
 

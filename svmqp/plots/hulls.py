@@ -8,12 +8,12 @@ import numpy as np
 import scipy.spatial
 from matplotlib.axes import Axes
 
-from svmqp.arrays import Matrix, dense, spread
 from svmqp.formulations import Formulation
-from svmqp.inputs import as_vector
-from svmqp.instance import Instance
 from svmqp.kernels import Linear
 from svmqp.plots import style
+from svmqp.problem.instance import Instance
+from svmqp.support.arrays import Matrix, dense, spread
+from svmqp.support.inputs import as_vector
 
 SAMPLE = 500
 
@@ -26,7 +26,7 @@ def witness(
     Beyond two features, the feature space is projected, which keeps that point in both hulls.
     Without an intercept the proof is that the one hull of the rows yφ(x) holds the origin.
     """
-    data, drawn = formulation._instance, style.axes(ax)
+    data, drawn = formulation.instance, style.axes(ax)
     weights = as_vector("witness", getattr(error, "witness", error), data.n)
     rows = np.flatnonzero(data.included)
     if not data.explicit:  # features cost n³, and a sample's hulls lie within the whole ones

@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
-from svmqp.arrays import Matrix, Vector, dense
-from svmqp.errors import InputError
 from svmqp.kernels import Linear, Polynomial, Precomputed
 from svmqp.plots import style
-from svmqp.solution import Solution
+from svmqp.results.solution import Solution
+from svmqp.support.arrays import Matrix, Vector, dense
+from svmqp.support.errors import InputError
 
 
 def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
@@ -30,7 +30,7 @@ def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     room = 0.05 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
     low, high = points.min(axis=0) - room, points.max(axis=0) + room
     tilt = normal * (high - low)  # the normal when the frame is the unit cube
-    corners = _section(tilt, normal @ low + s._at.point.b)
+    corners = _section(tilt, normal @ low + s.evaluation.point.b)
     if len(corners):
         look = {"facecolor": style.GREY, "edgecolor": style.ink(), "alpha": 0.25, "linewidth": 0.8}
         drawn.add_collection3d(Poly3DCollection([low + corners * (high - low)], **look))
@@ -47,7 +47,7 @@ def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
 
 
 def _coordinates(s: Solution) -> tuple[Matrix, Vector, list[str]]:
-    data = s._at.instance
+    data = s.evaluation.instance
     width = data.X.shape[1]
     if data.explicit and data.features.shape[1] == 3:
         names = [rf"$\varphi_{j}(x)$" for j in (1, 2, 3)]
@@ -59,7 +59,7 @@ def _coordinates(s: Solution) -> tuple[Matrix, Vector, list[str]]:
     if width != 2 or isinstance(data.kernel, Precomputed):
         raise InputError(f"lifted needs two features, or a φ with three, not {width}. Use plot().")
     names = [style.feature_name(data, 0), style.feature_name(data, 1), r"$w\cdot\varphi(x)$"]
-    return np.column_stack([dense(data.X), s._at.g]), np.array([0.0, 0.0, 1.0]), names
+    return np.column_stack([dense(data.X), s.evaluation.g]), np.array([0.0, 0.0, 1.0]), names
 
 
 def _section(normal: Vector, offset: Any) -> Matrix:

@@ -8,17 +8,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from svmqp.arrays import Mask, Matrix, Vector, dense
-from svmqp.errors import InputError
-from svmqp.inputs import one_of
-from svmqp.instance import Instance
 from svmqp.kernels import Linear, Precomputed
 from svmqp.kernels.given import Function
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.oracle.audit import Audit
 from svmqp.plots import style
-from svmqp.point import scores
-from svmqp.solution import Solution
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import scores
+from svmqp.results.solution import Solution
+from svmqp.support.arrays import Mask, Matrix, Vector, dense
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import one_of
 
 GRID = 160
 ROOM = 0.08
@@ -32,14 +32,14 @@ def solution(
     With two features it is the plane itself. Otherwise, or with view="decision", it is f(x)
     against a leading direction, where every row's side and slack are still exact.
     """
-    flat = one_of("view", view, ("auto", "decision")) == "auto" and _is_flat(s._at.instance)
+    flat = one_of("view", view, ("auto", "decision")) == "auto" and _is_flat(s.evaluation.instance)
     ax = style.axes(ax)
     return style.add_legend(ax, (_draw_plane if flat else _draw_decision)(ax, s), legend)
 
 
 def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """The candidate's boundary over the optimum's; beyond two features, its f against f*."""
-    theirs, best = report._at, report.optimum
+    theirs, best = report.evaluation, report.optimum
     if theirs is None or not np.isfinite(theirs.margins).all():
         raise InputError("This candidate has no plane to draw. It needs a finite w or alpha.")
     drawn = style.axes(ax)
@@ -52,7 +52,7 @@ def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes
             label = f"candidate's f = {level}"
             entries.append(style.line_entry(label, color=style.PINK, lw=lw, ls=ls))
     else:
-        entries = style.draw_rows(drawn, best, best._at.f, theirs.f)
+        entries = style.draw_rows(drawn, best, best.evaluation.f, theirs.f)
         drawn.axline((0, 0), slope=1, color=style.ink(), linewidth=1)
         for line in (drawn.axhline, drawn.axvline):
             line(0, color=style.GREY, linewidth=0.5)
@@ -67,7 +67,7 @@ def _is_flat(data: Instance) -> bool:
 
 
 def _draw_plane(ax: Any, s: Solution) -> list[Any]:
-    data = s._at.instance
+    data = s.evaluation.instance
     X, slipping = dense(data.X), _slipping(s)
     entries = style.draw_rows(ax, s, *X.T)
     if slipping.any() and isinstance(data.kernel, Linear) and s.w_norm > 1e-9:
@@ -81,7 +81,7 @@ def _draw_plane(ax: Any, s: Solution) -> list[Any]:
         )
     lines = {"linestyles": ["dashed", "solid", "dashed"], "linewidths": [0.9, 1.6, 0.9]}
     if s.w_norm:
-        _contour(ax, s._at, colors=style.ink(), **lines)
+        _contour(ax, s.evaluation, colors=style.ink(), **lines)
         entries += _line_entries()
     else:
         entries.append(style.line_entry(f"w = 0, so f is {s.b:.3g}", ls=""))
@@ -94,11 +94,11 @@ def _draw_plane(ax: Any, s: Solution) -> list[Any]:
 
 
 def _draw_decision(ax: Any, s: Solution) -> list[Any]:
-    data, f, slipping = s._at.instance, s._at.f, _slipping(s)
+    data, f, slipping = s.evaluation.instance, s.evaluation.f, _slipping(s)
     if data.X.shape[1] == 1:
         across, name = dense(data.X)[:, 0], style.feature_name(data, 0)
         if not isinstance(data.kernel, Function):
-            (curve,), heights = _on_grid(s._at)
+            (curve,), heights = _on_grid(s.evaluation)
             ax.plot(curve, heights, color=style.GREY, lw=1)
     else:
         w = getattr(s, "w", None)
@@ -124,7 +124,7 @@ def _draw_decision(ax: Any, s: Solution) -> list[Any]:
 
 
 def _slipping(s: Solution) -> Any:
-    return (s.xi > 1e-9) & s._at.instance.included
+    return (s.xi > 1e-9) & s.evaluation.instance.included
 
 
 def _draw_slack(ax: Any, starts: Matrix, ends: Matrix, y: Vector) -> Any:

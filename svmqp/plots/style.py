@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from svmqp.arrays import Mask, Matrix, Rows, Vector, centre_of, dense, shifted, spread
-from svmqp.instance import Instance
-from svmqp.solution import Solution
+from svmqp.problem.instance import Instance
+from svmqp.results.solution import Solution
+from svmqp.support.arrays import Mask, Matrix, Rows, Vector, centre_of, dense, shifted, spread
 
 # From Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#808080"
@@ -60,7 +60,7 @@ def thinning(n: int) -> float:
 
 def draw_rows(ax: Any, s: Solution, *coordinates: Vector) -> list[Any]:
     """Scatter the rows, and return the legend's entries."""
-    data, roles = s._at.instance, s._plain_roles
+    data, roles = s.evaluation.instance, s._plain_roles
     scale = thinning(data.n)
     present = [role for role in MARKERS if role in roles]
     for role in present:

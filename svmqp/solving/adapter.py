@@ -13,9 +13,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from svmqp.errors import InputError
-from svmqp.formulations.declaration import Declaration
+from svmqp.problem.declaration import Declaration
 from svmqp.solving.monitor import Monitor
+from svmqp.support.errors import InputError
 
 # OSQP only has to find the neighbourhood when refinement follows.
 ROUGH_OSQP = {"eps_abs": 1e-3, "eps_rel": 1e-3, "max_iter": 100, "polishing": False}

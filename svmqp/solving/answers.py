@@ -6,33 +6,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmqp.arrays import EPS
 from svmqp.formulations import Formulation
 from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.intercept import centred
-from svmqp.point import Point
-from svmqp.solution import Solution
+from svmqp.problem.point import Point
+from svmqp.results.solution import Solution
 from svmqp.solving.adapter import Answer
 from svmqp.solving.failure import no_numbers, refuse_if_not_separable
 from svmqp.solving.monitor import Monitor
+from svmqp.support.arrays import EPS
 
 
 def as_point(formulation: Formulation, answer: Answer | None) -> Point:
     """Where refinement starts: at the solver's answer, or at zero if it gave none."""
     if answer is None:
-        return Point(np.zeros(formulation._instance.n), 0.0)
+        return Point(np.zeros(formulation.instance.n), 0.0)
     return formulation._point(answer.values, answer.multipliers)
 
 
 def refined(formulation: Formulation, point: Point, tol: float, monitor: Monitor) -> Solution:
-    at = centred(_without_dust(Evaluation.of(formulation._instance, replace(point, xi=None)), tol))
+    at = centred(
+        _with_negligible_w_zeroed(Evaluation.of(formulation.instance, replace(point, xi=None)), tol)
+    )
     return recorded(Solution(formulation, _on_the_safe_side(at, tol), tol), monitor)
 
 
 def raw(formulation: Formulation, answer: Answer | None, tol: float, monitor: Monitor) -> Solution:
     """The solver's numbers, untouched. Bounds are read as finely as it seems to have met them."""
-    data = formulation._instance
+    data = formulation.instance
     if answer is None:
         refuse_if_not_separable(data, None)
         raise no_numbers(monitor.stages[-1])
@@ -40,13 +42,13 @@ def raw(formulation: Formulation, answer: Answer | None, tol: float, monitor: Mo
     at = Evaluation.of(data, point)
     if check(at).tolerance > tol:
         outside = np.abs(point.alpha - np.clip(point.alpha, 0, data.upper)).max()
-        at = replace(at, blur=float(max(2 * outside, 1e-5 * np.abs(point.alpha).max())))
+        at = replace(at, bound_tolerance=float(max(2 * outside, 1e-5 * np.abs(point.alpha).max())))
     return recorded(
         Solution(formulation, at, tol, raw=(answer.values, answer.multipliers)), monitor
     )
 
 
-def _without_dust(at: Evaluation, tol: float) -> Evaluation:
+def _with_negligible_w_zeroed(at: Evaluation, tol: float) -> Evaluation:
     """w = 0 exactly, where neither f nor Σβφ can tell it from 0."""
     w = at.point.w
     if w is None or (at.sizes > 8 * at.floors).any():
@@ -77,7 +79,7 @@ def _on_the_safe_side(at: Evaluation, tol: float) -> Evaluation:
 
 
 def recorded(solution: Solution, monitor: Monitor) -> Solution:
-    verdict = solution._verdict
+    verdict = solution.verdict
     outcome = "passed" if solution.status == "optimal" else f"failed on {verdict.limited_by}"
     monitor.record("check", len(solution.alpha), f"{outcome} at tol={solution.tol:g}")
     solution.stages = tuple(monitor.stages)

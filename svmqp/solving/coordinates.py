@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.arrays import centre_of, dense, shifted, used_columns
-from svmqp.instance import Instance
-from svmqp.point import Point
-from svmqp.solving.box import Box, Iterate, with_rows
-from svmqp.solving.spaces import FeatureSpace
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point
+from svmqp.solving.linear.spaces import FeatureSpace
+from svmqp.solving.newton.iterate import Box, Iterate, with_rows
+from svmqp.support.arrays import centre_of, dense, shifted, used_columns
 
 
 class Coordinates:

@@ -9,16 +9,16 @@ import numpy as np
 
 from svmqp.formulations import Formulation
 from svmqp.formulations.modified import Modified
-from svmqp.progress import Progress
-from svmqp.solution import Solution
+from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
 from svmqp.solving.first_guess import first_guess, refuse_if_a_sample_overlaps
-from svmqp.solving.general import solve_modified
+from svmqp.solving.general.driver import solve_modified
 from svmqp.solving.merged import Merged
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.refinement import refined_point
 from svmqp.solving.settings import Settings
-from svmqp.threads import one_blas_thread
+from svmqp.support.progress import Progress
+from svmqp.support.threads import one_blas_thread
 
 
 def solve(
@@ -52,21 +52,21 @@ def solve(
 def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> Solution:
     if isinstance(formulation, Modified):
         return solve_modified(formulation, settings, monitor)
-    failure.refuse_conflicting_rows(formulation._instance)
+    failure.refuse_conflicting_rows(formulation.instance)
     if settings.refine:
-        merged = Merged(formulation._instance)
+        merged = Merged(formulation.instance)
         guess = first_guess(formulation, merged, settings, monitor)
         refuse_if_a_sample_overlaps(merged, monitor)
         point = merged.scatter(refined_point(merged.instance, guess, monitor))
         solution = answers.refined(formulation, point, settings.tol, monitor)
     else:
         answer = settings.backend.run(
-            formulation._declaration, formulation._instance.n, monitor, rough=False
+            formulation.declaration, formulation.instance.n, monitor, rough=False
         )
         solution = answers.raw(formulation, answer, settings.tol, monitor)
     if solution.status != "optimal":
         if not monitor.cut_short:
-            failure.refuse_if_not_separable(formulation._instance, solution)
+            failure.refuse_if_not_separable(formulation.instance, solution)
         if settings.refine or monitor.cut_short:
             raise failure.not_converged(solution, monitor.cut_short)
     return solution

@@ -7,16 +7,16 @@ from decimal import ROUND_UP, Context
 
 import numpy as np
 
-from svmqp.arrays import Vector
-from svmqp.errors import ConvergenceError, NotSeparableError
 from svmqp.formulations.modified import Modified
-from svmqp.instance import Instance
 from svmqp.optimality.check import BEYOND_FLOAT64
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.separability import conflict_witness, find_witness
-from svmqp.point import Point
-from svmqp.solution import Solution
-from svmqp.stage import Stage
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point
+from svmqp.results.solution import Solution
+from svmqp.support.arrays import Vector
+from svmqp.support.errors import ConvergenceError, NotSeparableError
+from svmqp.support.stage import Stage
 
 
 def refuse_with(data: Instance, witness: Vector | None) -> None:
@@ -38,7 +38,7 @@ def refuse_conflicting_rows(data: Instance) -> None:
 
 
 def refuse_if_not_separable(data: Instance, attempt: Solution | None) -> None:
-    if data.hard and not (attempt is not None and separates(attempt._at)):
+    if data.hard and not (attempt is not None and separates(attempt.evaluation)):
         refuse_with(data, find_witness(data, None if attempt is None else attempt.alpha))
 
 
@@ -55,11 +55,11 @@ def no_numbers(stage: Stage) -> ConvergenceError:
 
 
 def not_converged(attempt: Solution, out_of_time: bool) -> ConvergenceError:
-    verdict = attempt._verdict
+    verdict = attempt.verdict
     # Rounded up, so that the figure works when it is passed as tol.
     reached = float(Context(prec=2, rounding=ROUND_UP).create_decimal(verdict.tolerance))
     ways = "Centre and scale X, " + (
-        "use a soft margin" if attempt._at.instance.hard else "lower C"
+        "use a soft margin" if attempt.evaluation.instance.hard else "lower C"
     )
     if out_of_time:
         resumable = not isinstance(attempt.formulation, Modified)
@@ -74,10 +74,10 @@ def not_converged(attempt: Solution, out_of_time: bool) -> ConvergenceError:
         f"the best attempt meets {f'tol={reached:.1e}' if reached < math.inf else 'no tolerance'}, "
         f"not tol={attempt.tol:g}, because of {verdict.limited_by}. {remedy}"
     )
-    if attempt._at.instance.hard and not separates(attempt._at):
+    if attempt.evaluation.instance.hard and not separates(attempt.evaluation):
         message += (
             " Neither a separating plane nor a proof that none exists was found; a margin would "
-            f"be at most {_margin_bound(attempt._at):.1e} wide."
+            f"be at most {_margin_bound(attempt.evaluation):.1e} wide."
         )
     return ConvergenceError(message, attempt)
 

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.arrays import Index, Vector, stored_entries, used_columns
 from svmqp.formulations import Formulation
-from svmqp.instance import Instance
 from svmqp.optimality.separability import find_witness
-from svmqp.point import Point
-from svmqp.solution import Solution
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point
+from svmqp.results.solution import Solution
 from svmqp.solving.answers import as_point
-from svmqp.solving.box import with_rows
 from svmqp.solving.failure import refuse_with
 from svmqp.solving.merged import Merged
 from svmqp.solving.monitor import Monitor
+from svmqp.solving.newton.iterate import with_rows
 from svmqp.solving.settings import Settings
+from svmqp.support.arrays import Index, Vector, stored_entries, used_columns
 
 DIRECT_ROWS = 500  # "auto" gives the solver the whole problem up to here,
 DIRECT_ENTRIES = 300_000  # unless the features are this many
@@ -46,7 +46,7 @@ def first_guess(
         return _from_solution(settings.start, merged)
     if settings.strategy == "direct" or (settings.strategy == "auto" and _is_small(formulation)):
         answer = settings.backend.run(
-            formulation._declaration, merged.original.n, monitor, rough=True
+            formulation.declaration, merged.original.n, monitor, rough=True
         )
         return Guess(merged.gather(as_point(formulation, answer)), data.n)
     return _from_subset(formulation, data, settings, monitor)
@@ -63,8 +63,8 @@ def _from_subset(
     if data.explicit and sp.issparse(data.features):
         columns = np.union1d(used_columns(subset.X), 0)  # no variables for empty columns
         subset = replace(subset, X=subset.X[:, columns])
-    part = formulation._of(subset)
-    point = as_point(part, settings.backend.run(part._declaration, len(rows), monitor, rough=True))
+    part = formulation.of(subset)
+    point = as_point(part, settings.backend.run(part.declaration, len(rows), monitor, rough=True))
     w = point.w if data.explicit else None
     if w is not None and columns is not None:
         columns = np.append(columns, np.arange(data.X.shape[1], data.features.shape[1]))
@@ -81,7 +81,7 @@ def sampling_order(data: Instance) -> Index:
 
 
 def _is_small(formulation: Formulation) -> bool:
-    data = formulation._instance
+    data = formulation.instance
     if data.n > DIRECT_ROWS or not data.explicit:
         return data.n <= DIRECT_ROWS
     return stored_entries(data.features) + 10 * data.features.shape[1] <= 2 * DIRECT_ENTRIES
@@ -89,7 +89,7 @@ def _is_small(formulation: Formulation) -> bool:
 
 def _from_solution(start: Solution, merged: Merged) -> Guess:
     """Rows that were at their bound go to the new one."""
-    data, at = merged.original, start._at
+    data, at = merged.original, start.evaluation
     bounded = at.above_zero & ~at.below_bound & np.isfinite(data.upper)
     alpha = np.nan_to_num(np.where(bounded, data.upper, at.point.alpha))
     same_features = data.explicit and at.instance.kernel == data.kernel

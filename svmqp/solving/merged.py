@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.arrays import Vector, group_sums
-from svmqp.duplicates import first_identical
-from svmqp.instance import Instance
-from svmqp.point import Point
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point
+from svmqp.support.arrays import Vector, group_sums
+from svmqp.support.duplicates import first_identical
 
 
 class Merged:

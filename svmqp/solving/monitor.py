@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import time
 
-from svmqp.progress import Progress
-from svmqp.stage import Stage
+from svmqp.support.progress import Progress
+from svmqp.support.stage import Stage
 
 
 class Monitor:

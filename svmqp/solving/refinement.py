@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from svmqp.instance import Instance
-from svmqp.point import Point
-from svmqp.solving.ascent import ascend, first_step
-from svmqp.solving.box import balanced
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point
 from svmqp.solving.coordinates import Coordinates
 from svmqp.solving.first_guess import Guess, sampling_order
+from svmqp.solving.large.shrinking import ascend_shrinking
+from svmqp.solving.large.working_set import SPARE_ROWS, WorkingSets
+from svmqp.solving.linear.spaces import GramSpace
 from svmqp.solving.monitor import Monitor
-from svmqp.solving.shrinking import ascend_shrinking
-from svmqp.solving.spaces import GramSpace
-from svmqp.solving.working_set import SPARE_ROWS, WorkingSets
+from svmqp.solving.newton.ascent import ascend, first_step
+from svmqp.solving.newton.iterate import balanced
 
 
 def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from svmqp.errors import ConvergenceError, NotSeparableError
 from svmqp.formulations import KernelDual
 from svmqp.kernels import Radial
 from svmqp.optimality.separability import conflict_witness
 from svmqp.solving.driver import solve
 from svmqp.solving.failure import separates
+from svmqp.support.errors import ConvergenceError, NotSeparableError
 
 
 def is_separable(X: Any, y: Any, kernel: Any = None) -> bool:
@@ -20,12 +20,12 @@ def is_separable(X: Any, y: Any, kernel: Any = None) -> bool:
     """
     dual = KernelDual(X, y, math.inf, kernel=kernel)
     if isinstance(dual.kernel, Radial):
-        return conflict_witness(dual._instance) is None
+        return conflict_witness(dual.instance) is None
     try:
         solve(dual)
     except NotSeparableError:
         return False
     except ConvergenceError as error:
-        if not separates(error.solution._at):
+        if not separates(error.solution.evaluation):
             raise
     return True

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.errors import InputError
 from svmqp.formulations import Formulation
-from svmqp.inputs import one_of, positive_number
-from svmqp.solution import Solution
+from svmqp.results.solution import Solution
 from svmqp.solving.adapter import Backend
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import one_of, positive_number
 
 STRATEGIES = ("auto", "direct", "working_set")
 
@@ -64,7 +64,9 @@ class Settings:
                 "solve takes a formulation, such as svmqp.KernelDual(X, y), "
                 f"not {type(formulation).__name__}."
             )
-        if self.start and not np.array_equal(self.start._at.instance.y, formulation._instance.y):
+        if self.start and not np.array_equal(
+            self.start.evaluation.instance.y, formulation.instance.y
+        ):
             raise InputError(
                 "start has different rows or labels. Use a solution of the same rows, or none."
             )

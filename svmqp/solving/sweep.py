@@ -8,12 +8,12 @@ from typing import Any
 
 import joblib
 
-from svmqp.errors import InputError
 from svmqp.formulations import Formulation
-from svmqp.progress import Progress
-from svmqp.solution import Solution
+from svmqp.results.solution import Solution
 from svmqp.solving.driver import solve
 from svmqp.solving.settings import Settings
+from svmqp.support.errors import InputError
+from svmqp.support.progress import Progress
 
 
 def solve_many(

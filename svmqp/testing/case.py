@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from svmqp.arrays import Matrix, Vector
 from svmqp.formulations import Formulation, HardMarginPrimal, SoftMarginPrimal
 from svmqp.kernels import Kernel
+from svmqp.support.arrays import Matrix, Vector
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.errors import AuditError, ConvergenceError, InputError, NotSeparableError
 from svmqp.formulations import Formulation
-from svmqp.inputs import positive_number
 from svmqp.oracle.audit import Audit, audit
-from svmqp.report import Report, Reported
 from svmqp.solving.driver import solve
+from svmqp.support.errors import AuditError, ConvergenceError, InputError, NotSeparableError
+from svmqp.support.inputs import positive_number
+from svmqp.support.report import Report, Reported
 from svmqp.testing import suite
 from svmqp.testing.case import Case
 
@@ -159,7 +159,7 @@ def _verdict(fit: Callable[..., Any], case: Case, tol: float, *budget: Any) -> V
         return Verdict(case, "crashed", str(error))
     except ConvergenceError as error:
         return Verdict(case, "skipped", f"there is no reference. {error}")
-    worst = report._error
+    worst = report.worst_error
     message = "  ".join([f"{worst:.1e}", *report.codes])
     return Verdict(case, "passed" if report.passed else "failed", message, report, (worst,))
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.arrays import Vector
-from svmqp.errors import InputError
-from svmqp.inputs import as_vector, positive_integer, positive_number
 from svmqp.kernels import Linear
-from svmqp.memory import DEFAULT_MEMORY_LIMIT, require_memory
+from svmqp.support.arrays import Vector
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import as_vector, positive_integer, positive_number
+from svmqp.support.memory import DEFAULT_MEMORY_LIMIT, require_memory
 from svmqp.testing.case import Case
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.arrays import Matrix, Vector
-from svmqp.errors import InputError
-from svmqp.inputs import one_of
-from svmqp.instance import INTERCEPTS, LOSSES
 from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial
+from svmqp.problem.instance import INTERCEPTS, LOSSES
+from svmqp.support.arrays import Matrix, Vector
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import one_of
 from svmqp.testing.case import Case
 
 LINEAR, GAUSSIAN, HARD = Linear(), Gaussian(gamma=0.5), math.inf

@@ -1,0 +1,1 @@
+"""A validated problem: the rows, the machine and its terms; and an answer to it."""

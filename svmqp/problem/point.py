@@ -1,0 +1,61 @@
+"""An answer to a problem, and the function f that it defines."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svmqp.kernels import Linear
+from svmqp.kernels.gram import require_finite
+from svmqp.problem.instance import Instance
+from svmqp.support.arrays import Rows, Vector
+
+BLOCK_ROWS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """f(x) = w·φ(x) + b, with multipliers α. Nothing says that it is optimal."""
+
+    alpha: Vector
+    b: float
+    w: Vector | None = None
+    """Weights on `instance.features`. None means w = Σαᵢyᵢφ(xᵢ)."""
+    xi: Vector | None = None
+    """A solver's own slack. None means the slack that f implies."""
+
+
+def scores(instance: Instance, point: Point, Z: Rows) -> Vector:
+    """g = f − b on new rows."""
+    if point.w is not None and instance.explicit:
+        with np.errstate(all="ignore"):
+            blocks = (Z[i : i + BLOCK_ROWS] for i in range(0, Z.shape[0], BLOCK_ROWS))
+            g = np.concatenate(
+                [instance.kernel.explicit_features(rows) @ point.w for rows in blocks]
+            )
+        return require_finite(g, np.arange(len(g)))
+    return instance.kernel.gram(Z, instance.X).times(coefficients(instance, point))[0]
+
+
+def coefficients(instance: Instance, point: Point) -> Vector:
+    """c with w = Σcᵢφ(xᵢ), for a kernel without explicit features."""
+    return point.alpha * instance.y if point.w is None else instance.expansion(point.w)
+
+
+def to_plane(kernel: Linear, w_features: Any, b: Any) -> tuple[Any, Any]:
+    """The (w, b) with f(x) = w·x + b, from weights on φ(x) = (√γ x, √offset)."""
+    if kernel.offset:
+        w_features, b = w_features[:-1], b + math.sqrt(kernel.offset) * w_features[-1]
+    return math.sqrt(kernel.gamma) * w_features, b
+
+
+def from_plane(kernel: Linear, intercept: str, w: Vector, b: float) -> tuple[Vector, float]:
+    """The inverse of `to_plane`. The constant is split in the way that costs least."""
+    w_features = w / math.sqrt(kernel.gamma)
+    if not kernel.offset:
+        return w_features, b
+    share = {"free": 0.0, "none": 1.0, "penalized": kernel.offset / (1 + kernel.offset)}[intercept]
+    return np.append(w_features, share * b / math.sqrt(kernel.offset)), (1 - share) * b

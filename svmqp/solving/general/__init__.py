@@ -1,0 +1,1 @@
+"""Any convex QP, on its standard form."""

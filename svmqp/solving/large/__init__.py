@@ -1,0 +1,1 @@
+"""Many rows: work on those near the margin."""

@@ -1,0 +1,1 @@
+"""Proximal Newton steps on terms, and the KKT equations that finish them."""

@@ -1,0 +1,173 @@
+"""Turn what users pass into plain arrays and numbers, or say what is wrong with it."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from svmqp.support.arrays import Rows, Vector
+from svmqp.support.errors import InputError
+
+
+def positive_number(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    number = float(value) if is_number and not 2**1023 < abs(value) < math.inf else math.nan
+    if not (number > 0 or (zero and number == 0)) or (math.isinf(number) and not infinite):
+        wanted = f"{'non-negative' if zero else 'positive'}{'' if infinite else ', finite'}"
+        raise InputError(f"{name} must be a {wanted} number, not {value!r}.")
+    return number
+
+
+def positive_integer(name: str, value: Any) -> int:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and value >= 1 and value % 1 == 0):
+        raise InputError(f"{name} must be a positive integer, not {value!r}.")
+    return int(value)
+
+
+def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def as_floats(name: str, values: Any) -> NDArray[np.float64]:
+    """A float64 copy. Text, dates and complex numbers are refused, not converted."""
+    if np.ma.isMaskedArray(values):
+        values = np.ma.filled(values.astype(object), np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} has rows of different lengths. Give each the same.") from error
+    if array.dtype.kind not in "biuf":
+        cells = np.asarray(values, dtype=object) if array.dtype.kind in "OUS" else array
+        for place, cell in np.ndenumerate(cells):
+            if not isinstance(cell, numbers.Real | np.bool_):
+                raise InputError(
+                    f"{name} holds {cell!r}{_where(place, values)}, which is not a real number. "
+                    "Encode, fill in or drop such values."
+                )
+        array = cells
+    try:
+        return np.array(array, dtype=np.float64, order="C")
+    except OverflowError as error:
+        raise InputError(f"{name} holds a number too large for float64. Scale it.") from error
+
+
+def as_rows(name: str, values: Any) -> Rows:
+    """A private, finite, two-dimensional float64 copy; CSR if the input is sparse."""
+    if sp.issparse(values) and values.ndim != 2:
+        rows = values
+    elif sp.issparse(values):
+        rows = sp.csr_array(values, copy=True)
+        rows.data = as_floats(name, rows.data)
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+    else:
+        rows = as_floats(name, values)
+    if rows.ndim != 2 and 0 not in rows.shape:
+        raise InputError(
+            f"{name} must have one row per sample, but its shape is {rows.shape}. "
+            "Use reshape(-1, 1) for a single feature or reshape(1, -1) for a single sample."
+        )
+    if 0 in rows.shape:
+        raise InputError(f"{name} is empty (shape {rows.shape}). Give it rows and columns.")
+    if not np.isfinite(rows.data if sp.issparse(rows) else rows).all():
+        entries = sp.coo_array(rows)
+        first = np.flatnonzero(~np.isfinite(entries.data))[0]
+        place = (entries.row[first], entries.col[first])
+        raise _not_finite(name, entries.data[first], _where(place, values))
+    return rows
+
+
+def as_vector(name: str, values: Any, length: int, *, finite: bool = True) -> Vector:
+    vector = as_floats(name, values)
+    if vector.size != length or max(vector.shape, default=1) != length:
+        raise InputError(f"{name} must have {length} entries, but its shape is {vector.shape}.")
+    vector = vector.ravel()
+    if finite and not np.isfinite(vector).all():
+        row = np.flatnonzero(~np.isfinite(vector))[0]
+        raise _not_finite(name, vector[row], f" in row {row}")
+    return vector
+
+
+def as_labels(y: Any, n: int) -> tuple[Vector, NDArray[Any]]:
+    """The signs ±1, and the two labels they stand for, the smaller first."""
+    try:
+        labels = np.asarray(y)
+    except ValueError as error:
+        raise InputError("y has rows of different lengths. Give one label per row.") from error
+    if labels.shape not in ((n,), (n, 1)):
+        raise InputError(f"X has {n} rows but y has shape {labels.shape}. Give one label per row.")
+    labels = labels.ravel()
+    _refuse_missing_labels(y, labels)
+    try:
+        if labels.dtype.kind in "US" and not isinstance(y, np.ndarray):
+            np.unique(np.asarray(y, dtype=object))  # NumPy has turned any numbers into text
+        classes = np.unique(labels)
+    except TypeError as error:
+        raise InputError("y mixes labels that cannot be ordered. Use one type.") from error
+    if len(classes) != 2:
+        shown = ", ".join(map(repr, classes[:5].tolist())) + (", …" if len(classes) > 5 else "")
+        count = "one class" if len(classes) == 1 else f"{len(classes)} classes"
+        raise InputError(f"y has {count} ({shown}). Give rows of exactly two classes.")
+    return np.where(labels == classes[1], 1.0, -1.0), classes
+
+
+def as_sample_weights(sample_weight: Any, n: int) -> Vector:
+    if sample_weight is None:
+        return np.ones(n)
+    weights = as_vector("sample_weight", sample_weight, n)
+    if weights.min() < 0:
+        row = weights.argmin()
+        raise InputError(f"sample_weight is {weights[row]} in row {row}. It must be zero or more.")
+    return weights
+
+
+def class_factors(class_weight: Any, classes: Sequence[Any], totals: Vector) -> Vector:
+    """One factor per class. "balanced" is total weight / (classes × the class's weight)."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return totals.sum() / (len(classes) * totals)
+    if not isinstance(class_weight, Mapping):
+        raise InputError(
+            f"class_weight must be None, 'balanced' or {{label: weight}}, not {class_weight!r}."
+        )
+    if unknown := [label for label in class_weight if label not in classes]:
+        raise InputError(f"class_weight names {unknown[0]!r}, but the labels are {classes}.")
+    return np.array(
+        [positive_number(f"class_weight[{c!r}]", class_weight.get(c, 1.0)) for c in classes]
+    )
+
+
+def _refuse_missing_labels(y: Any, labels: NDArray[Any]) -> None:
+    if labels.dtype.kind in "biuf":
+        missing = ~np.isfinite(labels) | np.ma.getmaskarray(np.ma.asanyarray(y)).ravel()
+    else:
+        # Read the original cells: NumPy turns a NaN among strings into the text "nan".
+        absent = ("None", "nan", "<NA>", "NaT")
+        cells = np.asarray(y, dtype=object).ravel()
+        missing = np.array([not isinstance(c, str) and str(c) in absent for c in cells])
+    if missing.any():
+        raise InputError(
+            f"y is missing, NaN or infinite in row {missing.argmax()}. Label or drop that row."
+        )
+
+
+def _not_finite(name: str, value: float, where: str) -> InputError:
+    shown = "NaN" if math.isnan(value) else value
+    return InputError(f"{name} holds {shown}{where}. Replace the value or drop the row.")
+
+
+def _where(place: tuple[Any, ...], values: Any) -> str:
+    if len(place) != 2:
+        return f" in row {place[0]}" if place else ""
+    column = repr(values.columns[place[1]]) if hasattr(values, "columns") else place[1]
+    return f" in row {place[0]}, column {column}"

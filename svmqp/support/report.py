@@ -1,0 +1,120 @@
+"""A result as a title and labelled lines, for the terminal and the notebook alike."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass
+from html import escape
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Line: TypeAlias = tuple[str, str]
+
+TABLE = "color:inherit;border-collapse:collapse;font-size:90%;margin-left:0"
+CELL = "text-align:left;vertical-align:top;padding:1px 14px 1px 0"
+RULE, GAP = "border-bottom:1px solid rgba(128,128,128,.6)", "padding-top:7px"
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    sections: dict[str, list[Line]]
+    """Lines under their heading; the empty heading is not shown."""
+
+    def text(self) -> str:
+        width = max((len(name) for lines in self.sections.values() for name, _ in lines), default=0)
+        out = [self.title]
+        for heading, lines in self.sections.items():
+            out += [heading] if heading and lines else []
+            out += [f"  {name:<{width}}  {value}" for name, value in lines]
+        return "\n".join(out)
+
+    def html(self) -> str:
+        """It follows the notebook's theme. MathJax is told to keep out."""
+        rows = [_row(f'<th colspan="2" style="{CELL};{RULE}">{escape(self.title)}</th>')]
+        for heading, lines in self.sections.items():
+            if heading and lines:
+                rows.append(
+                    _row(f'<th colspan="2" style="{CELL};{RULE};{GAP}">{escape(heading)}</th>')
+                )
+            for name, value in lines:
+                cells = (f'<td style="{CELL}">{escape(text)}</td>' for text in (name, value))
+                rows.append(_row("".join(cells)))
+        return (
+            f'<table class="tex2jax_ignore mathjax_ignore" style="{TABLE}">{"".join(rows)}</table>'
+        )
+
+
+def _row(cells: str) -> str:
+    return f'<tr style="background:none">{cells}</tr>'
+
+
+class Reported(ABC):
+    """A result that shows itself as a report."""
+
+    @abstractmethod
+    def _report(self) -> Report: ...
+
+    def __str__(self) -> str:
+        return self._report().text()
+
+    def _repr_html_(self) -> str:
+        return self._report().html()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._report().title}>"
+
+
+def plain_values(attributes: dict[str, Any], but: tuple[str, ...] = ()) -> dict[str, Any]:
+    """The attributes, with arrays as lists."""
+    kept = {name: value for name, value in attributes.items() if name not in but}
+    return {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in kept.items()}
+
+
+def listing(values: Any, spec: str = "", most: int = 8, total: int | None = None) -> str:
+    total = len(values) if total is None else total
+    shown = ", ".join(format(value, spec) for value in values[:most])
+    return f"[{shown}{f', … ({total:,} in all)' if total > most else ''}]"
+
+
+def solution_report(s: Any) -> Report:
+    low, high = s.b_interval
+    interval = f"  (any b in [{low:.9g}, {high:.9g}] suits this w)" if low < high else ""
+    counts = Counter(s.roles[s.support].tolist())
+    by_role = ", ".join(f"{count:,} {role}" for role, count in sorted(counts.items()))
+    lines = [
+        *plane_lines(s, interval),
+        ("support vectors", f"{len(s.support):,}: {by_role}"),
+        ("support rows", listing(s.support)),
+    ]
+    return standard_report(s, lines)
+
+
+def plane_lines(s: Any, note_on_b: str = "") -> list[Line]:
+    negative, positive = s.classes.tolist()
+    weights, names = (
+        [f"{value:.6g}" for value in getattr(s, "w", [])[:6]],
+        s.evaluation.instance.columns,
+    )
+    if isinstance(names, tuple):
+        weights = [f"{name}: {value}" for name, value in zip(names, weights, strict=False)]
+    return [
+        ("labels", f"{positive!r} where f > 0, else {negative!r}"),
+        *([("w", listing(weights, most=5, total=len(s.w)))] if weights else []),
+        ("b", f"{s.b:.12g}{note_on_b}"),
+        ("margin width", f"{s.margin_width:.12g}"),
+    ]
+
+
+def standard_report(s: Any, lines: list[Line]) -> Report:
+    residuals = [(name, f"{value:.1e}") for name, value in s.kkt.to_dict().items()]
+    stages = [(stage.name, str(stage).removeprefix(f"{stage.name}: ")) for stage in s.stages]
+    objectives = [
+        ("primal objective", f"{s.primal_objective:.12g}"),
+        ("dual objective", f"{s.dual_objective:.12g}"),
+        ("relative gap", f"{s.relative_gap:.1e}"),
+    ]
+    sections = {"": objectives + lines, "KKT residuals": residuals, "Stages": stages}
+    return Report(f"{s.formulation!r}: {s.status}", sections)

@@ -1,0 +1,82 @@
+"""The check rejects an answer perturbed in each way that a KKT condition names."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import blobs
+
+import svmqp
+from svmqp.optimality.check import check
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.kkt import kkt_residuals
+from svmqp.problem.point import Point
+
+NUDGE = 1e-7
+
+
+def judged(s, **changes):
+    return Evaluation.of(s.evaluation.instance, replace(s.evaluation.point, **changes))
+
+
+def nudged(s, *moves):
+    """α with `amount` added on the first positive row of each role."""
+    alpha = s.alpha.copy()
+    for role, amount in moves:
+        alpha[np.flatnonzero((s.roles == role) & (s.evaluation.instance.y > 0))[0]] += amount
+    return alpha
+
+
+@pytest.fixture(params=[svmqp.Linear(), svmqp.Gaussian(gamma=0.5)], ids=repr)
+def s(request):
+    return svmqp.solve(svmqp.KernelDual(*blobs(80, 5), kernel=request.param))
+
+
+@pytest.mark.parametrize(
+    ("residual", "moves"),
+    [
+        ("stationarity_b", [("free", NUDGE)]),
+        ("dual_feasibility", [("non_support", -NUDGE), ("free", NUDGE)]),
+        ("dual_feasibility", [("inside_margin", NUDGE), ("free", -NUDGE)]),
+        ("complementarity_margin", [("non_support", NUDGE), ("free", -NUDGE)]),
+        ("primal_feasibility", [("inside_margin", -NUDGE), ("free", NUDGE)]),
+    ],
+)
+def test_wrong_alpha(s, residual, moves):
+    at = judged(s, alpha=nudged(s, *moves))
+    assert check(at).tolerance > 1e-9 > s.kkt.max
+    assert getattr(kkt_residuals(at), residual) > 1e-10
+
+
+def test_slack_on_a_row_below_its_bound(s):
+    at = judged(s, alpha=nudged(s, ("inside_margin", -NUDGE), ("free", NUDGE)), xi=s.xi)
+    assert check(at).tolerance > 1e-9
+    assert kkt_residuals(at).complementarity_slack > 1e-10
+
+
+@pytest.mark.parametrize("shift", [NUDGE, -NUDGE, np.nan])
+def test_wrong_b(s, shift):
+    assert check(judged(s, b=s.b + shift)).tolerance > 1e-9
+
+
+def test_w_that_meets_the_margins_but_is_not_the_sum():
+    s = svmqp.solve(svmqp.HardMarginPrimal([[0, 0], [2, 0]], [-1, 1]))
+    at = judged(s, w=np.array([1, NUDGE]))
+    assert check(at).limited_by == "stationarity in w"
+    assert kkt_residuals(at).stationarity_w == NUDGE
+
+
+@pytest.mark.parametrize("C", [1e-6, 1e-18])
+def test_wrong_support_at_tiny_C_where_the_gap_cannot_tell(C):
+    data = svmqp.KernelDual([[0], [1], [3]], [-1, -1, 1], C).instance
+    right = Evaluation.of(data, Point(np.array([0, C, C]), -1 - 2 * C * C, np.array([2 * C])))
+    wrong = Evaluation.of(data, Point(np.array([C, 0, C]), -1.0, np.array([3 * C])))
+    assert check(right.with_b(-1 - 2 * C)).tolerance < 1e-9 < check(wrong).tolerance
+
+
+def test_float64_cannot_tell():
+    X, y = blobs()
+    with pytest.raises(svmqp.ConvergenceError, match="float64") as caught:
+        svmqp.solve(svmqp.SoftMarginPrimal(X + 1e9, y))
+    assert caught.value.solution.status == "inaccurate"
+    assert svmqp.solve(svmqp.SoftMarginPrimal(X + 1e9, y), tol=1e-5).status == "optimal"
