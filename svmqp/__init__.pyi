@@ -1,12 +1,15 @@
 from . import estimators as estimators
+from . import machines as machines
 from . import plots as plots
 from . import testing as testing
 from .files.archive import load as load
 from .files.dataset import read_data as read_data
 from .files.libsvm_model import read_libsvm_model as read_libsvm_model
 from .files.libsvm_model import write_libsvm_model as write_libsvm_model
+from .formulations import Dual as Dual
 from .formulations import HardMarginPrimal as HardMarginPrimal
 from .formulations import KernelDual as KernelDual
+from .formulations import Primal as Primal
 from .formulations import SoftMarginPrimal as SoftMarginPrimal
 from .kernels import Cauchy as Cauchy
 from .kernels import Gaussian as Gaussian

@@ -13,6 +13,8 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer, load_svmlight_file
 
 import svmqp
+from svmqp import machines
+from svmqp.machines.tasks import Detector, Regressor
 
 HERE = Path(__file__).parent
 SMALL = json.loads((HERE / "cases/small.json").read_text())
@@ -23,6 +25,11 @@ KERNELS = [
     svmqp.Gaussian(gamma=0.5),
     svmqp.Laplacian(gamma=0.7),
     svmqp.Cauchy(sigma=1.5),
+]
+MACHINES = [
+    machines.EpsilonSVR(C=3, epsilon=0.4),
+    machines.NuSVC(nu=0.62),
+    machines.OneClass(nu=0.31),
 ]
 SIDES = ["primal", "dual"]
 
@@ -40,6 +47,12 @@ def dataset(name):
     if name == "mixture.csv":
         table = np.genfromtxt(data_path(name), delimiter=",", names=True)
         return np.column_stack([table[c] for c in table.dtype.names if c != "y"]), table["y"]
+    if name.endswith((".csv", ".arff")):  # numbers throughout, and the target last
+        lines = data_path(name).read_text().splitlines()
+        table = np.loadtxt(
+            [line for line in lines if line[:1] and line[0] in "-0123456789"], delimiter=","
+        )
+        return table[:, :-1], table[:, -1]
     return load_svmlight_file(data_path(name), zero_based=False)
 
 
@@ -61,6 +74,20 @@ def formulate(side, X, y, C, **options):
     if C is None:
         return svmqp.HardMarginPrimal(X, y, **options)
     return svmqp.SoftMarginPrimal(X, y, C, **options)
+
+
+def declare(side, machine, X, y=None, **options):
+    """Any machine's primal or dual. A one-class machine is spared the y."""
+    y = None if isinstance(machine, Detector) else y
+    return (svmqp.Primal if side == "primal" else svmqp.Dual)(machine, X, y, **options)
+
+
+def task(machine, n=40, d=3, seed=0):
+    """Rows and targets that suit the machine. The rows are off the origin, as one-class needs."""
+    X, y = blobs(n, d, seed=seed)
+    if isinstance(machine, Regressor):
+        y = 3 * np.sin(X[:, 0]) + X[:, -1] + np.random.default_rng(seed).normal(size=n) / 2 + 5
+    return X + 1, y
 
 
 def formulate_case(side, case):

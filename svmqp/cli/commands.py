@@ -20,7 +20,9 @@ from svmqp.files.json_io import parse_candidate, to_json
 from svmqp.files.libsvm_data import with_width
 from svmqp.files.libsvm_model import libsvm_header, parse_libsvm_model
 from svmqp.files.text import read_text
-from svmqp.problem.point import scores
+from svmqp.formulations.base import require_c_svc
+from svmqp.oracle.candidate import loss_of
+from svmqp.problem.point import decision
 from svmqp.support.errors import InputError
 
 
@@ -58,11 +60,12 @@ def audit(options: Namespace) -> int:
     model, unused = _model(options.model)
     own = getattr(model, "kernel", None)
     if isinstance(model, svmqp.Solution):
+        require_c_svc(model.formulation, "audit", "it knows C-SVC only. Use certify")
         solved = model.evaluation.instance
         own = solved.kernel
         options.C = solved.C if options.C is None else options.C
         options.intercept = options.intercept or solved.intercept
-        options.loss = options.loss or (solved.loss if math.isfinite(options.C) else None)
+        options.loss = options.loss or (loss_of(solved) if math.isfinite(options.C) else None)
     kernel, data = problem.kernel_of(options, own), problem.read(options)
     if unused:
         data = replace(
@@ -90,7 +93,7 @@ def predict(options: Namespace) -> int:
         raise InputError("predict takes a saved solution or a LIBSVM model, then the data.")
     data = problem.read(options, like=model)
     f, labels = _predictions(model, data.X)
-    judged = data.y is not None and np.isin(data.y, model.classes).any()
+    judged = data.y is not None and np.isin(data.y, getattr(model, "classes", [])).any()
     accuracy = float(np.mean(labels == data.y)) if judged else None
     if options.json:
         result = {"predictions": labels, "decision_function": f, "accuracy": accuracy}
@@ -141,10 +144,10 @@ def _predictions(model: Any, X: Any) -> tuple[Any, Any]:
     data, point = model.evaluation.instance, model.evaluation.point
     if X.shape[1] > data.X.shape[1]:  # features that were zero throughout the training file
         data = replace(data, X=with_width(sp.csr_array(data.X), X.shape[1]))
-        f = scores(data, point, X) + point.b
+        f = decision(data, point, X)
     else:
         f = model.decision_function(X)
-    return f, model.classes[(f > 0).astype(int)]
+    return f, model.predictions(f)
 
 
 def _is_archive(path: str) -> bool:

@@ -13,6 +13,7 @@ import svmqp
 from svmqp.files.columns import matching
 from svmqp.files.dataset import Dataset
 from svmqp.formulations import Formulation
+from svmqp.formulations.side import Side
 from svmqp.kernels import Kernel
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
@@ -105,7 +106,7 @@ def formulate(
         arguments["memory_limit"] = positive_number("--memory-limit", options.memory_limit) * GIB
     if form == "dual" or not hard:
         kind = svmqp.KernelDual if form == "dual" else svmqp.SoftMarginPrimal
-        formulation: Formulation = kind(data.X, data.y, C, **arguments)
+        formulation: Side = kind(data.X, data.y, C, **arguments)
     else:
         formulation = svmqp.HardMarginPrimal(data.X, data.y, **arguments)
     # A saved solution remembers the columns, so that new files can line up with them.

@@ -158,7 +158,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         table = np.zeros((len(member) - 1, X.shape[0]))
         for (i, j), rows in self.rows_.items():
             line = np.where(member[i][rows], j - 1, i)
-            table[line, rows] = self._sign * self.solutions_[i, j].evaluation.beta
+            table[line, rows] = self._sign * self.solutions_[i, j].dual_coef
         by_class = [np.flatnonzero(rows & table.any(axis=0)) for rows in member]
         self.support_ = np.concatenate(by_class).astype(np.int32)
         self.n_support_ = np.array([len(rows) for rows in by_class], dtype=np.int32)

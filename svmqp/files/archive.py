@@ -1,75 +1,31 @@
-"""Saved solutions: one .npz file, with no pickle. docs/files.md specifies it."""
+"""Read a saved solution of any format version. docs/files.md specifies it."""
 
 from __future__ import annotations
 
 import json
-import os
 import zipfile
 import zlib
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp import formulations, kernels
-from svmqp.formulations.modified import require_unmodified
+from svmqp.machines import CSVC
+from svmqp.machines.tasks import Detector
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point
+from svmqp.results.saving import FORMAT, FORMULATIONS, KERNELS, LATEST_VERSION, MACHINES
 from svmqp.results.solution import Solution
-from svmqp.support.atomic import FilePath, replacing
+from svmqp.support.atomic import FilePath
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_vector, positive_number
 from svmqp.support.stage import Stage
 from svmqp.support.threads import one_blas_thread
 
-FORMAT, VERSION = "svmqp solution", 1
-FORMULATIONS = {
-    name: getattr(formulations, name)
-    for name in ("HardMarginPrimal", "SoftMarginPrimal", "KernelDual")
-}
-KERNELS = {
-    name: getattr(kernels, name)
-    for name in ("Linear", "Polynomial", "Gaussian", "Laplacian", "Cauchy", "Precomputed")
-}
 DAMAGE = (KeyError, TypeError, ValueError, IndexError, AttributeError, EOFError, MemoryError)
 ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError)
-
-
-def save(solution: Solution, path: FilePath) -> None:
-    require_unmodified(solution.formulation, "Saving")
-    data, point = solution.evaluation.instance, solution.evaluation.point
-    header = {
-        "formulation": next(
-            k for k, kind in FORMULATIONS.items() if isinstance(solution.formulation, kind)
-        ),
-        "kernel": _kernel_record(data.kernel),
-        "loss": data.loss,
-        "intercept": data.intercept,
-        "label": data.label,
-        "stages": [asdict(stage) for stage in solution.stages],
-    }
-    arrays: dict[str, Any] = {"format": FORMAT, "version": VERSION}
-    arrays |= {name: getattr(data, name) for name in ("y", "weights", "C", "memory_limit")}
-    arrays |= {k: v for k in ("alpha", "b", "w", "xi") if (v := getattr(point, k)) is not None}
-    arrays |= {"tol": solution.tol, "blur": solution.evaluation.bound_tolerance}
-    if sp.issparse(data.X):
-        arrays |= {
-            f"X_{part}": getattr(data.X, part) for part in ("data", "indices", "indptr", "shape")
-        }
-    else:
-        arrays["X"] = data.X
-    if point.w is not None and not data.explicit:  # another machine may choose other pivots
-        arrays["features"], arrays["pivots"] = data.cholesky
-    for prefix, named in zip(("value_", "multiplier_"), solution._raw or (), strict=False):
-        arrays |= {prefix + name: value for name, value in named.items()}
-    for name in ("classes", "index", "columns"):
-        _store_labels(name, getattr(data, name), arrays, header)
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, header=json.dumps(header), **arrays)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def load(path: FilePath, *, kernel: Any = None) -> Solution:
@@ -78,10 +34,10 @@ def load(path: FilePath, *, kernel: Any = None) -> Solution:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             if str(archive.get("format")) != FORMAT:
                 raise InputError(f"{path} is not a saved svmqp solution. Give one that save wrote.")
-            if (version := int(archive["version"])) != VERSION:
+            if (version := int(archive["version"])) not in range(1, LATEST_VERSION + 1):
                 raise InputError(
-                    f"{path} has format version {version}, and this svmqp reads version {VERSION}. "
-                    "Upgrade svmqp."
+                    f"{path} has format version {version}, and this svmqp reads up to "
+                    f"version {LATEST_VERSION}. Upgrade svmqp."
                 )
             with one_blas_thread(), np.errstate(all="ignore"):
                 return _solution(dict(archive), kernel)
@@ -104,29 +60,35 @@ def _solution(arrays: dict[str, Any], function: Any) -> Solution:
         arrays["X"] = sp.csr_array(parts, shape=tuple(arrays["X_shape"]))
         arrays["X"].check_format()
     classes, index, columns = (_labels(k, arrays, header) for k in ("classes", "index", "columns"))
+    machine = _machine(arrays, header)
+    y = None if isinstance(machine, Detector) else arrays["y"]
     data = Instance.build(
+        machine=machine,
         X=arrays["X"],
-        y=classes[(arrays["y"] > 0).astype(np.intp)],
-        C=float(arrays["C"]),
+        y=y if classes is None else classes[(arrays["y"] > 0).astype(np.intp)],
         kernel=_kernel(header["kernel"], function),
         sample_weight=arrays["weights"],
         class_weight=None,
-        loss=header["loss"],
         intercept=header["intercept"],
         memory_limit=float(arrays["memory_limit"]),
     )
     columns = tuple(columns.tolist()) if isinstance(columns, np.ndarray) else columns
     data = replace(data, index=index, columns=columns, label=header.get("label"))
+    data = replace(data, origin=float(arrays.get("origin", 0.0)))
     if "features" in arrays:
         data.__dict__["cholesky"] = arrays["features"], arrays["pivots"]
-    alpha = as_vector("The saved alpha", arrays["alpha"], data.n, finite=False)
-    point = Point(alpha, float(arrays["b"]), arrays.get("w"), arrays.get("xi"))
+    if arrays["version"] == 1:
+        beta = data.y * as_vector("The saved alpha", arrays["alpha"], data.n, finite=False)
+    else:
+        beta = as_vector("The saved beta", arrays["beta"], len(data.terms), finite=False)
+    b = as_vector("The saved b", arrays["b"], len(data.terms.sums), finite=False)
+    point = Point(beta, b, arrays.get("w"), arrays.get("xi"))
     values, multipliers = (
         {name.removeprefix(prefix): v for name, v in arrays.items() if name.startswith(prefix)}
         for prefix in ("value_", "multiplier_")
     )
     solution = Solution(
-        FORMULATIONS[header["formulation"]].of(data),
+        FORMULATIONS[header.get("side", header["formulation"])].of(data),
         Evaluation.of(data, point, float(arrays["blur"])),
         positive_number("The saved tol", float(arrays["tol"])),
         raw=(values, multipliers) if values else None,
@@ -135,14 +97,15 @@ def _solution(arrays: dict[str, Any], function: Any) -> Solution:
     return solution
 
 
-def _kernel_record(kernel: Any) -> dict[str, Any]:
-    name = type(kernel).__name__
-    if KERNELS.get(name) is not type(kernel):
-        return {"name": "callable"}
-    parameters = asdict(kernel)
-    return {"name": name} | {
-        k: v for k, v in parameters.items() if (name, k) != ("Linear", "degree")
-    }
+def _machine(arrays: dict[str, Any], header: dict[str, Any]) -> Any:
+    if arrays["version"] == 1:
+        return CSVC(C=float(arrays["C"]), loss=header["loss"])
+    parameters = header.get("machine", {})
+    if (name := parameters.pop("name", None)) not in MACHINES:
+        raise InputError(
+            f"The file's machine, {name!r}, is not one of this svmqp's. Upgrade svmqp."
+        )
+    return MACHINES[name](**parameters)
 
 
 def _kernel(record: dict[str, Any], function: Any) -> Any:
@@ -154,24 +117,6 @@ def _kernel(record: dict[str, Any], function: Any) -> Any:
             else "This solution holds its own kernel. Leave kernel= out."
         )
     return function or KERNELS[name](**record)
-
-
-def _store_labels(name: str, labels: Any, arrays: dict[str, Any], header: dict[str, Any]) -> None:
-    """Plain arrays go in as they are, and Python objects through the header."""
-    if isinstance(labels, range):
-        header[name] = {"start": labels.start, "stop": labels.stop}
-    elif (
-        labels is not None and not isinstance(labels, tuple) and np.asarray(labels).dtype != object
-    ):
-        arrays[name] = np.asarray(labels)
-    elif labels is not None:
-        header[name] = json.loads(json.dumps(list(labels), default=_simplest))
-        if name == "classes" and header[name] != list(labels):
-            raise InputError(f"The labels {list(labels)} cannot be saved. Use numbers or text.")
-
-
-def _simplest(value: Any) -> Any:
-    return value.item() if isinstance(value, np.number | np.bool_) else str(value)
 
 
 def _labels(name: str, arrays: dict[str, Any], header: dict[str, Any]) -> Any:

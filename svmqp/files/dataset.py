@@ -110,7 +110,8 @@ def _template(like: Any) -> Template:
     if isinstance(like, Solution):
         data = like.evaluation.instance
         inner = isinstance(data.kernel, Polynomial)
-        return Template(data.columns, data.X.shape[1], data.classes.tolist(), data.label, inner)
+        classes = [] if data.classes is None else data.classes.tolist()
+        return Template(data.columns, data.X.shape[1], classes, data.label, inner)
     if isinstance(like, Dataset):
         classes = [] if like.y is None else list(set(like.y))
         return Template(like.features, like.X.shape[1], classes, like.label)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from svmqp.files.libsvm_data import parse_libsvm, with_width
 from svmqp.files.text import read_text
+from svmqp.formulations.base import require_c_svc
 from svmqp.kernels import Gaussian, Kernel, Linear, Polynomial
 from svmqp.oracle.adapters import libsvm_kernel
 from svmqp.oracle.candidate import Candidate
@@ -24,6 +25,7 @@ from svmqp.support.atomic import FilePath, replacing
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_rows
 
+MOST_DRIFT = 1e-6  # by which f summed from α may differ from the solution's own
 PARAMETERS = {"linear": (), "rbf": ("gamma",), "polynomial": ("degree", "gamma", "coef0")}
 
 
@@ -60,12 +62,12 @@ class LibsvmModel:
     def as_candidate(self, data: Instance) -> Candidate:
         """The file names no rows, so match its vectors to them, at its 8 digits if need be."""
         if (
-            data.classes.dtype.kind not in "biuf"
-            or (np.trunc(data.classes * 1.0) != self.classes).any()
+            data.labels.dtype.kind not in "biuf"
+            or (np.trunc(data.labels * 1.0) != self.classes).any()
         ):
             raise InputError(
                 f"The model has the labels {self.classes.tolist()}, but the data has "
-                f"{data.classes.tolist()}. Audit it on its own training data."
+                f"{data.labels.tolist()}. Audit it on its own training data."
             )
         beta, first = self._sign * self.coefficients, _first_index(data)
         if self.kernel == Linear() and len(beta) == 1:  # the one vector is w itself
@@ -153,20 +155,23 @@ def _ends_whole(body: str, last_index: int) -> bool:
 def write_libsvm_model(solution: Solution, path: FilePath) -> None:
     """Write a model that LIBSVM loads, with every digit kept."""
     require_plain_solution(solution, "write_libsvm_model")
+    require_c_svc(solution.formulation, "write_libsvm_model", "it writes C-SVC models. Use save")
     at, data = solution.evaluation, solution.evaluation.instance
     head = [*libsvm_header(data), "nr_class 2"]
-    rows = np.flatnonzero(at.beta)
+    rows = np.flatnonzero(at.dual_coef)
     rows = rows[np.argsort(-data.y[rows], kind="stable")]
-    beta, vectors, b = at.beta[rows], sp.csr_array(data.X[rows]), at.point.b
+    beta, vectors, b = at.dual_coef[rows], sp.csr_array(data.X[rows]), float(at.point.b[0])
     if at.point.w is not None:
-        drift = np.abs(data.gram.times(at.beta)[0] - at.g).max()
-        if drift > 1e-6 and data.kernel == Linear():  # on unscaled data Σβx is too coarse for w
+        drift = np.abs(data.gram.times(at.dual_coef)[0] - at.g).max()
+        if (
+            drift > MOST_DRIFT and data.kernel == Linear()
+        ):  # on unscaled data Σβx is too coarse for w
             beta, vectors = np.ones(1), sp.csr_array(solution.w[None, :])
-        elif drift > 1e-6 and solution.status == "optimal":
+        elif drift > MOST_DRIFT and solution.status == "optimal":
             raise InputError(
                 f"In LIBSVM's form f would be off by {drift:.1g}. Scale X, or use save."
             )
-    low, high = data.classes.astype(int).tolist()
+    low, high = data.labels.astype(int).tolist()
     head += [f"total_sv {len(beta)}", f"rho {-b!r}", f"label {high} {low}"]
     head += [f"nr_sv {np.sum(beta > 0)} {np.sum(beta < 0)}", "SV"]
     first, last = _first_index(data), data.X.shape[1] - 1
@@ -180,7 +185,7 @@ def write_libsvm_model(solution: Solution, path: FilePath) -> None:
 
 def libsvm_header(data: Instance) -> list[str]:
     """The lines for the kernel. Raises if the format cannot hold this problem's model."""
-    classes, kernel = data.classes, data.kernel
+    classes, kernel = data.labels, data.kernel
     if (
         classes.dtype.kind not in "biuf"
         or (classes % 1).any()

@@ -1,25 +1,26 @@
-"""What the formulations share."""
+"""What every formulation offers, and what `modify` makes of one."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Self, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import cvxpy as cp
-import numpy as np
 
-from svmqp.formulations.latex import Formula
+from svmqp.formulations import latex
+from svmqp.formulations.changes import changed
 from svmqp.formulations.standard_form import StandardForm
-from svmqp.kernels import Kernel, Linear
+from svmqp.kernels import Kernel
+from svmqp.machines import CSVC
 from svmqp.problem.declaration import Declaration
 from svmqp.problem.instance import Instance
-from svmqp.problem.point import Point, from_plane
-from svmqp.support.arrays import Vector
-from svmqp.support.errors import InputError
-from svmqp.support.inputs import as_vector
+from svmqp.problem.machine import Machine
+from svmqp.problem.point import Point
+from svmqp.support.errors import NotApplicableError
 
 Named: TypeAlias = Mapping[str, Any]
 
@@ -36,26 +37,16 @@ class Formulation(ABC):
     def _declare(self) -> Declaration: ...
 
     @abstractmethod
-    def _formula(self) -> Formula: ...
+    def layout(self) -> latex.Layout | None:
+        """The problem as formulas, if the machine has any."""
 
     @abstractmethod
-    def _point(self, values: Named, multipliers: Named) -> Point:
+    def point(self, values: Named, multipliers: Named) -> Point:
         """Read a solver's answer to this declaration."""
 
-    @abstractmethod
-    def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
-        """The inverse of `_point`: values and multipliers under this declaration's names."""
-
-    def _aliases(self, values: Named) -> dict[str, Any]:
+    def aliases(self, values: Named) -> dict[str, Any]:
         """Further named values, which follow from the variables'."""
         return {}
-
-    @classmethod
-    def of(cls, instance: Instance) -> Self:
-        """The same kind of formulation on an instance that is already validated."""
-        formulation = cls.__new__(cls)
-        formulation.instance = instance
-        return formulation
 
     @cached_property
     def declaration(self) -> Declaration:
@@ -75,6 +66,10 @@ class Formulation(ABC):
         return MappingProxyType(self.declaration.constraints)
 
     @property
+    def machine(self) -> Machine:
+        return self.instance.machine
+
+    @property
     def C(self) -> float:
         return self.instance.C
 
@@ -83,23 +78,8 @@ class Formulation(ABC):
         return self.instance.kernel
 
     def lagrangian(self, *, w: Any, b: float, alpha: Any, xi: Any = None) -> float:
-        """L = ½‖w‖² + ΣCᵢξᵢ − Σαᵢ(yᵢf(xᵢ) − 1 + ξᵢ), with the variant's own objective.
-
-        The optimum minimises L over w, b and ξ ≥ 0, and maximises it over α ≥ 0. For a kernel
-        other than `Linear`, w is over `kernel.features(X)`. ξ defaults to 0.
-        """
-        data = self.instance
-        b = float(as_vector("b", b, 1)[0])
-        alpha = as_vector("alpha", alpha, data.n)
-        xi = np.zeros(data.n) if xi is None else as_vector("xi", xi, data.n)
-        if data.hard and xi.any():
-            raise InputError("A hard margin has no slack. Leave xi out.")
-        if isinstance(data.kernel, Linear):
-            w, b = from_plane(data.kernel, data.intercept, as_vector("w", w, data.X.shape[1]), b)
-        else:
-            w = as_vector("w", w, data.features.shape[1])
-        margins = data.y * (data.features @ w + b)
-        return data.objective(w @ w, b, xi) - float(alpha @ (margins - 1 + xi))
+        """It has no meaning for a modified model; see `Side.lagrangian`."""
+        refuse_modified("The SVM's Lagrangian")
 
     def modify(
         self, constraints: Mapping[str, cp.Constraint] | None = None, penalty: Any = None
@@ -109,8 +89,6 @@ class Formulation(ABC):
         Write both in this formulation's `variables`, and in any new ones. The penalty is added
         to a primal's objective and subtracted from the dual's.
         """
-        from svmqp.formulations.modified import Modified
-
         return Modified(self, constraints, penalty)
 
     def to_qp(self) -> StandardForm:
@@ -120,8 +98,63 @@ class Formulation(ABC):
     def __getstate__(self) -> dict[str, Any]:
         return {"instance": self.instance}  # a solved CVXPY problem does not pickle
 
-    def _repr_latex_(self) -> str:
-        return self._formula().render(self.instance)
+    def _repr_latex_(self) -> str | None:
+        layout = self.layout()
+        return None if layout is None else layout.render(self.instance)
+
+
+class Modified(Formulation):
+    """What `modify` returns. The machine's own optimality conditions no longer describe it."""
+
+    def __init__(self, parent: Formulation, constraints: Any, penalty: Any) -> None:
+        self.instance = parent.instance
+        self.original: Formulation = getattr(parent, "original", parent)
+        self._changed = changed(parent.declaration, constraints, penalty)
+        self.added: tuple[str, ...] = (*getattr(parent, "added", ()), *(constraints or ()))
+        self._has_penalty: bool = penalty is not None or getattr(parent, "_has_penalty", False)
+
+    def _declare(self) -> Declaration:
+        return self._changed
+
+    def layout(self) -> latex.Layout | None:
+        if (plain := self.original.layout()) is None:
+            return None
+        sign = "+" if isinstance(self._changed.objective, cp.Minimize) else "-"
+        objective = plain.objective + (rf" {sign} \text{{penalty}}" if self._has_penalty else "")
+        added = map(latex.text, self.added)
+        return latex.Layout(plain.goal, objective, (*plain.constraints, *added))
+
+    def point(self, values: Named, multipliers: Named) -> Point:
+        return self.original.point(values, multipliers)
+
+    def aliases(self, values: Named) -> dict[str, Any]:
+        return self.original.aliases(values)
+
+    def __getstate__(self) -> dict[str, Any]:
+        unsolved = replace(self._changed)  # without the cached problem
+        return {k: v for k, v in vars(self).items() if k != "declaration"} | {"_changed": unsolved}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _changed=state["_changed"].renumbered())
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.instance.describe()})"
+        return f"modified {self.original!r}"
+
+
+def refuse_modified(feature: str) -> NoReturn:
+    raise NotApplicableError(
+        f"{feature} does not apply to a modified model, which has its own optimality conditions. "
+        "Use the solution's values, multipliers and kkt, or the unmodified formulation."
+    )
+
+
+def require_unmodified(formulation: Formulation, feature: str) -> None:
+    if isinstance(formulation, Modified):
+        refuse_modified(feature)
+
+
+def require_c_svc(formulation: Formulation, feature: str, reason: str) -> None:
+    if not isinstance(formulation.machine, CSVC):
+        raise NotApplicableError(
+            f"{feature} does not apply to {type(formulation.machine).__name__}: {reason}."
+        )

@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy as cp
 
 from svmqp.formulations.primal import Primal
+from svmqp.machines import CSVC
 from svmqp.problem.declaration import Declaration
 from svmqp.problem.instance import Instance
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
@@ -32,7 +33,7 @@ class HardMarginPrimal(Primal):
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
     ) -> None:
         self.instance = Instance.build(
-            X, y, math.inf, kernel, sample_weight, class_weight, "hinge", intercept, memory_limit
+            CSVC(C=math.inf), X, y, kernel, sample_weight, class_weight, intercept, memory_limit
         )
 
     def _declare(self) -> Declaration:

@@ -9,50 +9,62 @@ import numpy as np
 
 from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial
 from svmqp.problem.instance import Instance
+from svmqp.problem.machine import Formula
 
 ESCAPES = {character: "\\" + character for character in "_$%&#{}"}
 ESCAPES |= {"<": r"{\lt}", ">": r"{\gt}", "\\": r"{\backslash}", "^": r"\hat{}", "~": r"{\sim}"}
+SYMBOLS = {"epsilon": r"\varepsilon", "nu": r"\nu", "tau": r"\tau", "delta": r"\delta", "C": "C"}
 
 
 @dataclass(frozen=True)
-class Formula:
+class Layout:
     goal: str
     objective: str
     constraints: tuple[str, ...]
 
     def render(self, data: Instance) -> str:
-        costs = "" if data.hard else rf",\quad C = {_number(data.C)}"
-        if not data.hard and _cost(data) != "C":
-            costs += r",\quad C_i = C \times \text{weight}_i"
         lines = [rf"{self.goal}\quad & {self.objective}"]
         lines += [
             (r"\text{subject to}\quad" if k == 0 else "") + f" & {c}"
             for k, c in enumerate(self.constraints)
         ]
-        lines += [rf"\text{{where}}\quad & n = {data.n}{costs},\quad {_kernel(data.kernel)}"]
+        given = r",\quad ".join([*_parameters(data), _kernel(data.kernel)])
+        lines += [rf"\text{{where}}\quad & {given}"]
         return r"$$\begin{aligned}" + r" \\ ".join(lines) + r"\end{aligned}$$"
 
 
-def primal(data: Instance) -> Formula:
-    x = "x_i" if data.kernel == Linear() else r"\varphi(x_i)"
-    b = "" if data.intercept == "none" else " + b"
-    unknowns = "w" + (",\\,b" if b else "") + ("" if data.hard else r",\,\xi")
-    objective = r"\tfrac12\|w\|^2" + (r" + \tfrac12 b^2" if data.intercept == "penalized" else "")
-    margin = rf"y_i\,(w\cdot {x}{b}) \ge 1"
-    if data.hard:
-        return Formula(rf"\min_{{{unknowns}}}", objective, (margin,))
-    objective += rf" + \sum_{{i=1}}^n {_cost(data)}\,\xi_i{'' if data.loss == 'hinge' else '^2'}"
-    return Formula(rf"\min_{{{unknowns}}}", objective, (margin + r" - \xi_i,\quad \xi_i \ge 0",))
+def primal(data: Instance) -> Layout | None:
+    if (formulas := data.machine.formulas()) is None:
+        return None
+    unknowns = ["w", "" if data.intercept == "none" else "b", formulas[0].unknowns]
+    return _layout(r"\min", r",\,".join(filter(None, unknowns)), formulas[0], data)
 
 
-def dual(data: Instance) -> Formula:
-    K = "(K(x_i, x_j) + 1)" if data.intercept == "penalized" else "K(x_i, x_j)"
-    objective = rf"\sum_{{i=1}}^n \alpha_i - \tfrac12\sum_{{i,j=1}}^n \alpha_i\alpha_j y_i y_j\,{K}"
-    if data.loss == "squared_hinge":
-        objective += rf" - \sum_{{i=1}}^n \frac{{\alpha_i^2}}{{4{_cost(data)}}}"
-    box = r"0 \le \alpha_i" + ("" if data.hard or data.loss != "hinge" else rf" \le {_cost(data)}")
-    balance = r",\quad \textstyle\sum_i \alpha_i y_i = 0" if data.intercept == "free" else ""
-    return Formula(r"\max_{\alpha}", objective, (box + balance,))
+def dual(data: Instance) -> Layout | None:
+    formulas = data.machine.formulas()
+    return formulas and _layout(r"\max", formulas[1].unknowns, formulas[1], data)
+
+
+def _layout(goal: str, unknowns: str, formula: Formula, data: Instance) -> Layout:
+    x, penalized = (
+        "x_i" if data.kernel == Linear() else r"\varphi(x_i)",
+        data.intercept == "penalized",
+    )
+    words = {
+        "NORM": r"\tfrac12\|w\|^2" + (r" + \tfrac12 b^2" if penalized else ""),
+        "PLANE": rf"w\cdot {x}" + ("" if data.intercept == "none" else " + b"),
+        "COST": "C_i" if _is_weighted(data) else "C",
+        r"WEIGHT\,": r"\text{weight}_i\," if _is_weighted(data) else "",
+        "WEIGHT": r"\text{weight}_i" if _is_weighted(data) else "1",
+        "KERNEL": "(K(x_i, x_j) + 1)" if penalized else "K(x_i, x_j)",
+    }
+
+    def filled(pattern: str) -> str:
+        return re.sub("|".join(map(re.escape, words)), lambda found: words[found[0]], pattern)
+
+    sums = rf",\quad {formula.sums}" if formula.sums and data.intercept == "free" else ""
+    constraints = (filled(formula.constraints + sums),)
+    return Layout(f"{goal}_{{{unknowns}}}", filled(formula.objective), constraints)
 
 
 def text(name: str) -> str:
@@ -61,8 +73,17 @@ def text(name: str) -> str:
     return "".join(ESCAPES.get(piece, rf"\text{{{piece}}}") for piece in pieces if piece)
 
 
-def _cost(data: Instance) -> str:
-    return "C" if np.all(data.weights == 1) else "C_i"
+def _is_weighted(data: Instance) -> bool:
+    return bool((data.weights != 1).any())
+
+
+def _parameters(data: Instance) -> list[str]:
+    numbers = {k: v for k, v in vars(data.machine).items() if isinstance(v, float) and v < np.inf}
+    parts = [f"{SYMBOLS.get(k) or text(k)} = {_number(v)}" for k, v in numbers.items()]
+    if "C" in numbers and _is_weighted(data):
+        parts.append(r"C_i = C \times \text{weight}_i")
+    count = rf"n = \textstyle\sum_i \text{{weight}}_i = {_number(data.sample.n)}"
+    return [count if "nu" in numbers and _is_weighted(data) else f"n = {data.n}", *parts]
 
 
 def _kernel(kernel: Kernel) -> str:

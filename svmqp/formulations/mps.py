@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
-import highspy
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.formulations.standard_form import StandardForm
 from svmqp.support.atomic import FilePath, replacing
 from svmqp.support.errors import InputError
 
 SMALLEST, LARGEST = 1e-12, 1e15  # HiGHS drops or rejects entries outside these
+SMALLEST_COLUMN = 1e4 * SMALLEST  # what is dropped must be small against its column
 
 
-def write_mps(qp: StandardForm, path: FilePath) -> None:
+def write_mps(qp: Any, path: FilePath) -> None:
+    """`qp` has the attributes of a standard form."""
+    import highspy  # only now: most programs never need it
+
     _require_representable(qp)
     model, hessian = highspy.HighsModel(), sp.tril(qp.P, format="csc")
     lp = model.lp_
@@ -36,13 +39,13 @@ def write_mps(qp: StandardForm, path: FilePath) -> None:
             raise InputError(f"HiGHS could not write {path}. Use the matrices themselves.")
 
 
-def _require_representable(qp: StandardForm) -> None:
+def _require_representable(qp: Any) -> None:
     for name, entries in (("P", qp.P.data), ("A", qp.A.data), ("q", qp.q), ("u", qp.u)):
         if np.abs(entries).max(initial=0.0) >= LARGEST:
             raise InputError(f"{name} has entries of {LARGEST:g} or more. Scale X, or lower C.")
     for name, matrix in (("P", qp.P), ("A", qp.A)):
         largest = abs(matrix).max(axis=0).toarray()
-        if ((largest > 0) & (largest < 1e4 * SMALLEST)).any():
+        if ((largest > 0) & (largest < SMALLEST_COLUMN)).any():
             raise InputError(f"{name} has a column so small that HiGHS would drop it. Scale X.")
 
 

@@ -5,14 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 
-from svmqp.formulations.base import Named
 from svmqp.formulations.primal import Primal
+from svmqp.machines import CSVC
 from svmqp.problem.declaration import Declaration
 from svmqp.problem.instance import Instance
-from svmqp.problem.point import Point
-from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 
@@ -23,6 +20,8 @@ class SoftMarginPrimal(Primal):
     Variables "w" ("w_features" with a kernel), "b" and "xi"; constraints "margin", with
     multiplier α, and "slack", with multiplier C − α. Cᵢ = C × sample weight × class weight.
     """
+
+    machine: CSVC
 
     def __init__(
         self,
@@ -38,7 +37,7 @@ class SoftMarginPrimal(Primal):
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
     ) -> None:
         self.instance = Instance.build(
-            X, y, C, kernel, sample_weight, class_weight, loss, intercept, memory_limit
+            CSVC(C=C, loss=loss), X, y, kernel, sample_weight, class_weight, intercept, memory_limit
         )
         if self.instance.hard:
             raise InputError("C must be finite here. For C = inf, use HardMarginPrimal.")
@@ -47,16 +46,10 @@ class SoftMarginPrimal(Primal):
         y, C = self.instance.y, self.instance.costs
         plane = self._plane()
         xi = cp.Variable(len(y), name="xi")
-        loss = xi if self.instance.loss == "hinge" else cp.square(xi)
+        loss = xi if self.machine.loss == "hinge" else cp.square(xi)
 
         return Declaration(
             objective=cp.Minimize(plane.norm_squared / 2 + C @ loss),
             variables=plane.variables | {"xi": xi},
             constraints={"margin": cp.multiply(y, plane.f) >= 1 - xi, "slack": xi >= 0},
         )
-
-    def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
-        data = self.instance
-        values, multipliers = super()._named(point, xi, margins)
-        slack = data.costs - point.alpha if data.loss == "hinge" else np.zeros(data.n)
-        return {**values, "xi": xi}, {**multipliers, "slack": slack}

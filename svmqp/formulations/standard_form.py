@@ -11,6 +11,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from svmqp.formulations import mps
 from svmqp.problem.declaration import Declaration
 from svmqp.support.arrays import Mask, Vector
 
@@ -40,7 +41,7 @@ class StandardForm:
     @classmethod
     def of(cls, declaration: Declaration) -> StandardForm:
         problem = declaration.problem
-        data, chain, inverse = problem.get_problem_data(cp.OSQP)
+        data, chain, inverse = declaration.for_osqp
         first_column, layout = data[cp.settings.PARAM_PROB].var_id_to_col, inverse[-1]
         # A variable with a sign or bounds is replaced by a plain one.
         first_column = first_column | {
@@ -94,11 +95,9 @@ class StandardForm:
 
     def write_mps(self, path: str | PathLike[str]) -> None:
         """Write a free-format MPS file through HiGHS, which keeps 15 digits."""
-        from svmqp.formulations.mps import write_mps
+        mps.write_mps(self, path)
 
-        write_mps(self, path)
-
-    def _declare(self) -> Declaration:
+    def declare(self) -> Declaration:
         x, equal = cp.Variable(len(self.q)), self.is_equality
         constraints = {"equal": self.A[equal] @ x == self.u[equal]} if equal.any() else {}
         constraints["below"] = self.A[~equal] @ x <= self.u[~equal]

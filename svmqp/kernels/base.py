@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from svmqp.kernels.gram import Gram
-from svmqp.support.arrays import EPS, Index, Matrix, Rows, Vector, squared_norms
+from svmqp.support.arrays import EPS, ROUNDING, Index, Matrix, Rows, Vector, squared_norms
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_rows
 
@@ -71,7 +71,7 @@ def refuse_overflow(diagonal: Vector) -> None:
         )
 
 
-def pivoted_cholesky(K: Matrix, cut: float = 8 * EPS) -> tuple[Matrix, Index]:
+def pivoted_cholesky(K: Matrix, cut: float = ROUNDING) -> tuple[Matrix, Index]:
     """Φ with ΦΦᵀ = K up to rounding, and the rows on which Φ is lower triangular."""
     # At unit diagonal, rounding level means the same for small and large rows.
     norms = np.sqrt(np.maximum(K.diagonal(), EPS * max(K.diagonal().max(), 1e-290)))

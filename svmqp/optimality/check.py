@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.kkt import intercept_residual
-from svmqp.support.arrays import EPS, Vector
+from svmqp.support.arrays import ROUNDING, Vector
 
 BEYOND_FLOAT64 = "rounding error in f on the margin"
 
@@ -24,80 +23,85 @@ class Verdict:
     limited_by: str
 
 
-def check(at: Evaluation) -> Verdict:
+def check(answer: Evaluation) -> Verdict:
     with np.errstate(all="ignore"):
-        if not (np.isfinite(at.residuals).all() and np.isfinite(at.floors).all()):
+        if not (np.isfinite(answer.gradient).all() and np.isfinite(answer.floors).all()):
             return Verdict(math.inf, "values that are not finite")
-        if at.point.w is None and at.beta @ at.g < -8 * EPS * np.abs(at.beta) @ at.sizes:
+        coef = answer.dual_coef
+        if answer.point.w is None and coef @ answer.g < -ROUNDING * np.abs(coef) @ answer.sizes:
             return Verdict(math.inf, "a kernel that is not positive semidefinite")
         needed = {
-            "the bounds on α": _bounds(at),
-            "stationarity in b": _intercept(at),
-            "the margin conditions": max(_margins(at), _margin_differences(at)),
-            "stationarity in w": _weights(at),
-            BEYOND_FLOAT64: _resolution(at),
+            "the bounds on α": _bounds(answer),
+            "stationarity in b": _intercept(answer),
+            "the margin conditions": max(_margins(answer), _margin_differences(answer)),
+            "stationarity in w": _weights(answer),
+            BEYOND_FLOAT64: _resolution(answer),
         }
     rule = max(needed, key=needed.__getitem__)
     return Verdict(needed[rule], rule)
 
 
-def margin_scale(at: Evaluation) -> float:
-    """min(1, max g − min g). At tiny C all of g is small, and so must its errors be."""
-    return min(1.0, float(np.ptp(at.g[at.instance.included])))
+def _bounds(answer: Evaluation) -> float:
+    """β is in its box, exactly."""
+    beta = answer.point.beta
+    return 0.0 if np.array_equal(answer.terms.clip(beta), beta) else math.inf
 
 
-def _bounds(at: Evaluation) -> float:
-    """0 ≤ α ≤ C, exactly."""
-    alpha = at.point.alpha
-    return 0.0 if ((alpha >= 0) & (alpha <= at.instance.upper)).all() else math.inf
+def _intercept(answer: Evaluation) -> float:
+    """Σβ = s up to rounding. A penalized b = Σβ is treated like one more weight."""
+    terms, point = answer.terms, answer.point
+    if terms.constrained:
+        return 0.0 if answer.balanced else math.inf
+    if not terms.has_intercept:
+        return math.inf if point.b.any() else 0.0
+    excess = answer.imbalance - ROUNDING * terms.totals(np.abs(point.beta))
+    return relative(excess.max(), math.sqrt(answer.w_norm_squared + point.b @ point.b))
 
 
-def _intercept(at: Evaluation) -> float:
-    """Σβ = 0 up to rounding. A penalized b = Σβ is treated like one more weight."""
-    if at.instance.intercept == "free":
-        return 0.0 if at.balanced else math.inf
-    if at.instance.intercept == "none":
-        return 0.0 if at.point.b == 0 else math.inf
-    excess = intercept_residual(at) - 8 * EPS * at.point.alpha.sum()
-    return relative(excess, math.sqrt(at.w_norm_squared + at.point.b**2))
+def _margins(answer: Evaluation) -> float:
+    """No term that could follow its gradient has one above tol·scale + 8e."""
+    violations = answer.terms.violations(answer.point.beta, answer.gradient)
+    return relative((violations - answer.allowances).max(), answer.scale)
 
 
-def _margins(at: Evaluation) -> float:
-    """rᵢ ≥ −tᵢ where αᵢ < Cᵢ and rᵢ ≤ tᵢ where αᵢ > 0, with tᵢ = tol·scale + 8eᵢ."""
-    alpha, r = at.point.alpha, at.residuals
-    violation = np.maximum(-r * (alpha < at.instance.upper), r * (alpha > 0))
-    return relative((violation - 8 * at.floors).max(), margin_scale(at))
+def _margin_differences(answer: Evaluation) -> float:
+    """The same conditions between terms of a group, where b and its rounding cancel.
 
-
-def _margin_differences(at: Evaluation) -> float:
-    """The same conditions between rows of one class, where 1 and b, and their rounding, cancel."""
-    data, alpha = at.instance, at.point.alpha
-    if data.intercept != "free" or data.loss != "hinge" or margin_scale(at) == 1:
+    Targets are measured from the one nearest b, so that those which decide anything cancel too.
+    """
+    terms, beta, sizes = answer.terms, answer.point.beta, answer.sizes
+    if not terms.constrained or answer.scale == answer.height:
         return 0.0
-    # A w summed from α carries that sum's rounding, even where w itself is 0.
-    sizes = at.sizes if at.point.w is None else abs(data.features) @ at.w_of_alpha_sizes
-    height, floor = data.y * at.g, 8 * EPS * sizes
-    excess = max(
-        (height - floor)[rows & (alpha > 0)].max(initial=-math.inf)
-        - (height + floor)[rows & (alpha < data.upper)].min(initial=math.inf)
-        for rows in (data.y > 0, data.y < 0)
+    if answer.point.w is not None:  # it carries the rounding of Σβφ, even where it is 0
+        sizes = abs(answer.instance.features) @ answer.w_of_beta_sizes
+    distance = np.where(
+        terms.included, np.abs(terms.target - terms.per_term(answer.point.b)), np.inf
     )
-    return relative(excess, 2 * margin_scale(at))
+    nearest = np.array([terms.target[m][distance[m].argmin()] for m in terms.members])
+    target, pull = terms.target - terms.per_term(nearest), terms.ridge * beta
+    kinks = target - answer.scores - pull
+    floors = ROUNDING * (np.abs(target) + answer.instance.by_term(sizes) + np.abs(pull))
+    rising = np.where(beta < terms.upper, kinks - floors, -np.inf)
+    falling = np.where(beta > terms.lower, kinks + floors, np.inf)
+    excess = max(rising[m].max() - falling[m].min() for m in terms.members)
+    return relative(excess, 2 * answer.scale)
 
 
-def _weights(at: Evaluation) -> float:
-    """|wⱼ − Σβᵢφⱼ(xᵢ)| ≤ tol·‖w‖ + 8εΣαᵢ|φⱼ(xᵢ)|."""
-    if at.point.w is None:
+def _weights(answer: Evaluation) -> float:
+    """|wⱼ − Σβᵢφⱼ(xᵢ)| ≤ tol·‖w‖ + 8εΣ|βᵢφⱼ(xᵢ)|."""
+    if answer.point.w is None:
         return 0.0
-    excess: Vector = np.abs(at.point.w - at.w_of_alpha) - 8 * EPS * at.w_of_alpha_sizes
-    return relative(excess.max(), math.sqrt(at.w_norm_squared))
+    excess: Vector = np.abs(answer.point.w - answer.w_of_beta) - ROUNDING * answer.w_of_beta_sizes
+    return relative(excess.max(), math.sqrt(answer.w_norm_squared))
 
 
-def _resolution(at: Evaluation) -> float:
-    """eᵢ ≤ tol on the rows that rounding cannot tell from the margin."""
-    free = (at.point.alpha > 0) & (at.point.alpha < at.instance.upper)
-    close = at.instance.included & (np.abs(at.residuals) <= 8 * at.floors)
-    return float(at.floors[free | close].max(initial=0.0))
+def _resolution(answer: Evaluation) -> float:
+    """e ≤ tol·height on the terms that rounding cannot tell from the margin."""
+    if answer.height == 0 and answer.is_flat:
+        return 0.0
+    close = answer.terms.included & (np.abs(answer.gradient) <= answer.allowances)
+    matter = answer.terms.free(answer.point.beta) | close
+    return relative(answer.floors[matter].max(initial=0.0), answer.height)
 
 
 def relative(excess: float, scale: float) -> float:

@@ -11,36 +11,52 @@ import scipy.sparse as sp
 
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point, coefficients
-from svmqp.support.arrays import EPS, Mask, Vector, group_sums, weighted_sum
+from svmqp.problem.terms import Terms
+from svmqp.support.arrays import (
+    EPS,
+    ROUNDING,
+    ROUNDING_UNITS,
+    Mask,
+    Vector,
+    group_sums,
+    weighted_sum,
+)
 from svmqp.support.duplicates import first_identical
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """`g`, `sizes`, `f` and `dual_coef` run over the rows, and the other vectors over the terms."""
+
     instance: Instance
     point: Point
     g: Vector
-    """f − b on each row."""
+    """f − b."""
     sizes: Vector
-    """mᵢ: the sum of the magnitudes of the terms in gᵢ."""
+    """mᵢ: the sum of the magnitudes that make up gᵢ."""
     bound_tolerance: float = 0.0
-    """An α this close to a bound is read as on it. Zero except for a solver's raw answer."""
+    """A β this close to a bound is read as on it. Zero except for a solver's raw answer."""
 
     @classmethod
     def of(cls, instance: Instance, point: Point, bound_tolerance: float = 0.0) -> Evaluation:
         if point.w is None:
-            g, sizes = _kernel_scores(instance, point.alpha)
+            g, sizes = _kernel_scores(instance, instance.row_sums(point.beta))
         else:
             g, sizes = instance.features @ point.w, abs(instance.features) @ np.abs(point.w)
         return cls(instance, point, g, sizes, bound_tolerance)
 
-    def with_b(self, b: float) -> Evaluation:
+    def with_b(self, b: Vector) -> Evaluation:
         return replace(self, point=replace(self.point, b=b))
 
+    @property
+    def terms(self) -> Terms:
+        return self.instance.terms
+
+    # The plane
+
     @cached_property
-    def beta(self) -> Vector:
-        """β = αy."""
-        return self.point.alpha * self.instance.y
+    def dual_coef(self) -> Vector:
+        return self.instance.row_sums(self.point.beta)
 
     @property
     def coefficients(self) -> Vector:
@@ -49,116 +65,190 @@ class Evaluation:
 
     @property
     def f(self) -> Vector:
-        return self.g + self.point.b
+        return self.g + self.point.b.mean() + self.instance.origin
 
     @cached_property
-    def margins(self) -> Vector:
-        """yᵢf(xᵢ)."""
-        return self.instance.y * self.f
-
-    @property
-    def shortfall(self) -> Vector:
-        """max(0, 1 − yᵢfᵢ), where it is more than rounding."""
-        return np.where(1 - self.margins > 8 * self.floors, 1 - self.margins, 0.0)
+    def w_of_beta(self) -> Vector:
+        """Σβₖφₖ, for a point that has its own w."""
+        return weighted_sum(self.instance.features, self.dual_coef)
 
     @cached_property
-    def residuals(self) -> Vector:
-        """rᵢ = yᵢfᵢ − 1, plus αᵢ/(2Cᵢ) for the squared hinge: minus the dual's gradient."""
-        return self.margins - 1 + self.instance.ridge * self.point.alpha
-
-    @cached_property
-    def floors(self) -> Vector:
-        """eᵢ = ε(1 + |b| + mᵢ): the rounding error to expect in rᵢ."""
-        return EPS * (1 + abs(self.point.b) + self.sizes)
-
-    @cached_property
-    def above_zero(self) -> Mask:
-        return self.instance.included & (self.point.alpha > self.bound_tolerance)
-
-    @cached_property
-    def below_bound(self) -> Mask:
-        bound = self.instance.upper
-        return self.instance.included & (
-            self.point.alpha < np.maximum(bound - self.bound_tolerance, bound / 2)
-        )
-
-    @cached_property
-    def xi(self) -> Vector:
-        """ξᵢ = max(0, 1 − yᵢfᵢ), and exactly 0 on the rows where α says that it must be."""
-        if self.point.xi is not None:
-            return self.point.xi
-        if self.instance.hard:
-            return np.zeros(self.instance.n)
-        may_slip = self.bound_tolerance > 0 or self.instance.loss != "hinge" or ~self.below_bound
-        return np.where(may_slip, self.shortfall, 0.0)
-
-    @cached_property
-    def w_of_alpha(self) -> Vector:
-        """Σβᵢφ(xᵢ), for a point that has its own w."""
-        return weighted_sum(self.instance.features, self.beta)
-
-    @cached_property
-    def w_of_alpha_sizes(self) -> Vector:
-        """Σ|βᵢφ(xᵢ)|, which sizes the rounding error of `w_of_alpha`."""
-        return np.abs(self.beta) @ abs(self.instance.features)
+    def w_of_beta_sizes(self) -> Vector:
+        """Σ|βₖφₖ|, which sizes the rounding error of `w_of_beta`."""
+        return np.abs(self.dual_coef) @ abs(self.instance.features)
 
     @cached_property
     def w_norm_squared(self) -> float:
         w = self.point.w
-        return max(float(np.sum(self.beta * self.g if w is None else w * w)), 0.0)
+        return max(float(np.sum(self.dual_coef * self.g if w is None else w * w)), 0.0)
 
     @cached_property
-    def primal_objective(self) -> float:
-        """At the better of (w, b) and (w, b)/m, where m = min(1, smallest yf with α < C).
+    def height(self) -> float:
+        """The scale of f: half the range of t − b, as 1 is for labels ±1, or else its size."""
+        levels = (self.terms.target - self.terms.per_term(self.point.b))[self.terms.included]
+        own = self.terms.height if len(self.point.b) == 1 else float(np.ptp(levels)) / 2
+        return own or float(np.abs(levels).max())
 
-        Both are feasible. The second keeps a large C from multiplying rounding error.
-        """
-        lowest = min(1.0, self.margins[self.below_bound].min(initial=1.0))
-        scales = [] if self.instance.hard else [1.0]
-        scales += [lowest] if lowest > 0 else []
-        return min(map(self._primal_objective_over, scales), default=math.inf)
+    @property
+    def scale(self) -> float:
+        """min(height, max g − min g). At tiny C all of g is small, and so must its errors be."""
+        return min(self.height, float(np.ptp(self.g[self.instance.included])))
 
-    def _primal_objective_over(self, m: float) -> float:
-        xi = np.maximum(1 - self.margins / m, 0)
-        return self.instance.objective(self.w_norm_squared / m / m, self.point.b / m, xi)
+    @property
+    def is_flat(self) -> bool:
+        """Whether rounding cannot tell w from 0."""
+        return bool((np.abs(self.g) <= ROUNDING * self.sizes)[self.instance.included].all())
+
+    # The terms
 
     @cached_property
-    def dual_objective(self) -> float:
-        """Σα − ½‖Σβᵢφ(xᵢ)‖², less ½(Σβ)² or Σαᵢ²/(4Cᵢ) in the variants. From α alone."""
-        data, alpha = self.instance, self.point.alpha
-        quadratic = self._norm_squared_of_alpha() + np.sum(data.ridge * alpha * alpha)
-        if data.intercept == "penalized":
-            quadratic += self.beta.sum() ** 2
-        return float(alpha.sum() - quadratic / 2)
+    def scores(self) -> Vector:
+        return self.instance.by_term(self.g)
+
+    @cached_property
+    def deviations(self) -> Vector:
+        """u = t − g − b. For a classifier it is y(1 − yf)."""
+        return self.terms.target - (self.scores + self.terms.per_term(self.point.b))
+
+    @cached_property
+    def gradient(self) -> Vector:
+        """The dual's: u − rβ."""
+        return self.deviations - self.terms.ridge * self.point.beta
+
+    @cached_property
+    def floors(self) -> Vector:
+        """eₖ = ε(|t| + |b| + m): the rounding error to expect in the gradient."""
+        own = np.abs(self.terms.target) + np.abs(self.terms.per_term(self.point.b))
+        return EPS * (own + self.instance.by_term(self.sizes))
+
+    @cached_property
+    def allowances(self) -> Vector:
+        """The most that is put down to rounding."""
+        return ROUNDING_UNITS * self.floors
+
+    @cached_property
+    def ways(self) -> Vector:
+        """The sign that u has where the term has slack."""
+        return np.where(self.terms.two_sided, np.copysign(1, self.deviations), self.terms.sign)
+
+    @cached_property
+    def active(self) -> Mask:
+        """α > 0."""
+        beta, terms = self.point.beta, self.terms
+        alpha = np.where(terms.two_sided, np.abs(beta), terms.sign * beta)
+        return terms.included & (alpha > self.bound_tolerance)
+
+    @cached_property
+    def may_rise(self) -> Mask:
+        return self._is_short_of(self.terms.upper, 1)
+
+    @cached_property
+    def may_fall(self) -> Mask:
+        return self._is_short_of(self.terms.lower, -1)
+
+    def _is_short_of(self, bound: Vector, way: int) -> Mask:
+        # A box narrower than the tolerance still has two ends.
+        half = np.where(bound == 0, np.inf, (self.terms.upper - self.terms.lower) / 2)
+        room = way * (bound - self.point.beta)
+        return self.terms.included & (room > np.minimum(self.bound_tolerance, half))
+
+    @property
+    def free(self) -> Mask:
+        return self.may_rise & self.may_fall
+
+    @cached_property
+    def below_cap(self) -> Mask:
+        """α < C."""
+        return np.where(self.ways > 0, self.may_rise, self.may_fall)
+
+    @cached_property
+    def sharp(self) -> Mask:
+        """The terms whose loss has a kink, so that a free β holds f at the target."""
+        return self.terms.ridge == 0
+
+    @property
+    def shortfall(self) -> Vector:
+        """max(0, 1 − yf) and its like, where it is more than rounding."""
+        needed = self.ways * self.deviations
+        return np.where(needed > self.allowances, needed, 0.0)
+
+    @cached_property
+    def xi(self) -> Vector:
+        """The slack, which is exactly 0 where β says that it must be."""
+        if self.point.xi is not None:
+            return self.point.xi
+        rigid = self.terms.hard | (self.instance.hard & ~self.terms.included)
+        may_slip = (self.bound_tolerance > 0) | ~self.sharp | ~self.below_cap
+        return np.where(may_slip & ~rigid, self.shortfall, 0.0)
+
+    @property
+    def imbalance(self) -> Vector:
+        """The residual of each group's condition on b."""
+        terms, point = self.terms, self.point
+        return np.abs(terms.imbalance(point.beta, point.b) if terms.has_intercept else point.b)
 
     @property
     def balanced(self) -> bool:
-        """Σβ = 0, up to rounding."""
-        return bool(abs(self.beta.sum()) <= 8 * EPS * np.abs(self.beta).sum())
+        """Whether every group has its sum, up to rounding."""
+        lack = np.abs(self.terms.totals(self.point.beta) - self.terms.sums)
+        return bool((lack <= ROUNDING * self.terms.totals(np.abs(self.point.beta))).all())
 
-    def _norm_squared_of_alpha(self) -> float:
+    # The objectives
+
+    @cached_property
+    def primal_objective(self) -> float:
+        """At (w, b), where a row with α < C that misses its margin by rounding has no slack.
+
+        Otherwise C would multiply that rounding. If such a row has yf = m < 1 after all, (w, b)/m
+        is tried too, which also meets a hard margin.
+        """
+        target = self.terms.target
+        pushed = self.below_cap & (self.ways * target > 0) & (self.shortfall > 0)
+        lowest = (1 - self.deviations[pushed] / target[pushed]).min(initial=1.0)
+        return min(self._primal_objective_over(m) for m in {1.0, lowest} if m > 0)
+
+    def _primal_objective_over(self, m: float) -> float:
+        terms, b = self.terms, self.point.b
+        deviations = terms.target - (self.scores + terms.per_term(b)) / m
+        deviations[self.below_cap & self.sharp & (np.abs(deviations) <= self.allowances / m)] = 0
+        if (terms.hard & (self.ways * deviations > 0)).any():
+            return math.inf
+        return terms.primal_value(self.w_norm_squared / m / m, b / m, deviations)
+
+    @cached_property
+    def dual_objective(self) -> float:
+        """Σtβ − ½‖Σβφ‖² − ½Σrβ², less ½(Σβ)² for a penalized intercept. From β alone."""
+        terms, beta = self.terms, self.point.beta
+        quadratic = self._norm_squared_of_beta() + np.sum(terms.ridge * beta * beta)
+        if not terms.constrained:
+            quadratic += np.sum((terms.totals(beta) - terms.sums) ** 2) / terms.curvature
+        return float(np.sum(terms.target * beta) - quadratic / 2)
+
+    def _norm_squared_of_beta(self) -> float:
         if self.point.w is None:
             return self.w_norm_squared
-        features, w = self.instance.features, self.w_of_alpha
-        if self.instance.intercept == "free" and self.balanced and not sp.issparse(features):
-            # With Σβ = 0 the origin is arbitrary, and one among the rows avoids cancellation.
-            origin = features[np.abs(self.beta).argmax()]
-            used = np.flatnonzero(self.beta)
-            w = weighted_sum(features[used] - origin, self.beta[used])
+        features, w, coef = self.instance.features, self.w_of_beta, self.dual_coef
+        if self.terms.constrained and self.balanced and not sp.issparse(features):
+            # With Σβ known, the rows can be measured from one of them, which avoids cancellation.
+            origin, used = features[np.abs(coef).argmax()], np.flatnonzero(coef)
+            w = weighted_sum(features[used] - origin, coef[used]) + self.terms.sums.sum() * origin
         return float(w @ w)
 
     @property
     def relative_gap(self) -> float:
-        """(primal − dual)/primal. Rounding can make it slightly negative."""
-        primal = self.primal_objective
-        return (primal - self.dual_objective) / primal if 0 < primal < math.inf else math.inf
+        """(primal − dual)/|primal|. Rounding can make it slightly negative."""
+        primal, dual = self.primal_objective, self.dual_objective
+        if self.height == 0 and self.is_flat:
+            return 0.0  # the optimum is 0, and the rest is rounding
+        size = abs(primal) or abs(dual) or 1.0
+        return (primal - dual) / size if size < math.inf else math.inf
 
 
-def _kernel_scores(data: Instance, alpha: Vector) -> tuple[Vector, Vector]:
-    """Kβ and |K||β|. Rows that repeat, label and all, are computed once."""
+def _kernel_scores(data: Instance, dual_coef: Vector) -> tuple[Vector, Vector]:
+    """Kc and |K||c|. Rows that repeat, target and all, are computed once."""
     first = first_identical(data.X, data.y)
     distinct, position = np.unique(first, return_inverse=True)
-    beta = np.zeros(data.n)
-    beta[distinct] = group_sums(position, alpha * data.y)
-    g, sizes = data.gram.symmetric_times(beta, distinct)
+    merged = np.zeros(data.n)
+    merged[distinct] = group_sums(position, dual_coef)
+    g, sizes = data.gram.symmetric_times(merged, distinct)
     return g[position], sizes[position]

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.formulations.modified import refuse_modified
+from svmqp.formulations.base import refuse_modified
 from svmqp.formulations.standard_form import AUXILIARY, StandardForm
 from svmqp.optimality.check import BEYOND_FLOAT64, Verdict, relative
 from svmqp.optimality.kkt import KKTResiduals
-from svmqp.support.arrays import EPS, Vector
+from svmqp.support.arrays import EPS, ROUNDING, TINY, Vector
+
+LEAST_FORCE = 1e-6  # of the largest cost: the scale of stationarity where Px vanishes
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,11 @@ class GeneralPoint:
     y: Vector
 
     @cached_property
-    def _excess(self) -> Vector:
+    def excess(self) -> Vector:
         return self.qp.A @ self.x - self.qp.u
 
     @cached_property
-    def _gradient(self) -> Vector:
+    def gradient(self) -> Vector:
         return self.qp.P @ self.x + self.qp.q + self.qp.A.T @ self.y
 
     def objectives(self) -> tuple[float, float]:
@@ -65,14 +67,25 @@ class GeneralPoint:
         other = qp.sign * float(qp.offset - x @ (qp.P @ x) / 2 - qp.u @ self.y)
         return (qp.objective(x), other) if qp.sign > 0 else (other, qp.objective(x))
 
+    @property
+    def primal_objective(self) -> float:
+        return self.objectives()[0]
+
+    @property
+    def dual_objective(self) -> float:
+        return self.objectives()[1]
+
+    @property
+    def relative_gap(self) -> float:
+        primal, dual = self.objectives()
+        return (primal - dual) / (max(abs(primal), abs(dual)) or 1.0)
+
     def residuals(self) -> GeneralResiduals:
         equal = self.qp.is_equality
         per_row = {
-            "primal_feasibility": np.where(
-                equal, np.abs(self._excess), np.maximum(self._excess, 0)
-            ),
+            "primal_feasibility": np.where(equal, np.abs(self.excess), np.maximum(self.excess, 0)),
             "dual_feasibility": np.where(equal, 0.0, np.maximum(-self.y, 0) + 0.0),
-            "complementarity": np.where(equal, 0.0, np.abs(self.y * self._excess)),
+            "complementarity": np.where(equal, 0.0, np.abs(self.y * self.excess)),
         }
         places: dict[str, Any] = dict(self.qp.rows)
         unnamed = np.ones(len(equal), dtype=bool)
@@ -81,7 +94,7 @@ class GeneralPoint:
         if unnamed.any():
             places[AUXILIARY] = unnamed
         return GeneralResiduals(
-            stationarity=float(np.abs(self._gradient).max()),
+            stationarity=float(np.abs(self.gradient).max()),
             **{kind: float(values.max()) for kind, values in per_row.items()},
             per_constraint={
                 name: {kind: float(values[place].max()) for kind, values in per_row.items()}
@@ -98,15 +111,15 @@ class GeneralPoint:
             return Verdict(math.inf, "a multiplier's sign")
         A, P, q, u = abs(qp.A), abs(qp.P), np.abs(qp.q), np.abs(qp.u)
         terms, row_terms = P @ x + q + A.T @ y, A @ x + u
-        common = max(np.abs(qp.P @ self.x).max(), 1e-6 * q.max())
+        common = max(np.abs(qp.P @ self.x).max(), LEAST_FORCE * q.max())
         force = np.where(q > 0, np.clip(common, q, terms), common)  # a small cost still counts
         reach = np.maximum(u, np.minimum(A.max(axis=1).toarray().ravel() * x.max(), 1.0))
-        violation = np.where(qp.is_equality | (y > 0), np.abs(self._excess), self._excess)
+        violation = np.where(qp.is_equality | (y > 0), np.abs(self.excess), self.excess)
         low, high = self.objectives()
         size = float(x @ np.abs(qp.P @ self.x) + q @ x + u @ y)
         needed = {
-            "stationarity": _worst(np.abs(self._gradient) - 8 * EPS * terms, force),
-            "the constraints": _worst(violation - 8 * EPS * row_terms, reach),
+            "stationarity": _worst(np.abs(self.gradient) - ROUNDING * terms, force),
+            "the constraints": _worst(violation - ROUNDING * row_terms, reach),
             "the gap": relative(abs(high - low), size),
             BEYOND_FLOAT64: relative(EPS * float(x @ terms + y @ row_terms), size),
         }
@@ -115,4 +128,4 @@ class GeneralPoint:
 
 
 def _worst(excess: Vector, scale: Vector) -> float:
-    return float((excess / np.maximum(scale, 1e-300))[excess > 0].max(initial=0.0))
+    return float((excess / np.maximum(scale, TINY))[excess > 0].max(initial=0.0))

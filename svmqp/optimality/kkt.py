@@ -14,7 +14,10 @@ from svmqp.support.arrays import Vector, read_only
 
 @dataclass(frozen=True)
 class KKTResiduals:
-    """The largest absolute violation of each condition; all are ≥ 0."""
+    """The largest absolute violation of each condition; all are ≥ 0.
+
+    The formulas are the classifier's. Another machine's have its own margins, sums and bounds.
+    """
 
     stationarity_w: float
     """|w − Σαᵢyᵢφ(xᵢ)|. Zero where w is defined by that sum."""
@@ -43,31 +46,24 @@ class KKTResiduals:
         return float(np.max(list(self.to_dict().values())))
 
 
-def kkt_residuals(at: Evaluation) -> KKTResiduals:
-    data, alpha, xi = at.instance, at.point.alpha, at.xi
-    surplus = (at.margins - 1 + xi) * data.included
-    if data.hard:
-        slack = np.zeros(data.n)
-    elif data.loss == "hinge":
-        slack = np.abs((data.costs - alpha) * xi)
-    else:
-        slack = np.abs(2 * data.costs * xi - alpha)
-    per_row = {
-        "primal_feasibility": np.maximum(np.maximum(-surplus, -xi), 0) + 0.0,
-        "dual_feasibility": np.maximum(np.maximum(-alpha, alpha - data.upper), 0) + 0.0,
+def kkt_residuals(answer: Evaluation) -> KKTResiduals:
+    terms, point, xi, ways = answer.terms, answer.point, answer.xi, answer.ways
+    alpha, cap = ways * point.beta, ways * terms.ends(ways)
+    surplus = (xi - ways * answer.deviations) * terms.included
+    with np.errstate(all="ignore"):
+        slack = np.where(
+            answer.sharp, (cap - alpha) * xi, np.minimum(xi / terms.ridge, cap) - alpha
+        )
+    per_term = {
+        "primal_feasibility": np.maximum(np.maximum(-surplus, -xi), 0),
+        "dual_feasibility": np.abs(point.beta - terms.clip(point.beta)),
         "complementarity_margin": np.abs(alpha * surplus),
-        "complementarity_slack": slack,
+        "complementarity_slack": np.where(terms.hard, 0.0, np.abs(slack)),
     }
+    per_row = {name: answer.instance.by_row(v).max(axis=0) + 0.0 for name, v in per_term.items()}
     return KKTResiduals(
-        stationarity_w=0.0
-        if at.point.w is None
-        else np.abs(at.point.w - at.w_of_alpha).max().item(),
-        stationarity_b=intercept_residual(at),
+        stationarity_w=0.0 if point.w is None else np.abs(point.w - answer.w_of_beta).max().item(),
+        stationarity_b=float(answer.imbalance.max()),
         **{name: float(values.max()) for name, values in per_row.items()},
         _per_row=per_row,
     )
-
-
-def intercept_residual(at: Evaluation) -> float:
-    total, b = float(at.beta.sum()), at.point.b
-    return abs({"free": total, "penalized": b - total, "none": b}[at.instance.intercept])

@@ -12,14 +12,11 @@ import scipy.sparse as sp
 from flint import fmpq, fmpq_mat
 
 from svmqp.kernels import Cauchy, Polynomial
+from svmqp.problem.exact_terms import ExactTerms, rational
 from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Matrix, Rows, dense, used_columns
 
-MAX_STEPS = 500
-
-
-def rational(value: float) -> fmpq:
-    return fmpq(*float(value).as_integer_ratio())
+MAX_STEPS = 500  # changes of the free set; a start near the answer needs a few
 
 
 def as_fraction(value: fmpq) -> Fraction:
@@ -100,9 +97,8 @@ class RationalGram:
 class Outcome:
     """Where the active-set method ended: at an optimum, or on a ray of endless ascent."""
 
-    alpha: list[fmpq]
-    g: list[fmpq]
-    b: fmpq
+    beta: list[fmpq]
+    b: list[fmpq]
     is_ray: bool = False
 
 
@@ -110,109 +106,62 @@ class RationalDual:
     """A primal active-set method for the dual. It is slow, so start it near the answer."""
 
     def __init__(self, instance: Instance) -> None:
-        self.instance, self.gram = instance, RationalGram(instance)
-        self.y = [int(sign) for sign in instance.y]
-        costs = [None if c == np.inf else rational(c) for c in instance.costs.tolist()]
-        squared = instance.loss == "squared_hinge"
-        self.costs: list[Any] = costs
-        self.upper: list[Any] = [None if squared and c else c for c in costs]
-        self.ridge = [1 / (2 * c) if squared and c else fmpq() for c in costs]
+        self.terms, self.gram = ExactTerms.of(instance), RationalGram(instance)
 
-    def feasible(self, alpha: Sequence[float]) -> list[fmpq]:
-        """α as rationals, with Σαy = 0 made exact, at the free rows' expense where possible."""
-        exact = [rational(a) for a in alpha]
-        excess = sum((a * y for a, y in zip(exact, self.y, strict=True)), fmpq())
-        if self.instance.intercept == "free":
-            for i in sorted(range(len(exact)), key=lambda i: not self._is_free(exact, i)):
-                moved = max(exact[i] - self.y[i] * excess, fmpq())
-                moved = moved if self.upper[i] is None else min(moved, self.upper[i])
-                excess += self.y[i] * (moved - exact[i])
-                exact[i] = moved
-        return exact
-
-    def maximise(self, alpha: list[fmpq], budget: float) -> Outcome | None:
-        """Climb from a feasible α. None once the budget, in rows³ × bits, is spent."""
-        free = [i for i in range(len(alpha)) if self._is_free(alpha, i)]
-        start, g = alpha, self.scores(alpha)
+    def maximise(self, beta: list[fmpq], budget: float) -> Outcome | None:
+        """Climb from a feasible β. None once the budget, in rows³ × bits, is spent."""
+        terms, start, g = self.terms, beta, self.scores(beta)
+        free = [k for k, value in enumerate(beta) if terms.is_free(k, value)]
         for _ in range(MAX_STEPS):
             # Measured from the start, whose fractions are short, the system stays cheap.
-            base = [start[i] if self._is_free(alpha, i) else a for i, a in enumerate(alpha)]
+            base = [start[k] if terms.is_free(k, v) else v for k, v in enumerate(beta)]
             system = self._system(base, free)
             budget -= len(system) ** 3 * max(_bits(line) for line in system[:3])
             if budget < 0:
                 return None
-            step, consistent = _solve_or_null(system) if free else ([fmpq()], True)
+            step, consistent = _solve_or_null(system)
             direction = {
-                i: step[k] * self.y[i] + (base[i] - alpha[i] if consistent else 0)
-                for k, i in enumerate(free)
+                k: step[i] + (base[k] - beta[k] if consistent else 0) for i, k in enumerate(free)
             }
-            b: Any = step[-1] if consistent else None
-            length, blocker = self._room(alpha, direction)
-            if b is None and blocker is None:
-                ray = [direction.get(i, fmpq()) for i in range(len(alpha))]
-                return Outcome(ray, self.scores(ray), fmpq(), is_ray=True)
-            if b is not None and (blocker is None or length >= 1):
+            length, blocker = terms.room(beta, direction)
+            if not consistent and blocker is None:
+                return Outcome([direction.get(k, fmpq()) for k in range(len(beta))], [], True)
+            if consistent and (blocker is None or length >= 1):
                 length, blocker = fmpq(1), None
-            alpha = [a + length * direction.get(i, 0) for i, a in enumerate(alpha)]
-            g = g if b is None else self.scores(alpha)  # a flat direction leaves g as it is
+            beta = [value + length * direction.get(k, 0) for k, value in enumerate(beta)]
+            g = self.scores(beta) if consistent else g  # a flat direction leaves g as it is
             if blocker is not None:
                 free.remove(blocker)
                 continue
-            if self.instance.intercept == "free" and not free:
-                b = self.b_bounds(alpha, g)[0]
-            elif self.instance.intercept == "penalized":
-                b = sum((a * y for a, y in zip(alpha, self.y, strict=True)), fmpq())
-            violations = self.violations(alpha, g, b)
+            b = step[len(free) :]
+            if terms.curvature == 0:
+                for group in set(range(len(b))) - {terms.group[k] for k in free}:
+                    b[group] = next(e for e in terms.b_range(beta, g, group) if e is not None)
+            violations = terms.violations(beta, g, b)
             if not any(violations):
-                return Outcome(alpha, g, b)
+                return Outcome(beta, b)
             free.append(violations.index(max(violations)))
         return None
 
-    def scores(self, alpha: list[fmpq]) -> list[fmpq]:
-        return self.gram.times({i: a * self.y[i] for i, a in enumerate(alpha) if a})
+    def scores(self, beta: list[fmpq]) -> list[fmpq]:
+        """g on each row."""
+        return self.gram.times({i: c for i, c in enumerate(self.terms.row_sums(beta)) if c})
 
-    def violations(self, alpha: list[fmpq], g: list[fmpq], b: fmpq) -> list[fmpq]:
-        """By how much each row misses rᵢ ≥ 0 where αᵢ < Cᵢ, and rᵢ ≤ 0 where αᵢ > 0."""
-        r = [self.y[i] * (g[i] + b) - 1 + self.ridge[i] * a for i, a in enumerate(alpha)]
-        return [
-            abs(r[i]) if (a > 0 if r[i] > 0 else a != self.upper[i]) else fmpq()
-            for i, a in enumerate(alpha)
-        ]
-
-    def b_bounds(self, alpha: list[fmpq], g: list[fmpq]) -> tuple[fmpq, fmpq]:
-        """The least and greatest b that the rows' conditions allow."""
-        floors: list[fmpq] = []
-        ceilings: list[fmpq] = []
-        for i, a in enumerate(alpha):
-            kink = self.y[i] * (1 - self.ridge[i] * a) - g[i]
-            if a != self.upper[i]:
-                (floors if self.y[i] > 0 else ceilings).append(kink)
-            if a > 0:
-                (ceilings if self.y[i] > 0 else floors).append(kink)
-        return max(floors), min(ceilings)
-
-    def _is_free(self, alpha: list[fmpq], i: int) -> bool:
-        return bool(alpha[i] > 0 and alpha[i] != self.upper[i])
-
-    def _system(self, alpha: list[fmpq], free: list[int]) -> list[list[Any]]:
-        """[M | r] for (δβ, b): (K + ridge)δβ + b = y − g − ridge·β, and the intercept's rule."""
-        intercept, g = self.instance.intercept, self.scores(alpha)
-        total = sum((a * y for a, y in zip(alpha, self.y, strict=True)), fmpq())
-        one = fmpq(int(intercept != "none"))
-        system = self.gram.block(free) if free else []
-        for k, i in enumerate(free):
-            system[k][k] += self.ridge[i]
-            system[k] += [one, self.y[i] * (1 - self.ridge[i] * alpha[i]) - g[i]]
-        corner = {"free": 0, "penalized": -1, "none": 1}[intercept]
-        return [*system, [one] * len(free) + [fmpq(corner), -total * one]]
-
-    def _room(self, alpha: list[fmpq], direction: dict[int, fmpq]) -> tuple[Any, int | None]:
-        limits = [
-            ((self.upper[i] - alpha[i]) / d if d > 0 else -alpha[i] / d, i)
-            for i, d in direction.items()
-            if d < 0 or (d > 0 and self.upper[i] is not None)
-        ]
-        return min(limits, default=(None, None))
+    def _system(self, beta: list[fmpq], free: list[int]) -> list[list[Any]]:
+        """[M | r] for (δβ, b): (K + ridge)δβ + b = t − g − ridge·β, and each group's rule."""
+        terms, groups = self.terms, range(len(self.terms.sums))
+        kinks, lacks = terms.kinks(beta, self.scores(beta)), terms.lacks(beta)
+        tied = int(terms.curvature is not None)
+        border = [[fmpq(tied * (terms.group[k] == g)) for g in groups] for k in free]
+        system = self.gram.block([terms.row[k] for k in free]) if free else []
+        for i, k in enumerate(free):
+            system[i][i] += terms.ridge[k]
+            system[i] += [*border[i], kinks[k]]
+        corner = 1 if terms.curvature is None else -terms.curvature
+        for g in groups:
+            own = [fmpq(corner * (g == other)) for other in groups]
+            system.append([*(line[g] for line in border), *own, tied * lacks[g]])
+        return system
 
 
 def _bits(line: list[fmpq]) -> int:

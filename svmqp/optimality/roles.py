@@ -5,35 +5,44 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from svmqp.optimality.check import margin_scale
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.support.arrays import Mask, Vector
 
 RAW_ACCURACY = 1e-4  # how finely an unrefined answer is read
+REFINED_ACCURACY = 1e-11  # refined margins are good to rounding, whatever `tol` was
 
 
-def on_margin(at: Evaluation, tol: float) -> Mask:
-    """The rows with yf = 1, whatever their α."""
-    close = np.abs(at.margins - 1) <= _allowance(at, tol)
-    if at.instance.loss == "hinge":
-        close |= at.above_zero & at.below_bound
-    return at.instance.included & close
+def terms_on_margin(answer: Evaluation) -> Mask:
+    """The terms with f at their target, as in yf = 1, whatever their β."""
+    close = np.abs(answer.deviations) <= _allowances(answer)
+    return answer.terms.included & (close | (answer.sharp & answer.free))
 
 
-def roles(at: Evaluation, tol: float) -> NDArray[np.str_]:
-    """One role per row. Under the squared hinge every support vector has slack."""
+def in_any_term(answer: Evaluation, holds: Mask) -> Mask:
+    return answer.instance.by_row(holds).any(axis=0)
+
+
+def support(answer: Evaluation) -> Mask:
+    """The rows that count in f. Two terms of a row can cancel, as α and α* do at ε = 0."""
+    return in_any_term(answer, answer.active) & (np.abs(answer.dual_coef) > answer.bound_tolerance)
+
+
+def roles(answer: Evaluation) -> NDArray[np.str_]:
+    """One role per row. Under a squared loss every support vector has slack."""
+    data = answer.instance
+    rounding = data.by_row(_allowances(answer)).max(axis=0)
     return np.select(
         [
-            ~at.instance.included,
-            ~at.above_zero,
-            at.below_bound & (at.instance.loss == "hinge"),
-            on_margin(at, tol) & ~at.below_bound,
-            at.margins >= -_allowance(at, tol),
+            ~data.included,
+            ~support(answer),
+            in_any_term(answer, answer.free & answer.sharp),
+            in_any_term(answer, terms_on_margin(answer) & answer.active & ~answer.free),
         ],
-        ["excluded", "non_support", "free", "bounded_on_margin", "inside_margin"],
-        "misclassified",
+        ["excluded", "non_support", "free", "bounded_on_margin"],
+        data.machine.slack_roles(answer.f, data.y, rounding),
     )
 
 
-def _allowance(at: Evaluation, tol: float) -> Vector:
-    return tol * margin_scale(at) + 8 * at.floors
+def _allowances(answer: Evaluation) -> Vector:
+    accuracy = RAW_ACCURACY if answer.bound_tolerance else REFINED_ACCURACY
+    return accuracy * answer.scale + answer.allowances

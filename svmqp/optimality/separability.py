@@ -10,6 +10,7 @@ from flint import fmpq
 from svmqp.kernels import Radial
 from svmqp.kernels.base import pivoted_cholesky
 from svmqp.optimality.rational import RationalDual, as_fraction, narrowed
+from svmqp.problem.exact_terms import rational
 from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Index, Matrix, Vector, centre_of, spread
 from svmqp.support.duplicates import first_identical
@@ -17,6 +18,8 @@ from svmqp.support.duplicates import first_identical
 SEARCH_ENTRIES = 2**23  # the size of matrix in which a witness is looked for
 PROOF_ROWS = 700  # the most rows that the rational proof takes on
 RESERVE_ENTRIES = 20_000  # rows × columns that a second attempt may draw on
+NEAR_MISS = 1e-9  # a larger squared distance between the hulls is not rounding
+RANK_CUT = 1e-13  # a given Gram matrix is taken to be singular below this
 PROOF_WORK = 2e10  # rows³ × bits: some seconds
 
 
@@ -43,7 +46,7 @@ def find_witness(data: Instance, suspects: Vector | None = None) -> Vector | Non
     rows = _search_rows(data, np.zeros(data.n) if suspects is None else suspects)
     weights, closeness = _nearest_mixture(_vectors(data.take(rows)))
     support = np.count_nonzero(weights)
-    if not 0 < support <= PROOF_ROWS or weights.sum() < 1 - 1e-9:  # 1 − Σλ is the squared miss
+    if not 0 < support <= PROOF_ROWS or weights.sum() < 1 - NEAR_MISS:  # 1 − Σλ is the squared miss
         return None
     likeliest = np.lexsort((-closeness, -weights))
     # Columns that are dependent only up to rounding take more rows to cancel exactly.
@@ -61,13 +64,13 @@ def _ray(data: Instance, weights: Vector) -> list[float] | None:
         return None
     dual = RationalDual(data)
     try:
-        outcome = dual.maximise(dual.feasible(weights.tolist()), PROOF_WORK)
+        outcome = dual.maximise(dual.terms.feasible(map(rational, weights * data.y)), PROOF_WORK)
     except ArithmeticError:  # a user's Gram matrix, symmetric only up to rounding
         return None
-    if outcome is None or not outcome.is_ray or any(outcome.g):
+    if outcome is None or not outcome.is_ray or any(dual.scores(outcome.beta)):
         return None
-    total = sum(outcome.alpha, fmpq())
-    return [float(as_fraction(2 * a / total)) for a in outcome.alpha]
+    total = sum(map(abs, outcome.beta), fmpq())
+    return [float(as_fraction(2 * abs(value) / total)) for value in outcome.beta]
 
 
 def _search_rows(data: Instance, suspects: Vector) -> Index:
@@ -86,7 +89,7 @@ def _vectors(data: Instance) -> Matrix:
     if data.explicit and not wide:
         features = narrowed(data.features)
     else:
-        features = pivoted_cholesky(data.gram.block(), cut=1e-13)[0]
+        features = pivoted_cholesky(data.gram.block(), cut=RANK_CUT)[0]
     if data.intercept != "none":
         features = np.column_stack([features - centre_of(features), np.ones(data.n)])
     scales = np.abs(features).max(axis=0)

@@ -10,42 +10,56 @@ from svmqp.kernels import Radial
 from svmqp.kernels.base import pivoted_cholesky
 from svmqp.kernels.gram import compact
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.support.arrays import EPS, Index, Mask, Matrix
+from svmqp.optimality.roles import terms_on_margin
+from svmqp.problem.instance import Instance
+from svmqp.support.arrays import ROUNDING, Index, Mask, Matrix
 from svmqp.support.duplicates import first_identical
 
-
-def alpha_is_unique(at: Evaluation, on_margin: Mask) -> bool:
-    """True unless some δ ≠ 0 on the margin rows has Σδᵢyᵢ(φᵢ, 1) = 0 and keeps α in its box."""
-    data, rows = at.instance, np.flatnonzero(on_margin)
-    if data.loss != "hinge" or len(rows) == 0:
-        return True  # the squared hinge's dual is strictly concave
-    may_rise, may_fall = at.below_bound[rows], at.above_zero[rows]
-    if isinstance(data.kernel, Radial):
-        # Only identical rows are dependent, and on the margin they share a label.
-        group = first_identical(data.X[rows])
-        size, rising, falling = (np.bincount(group, m) for m in (None, may_rise, may_fall))
-        return not ((size > 1) & (rising > 0) & (falling > 0)).any()
-    return not _has_direction(_margin_vectors(at, rows), may_rise, may_fall)
+BYTES_PER_ENTRY = 32.0  # the margin rows' Gram matrix, and its factor
 
 
-def _margin_vectors(at: Evaluation, rows: Index) -> Matrix:
-    """The columns yᵢ(φᵢ, 1), with each coordinate on the same scale."""
-    data = at.instance
-    features = compact(*[data.features[rows]] * 2)[0] if data.explicit else None
-    if not isinstance(features, np.ndarray):
-        data.require_memory(
-            32.0 * len(rows) ** 2, f"alpha_unique on {len(rows):,} margin rows", "Do without it"
-        )
-        features = pivoted_cholesky(data.gram.block(rows, rows), cut=8 * len(rows) * EPS)[0]
-    if data.intercept != "none":
-        features = np.column_stack([features, np.ones(len(rows))])
+def alpha_is_unique(answer: Evaluation) -> bool:
+    """True unless some δ ≠ 0 on the margin keeps w, every sum and the boxes."""
+    data, terms = answer.instance, answer.terms
+    margin = np.flatnonzero(terms_on_margin(answer) & answer.sharp)  # a ridge is strictly concave
+    if len(margin) == 0:
+        return True
+    # Terms that share a row and a group move as one, since only their sum is reported.
+    keys, joint = np.unique(terms.group[margin] * data.n + terms.row[margin], return_inverse=True)
+    groups, rows = np.divmod(keys, data.n)
+    may_rise, may_fall = (
+        np.bincount(joint, m[margin]) > 0 for m in (answer.may_rise, answer.may_fall)
+    )
+    if isinstance(data.kernel, Radial):  # only identical rows are dependent
+        twins = first_identical(data.X[rows])
+        shared = np.bincount(twins)[twins] > 1
+        if not shared.any():
+            return True
+        if len(terms.sums) == 1:
+            rising, falling = (np.bincount(twins, m & shared) for m in (may_rise, may_fall))
+            return not ((rising > 0) & (falling > 0)).any()
+        rows, groups, may_rise, may_fall = (v[shared] for v in (rows, groups, may_rise, may_fall))
+        features = (twins[shared, None] == np.unique(twins[shared])) * 1.0
+    else:
+        features = _features(data, rows)
+    if terms.has_intercept:
+        features = np.column_stack([features, np.eye(len(terms.sums))[groups]])
     scales = np.abs(features).max(axis=0)
-    return (features / np.where(scales > 0, scales, 1.0)).T * data.y[rows]
+    return not _has_direction((features / np.where(scales > 0, scales, 1.0)).T, may_rise, may_fall)
+
+
+def _features(data: Instance, rows: Index) -> Matrix:
+    features = compact(*[data.features[rows]] * 2)[0] if data.explicit else None
+    if isinstance(features, np.ndarray):
+        return features
+    work = f"alpha_unique on {len(rows):,} margin rows"
+    data.require_memory(BYTES_PER_ENTRY * len(rows) ** 2, work, "Do without it")
+    return pivoted_cholesky(data.gram.block(rows, rows), cut=len(rows) * ROUNDING)[0]
 
 
 def _has_direction(vectors: Matrix, may_rise: Mask, may_fall: Mask) -> bool:
     """Whether vectors·δ = 0 for a δ ≠ 0 that rises and falls only where allowed."""
-    rounding = 8 * max(vectors.shape) * EPS * np.linalg.norm(vectors)
+    rounding = max(vectors.shape) * ROUNDING * np.linalg.norm(vectors)
     free = may_rise & may_fall
     basis, singular, _ = scipy.linalg.svd(vectors[:, free], full_matrices=False)
     if (singular > rounding).sum() < free.sum():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.kernels import Gaussian, Kernel, Linear, Polynomial, Radial
-from svmqp.oracle.candidate import Candidate, Finding
+from svmqp.oracle.candidate import Candidate, Finding, loss_of
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution
 from svmqp.support.arrays import Index, dense
@@ -29,10 +29,10 @@ def as_candidate(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
             "The candidate must be a svmqp.Candidate, or a fitted SVC or LinearSVC (out of its "
             f"pipeline, if any), but this {type(model).__name__} is neither."
         )
-    if not np.array_equal(model.classes_, data.classes):
+    if not np.array_equal(model.classes_, data.labels):
         raise InputError(
             f"The model has the classes {model.classes_.tolist()}, but the problem has "
-            f"{data.classes.tolist()}. Fit it on the same two labels."
+            f"{data.labels.tolist()}. Fit it on the same two labels."
         )
     return _from_svc(model, data) if hasattr(model, "dual_coef_") else _from_linear(model, data)
 
@@ -97,7 +97,7 @@ def _from_linear(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
             f"The model is linear, but the problem has {data.kernel!r}. Use one kernel."
         )
     findings = []
-    if getattr(model, "loss", None) == "squared_hinge" and data.loss == "hinge":
+    if getattr(model, "loss", None) == "squared_hinge" and loss_of(data) == "hinge":
         findings.append(Finding("squared_hinge", "The model is set to loss='squared_hinge'."))
     if not getattr(model, "fit_intercept", True):
         if data.intercept != "none":

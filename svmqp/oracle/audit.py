@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.modified import require_unmodified
+from svmqp.formulations.base import require_c_svc, require_unmodified
 from svmqp.kernels import Linear
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.kkt import KKTResiduals, kkt_residuals
@@ -17,7 +17,7 @@ from svmqp.oracle.adapters import as_candidate
 from svmqp.oracle.candidate import Claim, Finding
 from svmqp.oracle.compare import w_distance
 from svmqp.oracle.explanations import beyond_settings, explain, not_converged
-from svmqp.oracle.scoring import Score, evaluate, score
+from svmqp.oracle.scoring import Score, caps, evaluate, score
 from svmqp.results.solution import Solution
 from svmqp.solving.driver import solve
 from svmqp.support.arrays import Index
@@ -25,6 +25,10 @@ from svmqp.support.errors import AuditError, ConvergenceError, InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.report import Report, Reported, listing, plain_values
 from svmqp.support.threads import one_blas_thread
+
+FINER = 100  # the reference is at least this much closer to the optimum than `tol`
+BOUND_SHARE = 1e-6  # of the largest α: a candidate's α this close to a bound is on it
+WORST_ROWS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +70,7 @@ class Audit(Reported):
         """The candidate over the optimum. See `svmqp.plots.audit`."""
         from svmqp import plots
 
-        return plots.audit(self, ax, **options)
+        return plots.audit(cast(Any, self), ax, **options)
 
     def to_dict(self) -> dict[str, Any]:
         return plain_values(vars(self), but=("evaluation", "worst_error")) | {
@@ -109,6 +113,7 @@ def audit(formulation: Formulation, candidate: Any, *, tol: float = 1e-3) -> Aud
     if not isinstance(formulation, Formulation):
         raise InputError("audit takes the formulation first, such as svmqp.KernelDual(X, y, C).")
     require_unmodified(formulation, "audit")
+    require_c_svc(formulation, "audit", "it knows the faults of C-SVC solvers only. Use compare")
     tol = positive_number("tol", tol)
     answer, declared = as_candidate(candidate, formulation.instance)
     claim = Claim.of(answer, formulation.instance)
@@ -129,9 +134,9 @@ def _reference(formulation: Formulation, tol: float) -> Solution:
     try:
         return solve(formulation)
     except ConvergenceError as error:
-        if not error.solution.verdict.tolerance <= tol / 100:
+        if not error.solution.verdict.tolerance <= tol / FINER:
             raise
-        return solve(formulation, tol=tol / 100, start=error.solution)
+        return solve(formulation, tol=tol / FINER, start=error.solution)
 
 
 def _judged(claim: Claim, declared: list[Finding], optimum: Solution, tol: float) -> Audit:
@@ -144,7 +149,7 @@ def _judged(claim: Claim, declared: list[Finding], optimum: Solution, tol: float
         return report
     at = evaluate(optimum.evaluation.instance, claim)
     low, high = (optimum.evaluation.f + end - optimum.b for end in optimum.b_interval)
-    doubt = 8 * optimum.evaluation.floors
+    doubt = optimum.evaluation.allowances
     differs = np.where(at.f > 0, high < -doubt, low > doubt)
     kernel = optimum.formulation.kernel
     to_user = math.sqrt(kernel.gamma) if isinstance(kernel, Linear) else 1.0
@@ -157,14 +162,16 @@ def _judged(claim: Claim, declared: list[Finding], optimum: Solution, tol: float
 
 def _with_alpha(report: Audit, at: Evaluation, optimum: Solution) -> Audit:
     # Read the bounds to the accuracy asked for, and take ξ as f implies it.
-    at = replace(at, bound_tolerance=min(report.tol, 1e-6) * float(optimum.alpha.max()))
+    at = replace(at, bound_tolerance=min(report.tol, BOUND_SHARE) * float(optimum.alpha.max()))
     kkt = kkt_residuals(at)
     worst = {
-        name: [int(row) for row in np.argsort(-values, kind="stable")[:5] if values[row] > 0]
+        name: [
+            int(row) for row in np.argsort(-values, kind="stable")[:WORST_ROWS] if values[row] > 0
+        ]
         for name, values in kkt.per_row.items()
     }
-    missing = (optimum.alpha > 2 * at.bound_tolerance) & ~at.above_zero
-    extra = at.above_zero & (optimum.alpha == 0)
+    missing = (optimum.alpha > 2 * at.bound_tolerance) & ~at.active
+    extra = at.active & (optimum.alpha == 0)
     not_checked = report.not_checked
     if ((missing | extra) & optimum.on_margin).any() and not optimum.alpha_unique:
         missing, extra = missing & ~optimum.on_margin, extra & ~optimum.on_margin
@@ -190,8 +197,8 @@ def _findings(
     if any(finding.code in ("labels_flipped", "alpha_signed") for finding in found):
         return found
     if "box" in infeasible and claim.alpha is not None:
-        row = int(np.abs(claim.alpha - np.clip(claim.alpha, 0, data.upper)).argmax())
-        message = f"α is {claim.alpha[row]:.6g} in row {row}, outside [0, {data.upper[row]:g}]."
+        row = int(np.abs(claim.alpha - np.clip(claim.alpha, 0, caps(data))).argmax())
+        message = f"α is {claim.alpha[row]:.6g} in row {row}, outside [0, {caps(data)[row]:g}]."
         found.append(Finding("box_violated", message, {"row": row}))
     if "equality" in infeasible and claim.alpha is not None:
         found.append(Finding("equality_violated", f"Σαy is {claim.alpha @ data.y:.3g}, not 0."))

@@ -23,16 +23,21 @@ BYTES_PER_BALL = 200
 class BallGram:
     """K(X, X) on the float64 data and parameters. A user's kernel is (K + Kᵀ)/2 + shift·I."""
 
-    def __init__(self, data: Instance, support: Index, bar: Progress, shift: float = 0.0) -> None:
-        self.data, self.support, self.bar, self.shift = data, support, bar, shift
+    def __init__(self, data: Instance, bar: Progress, shift: float = 0.0) -> None:
+        self.data, self.bar, self.shift = data, bar, shift
+        self.support: Index = np.arange(1)
         self._strips: dict[int, arb_mat] = {}
 
     def times(self, beta: list[arb]) -> list[arb]:
-        """Kβ, for a β that is zero off the support."""
+        """Kβ. Only the columns where some β so far was not zero are computed."""
         kernel = self.data.kernel
         if isinstance(kernel, Polynomial) and kernel.degree == 1:
             constant = sum(beta, arb()) * kernel.offset
             return [g * kernel.gamma + constant for g in self.X_times(self.Xt_times(beta))]
+        used = np.flatnonzero([not value.is_zero() for value in beta])
+        if not np.isin(used, self.support).all():
+            self.support, self._strips = np.union1d(self.support, used), {}
+            vars(self).pop("_partners", None)
         column = arb_mat(len(self.support), 1, [beta[j] for j in self.support])
         starts = range(0, self.data.n, STRIP)
         g = [value for start in starts for value in (self._strip(start) * column).entries()]

@@ -68,6 +68,10 @@ class Claim:
         return [name for name, value in parts if value is not None and not np.isfinite(value).all()]
 
 
+def loss_of(data: Instance) -> str:
+    return str(vars(data.machine)["loss"])
+
+
 def _alpha(candidate: Candidate, data: Instance) -> Vector | None:
     given = {k: v for k in ("alpha", "dual_coef") if (v := getattr(candidate, k)) is not None}
     if len(given) > 1 or (not given and candidate.support is not None):

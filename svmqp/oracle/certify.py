@@ -8,24 +8,28 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from flint import arb, ctx
+from flint import arb, ctx, fmpq
 
-from svmqp.formulations.modified import require_unmodified
+from svmqp.formulations.base import require_unmodified
 from svmqp.kernels import Linear, Polynomial, Radial
+from svmqp.optimality.evaluation import Evaluation
 from svmqp.oracle import weak_duality as proof
-from svmqp.oracle.ball_gram import BallGram
+from svmqp.oracle.ball_gram import KEPT_ENTRIES, BallGram
 from svmqp.oracle.semidefinite import eigenvalue_deficit
+from svmqp.problem.exact_terms import ExactTerms, rational
 from svmqp.problem.instance import Instance
+from svmqp.problem.point import to_plane
 from svmqp.results.solution import Solution
-from svmqp.solving.linear.spaces import FeatureSpace, GramSpace
-from svmqp.solving.newton.iterate import INTERCEPT_CURVATURE
+from svmqp.solving.linear.spaces import FeatureSpace, GramSpace, Space
 from svmqp.support.arrays import Index
 from svmqp.support.errors import InputError
 from svmqp.support.progress import Progress
 from svmqp.support.report import Report, Reported
 from svmqp.support.threads import one_blas_thread
 
-BITS = 160
+BITS = 160  # float64 three times over: room for sums that cancel
+POLISHES = 6
+BYTES_PER_ENTRY = 32.0  # a given Gram matrix, and its shifted factor
 TIGHT = 1e-13  # no need to polish beyond this relative width
 _precision_lock = threading.Lock()  # FLINT's precision is shared by all threads
 
@@ -37,12 +41,13 @@ class Certificate(Reported):
     lower: float
     upper: float
     w_distance: float
-    """A bound on ‖w − w*‖. With a kernel, w is Σαᵢyᵢφ(xᵢ)."""
+    """A bound on ‖w − w*‖. With a kernel, w is Σ dual_coefᵢ·φ(xᵢ)."""
     statement: str
 
     @property
     def relative_gap(self) -> float:
-        return (self.upper - self.lower) / self.upper if self.upper < math.inf else math.inf
+        size = max(abs(self.upper), abs(self.lower)) or 1.0
+        return (self.upper - self.lower) / size if size < math.inf else math.inf
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"relative_gap": self.relative_gap}
@@ -69,24 +74,25 @@ def certify(solution: Solution, *, progress: bool | None = None) -> Certificate:
     require_plain_solution(solution, "certify")
     data = solution.evaluation.instance
     statement, shift, deficit = _subject(data)
-    if not (np.isfinite(solution.alpha).all() and math.isfinite(solution.b)):
-        return Certificate(0.0, math.inf, math.inf, statement)
+    if not (np.isfinite(solution.evaluation.point.beta).all() and math.isfinite(solution.b)):
+        return Certificate(_at_zero(data), math.inf, math.inf, statement)
     with Progress(progress, "rows") as bar, _precision_lock, ctx.workprec(BITS), one_blas_thread():
-        support = np.union1d(np.flatnonzero(solution.alpha), 0)
-        lower, upper, distance = _bounds(solution, BallGram(data, support, bar, shift), deficit)
+        lower, upper, distance = _bounds(solution, BallGram(data, bar, shift), deficit)
     return Certificate(lower, upper, distance, statement)
 
 
 def _subject(data: Instance) -> tuple[str, float, float]:
     """What is proven, the shift added to K, and the indefiniteness left to allow for."""
     if isinstance(data.kernel, Polynomial | Radial):
-        return "the exact kernel, on the float64 data, parameters and costs Cᵢ", 0.0, 0.0
-    data.require_memory(32.0 * data.n**2, "Proving the Gram matrix", "Certify a smaller problem")
+        return "the exact kernel, on the float64 data, parameters, bounds and sums", 0.0, 0.0
+    data.require_memory(
+        BYTES_PER_ENTRY * data.n**2, "Proving the Gram matrix", "Certify a smaller problem"
+    )
     delta = eigenvalue_deficit(data.gram.block())
     given = "the float64 Gram matrix K that the kernel gives, symmetrised"
     if delta == 0:
         return f"{given}, which is proven positive semidefinite", 0.0, 0.0
-    if np.isfinite(data.upper).all():
+    if np.isfinite(data.terms.upper - data.terms.lower).all():
         return (
             f"the dual's maximum with {given}; K + {delta!r}·I is proven semidefinite",
             0.0,
@@ -96,75 +102,81 @@ def _subject(data: Instance) -> tuple[str, float, float]:
 
 
 def _bounds(solution: Solution, gram: BallGram, deficit: float) -> tuple[float, float, float]:
-    data, point = gram.data, solution.evaluation.point
-    alpha, b = [arb(a) for a in point.alpha.tolist()], arb(point.b)
-    lower, upper, width = 0.0, _own_plane(solution, gram), math.inf
-    for _ in range(6):
-        beta = proof.feasible_beta(data, alpha)
-        g = gram.times(beta)
-        high = proof.primal_value(data, proof.dot(beta, g), g, b)
-        low = proof.dual_value(data, beta, g)
-        allowance = proof.indefinite_allowance(data, beta, deficit) if deficit else arb()
+    terms, point = ExactTerms.of(gram.data), solution.evaluation.point
+    beta, b = terms.feasible(map(rational, point.beta)), [arb(value) for value in point.b.tolist()]
+    lower, upper, width = _at_zero(gram.data), _own_plane(solution, terms, gram), math.inf
+    for _ in range(POLISHES):
+        coef = [arb(value) for value in terms.row_sums(beta)]
+        g = gram.times(coef)
+        high = proof.primal_value(terms, proof.dot(coef, g), g, b)
+        low = proof.dual_value(terms, beta, g)
+        allowance = proof.indefinite_allowance(terms, beta, deficit) if deficit else arb()
         lower, upper = max(lower, proof.below(low)), min(upper, proof.above(high + allowance))
-        before, width = width, proof.above((high - low) / high)
+        before, width = width, proof.above((high - low) / abs(high))
         if solution.status != "optimal" or width <= TIGHT or before <= width < math.inf:
             break
-        alpha, b = _polished(solution, gram, alpha, b)
+        beta, b = _polished(solution.evaluation, terms, beta, b, g)
     if deficit:  # an indefinite K has no feature space
         return lower, upper, math.inf
     radius = (2 * arb(min(proof.above(high - low), proof.above(upper - low)))).sqrt()
-    return lower, upper, proof.above(_distance(solution, gram, beta, radius))
+    return lower, upper, proof.above(_distance(solution, gram, coef, radius))
 
 
-def _own_plane(solution: Solution, gram: BallGram) -> float:
+def _at_zero(data: Instance) -> float:
+    """A lower bound that needs no solution: the dual at β = 0, if that is feasible."""
+    terms = data.terms
+    return -math.inf if terms.sums.any() or terms.clip(0 * terms.target).any() else 0.0
+
+
+def _own_plane(solution: Solution, terms: ExactTerms, gram: BallGram) -> float:
     """On unscaled data, a linear solution's own w is far better than Σβx."""
-    kernel = gram.data.kernel
-    if not isinstance(kernel, Linear) or (kernel.offset and gram.data.intercept != "free"):
+    kernel, point = gram.data.kernel, solution.evaluation.point
+    if not isinstance(kernel, Linear) or (
+        kernel.offset and (terms.curvature != 0 or any(terms.sums))
+    ):
         return math.inf
     w = [arb(value) for value in solution.w.tolist()]
-    norm_squared = proof.dot(w, w) / kernel.gamma
+    b = [arb(value) for value in to_plane(kernel, solution.w_features, point.b)[1].tolist()]
     return proof.above(
-        proof.primal_value(gram.data, norm_squared, gram.X_times(w), arb(solution.b))
+        proof.primal_value(terms, proof.dot(w, w) / kernel.gamma, gram.X_times(w), b)
     )
 
 
-def _distance(solution: Solution, gram: BallGram, beta: list[arb], radius: arb) -> arb:
+def _distance(solution: Solution, gram: BallGram, coef: list[arb], radius: arb) -> arb:
     """‖w − w*‖ ≤ ‖w − w(β)‖ + radius, since w(β) is within the radius of w*."""
     kernel = gram.data.kernel
     if isinstance(kernel, Linear):
-        pairs = zip(solution.w.tolist(), gram.Xt_times(beta), strict=True)
+        pairs = zip(solution.w.tolist(), gram.Xt_times(coef), strict=True)
         apart = [w - total * kernel.gamma for w, total in pairs]
         return proof.dot(apart, apart).nonnegative_part().sqrt() + radius * arb(kernel.gamma).sqrt()
-    apart = [
-        own - value for own, value in zip(solution.evaluation.beta.tolist(), beta, strict=True)
-    ]
-    if gram.data.n * len(gram.support) > 4e6 and isinstance(kernel, Radial):
+    apart = [own - value for own, value in zip(solution.dual_coef.tolist(), coef, strict=True)]
+    if gram.data.n * len(gram.support) > KEPT_ENTRIES and isinstance(kernel, Radial):
         return proof.total(map(abs, apart)) + radius  # ‖φ‖ = 1, and it spares a long pass
     return proof.dot(apart, gram.times(apart)).nonnegative_part().sqrt() + radius
 
 
 def _polished(
-    solution: Solution, gram: BallGram, alpha: list[arb], b: arb
-) -> tuple[list[arb], arb]:
-    """A Newton step on the free rows from residuals in high precision. It need not be trusted."""
-    data, at = gram.data, solution.evaluation
-    free: Index = np.flatnonzero(at.above_zero & at.below_bound)
+    answer: Evaluation, terms: ExactTerms, beta: list[fmpq], b: list[arb], g: list[arb]
+) -> tuple[list[fmpq], list[arb]]:
+    """A Newton step on the free terms from residuals in high precision. It need not be trusted."""
+    free: Index = np.flatnonzero(answer.free)
     if len(free) == 0:
-        return alpha, b
-    y, curvature = data.y.tolist(), INTERCEPT_CURVATURE[data.intercept]
-    beta = [a * sign for a, sign in zip(alpha, y, strict=True)]
-    g = gram.times(beta)
-    ridge = [
-        1 / (2 * arb(C)) if r else 0 for C, r in zip(data.costs.tolist(), data.ridge, strict=True)
-    ]
-    r_f = np.array([float(y[i] - g[i] - b - ridge[i] * beta[i]) for i in free])
-    r_b = 0.0 if curvature is None else float(proof.total(beta) - b * curvature)
-    part = replace(data.take(free), memory_limit=math.inf)
-    space = FeatureSpace.of(part.features) if part.explicit else GramSpace.of(part)
+        return beta, b
+    kinks, rough = terms.kinks(beta, g), answer.terms.take(free, answer.point.beta)
+    r_f = np.array([float(kinks[k] - b[terms.group[k]]) for k in free])
+    pairs = zip(terms.lacks(beta), b, strict=True)
+    r_b = np.array([-float(lack + value * (terms.curvature or 0)) for lack, value in pairs])
+    part = replace(answer.instance.take(rough.row), memory_limit=math.inf)
+    nothing = np.zeros(len(free))
+    space: Space = (
+        FeatureSpace.of(part.features, 0.0)
+        if part.explicit
+        else GramSpace(part.gram.block(), nothing)
+    )
     with np.errstate(all="ignore"):
-        system = space.system(np.arange(len(free)), part.ridge, curvature, final=True)
-        _, dbeta, db = system(0 * space.combine(part.y), r_f, r_b)
-    alpha = list(alpha)
-    for i, step in zip(free, np.nan_to_num(dbeta).tolist(), strict=True):
-        alpha[i] = (alpha[i] + step * y[i]).mid()
-    return alpha, (b + db).mid()
+        system = space.system(rough, np.arange(len(free)), rough.ridge, final=True)
+        _, dbeta, db = (np.nan_to_num(d).tolist() for d in system(space.combine(nothing), r_f, r_b))
+    beta = list(beta)
+    for k, step in zip(free, dbeta, strict=True):
+        beta[k] += rational(step)
+    return terms.feasible(beta), [(value + step).mid() for value, step in zip(b, db, strict=True)]

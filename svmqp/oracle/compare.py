@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution
-from svmqp.support.arrays import EPS, Index, read_only
+from svmqp.support.arrays import ROUNDING, Index, read_only
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.report import Report, Reported, listing, plain_values
@@ -45,7 +45,7 @@ class Comparison(Reported):
         """One solution against the other. See `svmqp.plots.comparison`."""
         from svmqp import plots
 
-        return plots.comparison(self, ax, **options)
+        return plots.comparison(cast(Any, self), ax, **options)
 
     def to_dict(self) -> dict[str, Any]:
         return plain_values(vars(self), but=("solutions",))
@@ -53,7 +53,7 @@ class Comparison(Reported):
     @property
     def alpha_note(self) -> str:
         first = self.solutions[0]
-        differs = first._raw is None and self.agree and self.alpha > self.tol * first.alpha.max()
+        differs = first.raw is None and self.agree and self.alpha > self.tol * first.alpha.max()
         return "  (α is not unique)" if differs and not first.alpha_unique else ""
 
     def _report(self) -> Report:
@@ -86,20 +86,24 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
         raise InputError(
             "The solutions have different rows or labels. Solve both on the same data."
         )
-    both_optimal_b = any(
-        low <= min(a.b, b.b) and max(a.b, b.b) <= high for low, high in (a._b_choices, b._b_choices)
+    intervals = (getattr(s, "b_interval", (s.b, s.b)) for s in (a, b))
+    both_optimal_b = any(low <= min(a.b, b.b) and max(a.b, b.b) <= high for low, high in intervals)
+    shift = (one.point.b.mean() - other.point.b.mean()) + (
+        one.instance.origin - other.instance.origin
     )
-    shift = 0.0 if both_optimal_b else one.point.b - other.point.b
+    shift = 0.0 if both_optimal_b else shift
     decision = float(np.abs(one.g - other.g + shift).max())
     objectives = a.primal_objective, b.primal_objective
     objective = abs(objectives[0] - objectives[1]) / (max(map(abs, objectives)) or 1.0)
+    if a.is_degenerate and b.is_degenerate:  # both optima are 0, and the rest is rounding
+        objective = 0.0
     w, w_rounding = w_distance(one, other)
-    rounding = 8 * float((one.floors + other.floors).max())
+    rounding = float(one.allowances.max() + other.allowances.max())
     # At tiny C all of g is small beside b, so each is held to its own scale.
     g_size = max(np.abs(one.g).max(), np.abs(other.g).max())
     agree = (
         objective <= tol
-        and decision <= tol * max(1.0, np.abs(one.margins).max()) + rounding
+        and decision <= tol * max(one.height, np.abs(one.g + one.point.b.mean()).max()) + rounding
         and np.ptp(one.g - other.g) <= 2 * tol * g_size + rounding
         and not w > tol * max(a.w_norm, b.w_norm) + w_rounding
     )
@@ -107,7 +111,7 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
         agree=bool(agree),
         w=w,
         b=0.0 if both_optimal_b else abs(a.b - b.b),
-        alpha=float(np.abs(a.alpha - b.alpha).max()),
+        alpha=float(np.abs(a.dual_coef - b.dual_coef).max()),
         decision=decision,
         objective=objective,
         support_only_a=read_only(np.setdiff1d(a.support, b.support)),
@@ -122,11 +126,11 @@ def w_distance(one: Evaluation, other: Evaluation) -> tuple[float, float]:
     if not _same_space(one.instance, other.instance):
         return math.nan, 0.0
     if one.point.w is not None and other.point.w is not None:
-        rounding = 8 * EPS * float(np.linalg.norm(one.w_of_alpha_sizes))
+        rounding = ROUNDING * float(np.linalg.norm(one.w_of_beta_sizes))
         return float(np.linalg.norm(one.point.w - other.point.w)), rounding
     delta = one.coefficients - other.coefficients
     products, sizes = one.instance.gram.times(delta)
-    return math.sqrt(max(float(delta @ products), 0.0)), math.sqrt(8 * EPS * np.abs(delta) @ sizes)
+    return math.sqrt(max(float(delta @ products), 0.0)), math.sqrt(ROUNDING * np.abs(delta) @ sizes)
 
 
 def _same_space(one: Instance, other: Instance) -> bool:

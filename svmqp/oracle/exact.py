@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -9,11 +11,12 @@ import numpy as np
 from flint import fmpq
 
 from svmqp.kernels import Cauchy, Linear, Polynomial
-from svmqp.optimality.rational import RationalDual, as_fraction, column, rational, rational_matrix
+from svmqp.optimality.rational import RationalDual, as_fraction, column, rational_matrix
 from svmqp.oracle.certify import require_plain_solution
+from svmqp.problem.exact_terms import ExactTerms, rational
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution
-from svmqp.support.arrays import dense
+from svmqp.support.arrays import Vector, dense
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 from svmqp.support.report import Report, Reported, listing
 
@@ -29,9 +32,11 @@ class ExactSolution(Reported):
 
     alpha: tuple[Fraction, ...]
     b: Fraction
-    b_interval: tuple[Fraction, Fraction]
+    b_interval: tuple[Fraction | float, Fraction | float]
+    """An end is a float only where it is infinite."""
     objective: Fraction
     w_norm_squared: Fraction
+    dual_coef: tuple[Fraction, ...]
     _w: tuple[Fraction, ...] | None
 
     @property
@@ -50,67 +55,73 @@ class ExactSolution(Reported):
 def exact(solution: Solution) -> ExactSolution:
     """Finish a solution in rational arithmetic, for a linear, polynomial or Cauchy kernel."""
     require_plain_solution(solution, "exact")
-    data = solution.evaluation.instance
-    alpha = np.clip(np.nan_to_num(solution.alpha), 0, data.upper) * solution.evaluation.above_zero
-    alpha = np.where(solution.evaluation.below_bound, alpha, data.upper)
-    _require_within_reach(data, alpha)
+    answer, data = solution.evaluation, solution.evaluation.instance
+    start = np.where(answer.active, np.nan_to_num(answer.point.beta), 0.0)
+    start = data.terms.clip(np.where(answer.below_cap, start, data.terms.ends(answer.ways)))
+    _require_within_reach(data, start)
     dual = RationalDual(data)
-    found = dual.maximise(dual.feasible(alpha.tolist()), WORK)
+    terms = dual.terms
+    found = dual.maximise(terms.feasible(map(rational, start)), WORK)
     if found is None or found.is_ray:
         raise ConvergenceError(
             "No exact optimum was reached within the limit on work. "
             "Start from a refined solution, use fewer rows, or use certify.",
             solution,
         )
-    beta = [a * y for a, y in zip(found.alpha, dual.y, strict=True)]
-    g = dual.scores(found.alpha)
-    low, high = dual.b_bounds(found.alpha, g) if data.intercept == "free" else (found.b, found.b)
-    b, norm_squared = (low + high) / 2, sum((u * v for u, v in zip(beta, g, strict=True)), fmpq())
-    objective = _verified_objective(dual, found.alpha, g, b, norm_squared)
-    w, constant = None, fmpq()
+    coef, g = terms.row_sums(found.beta), dual.scores(found.beta)
+    ranges = [
+        terms.b_range(found.beta, g, group) if terms.curvature == 0 else (value, value)
+        for group, value in enumerate(found.b)
+    ]
+    b = [_mean([end for end in ends if end is not None]) for ends in ranges]
+    _verify(terms, found.beta, g, b)
+    w, constant = None, rational(data.origin)
     if isinstance(data.kernel, Linear):
-        sums = rational_matrix(dense(data.X).T) * column(beta)
+        sums = rational_matrix(dense(data.X).T) * column(coef)
         w = tuple(as_fraction(value * rational(data.kernel.gamma)) for value in sums.entries())
-        constant = rational(data.kernel.offset) * sum(beta, fmpq())
+        constant += rational(data.kernel.offset) * sum(coef, fmpq())
+    low, high = (
+        way * math.inf if any(end is None for end in ends) else as_fraction(_mean(ends) + constant)
+        for way, ends in zip((-1, 1), zip(*ranges, strict=True), strict=True)
+    )
+    alpha = data.machine.alpha(np.array([*map(as_fraction, coef)]), data.y.astype(int))
     return ExactSolution(
-        alpha=tuple(map(as_fraction, found.alpha)),
-        b=as_fraction(b + constant),
-        b_interval=(as_fraction(low + constant), as_fraction(high + constant)),
-        objective=as_fraction(objective),
-        w_norm_squared=as_fraction(norm_squared),
+        alpha=tuple(alpha),
+        b=as_fraction(_mean(b) + constant),
+        b_interval=(low, high),
+        objective=as_fraction(terms.dual_value(found.beta, g)),
+        w_norm_squared=as_fraction(sum((u * v for u, v in zip(coef, g, strict=True)), fmpq())),
+        dual_coef=tuple(map(as_fraction, coef)),
         _w=w,
     )
 
 
-def _verified_objective(
-    dual: RationalDual, alpha: list[fmpq], g: list[fmpq], b: fmpq, norm_squared: fmpq
-) -> fmpq:
-    """Test every KKT condition, and return the objective, which then is the dual's value."""
-    intercept = dual.instance.intercept
-    total = sum((a * y for a, y in zip(alpha, dual.y, strict=True)), fmpq())
-    in_box = all(
-        a >= 0 and (cap is None or a <= cap) for a, cap in zip(alpha, dual.upper, strict=True)
+def _mean(values: Sequence[fmpq]) -> fmpq:
+    return sum(values, fmpq()) / len(values)
+
+
+def _verify(terms: ExactTerms, beta: list[fmpq], g: list[fmpq], b: list[fmpq]) -> None:
+    """Test every KKT condition, so that the dual's value is the optimum."""
+    in_box = all(terms.clip(k, value) == value for k, value in enumerate(beta))
+    stationary = all(
+        value == 0 if terms.curvature is None else terms.curvature * value + lack == 0
+        for value, lack in zip(b, terms.lacks(beta), strict=True)
     )
-    stationary = {"free": total == 0, "penalized": b == total, "none": b == 0}[intercept]
-    if not in_box or not stationary or any(dual.violations(alpha, g, b)):
+    if not in_box or not stationary or any(terms.violations(beta, g, b)):
         raise ConvergenceError("The rational answer fails the KKT conditions. Use certify.")
-    quadratic = norm_squared + sum(
-        (r * a * a for r, a in zip(dual.ridge, alpha, strict=True)), fmpq()
-    )
-    return sum(alpha, fmpq()) - (quadratic + (b * b if intercept == "penalized" else 0)) / 2
 
 
-def _require_within_reach(data: Instance, alpha: np.ndarray) -> None:
+def _require_within_reach(data: Instance, beta: Vector) -> None:
     if not isinstance(data.kernel, Polynomial | Cauchy):
         raise NotApplicableError(
             f"exact needs a linear, polynomial or Cauchy kernel, not {data.kernel!r}. Use certify."
         )
     sizes = {"entries in X": (data.n * data.X.shape[1], MAX_ENTRIES)}
-    sizes["free rows"] = np.count_nonzero((alpha > 0) & (alpha < data.upper)), MAX_FREE_ROWS
+    sizes["free rows"] = np.count_nonzero(data.terms.free(beta)), MAX_FREE_ROWS
     if isinstance(data.kernel, Cauchy):
         sizes["rows with a Cauchy kernel"] = data.n, MAX_CAUCHY_ROWS
     elif data.kernel.degree > 1:
-        sizes["kernel values"] = data.n * np.count_nonzero(alpha), MAX_ENTRIES
+        sizes["kernel values"] = data.n * np.count_nonzero(beta), MAX_ENTRIES
     for what, (size, limit) in sizes.items():
         if size > limit:
             raise InputError(f"exact takes up to {limit:,} {what}, not {size:,}. Use certify.")

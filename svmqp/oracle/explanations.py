@@ -13,10 +13,11 @@ import scipy.optimize
 
 from svmqp.formulations import KernelDual
 from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Polynomial
+from svmqp.machines.c_svc import LOSSES
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.oracle.candidate import Claim, Finding
-from svmqp.oracle.scoring import evaluate, own_gap, score
-from svmqp.problem.instance import INTERCEPTS, LOSSES, Instance
+from svmqp.oracle.candidate import Claim, Finding, loss_of
+from svmqp.oracle.scoring import caps, evaluate, own_gap, score
+from svmqp.problem.instance import INTERCEPTS, Instance
 from svmqp.results.solution import Solution
 from svmqp.solving.driver import solve
 from svmqp.support.errors import ConvergenceError, InputError, NotSeparableError
@@ -28,6 +29,10 @@ VARIANTS = {
     "none": ("no_intercept", "It solves the problem without an intercept."),
     "free": ("free_intercept", "It leaves b free."),
 }
+# A suspicion fits if it divides the error by FAR_BETTER and leaves a PLAUSIBLE one, or divides it
+# by BETTER and passes. To displace a simpler one it must be LESS_SIMPLE times better again.
+FAR_BETTER, PLAUSIBLE, BETTER, LESS_SIMPLE = 20, 1e-2, 4, 10
+EXACT = 1e-9  # nothing can fit better
 UNSOLVED = (ConvergenceError, InputError, NotSeparableError)
 
 
@@ -44,10 +49,12 @@ def explain(claim: Claim, optimum: Solution, tol: float) -> list[Finding]:
     for test in (_signs, _assembly, _intercept, _float32, _variants, _kernel_scale, _cost):
         for suspicion in test(claim, optimum):
             misfit = suspicion.misfit
-            fits = misfit <= min(error / 20, 1e-2) or misfit <= min(error / 4, tol)
-            if fits and (best is None or misfit < best.misfit / 10):
+            fits = misfit <= min(error / FAR_BETTER, PLAUSIBLE) or misfit <= min(
+                error / BETTER, tol
+            )
+            if fits and (best is None or misfit < best.misfit / LESS_SIMPLE):
                 best = suspicion
-        if best is not None and best.misfit <= 1e-9:
+        if best is not None and best.misfit <= EXACT:
             break
     if best and best.misfit > tol and best.findings[0].code == "intercept_wrong":
         return [*best.findings, not_converged(best.misfit)]
@@ -64,10 +71,16 @@ def beyond_settings(
         for value, (code, _) in VARIANTS.items()
         if code in codes
     }
-    own = _solved(replace(data, **changes), None) if changes else None
+    own = _solved(_variant(data, **changes), None) if changes else None
     if own is None or (result := score(claim, own.evaluation)).passes(tol):
         return []
     return explain(claim, own, tol) or [not_converged(result.worst)]
+
+
+def _variant(data: Instance, loss: str | None = None, intercept: str | None = None) -> Instance:
+    return replace(
+        data.with_machine(loss=loss or loss_of(data)), intercept=intercept or data.intercept
+    )
 
 
 def not_converged(error: float) -> Finding:
@@ -108,16 +121,16 @@ def _intercept(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     data = optimum.evaluation.instance
     negated = score(replace(claim, b=-claim.b), optimum.evaluation)
     at = evaluate(data, replace(claim, b=None), optimum.evaluation)
-    corrected = score(replace(claim, b=at.point.b), optimum.evaluation).worst
-    if abs(at.point.b + claim.b) < abs(claim.b) / 20 or negated.worst <= 1e-9:
+    corrected = score(replace(claim, b=at.point.b[0]), optimum.evaluation).worst
+    if abs(at.point.b[0] + claim.b) < abs(claim.b) / FAR_BETTER or negated.worst <= EXACT:
         message = "It is right with b negated: svmqp's f is w·x + b, not w·x − b."
         also = "" if claim.w is not None else " Swapped labels would look the same."
         yield _suspect(min(negated.worst, corrected), "intercept_sign", message + also)
-    message = f"b is {claim.b:.6g}, where this w needs {at.point.b:.6g}."
+    message = f"b is {claim.b:.6g}, where this w needs {at.point.b[0]:.6g}."
     support = (optimum.alpha if claim.alpha is None else claim.alpha) > 0
     if support.any() and math.isclose(np.mean((data.y - at.g)[support]), claim.b, rel_tol=1e-3):
         message += " It is the mean over all support vectors; use the free ones only."
-    yield _suspect(corrected, "intercept_wrong", message, b=at.point.b)
+    yield _suspect(corrected, "intercept_wrong", message, b=float(at.point.b[0]))
 
 
 def _float32(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
@@ -127,15 +140,15 @@ def _float32(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
         alpha is None
         or data.intercept != "free"
         or not alpha.any()
-        or (alpha > 1.001 * data.upper).any()
+        or (alpha > 1.001 * caps(data)).any()
     ):
         return
     gram, beta = data.gram, alpha * data.y
     rounded = replace(gram, evaluate=lambda A, B: gram.evaluate(A, B).astype(np.float32))
-    rising = np.where(data.y > 0, alpha < data.upper, alpha > 0) & data.included
-    falling = np.where(data.y > 0, alpha > 0, alpha < data.upper) & data.included
+    rising = np.where(data.y > 0, alpha < caps(data), alpha > 0) & data.included
+    falling = np.where(data.y > 0, alpha > 0, alpha < caps(data)) & data.included
     try:
-        kinks = [data.y - K.times(beta)[0] - data.ridge * beta for K in (gram, rounded)]
+        kinks = [data.y - K.times(beta)[0] - data.terms.ridge * beta for K in (gram, rounded)]
     except InputError:  # beyond float32 altogether
         return
     true, single = (k[rising].max(initial=-np.inf) - k[falling].min(initial=np.inf) for k in kinks)
@@ -151,10 +164,10 @@ def _variants(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     data, found = optimum.evaluation.instance, []
     for loss, intercept in itertools.product(LOSSES[: 1 if data.hard else 2], INTERCEPTS):
         changes = [
-            new for new, old in ((loss, data.loss), (intercept, data.intercept)) if new != old
+            new for new, old in ((loss, loss_of(data)), (intercept, data.intercept)) if new != old
         ]
         if changes and not (intercept == "none" and claim.b):
-            other = _solved(replace(data, loss=loss, intercept=intercept), None)
+            other = _solved(_variant(data, loss, intercept), None)
             if other is not None:
                 findings = [Finding(*VARIANTS[change]) for change in changes]
                 found.append(Suspicion(_misfit(claim, other, optimum), findings))
@@ -165,7 +178,7 @@ def _kernel_scale(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     data = optimum.evaluation.instance
     if claim.alpha is None or _rescaled(data.kernel, 1.0) is None:
         return
-    if not np.array_equal(claim.alpha, np.clip(claim.alpha, 0, data.upper * (1 + 1e-6))):
+    if not np.array_equal(claim.alpha, np.clip(claim.alpha, 0, caps(data) * (1 + 1e-6))):
         return
 
     def gap(log_factor: float) -> float:
@@ -180,7 +193,7 @@ def _kernel_scale(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     search = {"bounds": (rough - step, rough + step), "options": {"xatol": 1e-8}}
     fine = min(rough, scipy.optimize.minimize_scalar(gap, **search).x, key=gap)
     kernel: Any = _rescaled(data.kernel, math.exp(fine))
-    promising = abs(fine) > 1e-4 and gap(fine) < gap(0.0) / 4
+    promising = abs(fine) > 1e-4 and gap(fine) < gap(0.0) / BETTER
     if promising and (other := _solved(replace(data, kernel=kernel), optimum)) is not None:
         name = "sigma" if isinstance(kernel, Cauchy) else "gamma"
         value, wanted = getattr(kernel, name), getattr(data.kernel, name)
@@ -199,14 +212,14 @@ def _rescaled(kernel: Kernel, factor: float) -> Kernel | None:
 
 def _cost(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     data = optimum.evaluation.instance
-    if claim.alpha is not None and data.loss == "hinge":
+    if claim.alpha is not None and loss_of(data) == "hinge":
         C = float((claim.alpha[data.included] / data.weights[data.included]).max())
     elif (claim.alpha is not None or claim.w is not None) and not data.hard:
         C = _C_with_the_same_loss(evaluate(data, claim), optimum)
     else:
         return
     changed = 0 < C < math.inf and not math.isclose(C, data.C, rel_tol=1e-6)
-    if changed and (other := _solved(replace(data, C=C), optimum)) is not None:
+    if changed and (other := _solved(data.with_machine(C=C), optimum)) is not None:
         message = f"It solves the problem with C = {C:.4g}, not {data.C:g}."
         if math.isclose(max(C / data.C, data.C / C), data.n, rel_tol=0.05):
             message += " The factor is n: a solver with λ and a mean loss has C = 1/(nλ)."
@@ -218,11 +231,11 @@ def _C_with_the_same_loss(at: Evaluation, optimum: Solution) -> float:
     data, latest = at.instance, optimum
 
     def loss(plane: Evaluation) -> float:
-        return data.objective(0.0, 0.0, np.maximum(1 - plane.margins, 0)) / data.C
+        return float(data.terms.losses(plane.deviations).sum()) / data.C
 
     def excess(log_C: float) -> float:
         nonlocal latest
-        latest = _solved(replace(data, C=math.exp(log_C)), latest) or latest
+        latest = _solved(data.with_machine(C=math.exp(log_C)), latest) or latest
         difference = loss(latest.evaluation) - loss(at)
         return 0.0 if abs(difference) <= 1e-12 * data.weights.sum() else difference
 
@@ -244,7 +257,7 @@ def _misfit(claim: Claim, other: Solution, optimum: Solution) -> float:
     misfit, own = score(claim, other.evaluation).worst, score(claim, optimum.evaluation)
     if claim.w is None and claim.alpha is None:
         return math.inf
-    if max(own.dual or 0.0, own.box, own.equality) > 20 * max(misfit, 1e-12):
+    if max(own.dual or 0.0, own.box, own.equality) > FAR_BETTER * max(misfit, 1e-12):
         return misfit
     at = evaluate(optimum.evaluation.instance, claim)
     there, here = (np.std(at.g - s.evaluation.g) for s in (other, optimum))

@@ -10,11 +10,10 @@ import scipy.optimize
 
 from svmqp.kernels import Linear
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.intercept import hinge_minimisers
 from svmqp.oracle.candidate import Claim
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point, from_plane, to_plane
-from svmqp.support.arrays import weighted_sum
+from svmqp.support.arrays import EPS, Vector, weighted_sum
 
 FEASIBILITY = 1e-5  # the most that α may be off its constraints, relatively, whatever tol is
 
@@ -42,43 +41,48 @@ class Score:
         return self.worst <= tol and not self.infeasible(tol)
 
 
+def caps(data: Instance) -> Vector:
+    """The bound on each α."""
+    return data.terms.upper - data.terms.lower
+
+
 def score(claim: Claim, optimum: Evaluation) -> Score:
     data, best = optimum.instance, optimum.dual_objective
     primal = dual = None
     box = equality = margin = 0.0
     if claim.alpha is not None:
-        clipped = np.clip(claim.alpha, 0, data.upper)
-        size = max(np.abs(claim.alpha).max(), optimum.point.alpha.max())
-        caps = np.where(data.included, np.minimum(data.upper, size), size)
-        box = float((np.abs(claim.alpha - clipped) / caps).max())
+        clipped = np.clip(claim.alpha, 0, caps(data))
+        size = max(np.abs(claim.alpha).max(), np.abs(optimum.point.beta).max())
+        sizes = np.where(data.included, np.minimum(caps(data), size), size)
+        box = float((np.abs(claim.alpha - clipped) / sizes).max())
         value = evaluate(data, Claim(None, 0.0, clipped)).dual_objective
         if data.intercept == "free":
             equality = abs(float(claim.alpha @ data.y)) / (float(np.abs(claim.alpha).sum()) or 1.0)
-            value -= optimum.point.b * float(np.sum(clipped * data.y))  # keeps it a lower bound
+            value -= optimum.point.b[0] * float(np.sum(clipped * data.y))  # keeps it a lower bound
         dual = _relative_excess(best - value, best)
     if claim.w is not None or claim.b is not None:
         at = evaluate(data, claim, optimum)
         primal = _relative_excess(plane_objective(at) - best, best)
         if data.hard:
-            margin = max(float((1 - at.margins - 8 * at.floors)[data.included].max()), 0.0)
+            margin = max(float((at.ways * at.deviations - at.allowances)[data.included].max()), 0.0)
     return Score(primal, dual, box, equality, margin)
 
 
 def evaluate(data: Instance, claim: Claim, optimum: Evaluation | None = None) -> Evaluation:
     """The claim as a point. A missing w comes from α, else the optimum; a missing b is the best."""
-    alpha = np.zeros(data.n) if claim.alpha is None else claim.alpha
+    beta = np.zeros(data.n) if claim.alpha is None else claim.alpha * data.y
     w, b, kernel = claim.w, claim.b or 0.0, data.kernel
     if w is None and claim.alpha is None and optimum is not None:
-        alpha, w = optimum.point.alpha, optimum.point.w
+        beta, w = optimum.point.beta, optimum.point.w
     elif w is None and data.explicit:
-        w = weighted_sum(data.features, alpha * data.y)
+        w = weighted_sum(data.features, beta)
     if isinstance(kernel, Linear) and w is not None and (claim.w is not None or b):
         plain = w if claim.w is not None else to_plane(kernel, w, 0.0)[0]
         if claim.b is None and kernel.offset and data.intercept != "free":
             b = _best_constant(data, plain)
         w, b = from_plane(kernel, data.intercept, plain, b)
-    at = Evaluation.of(data, Point(alpha, b, w))
-    return at.with_b(best_b(at)) if claim.b is None else at
+    at = Evaluation.of(data, Point(beta, np.array([b]), w))
+    return at.with_b(np.array([best_b(at)])) if claim.b is None else at
 
 
 def _best_constant(data: Instance, w: np.ndarray) -> float:
@@ -92,16 +96,11 @@ def _best_constant(data: Instance, w: np.ndarray) -> float:
 
 def plane_objective(at: Evaluation) -> float:
     """The primal objective of (w, b), forgiving only rounding. A hard margin's is rescaled."""
-    data = at.instance
-    if data.intercept == "none" and at.point.b != 0:
-        return math.inf
+    data, terms, b = at.instance, at.terms, at.point.b
     if data.hard:
-        m = min(float(at.margins[data.included].min()), 1.0)
-        return (
-            data.objective(at.w_norm_squared / m / m, at.point.b / m, at.g) if m > 0 else math.inf
-        )
-    shortfall = 1 - at.margins
-    return data.objective(at.w_norm_squared, at.point.b, shortfall * (shortfall > 8 * at.floors))
+        m = min(float((data.y * at.f)[data.included].min()), 1.0)
+        return terms.primal_value(at.w_norm_squared / m / m, b / m, 0 * at.g) if m > 0 else math.inf
+    return terms.primal_value(at.w_norm_squared, b, at.ways * at.shortfall)
 
 
 def best_b(at: Evaluation) -> float:
@@ -109,23 +108,19 @@ def best_b(at: Evaluation) -> float:
     data, kinks = at.instance, at.instance.y - at.g
     if data.intercept == "none" or not np.isfinite(kinks).all():
         return 0.0
+    terms = data.terms
     if data.hard:
-        low, high = (
-            kinks[data.included & (data.y > 0)].max(),
-            kinks[data.included & (data.y < 0)].min(),
-        )
+        (low,), (high,) = terms.intercept_range(0 * kinks, at.g)
         penalized = data.intercept == "penalized" and low < high
         return float(np.clip(0, low, high) if penalized else (low + high) / 2)
-    if data.intercept == "free" and data.loss == "hinge":
-        return sum(hinge_minimisers(data, at.g)) / 2
+    if terms.constrained and not terms.ridge.any():
+        return float(np.mean(terms.best_intercepts(at.g)))
 
     def slope(b: float) -> float:
-        xi = np.maximum(data.y * (kinks - b), 0)
-        pull = data.costs * data.y * (xi > 0 if data.loss == "hinge" else 2 * xi)
-        return (b if data.intercept == "penalized" else 0.0) - float(pull.sum())
+        return terms.curvature * b - float(terms.response(kinks - b).sum())
 
     reach = float(np.abs(kinks).max()) + 1
-    return float(scipy.optimize.bisect(slope, -reach, reach, xtol=1e-16 * reach, maxiter=200))
+    return float(scipy.optimize.bisect(slope, -reach, reach, xtol=EPS / 2 * reach, maxiter=200))
 
 
 def own_gap(data: Instance, claim: Claim) -> float:
@@ -136,4 +131,4 @@ def own_gap(data: Instance, claim: Claim) -> float:
 
 
 def _relative_excess(excess: float, optimum: float) -> float:
-    return math.inf if math.isnan(excess) else max(excess / optimum, 0.0)
+    return math.inf if math.isnan(excess) else max(excess / abs(optimum), 0.0)

@@ -9,13 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from svmqp.formulations.modified import require_unmodified
+from svmqp.formulations.base import require_unmodified
 from svmqp.kernels import Linear
-from svmqp.oracle.compare import Comparison
 from svmqp.plots import style
+from svmqp.plots.subjects import Comparison, RegularizationPath, Solution
 from svmqp.problem.point import to_plane
-from svmqp.results.solution import Solution
-from svmqp.sensitivity.path import RegularizationPath
 from svmqp.support.arrays import spread
 from svmqp.support.errors import NotApplicableError
 from svmqp.support.inputs import one_of
@@ -44,20 +42,25 @@ def kkt(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
 def complementarity(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """α against yf. At the optimum every row lies on the line drawn."""
     require_unmodified(s.formulation, "The plot of α against yf")
-    at, drawn = s.evaluation, style.axes(ax)
-    data, left, right = at.instance, min(at.margins.min(), 0.5), max(at.margins.max(), 1.5)
+    data = style.classified(s)
+    margins, unit, drawn = data.y * s.evaluation.f, s.evaluation.height, style.axes(ax)
+    left, right = min(margins.min(), unit / 2), max(margins.max(), 1.5 * unit)
     height = s.alpha if data.hard else s.alpha / np.where(data.included, data.costs, 1.0)
+    squared = data.terms.ridge.any()
     if data.hard:
         curve = [1, 1, right], [height.max(), 0, 0]
-    elif data.loss == "hinge":
-        curve = [left, 1, 1, right], [1, 1, 0, 0]
-    else:
+    elif squared:
         curve = [left, 1, right], [2 * (1 - left), 0, 0]
-    entries = style.draw_rows(drawn, s, at.margins, height)
+    else:
+        curve = [left, unit, unit, right], [1, 1, 0, 0]
+    entries = style.draw_rows(drawn, s, margins, height)
     entries += drawn.plot(*curve, color=style.ink(), linewidth=0.8, label="KKT conditions")
-    drawn.set(xlabel="y f(x)", ylabel="α" if data.hard else "α / C")
-    if right > 12 and data.loss == "hinge":
-        style.keep_margin_in_view(drawn, "x")
+    drawn.set(
+        xlabel="y f(x)",
+        ylabel="α" if data.hard else f"α / {'C' if hasattr(s.formulation, 'C') else 'weight'}",
+    )
+    if right > style.LONG_TAIL * unit and not squared:
+        style.keep_margin_in_view(drawn, "x", unit)
     return style.add_legend(drawn, entries, legend)
 
 
@@ -82,14 +85,14 @@ def path(
     route: RegularizationPath, ax: Axes | None = None, *, show: str = "alpha", legend: bool = True
 ) -> Axes:
     """Each row's α/C, or with show="w" a linear model's weights, against C."""
-    data, breakpoints = route._data, route.breakpoints
+    data, breakpoints = route.instance, route.breakpoints
     if one_of("show", show, ("alpha", "w")) == "w" and not isinstance(data.kernel, Linear):
         raise NotApplicableError("Only a linear kernel has w. Use show='alpha'.")
     end = route.C_max if route.C_max < math.inf else 10 * breakpoints.max(initial=route.C_min)
     Cs = np.union1d(
         np.geomspace(route.C_min, end, 200), breakpoints[spread(len(breakpoints), 1500)]
     )
-    points, drawn = [route._point(C) for C in Cs], style.axes(ax)
+    points, drawn = [route.rough_point(C) for C in Cs], style.axes(ax)
     if isinstance(data.kernel, Linear) and show == "w":
         weights = np.array([to_plane(data.kernel, point.w, 0.0)[0] for point in points]).T
         order, entries = np.argsort(-np.abs(weights).max(axis=1)), []
@@ -99,7 +102,7 @@ def path(
             entries += drawn.plot(Cs, weights[j], label=style.feature_name(data, j), **look)
     else:
         rows = np.flatnonzero(data.included)
-        shares = np.array([point.alpha[rows] for point in points]) / np.outer(
+        shares = np.array([np.abs(point.beta[rows]) for point in points]) / np.outer(
             Cs, data.weights[rows]
         )
         curves = [np.column_stack([Cs, share]) for share in shares.T]

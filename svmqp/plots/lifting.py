@@ -12,7 +12,7 @@ from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from svmqp.kernels import Linear, Polynomial, Precomputed
 from svmqp.plots import style
-from svmqp.results.solution import Solution
+from svmqp.plots.subjects import Solution
 from svmqp.support.arrays import Matrix, Vector, dense
 from svmqp.support.errors import InputError
 
@@ -30,7 +30,7 @@ def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     room = 0.05 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
     low, high = points.min(axis=0) - room, points.max(axis=0) + room
     tilt = normal * (high - low)  # the normal when the frame is the unit cube
-    corners = _section(tilt, normal @ low + s.evaluation.point.b)
+    corners = _section(tilt, normal @ low + s.evaluation.point.b.mean())
     if len(corners):
         look = {"facecolor": style.GREY, "edgecolor": style.ink(), "alpha": 0.25, "linewidth": 0.8}
         drawn.add_collection3d(Poly3DCollection([low + corners * (high - low)], **look))
@@ -47,7 +47,7 @@ def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
 
 
 def _coordinates(s: Solution) -> tuple[Matrix, Vector, list[str]]:
-    data = s.evaluation.instance
+    data = style.classified(s)
     width = data.X.shape[1]
     if data.explicit and data.features.shape[1] == 3:
         names = [rf"$\varphi_{j}(x)$" for j in (1, 2, 3)]

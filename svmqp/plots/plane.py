@@ -11,11 +11,10 @@ from matplotlib.collections import LineCollection
 from svmqp.kernels import Linear, Precomputed
 from svmqp.kernels.given import Function
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.oracle.audit import Audit
 from svmqp.plots import style
+from svmqp.plots.subjects import Audit, Solution
 from svmqp.problem.instance import Instance
-from svmqp.problem.point import scores
-from svmqp.results.solution import Solution
+from svmqp.problem.point import decision
 from svmqp.support.arrays import Mask, Matrix, Vector, dense
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of
@@ -32,7 +31,7 @@ def solution(
     With two features it is the plane itself. Otherwise, or with view="decision", it is f(x)
     against a leading direction, where every row's side and slack are still exact.
     """
-    flat = one_of("view", view, ("auto", "decision")) == "auto" and _is_flat(s.evaluation.instance)
+    flat = one_of("view", view, ("auto", "decision")) == "auto" and _is_flat(style.classified(s))
     ax = style.axes(ax)
     return style.add_legend(ax, (_draw_plane if flat else _draw_decision)(ax, s), legend)
 
@@ -40,7 +39,7 @@ def solution(
 def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """The candidate's boundary over the optimum's; beyond two features, its f against f*."""
     theirs, best = report.evaluation, report.optimum
-    if theirs is None or not np.isfinite(theirs.margins).all():
+    if theirs is None or not np.isfinite(theirs.f).all():
         raise InputError("This candidate has no plane to draw. It needs a finite w or alpha.")
     drawn = style.axes(ax)
     if _is_flat(theirs.instance):
@@ -74,7 +73,7 @@ def _draw_plane(ax: Any, s: Solution) -> list[Any]:
         ends = X + np.outer(data.y * s.xi, s.w / (s.w @ s.w))
         entries.append(_draw_slack(ax, X[slipping], ends[slipping], data.y[slipping]))
     elif slipping.any():  # slack is a distance in feature space, which this plane does not show
-        areas = style.thinning(data.n) * (30 + 160 * s.xi[slipping])
+        areas = style.thinning(data.n) * (30 + 160 * s.xi[slipping] / s.evaluation.height)
         ax.scatter(*X[slipping].T, areas, style.colours(data.y[slipping]), alpha=0.25, linewidths=0)
         entries.append(
             style.line_entry("slack, as area", marker="o", ms=11, mew=0, ls="", alpha=0.25)
@@ -82,7 +81,7 @@ def _draw_plane(ax: Any, s: Solution) -> list[Any]:
     lines = {"linestyles": ["dashed", "solid", "dashed"], "linewidths": [0.9, 1.6, 0.9]}
     if s.w_norm:
         _contour(ax, s.evaluation, colors=style.ink(), **lines)
-        entries += _line_entries()
+        entries += _line_entries(s)
     else:
         entries.append(style.line_entry(f"w = 0, so f is {s.b:.3g}", ls=""))
     low, high = _frame(X, data.included)
@@ -95,6 +94,7 @@ def _draw_plane(ax: Any, s: Solution) -> list[Any]:
 
 def _draw_decision(ax: Any, s: Solution) -> list[Any]:
     data, f, slipping = s.evaluation.instance, s.evaluation.f, _slipping(s)
+    unit = s.evaluation.height
     if data.X.shape[1] == 1:
         across, name = dense(data.X)[:, 0], style.feature_name(data, 0)
         if not isinstance(data.kernel, Function):
@@ -105,11 +105,15 @@ def _draw_decision(ax: Any, s: Solution) -> list[Any]:
         across = data.X @ style.leading_directions(data.X, 1, data.included, w)[:, 0]
         across -= np.median(across[data.included])
         name = "leading principal direction" + ("" if w is None else " across w")
-    entries = style.draw_rows(ax, s, across, f) + _line_entries()
+    entries = style.draw_rows(ax, s, across, f) + _line_entries(s)
     for level in (-1, 0, 1):
-        ax.axhline(level, color=style.ink(), ls="--" if level else "-", lw=0.9 if level else 1.6)
+        ax.axhline(
+            level * unit, color=style.ink(), ls="--" if level else "-", lw=0.9 if level else 1.6
+        )
     if slipping.any():
-        starts, ends = (np.column_stack([across, height])[slipping] for height in (f, data.y))
+        starts, ends = (
+            np.column_stack([across, height])[slipping] for height in (f, unit * data.y)
+        )
         entries.append(_draw_slack(ax, starts, ends, data.y[slipping]))
     ax.set(xlabel=name, ylabel="f(x)", xlim=np.ravel(_frame(across[:, None], data.included)))
     most, furthest = np.quantile(np.abs(across[data.included]), [0.9, 1])
@@ -118,13 +122,13 @@ def _draw_decision(ax: Any, s: Solution) -> list[Any]:
         ax.set_xscale("symlog", linthresh=1.01 * 10 ** np.floor(np.log10(most / 10)))
         low, high = np.quantile(across[data.included], [0, 1])
         ax.set_xlim(min(2 * low, 0) - most / 10, max(2 * high, 0) + most / 10)
-    if np.abs(f).max() > 12:
-        style.keep_margin_in_view(ax, "y")
+    if np.abs(f).max() > style.LONG_TAIL * unit:
+        style.keep_margin_in_view(ax, "y", unit)
     return entries
 
 
 def _slipping(s: Solution) -> Any:
-    return (s.xi > 1e-9) & s.evaluation.instance.included
+    return (s.xi > 1e-9 * s.evaluation.height) & s.evaluation.instance.included
 
 
 def _draw_slack(ax: Any, starts: Matrix, ends: Matrix, y: Vector) -> Any:
@@ -135,13 +139,14 @@ def _draw_slack(ax: Any, starts: Matrix, ends: Matrix, y: Vector) -> Any:
     return style.line_entry("slack", color=style.GREY, lw=0.8)
 
 
-def _line_entries() -> list[Any]:
-    return [style.line_entry("f = 0", lw=1.6), style.line_entry("f = ±1", lw=0.9, ls="--")]
+def _line_entries(s: Solution) -> list[Any]:
+    margins = style.line_entry(f"f = ±{s.evaluation.height:.3g}", lw=0.9, ls="--")
+    return [style.line_entry("f = 0", lw=1.6), margins]
 
 
 def _contour(ax: Any, at: Evaluation, **look: Any) -> None:
     grid, f = _on_grid(at)
-    ax.contour(*grid, f, [-1, 0, 1], **look)
+    ax.contour(*grid, f, [-at.height, 0, at.height], **look)
 
 
 def _on_grid(at: Evaluation) -> tuple[Any, Matrix]:
@@ -150,13 +155,13 @@ def _on_grid(at: Evaluation) -> tuple[Any, Matrix]:
     room = 0.0 if isinstance(data.kernel, Function) else ROOM
     grid = np.meshgrid(*np.linspace(*_frame(dense(data.X), data.included, room), GRID).T)
     try:
-        g = scores(data, at.point, np.reshape(grid, (len(grid), -1)).T)
+        f = decision(data, at.point, np.reshape(grid, (len(grid), -1)).T)
     except InputError as error:
         raise InputError(
             "The kernel fails between the rows, so the boundary cannot be drawn. "
             "Plot the solution with view='decision'."
         ) from error
-    return grid, g.reshape(grid[0].shape) + at.point.b
+    return grid, f.reshape(grid[0].shape)
 
 
 def _frame(X: Matrix, included: Mask, room: float = ROOM) -> tuple[Vector, Vector]:

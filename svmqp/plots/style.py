@@ -11,9 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from svmqp.plots.subjects import Solution
 from svmqp.problem.instance import Instance
-from svmqp.results.solution import Solution
 from svmqp.support.arrays import Mask, Matrix, Rows, Vector, centre_of, dense, shifted, spread
+from svmqp.support.errors import NotApplicableError
 
 # From Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#808080"
@@ -27,6 +28,7 @@ MARKERS = {
     "misclassified": "X",
     "excluded": "*",
 }
+LONG_TAIL = 12  # margin heights, past which an axis turns logarithmic
 PLAIN = ("non_support", "excluded")
 
 
@@ -58,9 +60,20 @@ def thinning(n: int) -> float:
     return float(np.clip(300 / n, 0.15, 1))
 
 
+def classified(s: Solution) -> Instance:
+    """The solution's data, if it has two classes to colour and a plane between them."""
+    data = s.evaluation.instance
+    if data.classes is None or s.is_degenerate:
+        raise NotApplicableError(
+            f"This plot shows a plane between two classes, and {data.machine!r} gives none here. "
+            "Use plots.kkt, or draw from to_frame()."
+        )
+    return data
+
+
 def draw_rows(ax: Any, s: Solution, *coordinates: Vector) -> list[Any]:
     """Scatter the rows, and return the legend's entries."""
-    data, roles = s.evaluation.instance, s._plain_roles
+    data, roles = classified(s), s.plain_roles
     scale = thinning(data.n)
     present = [role for role in MARKERS if role in roles]
     for role in present:
@@ -80,7 +93,7 @@ def draw_rows(ax: Any, s: Solution, *coordinates: Vector) -> list[Any]:
 
 
 def class_entries(data: Instance) -> list[Any]:
-    pairs = zip(CLASS_COLOURS.values(), data.classes.tolist(), strict=True)
+    pairs = zip(CLASS_COLOURS.values(), data.labels.tolist(), strict=True)
     return [Patch(color=colour, label=f"class {plain(label)}") for colour, label in pairs]
 
 
@@ -103,9 +116,9 @@ def add_legend(ax: Any, entries: Sequence[Any], wanted: bool, gap: float = 0.02)
     return ax
 
 
-def keep_margin_in_view(ax: Any, axis: str) -> None:
-    """Linear between −1 and 1, and logarithmic beyond."""
-    getattr(ax, f"set_{axis}scale")("symlog", linthresh=1)
+def keep_margin_in_view(ax: Any, axis: str, height: float) -> None:
+    """Linear between the margins, and logarithmic beyond."""
+    getattr(ax, f"set_{axis}scale")("symlog", linthresh=height)
     getattr(ax, f"{axis}axis").set_major_formatter("{x:g}")
 
 

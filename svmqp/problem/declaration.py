@@ -1,4 +1,4 @@
-"""An objective with named variables and constraints."""
+"""An objective with named variables and constraints, and the CVXPY pieces that it is made of."""
 
 from __future__ import annotations
 
@@ -7,8 +7,58 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import cvxpy as cp
+import numpy as np
 
+from svmqp.support.arrays import Mask, Matrix, Vector
 from svmqp.support.errors import InputError
+
+
+@dataclass(frozen=True)
+class Plane:
+    """What a primal is written in."""
+
+    f: cp.Expression
+    """w·φ(xᵢ) + b on every row."""
+    b: cp.Expression
+    norm_squared: cp.Expression
+    """‖w‖², plus b² if the intercept is penalized."""
+    variables: dict[str, cp.Expression]
+
+
+@dataclass(frozen=True)
+class Span:
+    """What a dual is written in."""
+
+    K: Matrix
+    """The Gram matrix, plus 1 if the intercept is penalized."""
+    included: Mask
+    has_free_intercept: bool
+
+    def norm_squared(self, alpha: cp.Expression, signs: Vector | None = None) -> cp.Expression:
+        """‖Σαᵢyᵢφ(xᵢ)‖² = ΣΣαᵢαⱼyᵢyⱼKᵢⱼ, for the signs y if there are any."""
+        Q = self.K if signs is None else np.outer(signs, signs) * self.K
+        # CVXPY's own convexity test rejects valid Gram matrices; the kernel is tested instead.
+        return cp.quad_form(alpha, cp.psd_wrap(Q))
+
+    def ridge(self, alpha: cp.Expression, stiffness: Vector) -> cp.Expression:
+        """Σαᵢ²/stiffnessᵢ, over the rows that are not excluded."""
+        return (self.included / np.where(self.included, stiffness, 1.0)) @ cp.square(alpha)
+
+    def box(
+        self, alpha: cp.Expression, cap: Any, suffix: str = "", floor: Any = 0.0
+    ) -> dict[str, cp.Constraint]:
+        """floor ≤ α ≤ cap, wherever those are finite. An excluded row's α is 0."""
+        constraints = {}
+        for name, way, bound in (("lower", -1, floor), ("upper", 1, cap)):
+            bound = np.where(self.included, bound, 0.0)
+            if (finite := np.isfinite(bound)).any():
+                part, bound = alpha if finite.all() else alpha[finite], bound[finite]
+                constraints[name + suffix] = part <= bound if way > 0 else part >= bound
+        return constraints
+
+    def balance(self, constraint: cp.Constraint) -> dict[str, cp.Constraint]:
+        """The constraint on the sum, which only a free intercept brings. Its multiplier is b."""
+        return {"balance": constraint} if self.has_free_intercept else {}
 
 
 @dataclass(frozen=True)
@@ -20,6 +70,11 @@ class Declaration:
     @cached_property
     def problem(self) -> cp.Problem:
         return _Problem(self.objective, list(self.constraints.values()))
+
+    @cached_property
+    def for_osqp(self) -> tuple[Any, Any, Any]:
+        """CVXPY's matrices, its chain of reductions, and what inverts them."""
+        return self.problem.get_problem_data(cp.OSQP)
 
     @property
     def unknowns(self) -> dict[str, cp.Variable]:

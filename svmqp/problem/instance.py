@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -16,29 +15,34 @@ from numpy.typing import NDArray
 from svmqp.kernels import Kernel, Linear, Polynomial, Precomputed, as_kernel
 from svmqp.kernels.base import pivoted_cholesky
 from svmqp.kernels.gram import Gram
+from svmqp.problem.machine import Machine, Sample
+from svmqp.problem.stacking import terms_of
+from svmqp.problem.terms import Terms
 from svmqp.support import inputs
-from svmqp.support.arrays import Index, Mask, Matrix, Rows, Vector, read_only, stored_entries
-from svmqp.support.errors import InputError
+from svmqp.support.arrays import TINY, Index, Mask, Matrix, Rows, Vector, read_only, stored_entries
+from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.memory import require_memory
 
-LOSSES = ("hinge", "squared_hinge")
 INTERCEPTS = ("free", "none", "penalized")
+COST_RANGE = (1e-150, 1e150)  # a cost's square must neither overflow nor vanish
+BYTES_PER_FEATURE = 40.0  # the features, and the copies that a solve makes of them
+BYTES_PER_FACTOR_ENTRY = 32.0
 
 
 @dataclass(frozen=True, eq=False)
 class Instance:
+    machine: Machine
     X: Rows
     y: Vector
-    """±1; +1 stands for classes[1]."""
-    classes: NDArray[Any]
-    C: float
-    """Infinite for a hard margin."""
+    """As in `Sample`. For a classifier, +1 stands for classes[1]."""
+    classes: NDArray[Any] | None
     weights: Vector
     """Sample weight × class weight. Rows of weight 0 are excluded."""
     kernel: Kernel
-    loss: str
     intercept: str
     memory_limit: float
+    origin: float = 0.0
+    """The terms measure y and b from here, so that targets far from zero cost no digits."""
     index: Any = None
     """A DataFrame's row labels."""
     columns: Sequence[Any] | None = None
@@ -49,41 +53,55 @@ class Instance:
     @classmethod
     def build(
         cls,
+        machine: Any,
         X: Any,
         y: Any,
-        C: Any,
         kernel: Any,
         sample_weight: Any,
         class_weight: Any,
-        loss: Any,
         intercept: Any,
         memory_limit: Any,
     ) -> Instance:
         """Validate a user's arguments, and copy the data so that later edits cannot reach it."""
-        C = inputs.positive_number("C", C, infinite=True)
+        if not isinstance(machine, Machine):
+            given = machine.__name__ if isinstance(machine, type) else type(machine).__name__
+            raise InputError(
+                "The first argument must be a machine with its parameters, such as "
+                f"svmqp.machines.EpsilonSVR(C=1), not {given}."
+            )
         kernel = Linear() if kernel is None else as_kernel(kernel)
-        loss = inputs.one_of("loss", loss, LOSSES)
         intercept = inputs.one_of("intercept", intercept, INTERCEPTS)
+        if intercept not in machine.intercepts:
+            raise NotApplicableError(
+                f"intercept={intercept!r} does not apply to {type(machine).__name__}, whose "
+                "parameters are stated for a free intercept. Leave it out."
+            )
         memory_limit = inputs.positive_number("memory_limit", memory_limit, infinite=True)
         rows = inputs.as_rows("X", X)
-        signs, classes = inputs.as_labels(y, rows.shape[0])
-        weights = _row_weights(signs, classes.tolist(), sample_weight, class_weight, C)
+        targets, classes = machine.read_targets(y, rows.shape[0])
+        weights = _row_weights(targets, classes, sample_weight, class_weight)
         kernel.validate(rows)
         is_frame = hasattr(X, "columns")
-        return cls(
+        data = cls(
+            machine=machine,
             X=rows if sp.issparse(rows) else read_only(rows),
-            y=read_only(signs),
-            classes=read_only(classes),
-            C=C,
+            y=read_only(targets),
+            classes=None if classes is None else read_only(classes),
             weights=read_only(weights),
             kernel=kernel,
-            loss="hinge" if math.isinf(C) else loss,
             intercept=intercept,
             memory_limit=memory_limit,
+            origin=machine.origin(targets[weights > 0]) if intercept == "free" else 0.0,
             index=getattr(X, "index", None) if is_frame else None,
             columns=tuple(X.columns) if is_frame else None,
             label=y.name if isinstance(getattr(y, "name", None), str) else None,
         )
+        _require_moderate_costs(data)
+        machine.validate(data.sample)
+        return data
+
+    def with_machine(self, **parameters: Any) -> Instance:
+        return replace(self, machine=replace(self.machine, **parameters))
 
     def __getstate__(self) -> dict[str, Any]:
         # Of the caches only the factor stays: another machine may choose other pivots.
@@ -95,8 +113,18 @@ class Instance:
         return len(self.y)
 
     @property
-    def hard(self) -> bool:
-        return math.isinf(self.C)
+    def C(self) -> float:
+        if not hasattr(self.machine, "C"):
+            raise NotApplicableError(f"{self.machine!r} has no C. Use .machine for its parameters.")
+        return float(self.machine.C)
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """`classes`, for what only a classifier has."""
+        if self.classes is None:
+            name = type(self.machine).__name__
+            raise NotApplicableError(f"{name} is not a classifier, so it has no classes or margin.")
+        return self.classes
 
     @cached_property
     def included(self) -> Mask:
@@ -104,19 +132,39 @@ class Instance:
 
     @cached_property
     def costs(self) -> Vector:
-        """Cᵢ."""
-        return np.where(self.included, self.C, 0.0) * self.weights
+        """Cᵢ, or the weights for a machine without C."""
+        with np.errstate(over="ignore"):
+            return np.where(self.included, getattr(self.machine, "C", 1.0), 0.0) * self.weights
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(self.y, self.weights, self.costs)
 
     @cached_property
-    def upper(self) -> Vector:
-        """The bound on αᵢ: Cᵢ for the hinge, none for the squared hinge."""
-        return self.costs if self.loss == "hinge" else np.where(self.included, np.inf, 0.0)
+    def terms(self) -> Terms:
+        """With several on each row, the first of every row comes first."""
+        return terms_of(self.machine, replace(self.sample, y=self.y - self.origin), self.intercept)
 
     @cached_property
-    def ridge(self) -> Vector:
-        """The dual's extra diagonal: 1/(2Cᵢ) for the squared hinge, where ξᵢ = ridgeᵢ·αᵢ."""
-        squared = self.included & (self.loss == "squared_hinge")
-        return np.divide(0.5, self.costs, out=np.zeros(self.n), where=squared)
+    def suffixes(self) -> list[str]:
+        """One for each term that the machine puts on a row."""
+        return [term.suffix for term in self.machine.terms(Sample(*np.ones((3, 1))))]
+
+    def by_row(self, values: Any) -> Any:
+        """The terms' values, with a column for each row."""
+        return values.reshape(-1, self.n)
+
+    def row_sums(self, values: Vector) -> Vector:
+        return values if len(values) == self.n else self.by_row(values).sum(axis=0)
+
+    def by_term(self, values: Any) -> Any:
+        """Each term's row's value."""
+        return values if len(self.terms) == self.n else values[self.terms.row]
+
+    @cached_property
+    def hard(self) -> bool:
+        """Whether the primal has constraints without slack, and so may be infeasible."""
+        return bool(self.terms.hard.any())
 
     @cached_property
     def gram(self) -> Gram:
@@ -135,13 +183,13 @@ class Instance:
         width = self.kernel.monomials(self.X.shape[1])
         entries = stored_entries(self.X) if self.kernel.degree == 1 else self.n * width
         work = f"A solve on {self.n:,} × {width:,} features"
-        self.require_memory(40.0 * entries, work, "Use fewer rows or features")
+        self.require_memory(BYTES_PER_FEATURE * entries, work, "Use fewer rows or features")
         return self.kernel.explicit_features(self.X)
 
     @cached_property
     def cholesky(self) -> tuple[Matrix, Index]:
         self.require_memory(
-            32.0 * self.n**2,
+            BYTES_PER_FACTOR_ENTRY * self.n**2,
             f"Factoring the Gram matrix of {self.n:,} rows",
             "Use w_norm and decision_function, which need no features",
         )
@@ -184,16 +232,8 @@ class Instance:
             index=None,
         )
 
-    def objective(self, w_norm_squared: float, b: float, xi: Vector) -> float:
-        """½‖w‖² + ΣCᵢξᵢ, with ξᵢ² for the squared hinge and + ½b² for a penalized intercept."""
-        norm = w_norm_squared + (b * b if self.intercept == "penalized" else 0.0)
-        loss = 0.0 if self.hard else np.sum(self.costs * (xi if self.loss == "hinge" else xi**2))
-        return float(norm / 2 + loss)
-
     def describe(self) -> str:
-        parts = [f"{self.n} × {self.X.shape[1]}", f"C={self.C:g}", f"kernel={self.kernel!r}"]
-        if self.loss != "hinge":
-            parts.append(f"loss={self.loss!r}")
+        parts = [f"{self.n} × {self.X.shape[1]}", repr(self.machine), f"kernel={self.kernel!r}"]
         if self.intercept != "free":
             parts.append(f"intercept={self.intercept!r}")
         return ", ".join(parts)
@@ -202,24 +242,32 @@ class Instance:
         require_memory(needed, self.memory_limit, work, way_out)
 
 
-def _row_weights(
-    signs: Vector, classes: list[Any], sample_weight: Any, class_weight: Any, C: float
-) -> Vector:
-    weights = inputs.as_sample_weights(sample_weight, len(signs))
-    position = (signs > 0).astype(np.intp)
+def _row_weights(y: Vector, classes: Any, sample_weight: Any, class_weight: Any) -> Vector:
+    weights = inputs.as_sample_weights(sample_weight, len(y))
+    if classes is None:
+        if class_weight is not None:
+            raise InputError("This machine has no classes. Use sample_weight, not class_weight.")
+        if not weights.any():
+            raise InputError("sample_weight is zero on every row. Give some row a weight.")
+        return weights
+    position, labels = (y > 0).astype(np.intp), classes.tolist()
     totals = np.bincount(position, weights).astype(float)
     if not totals.all():
         raise InputError(
-            f"sample_weight is zero on every row of class {classes[totals.argmin()]!r}. "
+            f"sample_weight is zero on every row of class {labels[totals.argmin()]!r}. "
             "Give both classes some weight."
         )
-    used = weights > 0
     with np.errstate(all="ignore"):
-        weights *= inputs.class_factors(class_weight, classes, totals)[position]
-        costs = weights * (1.0 if math.isinf(C) else C)
-    if (outside := used & ~((costs > 1e-150) & (costs < 1e150))).any():
+        scaled = weights * inputs.class_factors(class_weight, labels, totals)[position]
+    return np.where(weights > 0, np.maximum(scaled, TINY), 0.0)  # underflow must not exclude a row
+
+
+def _require_moderate_costs(data: Instance) -> None:
+    finite_C = np.isfinite(getattr(data.machine, "C", np.inf))
+    costs, (low, high) = data.costs if finite_C else data.weights, COST_RANGE
+    if (outside := data.included & ~((costs > low) & (costs < high))).any():
         row = outside.argmax()
         raise InputError(
-            f"C times the weight of row {row} is {costs[row]:g}. Keep it between 1e-150 and 1e150."
+            f"{'C times the' if finite_C else 'The'} weight of row {row} is {costs[row]:g}. "
+            f"Keep it between {low:g} and {high:g}."
         )
-    return weights

@@ -13,36 +13,43 @@ from svmqp.kernels.gram import require_finite
 from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Rows, Vector
 
-BLOCK_ROWS = 8192
+BLOCK_ROWS = 8192  # features are written out for this many new rows at a time
 
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """f(x) = w·φ(x) + b, with multipliers α. Nothing says that it is optimal."""
+    """Values for an instance's terms, and f(x) = w·φ(x) + b. Nothing says that it is optimal."""
 
-    alpha: Vector
-    b: float
+    beta: Vector
+    b: Vector
+    """Each group's multiplier, measured from `instance.origin`. The intercept is their mean."""
     w: Vector | None = None
-    """Weights on `instance.features`. None means w = Σαᵢyᵢφ(xᵢ)."""
+    """Weights on `instance.features`. None means w = Σβₖφ(x_row(k))."""
     xi: Vector | None = None
-    """A solver's own slack. None means the slack that f implies."""
+    """A solver's own slack, for each term. None means the slack that f implies."""
 
 
-def scores(instance: Instance, point: Point, Z: Rows) -> Vector:
-    """g = f − b on new rows."""
+def intercept(instance: Instance, b: Vector) -> float:
+    return float(b.mean() + instance.origin)
+
+
+def decision(instance: Instance, point: Point, Z: Rows) -> Vector:
+    """f on new rows."""
     if point.w is not None and instance.explicit:
         with np.errstate(all="ignore"):
             blocks = (Z[i : i + BLOCK_ROWS] for i in range(0, Z.shape[0], BLOCK_ROWS))
             g = np.concatenate(
                 [instance.kernel.explicit_features(rows) @ point.w for rows in blocks]
             )
-        return require_finite(g, np.arange(len(g)))
-    return instance.kernel.gram(Z, instance.X).times(coefficients(instance, point))[0]
+        require_finite(g, np.arange(len(g)))
+    else:
+        g = instance.kernel.gram(Z, instance.X).times(coefficients(instance, point))[0]
+    return g + point.b.mean() + instance.origin
 
 
 def coefficients(instance: Instance, point: Point) -> Vector:
     """c with w = Σcᵢφ(xᵢ), for a kernel without explicit features."""
-    return point.alpha * instance.y if point.w is None else instance.expansion(point.w)
+    return instance.row_sums(point.beta) if point.w is None else instance.expansion(point.w)
 
 
 def to_plane(kernel: Linear, w_features: Any, b: Any) -> tuple[Any, Any]:

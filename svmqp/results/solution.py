@@ -8,23 +8,27 @@ from dataclasses import asdict
 from functools import cached_property
 from os import PathLike
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
 from svmqp.formulations import Formulation
+from svmqp.formulations.base import Named, require_unmodified
 from svmqp.kernels import Linear
 from svmqp.optimality import intercept, roles
-from svmqp.optimality.check import Verdict, check
+from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.kkt import KKTResiduals, kkt_residuals
+from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.kkt import kkt_residuals
 from svmqp.optimality.uniqueness import alpha_is_unique
-from svmqp.problem.point import scores, to_plane
+from svmqp.problem import point
+from svmqp.results import saving
+from svmqp.results.reports import solution_report
 from svmqp.support.arrays import Index, Mask, Rows, Vector, read_only, weighted_sum
 from svmqp.support.errors import NotApplicableError
-from svmqp.support.report import Report, Reported, plain_values, solution_report
+from svmqp.support.report import Report, Reported, plain_values
 from svmqp.support.stage import Stage
 
 DICT_KEYS = (
@@ -36,30 +40,36 @@ DICT_KEYS = (
 class Solution(Reported):
     """What `solve` returns. Arrays are read-only and indexed by the user's rows.
 
-    Everything but α, w and b is recomputed from the data, `status` included.
+    Everything but α, w and b is recomputed from the data, `status` included. A machine is judged
+    on its terms, and a modified model on its standard form.
     """
 
     def __init__(
         self,
         formulation: Formulation,
-        at: Evaluation,
+        evaluation: Evaluation,
         tol: float,
-        raw: tuple[dict[str, Any], dict[str, Any]] | None = None,
+        raw: tuple[Named, Named] | None = None,
+        general: GeneralPoint | None = None,
     ) -> None:
         self.formulation = formulation
         self.tol = tol
         self.stages: tuple[Stage, ...] = ()
-        self.evaluation = at
-        self._raw = raw
-        self.verdict = self._judge()
-
-    def _judge(self) -> Verdict:
-        return check(self.evaluation)
+        self.evaluation = evaluation
+        self.raw = raw
+        """The values and multipliers, where they are a solver's own."""
+        self.general = general
+        self.verdict = general.verdict() if general else check(evaluation)
 
     @property
     def status(self) -> str:
         """ "optimal" if the check passes at `tol`, else "inaccurate"."""
         return "optimal" if self.verdict.tolerance <= self.tol else "inaccurate"
+
+    def _on_terms(self, feature: str) -> Evaluation:
+        """For what rests on the machine's own optimality conditions."""
+        require_unmodified(self.formulation, feature)
+        return self.evaluation
 
     # The plane
 
@@ -72,22 +82,22 @@ class Solution(Reported):
                 f"With the kernel {kernel!r}, w is not a vector of the input space. "
                 "Use w_norm, w_features or decision_function."
             )
-        return read_only(to_plane(kernel, self.w_features, 0.0)[0])
+        return read_only(point.to_plane(kernel, self.w_features, 0.0)[0])
 
     @property
     def w_features(self) -> Vector:
         """w on the columns of `kernel.features(X)`."""
         w = self.evaluation.point.w
         return read_only(
-            weighted_sum(self.evaluation.instance.features, self.evaluation.beta)
+            weighted_sum(self.evaluation.instance.features, self.evaluation.dual_coef)
             if w is None
             else w
         )
 
     @property
     def b(self) -> float:
-        """The intercept: for an unmodified model, the middle of `b_interval`."""
-        return self._user_b(self.evaluation.point.b)
+        """The intercept: for an unmodified model, the middle of `b_interval`, or its finite end."""
+        return self._user_b(point.intercept(self.evaluation.instance, self.evaluation.point.b))
 
     @property
     def w_norm(self) -> float:
@@ -101,46 +111,50 @@ class Solution(Reported):
 
     @property
     def margin_width(self) -> float:
-        """2/‖w‖, the distance between the planes f = ±1 in feature space."""
-        return 2 / self.w_norm if self.w_norm else math.inf
+        """A classifier's 2/‖w‖, the distance between the planes f = ±1; 2ρ/‖w‖ for ν-SVC."""
+        gap = len(self.classes) * self.evaluation.height  # one height for each side
+        return gap / self.w_norm if self.w_norm else math.inf if gap else 0.0
 
     @cached_property
     def b_interval(self) -> tuple[float, float]:
         """The least and greatest optimal b."""
-        low, high = intercept.b_interval(self.evaluation)
+        low, high = intercept.b_interval(self._on_terms("b_interval"))
         return self._user_b(low), self._user_b(high)
 
     @property
     def b_estimates(self) -> Mapping[str, float]:
         """Those of "multiplier", "free_rows" and "closest_rows" that apply."""
-        estimates = intercept.b_estimates(self.evaluation)
+        estimates = intercept.b_estimates(self._on_terms("b_estimates"))
         return MappingProxyType({name: self._user_b(b) for name, b in estimates.items()})
-
-    @property
-    def _b_choices(self) -> tuple[float, float]:
-        """The values of b that are known to be as good as this one."""
-        return self.b_interval
 
     def _user_b(self, b: float) -> float:
         kernel = self.formulation.kernel
-        return float(to_plane(kernel, self.w_features, b)[1]) if isinstance(kernel, Linear) else b
+        if not isinstance(kernel, Linear):
+            return b
+        return float(point.to_plane(kernel, self.w_features, b)[1])
 
     # The rows
 
     @property
+    def dual_coef(self) -> Vector:
+        """The sum of each row's β, so that f = K @ dual_coef + b: αy, or α − α* in regression."""
+        return read_only(self.evaluation.dual_coef + 0.0)
+
+    @property
     def alpha(self) -> Vector:
-        """The multipliers of the margin constraints; exactly 0 or Cᵢ at a bound."""
-        return read_only(self.evaluation.point.alpha)
+        """The multipliers of the margin constraints, exact at a bound; |α − α*| in regression."""
+        data = self.evaluation.instance
+        return read_only(data.machine.alpha(self.evaluation.dual_coef, data.y))
 
     @property
     def xi(self) -> Vector:
-        """The slack, max(0, 1 − yf); zero for a hard margin."""
-        return read_only(self.evaluation.xi)
+        """The slack: max(0, 1 − yf), or ξ + ξ* in regression. It is zero for a hard margin."""
+        return read_only(self.evaluation.instance.row_sums(self.evaluation.xi))
 
     @property
     def support(self) -> Index:
         """The rows with α > 0, in increasing order."""
-        return read_only(np.flatnonzero(self.evaluation.above_zero))
+        return read_only(np.flatnonzero(roles.support(self.evaluation)))
 
     @property
     def support_vectors(self) -> Rows:
@@ -148,113 +162,123 @@ class Solution(Reported):
 
     @property
     def roles(self) -> NDArray[np.str_]:
-        """Per row: non_support, free, bounded_on_margin, inside_margin, misclassified, excluded."""
-        return read_only(roles.roles(self.evaluation, self._reading_tol))
+        """Per row: non_support, free, bounded_on_margin, excluded, or how it has slack."""
+        return read_only(roles.roles(self._on_terms("roles")))
 
     @property
-    def _plain_roles(self) -> NDArray[np.str_]:
+    def plain_roles(self) -> NDArray[np.str_]:
         """As much of the roles as this kind of model has."""
-        return self.roles
+        cases = [~self.evaluation.instance.included, roles.support(self.evaluation)]
+        return getattr(self, "roles", np.select(cases, ["excluded", "support"], "non_support"))
 
     @property
     def on_margin(self) -> Mask:
-        """Per row: whether yf = 1."""
-        return read_only(roles.on_margin(self.evaluation, self._reading_tol))
+        """Per row: whether yf = 1, or the row is on the tube's edge or the boundary."""
+        answer = self.evaluation
+        if self.general:  # a free α no longer means that
+            close = np.abs(answer.deviations) <= self.tol * answer.height + answer.allowances
+            return read_only(roles.in_any_term(answer, close & answer.terms.included))
+        return read_only(roles.in_any_term(answer, roles.terms_on_margin(answer)))
 
     @cached_property
     def alpha_unique(self) -> bool:
         """Whether this α is the only optimal one."""
-        return alpha_is_unique(self.evaluation, self.on_margin)
-
-    @property
-    def _reading_tol(self) -> float:
-        """Refined margins are good to rounding, whatever `tol` was; raw ones are not."""
-        return roles.RAW_ACCURACY if self.evaluation.bound_tolerance else 1e-11
+        return alpha_is_unique(self._on_terms("alpha_unique"))
 
     # How good it is
 
     @property
     def primal_objective(self) -> float:
-        """½‖w‖² + ΣCᵢξᵢ at a feasible point: an upper bound on the optimum, up to rounding."""
-        return self.evaluation.primal_objective
+        """The minimising side's, at a feasible point: above the optimum, up to rounding."""
+        return (self.general or self.evaluation).primal_objective
 
     @property
     def dual_objective(self) -> float:
-        """Σα − ½‖Σαᵢyᵢφ(xᵢ)‖²: a lower bound on the optimum if α is feasible."""
-        return self.evaluation.dual_objective
+        """The maximising side's: below the optimum if α is feasible."""
+        return (self.general or self.evaluation).dual_objective
 
     @property
     def relative_gap(self) -> float:
-        """(primal − dual)/primal. Rounding can make it slightly negative."""
-        return self.evaluation.relative_gap
+        """(primal − dual)/|primal|. Rounding can make it slightly negative."""
+        return (self.general or self.evaluation).relative_gap
 
     @cached_property
-    def kkt(self) -> KKTResiduals:
-        return kkt_residuals(self.evaluation)
+    def kkt(self) -> Any:
+        return self.general.residuals() if self.general else kkt_residuals(self.evaluation)
 
     @property
     def values(self) -> Mapping[str, Any]:
-        """The formulation's variables, by name."""
-        return self._by_name(0)
+        """The formulation's variables, and the machine's own results such as "rho", by name."""
+        values, answer = self.named[0], self.evaluation
+        own = answer.instance.machine.values(answer.point.b)
+        return _frozen({**own, **values, **self.formulation.aliases(values)})
 
     @property
     def multipliers(self) -> Mapping[str, Any]:
         """The multipliers of the formulation's constraints, by name."""
-        return self._by_name(1)
+        return _frozen(self.named[1])
 
-    def _by_name(self, which: int) -> Mapping[str, Any]:
-        at = self.evaluation
-        named = (self._raw or self.formulation._named(at.point, at.xi, at.margins))[which]
-        if which == 0:
-            named = {**named, **self.formulation._aliases(named)}
-        return MappingProxyType(
-            {name: read_only(v) if np.ndim(v) else float(v) for name, v in named.items()}
-        )
+    @property
+    def named(self) -> tuple[Named, Named]:
+        answer, side = self.evaluation, cast(Any, self.formulation)
+        gradient = np.where(np.abs(answer.gradient) > answer.allowances, answer.gradient, 0.0)
+        return self.raw or side.named(answer.point, answer.xi, gradient)
 
     # Prediction
 
     @property
     def classes(self) -> NDArray[Any]:
-        """The two labels: the one for y = −1, then the one for y = +1."""
-        return read_only(self.evaluation.instance.classes)
+        """A classifier's two labels: the one for y = −1, then the one for y = +1."""
+        return read_only(self.evaluation.instance.labels)
 
     def decision_function(self, Z: Any) -> Vector:
         """f(z) = w·φ(z) + b for each row of Z."""
-        data, point = self.evaluation.instance, self.evaluation.point
-        return scores(data, point, data.new_rows(Z)) + point.b
+        data = self.evaluation.instance
+        return point.decision(data, self.evaluation.point, data.new_rows(Z))
 
     def predict(self, Z: Any) -> NDArray[Any]:
-        """The larger label where f > 0, and the smaller where f ≤ 0."""
-        return self.classes[(self.decision_function(Z) > 0).astype(np.intp)]
+        """The larger label where f > 0, else the smaller; f in regression; −1 for a novelty."""
+        return self.predictions(self.decision_function(Z))
+
+    def predictions(self, f: Vector) -> NDArray[Any]:
+        answer, data = self.evaluation, self.evaluation.instance
+        if self.is_degenerate:
+            raise NotApplicableError(
+                f"{data.machine!r} has w = 0 and ρ = 0 on these rows, so there is no classifier: "
+                "f is 0 everywhere. Raise nu, or use a richer kernel."
+            )
+        rounding = answer.allowances[roles.terms_on_margin(answer)].max(initial=0.0)
+        return data.machine.predict(f, data.classes, rounding)
+
+    @property
+    def is_degenerate(self) -> bool:
+        """Whether the margin ρ has shrunk to nothing, and f with it."""
+        answer = self.evaluation
+        return answer.height == 0 and "rho" in answer.instance.machine.values(answer.point.b)
 
     # Keeping and showing
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an .npz file, with the training data, that `svmqp.load` reads."""
-        from svmqp.files.archive import save
-
-        save(self, path)
+        saving.save(self.formulation, self.evaluation, self.tol, self.raw, self.stages, path)
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
         """The boundary, margins, roles and slack. See `svmqp.plots.solution`."""
         from svmqp import plots
 
-        return plots.solution(self, ax, **options)
+        return plots.solution(cast(Any, self), ax, **options)
 
     def to_frame(self) -> Any:
         """A DataFrame with one row per sample, under the index that X had."""
         import pandas as pd
 
-        at, data = self.evaluation, self.evaluation.instance
-        columns = {
-            "label": data.classes[(data.y > 0).astype(np.intp)],
-            "y": data.y.astype(int),
-            "decision": at.f,
-            "margin": at.margins,
+        data = self.evaluation.instance
+        columns = data.machine.columns(self.evaluation.f, data.y, data.classes) | {
             "alpha": self.alpha,
-            "C": data.costs,
+            **({"dual_coef": self.dual_coef} if data.classes is None else {}),
+            "C" if hasattr(data.machine, "C") else "weight": data.costs,
             "xi": self.xi,
-            "role": self._plain_roles,
+            "role": self.plain_roles,
             "on_margin": self.on_margin,
         }
         return pd.DataFrame(columns | dict(getattr(self.kkt, "per_row", {})), index=data.index)
@@ -262,14 +286,21 @@ class Solution(Reported):
     def to_dict(self) -> dict[str, Any]:
         """The attributes that apply, as plain Python values."""
         found = {name: getattr(self, name) for name in DICT_KEYS if hasattr(self, name)}
+        machine = self.formulation.machine
+        found |= {} if hasattr(self, "classes") else {"dual_coef": self.dual_coef}  # α has no sign
         return {
             "formulation": type(self.formulation).__name__,
-            "C": self.formulation.C,
+            "machine": type(machine).__name__,
+            **vars(machine),
             "kernel": repr(self.formulation.kernel),
-            **plain_values(found),
+            **plain_values(found | machine.values(self.evaluation.point.b)),
             "kkt": self.kkt.to_dict() | {"max": self.kkt.max},
             "stages": [asdict(stage) for stage in self.stages],
         }
 
     def _report(self) -> Report:
         return solution_report(self)
+
+
+def _frozen(named: Named) -> Mapping[str, Any]:
+    return MappingProxyType({k: read_only(v) if np.ndim(v) else float(v) for k, v in named.items()})

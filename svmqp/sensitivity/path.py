@@ -6,14 +6,16 @@ import bisect
 import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from svmqp.formulations import Formulation, KernelDual, SoftMarginPrimal
-from svmqp.formulations.modified import require_unmodified
+from svmqp.formulations import Formulation, HardMarginPrimal, SoftMarginPrimal
+from svmqp.formulations.base import require_c_svc, require_unmodified
+from svmqp.formulations.side import Side
 from svmqp.problem.point import Point
+from svmqp.problem.terms import Terms
 from svmqp.results.solution import Solution
 from svmqp.sensitivity.homotopy import Homotopy, Piece
 from svmqp.solving import answers, failure
@@ -23,7 +25,7 @@ from svmqp.solving.linear.spaces import GramSpace
 from svmqp.solving.merged import Merged
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.finish import finish
-from svmqp.solving.newton.iterate import Box, Iterate
+from svmqp.solving.newton.iterate import Iterate
 from svmqp.support.arrays import Index, Vector, read_only
 from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.inputs import positive_number
@@ -53,20 +55,20 @@ class _Segment:
 
     @classmethod
     def of(cls, piece: Piece, explicit: bool) -> _Segment:
-        at, rate = piece.at, piece.rate
+        current, rate = piece.current, piece.rate
         return cls(
             piece.C,
             (piece.free + 2 * piece.bounded).astype(np.int8),
-            np.stack([at.beta[piece.free], rate.beta[piece.free]]),
-            np.stack([at.w, rate.w]) if explicit else None,
-            np.array([at.b, rate.b]),
+            np.stack([current.beta[piece.free], rate.beta[piece.free]]),
+            np.stack([current.w, rate.w]) if explicit else None,
+            np.array([current.b, rate.b]),
         )
 
     def iterate(self, C: float, bound: Vector) -> Iterate:
         along = np.array([1.0, C - self.C])
         beta = np.where(self.states == 2, C * bound, 0.0)
         beta[self.states == 1] = along @ self.beta
-        return Iterate(beta, beta if self.w is None else along @ self.w, float(along @ self.b), 0.0)
+        return Iterate(beta, beta if self.w is None else along @ self.w, along @ self.b, 0.0)
 
 
 class RegularizationPath(Reported):
@@ -74,11 +76,11 @@ class RegularizationPath(Reported):
 
     def __init__(self, formulation: Formulation, C_min: float, C_max: float, bar: Progress) -> None:
         self.C_min, self.C_max = C_min, C_max
-        self._kind = KernelDual if isinstance(formulation, KernelDual) else SoftMarginPrimal
-        self._data = formulation.instance
-        self._merged = Merged(replace(self._data, C=C_min))
+        self._kind = _kind_at_finite_C(formulation)
+        self.instance = formulation.instance
+        self._merged = Merged(self.instance.with_machine(C=C_min))
         self._coordinates = Coordinates(self._merged.instance)
-        unit = Coordinates(replace(self._merged.instance, C=1.0)).box
+        unit = Coordinates(self._merged.instance.with_machine(C=1.0)).terms
         space = self._coordinates.features or GramSpace.of(self._merged.instance)
         homotopy = Homotopy(space, unit, Monitor(bar))
         start = self._merged.gather(
@@ -88,7 +90,7 @@ class RegularizationPath(Reported):
         self._kinks: list[int] = []
         for piece in homotopy.pieces(C_min, self._coordinates.to_iterate(start), C_max):
             self._kinks += [len(self._segments)] if piece.kink else []
-            self._segments.append(_Segment.of(piece, self._data.explicit))
+            self._segments.append(_Segment.of(piece, self.instance.explicit))
             bar.note = f"C = {piece.C:.3g}"
         self._homotopy = Homotopy(
             space, unit, Monitor(Progress(False, ""))
@@ -122,10 +124,10 @@ class RegularizationPath(Reported):
             )
         formulation, monitor = self._formulation(C), Monitor(Progress(False, ""))
         with one_blas_thread(), np.errstate(all="ignore"):
-            box, at = self._iterate(C)
-            at = finish(self._homotopy.space, box, at)
-            point = Merged(formulation.instance).scatter(self._coordinates.to_point(at))
-            monitor.record("path", len(at.beta), "read off the path; no QP solver was run")
+            terms, current = self._iterate(C)
+            current = finish(self._homotopy.space, terms, current)
+            point = Merged(formulation.instance).scatter(self._coordinates.to_point(current))
+            monitor.record("path", len(current.beta), "read off the path; no QP solver was run")
             solution = answers.refined(formulation, point, tol, monitor)
         if solution.status != "optimal":
             raise failure.not_converged(solution, out_of_time=False)
@@ -135,23 +137,23 @@ class RegularizationPath(Reported):
         """α, or w, against C. See `svmqp.plots.path`."""
         from svmqp import plots
 
-        return plots.path(self, ax, **options)
+        return plots.path(cast(Any, self), ax, **options)
 
-    def _iterate(self, C: float) -> tuple[Box, Iterate]:
+    def _iterate(self, C: float) -> tuple[Terms, Iterate]:
         segment = self._segments[bisect.bisect_right(self._segments, C, key=lambda s: s.C) - 1]
-        box, at = self._homotopy.box(C), segment.iterate(C, self._homotopy.bound)
-        return box, replace(at, beta=box.clip(at.beta))
+        terms, current = self._homotopy.terms_at(C), segment.iterate(C, self._homotopy.bound)
+        return terms, replace(current, beta=terms.clip(current.beta))
 
-    def _point(self, C: float) -> Point:
+    def rough_point(self, C: float) -> Point:
         """Unchecked, and good enough to draw."""
         point = self._coordinates.to_point(self._iterate(C)[1])
-        return replace(point, alpha=self._merged.shares(point.alpha))
+        return replace(point, beta=self._merged.shares(point.beta))
 
     def _formulation(self, C: float) -> Formulation:
-        return self._kind.of(replace(self._data, C=C))
+        return self._kind.of(self.instance.with_machine(C=C))
 
     def _changes(self, before: NDArray[np.int8], after: NDArray[np.int8]) -> tuple[RoleChange, ...]:
-        rows: Index = np.flatnonzero(self._data.included)
+        rows: Index = np.flatnonzero(self.instance.included)
         before, after = before[self._merged.group], after[self._merged.group]
         changed = np.flatnonzero(before != after)
         return tuple(RoleChange(int(rows[i]), STATES[before[i]], STATES[after[i]]) for i in changed)
@@ -165,6 +167,10 @@ class RegularizationPath(Reported):
         return Report(f"The path from C = {self.C_min:g} to {self.C_max:g}", {"": lines})
 
 
+def _kind_at_finite_C(formulation: Any) -> type[Side]:
+    return SoftMarginPrimal if isinstance(formulation, HardMarginPrimal) else type(formulation)
+
+
 def regularization_path(
     formulation: Any, C_min: float = 1e-3, C_max: float = 1e3, *, progress: bool | None = None
 ) -> RegularizationPath:
@@ -172,7 +178,8 @@ def regularization_path(
     if not isinstance(formulation, Formulation):
         raise InputError("regularization_path takes a formulation, such as svmqp.KernelDual(X, y).")
     require_unmodified(formulation, "regularization_path")
-    if formulation.instance.loss != "hinge":
+    require_c_svc(formulation, "regularization_path", "use solve with start= for each value")
+    if formulation.instance.terms.ridge.any():
         raise NotApplicableError(
             "The squared hinge's path is not piecewise linear. Use solve with start= for each C."
         )

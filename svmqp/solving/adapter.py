@@ -20,6 +20,7 @@ from svmqp.support.errors import InputError
 # OSQP only has to find the neighbourhood when refinement follows.
 ROUGH_OSQP = {"eps_abs": 1e-3, "eps_rel": 1e-3, "max_iter": 100, "polishing": False}
 OSQP_INTERRUPTED = 10
+LEAST_SECONDS = 1e-3  # the solvers reject a time limit of zero
 
 # Overlapping OSQP solves can leave the process deaf to Ctrl-C.
 _one_at_a_time = threading.RLock()
@@ -54,10 +55,9 @@ class Backend:
 
         CVXPY's own `solve` is avoided: it warns, keeps state on the problem, and hides Ctrl-C.
         """
-        problem = declared.problem
         with _one_at_a_time:
-            data, chain, inverse = self.compile(problem)
-            raw = self.call(problem, data, chain, monitor, rough=rough)
+            data, chain, inverse = self.compile(declared)
+            raw = self.call(data, chain, monitor, rough=rough)
         result = None if raw is None else chain.invert(raw, inverse)
         status = "solver_error" if result is None else result.status
         if result is not None and self.name != cp.OSQP:
@@ -70,27 +70,27 @@ class Backend:
         numbers = [*answer.values.values(), *answer.multipliers.values()]
         return answer if all(np.isfinite(value).all() for value in numbers) else None
 
-    def compile(self, problem: cp.Problem) -> tuple[Any, Any, Any]:
+    def compile(self, declared: Declaration) -> tuple[Any, Any, Any]:
         try:
-            return problem.get_problem_data(self.name, solver_opts=dict(self.options))
+            if self.name == cp.OSQP:
+                return declared.for_osqp
+            return declared.problem.get_problem_data(self.name, solver_opts=dict(self.options))
         except cp.SolverError as error:
             raise InputError(
                 f"{self.name} cannot take this problem ({error}). Use OSQP."
             ) from error
 
-    def call(
-        self, problem: cp.Problem, data: Any, chain: Any, monitor: Monitor, rough: bool
-    ) -> Any:
+    def call(self, data: Any, chain: Any, monitor: Monitor, rough: bool) -> Any:
         """The solver's own result, or None if it gave up."""
         options = dict(ROUGH_OSQP if rough and self.name == cp.OSQP else {})
         if self.name in (cp.OSQP, cp.CLARABEL, cp.HIGHS) and monitor.seconds_left < np.inf:
-            options["time_limit"] = max(monitor.seconds_left, 1e-3)
+            options["time_limit"] = max(monitor.seconds_left, LEAST_SECONDS)
         options |= self.options
         verbose = bool(options.pop("verbose", False))
         mute: Any = sys.stdout if verbose else _MutedInThisThread(sys.stdout)
         try:
             with _one_at_a_time, contextlib.redirect_stdout(mute):
-                raw = chain.solver.solve_via_data(data, False, verbose, options, {})
+                raw = chain.solver.solve_via_data(dict(data), False, verbose, options, {})
         except Exception as error:
             if self.options:
                 raise InputError(

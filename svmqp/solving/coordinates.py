@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.sparse as sp
 
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point
+from svmqp.problem.terms import middle
 from svmqp.solving.linear.spaces import FeatureSpace
-from svmqp.solving.newton.iterate import Box, Iterate, with_rows
-from svmqp.support.arrays import centre_of, dense, shifted, used_columns
+from svmqp.solving.newton.iterate import Iterate
+from svmqp.support.arrays import centre_of, dense, shifted, used_columns, with_rows
+
+DENSE_FILL, DENSE_ENTRIES = 1 / 4, 2**17  # features this full, or this few, multiply faster dense
 
 
 class Coordinates:
-    """β in place of α, b from a nearby origin, and explicit features centred and compacted."""
+    """b from a nearby origin, and explicit features centred, compacted and listed by term."""
 
     def __init__(self, data: Instance) -> None:
-        self._y, free_b = data.y, data.intercept == "free"
-        # At tiny C, b is within rounding of the heavier class's label; measure it from there.
-        self._origin = float(np.sign(data.y @ data.weights)) if free_b and not data.hard else 0.0
-        self.box = Box.of(data, self._origin)
+        terms = data.terms
+        self._origin = zeros = np.zeros(len(terms.sums))
+        if terms.constrained and np.isfinite(terms.upper - terms.lower).all():
+            # At tiny C, b is within rounding of its value at w = 0; measure it from there.
+            self._origin = middle(*terms.best_intercepts(np.zeros(len(terms))), zeros)
+        self.terms = replace(terms, target=terms.target - terms.per_term(self._origin))
         self.features: FeatureSpace | None = None
         if data.explicit:
             Z = data.features
@@ -27,20 +34,23 @@ class Coordinates:
             if sp.issparse(Z):
                 self._columns = used_columns(Z) if Z.nnz else self._columns[:1]
                 Z = Z[:, self._columns]
-                Z = dense(Z) if np.prod(Z.shape) < max(4 * Z.nnz, 2**17) else Z
-            self._centre = centre_of(Z) if free_b else np.zeros(Z.shape[1])
-            self.features = FeatureSpace.of(shifted(Z, self._centre))
+                Z = dense(Z) if np.prod(Z.shape) < max(Z.nnz / DENSE_FILL, DENSE_ENTRIES) else Z
+            self._centre = centre_of(Z) if terms.constrained else np.zeros(Z.shape[1])
+            # Σβ is known, so what centring takes from Σβφ is a constant.
+            held = terms.sums.sum() * self._centre
+            centred = data.by_term(shifted(Z, self._centre))
+            self.features = FeatureSpace(centred, terms.height, held, np.abs(held))
 
     def to_iterate(self, point: Point) -> Iterate:
-        beta, b = self.box.clip(point.alpha * self._y), point.b - self._origin
+        beta, b = self.terms.clip(point.beta), point.b - self._origin
         if self.features is None:
             return Iterate(beta, beta, b, 0.0)
         w = np.zeros(len(self._columns)) if point.w is None else point.w[self._columns]
-        return Iterate(beta, w, b + float(self._centre @ w), 0.0)
+        return Iterate(beta, w, b + self._centre @ w, 0.0)
 
-    def to_point(self, at: Iterate) -> Point:
-        alpha, b = np.abs(at.beta), at.b + self._origin
+    def to_point(self, current: Iterate) -> Point:
+        beta, b = current.beta + 0.0, current.b + self._origin
         if self.features is None:
-            return Point(alpha, b)
-        w = with_rows(np.zeros(self._width), self._columns, at.w)
-        return Point(alpha, b - float(self._centre @ at.w), w)
+            return Point(beta, b)
+        w = with_rows(np.zeros(self._width), self._columns, current.w)
+        return Point(beta, b - self._centre @ current.w, w)

@@ -8,15 +8,23 @@ from typing import Any
 import numpy as np
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.modified import Modified
+from svmqp.formulations.side import Side
 from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
-from svmqp.solving.first_guess import first_guess, refuse_if_a_sample_overlaps
+from svmqp.solving.declared import is_built_in, require_declared
+from svmqp.solving.first_guess import (
+    SUBSET_ROWS,
+    first_guess,
+    is_solved_whole,
+    refuse_if_a_sample_overlaps,
+    sampling_order,
+)
 from svmqp.solving.general.driver import solve_modified
 from svmqp.solving.merged import Merged
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.refinement import refined_point
 from svmqp.solving.settings import Settings
+from svmqp.support.errors import MemoryLimitError
 from svmqp.support.progress import Progress
 from svmqp.support.threads import one_blas_thread
 
@@ -50,7 +58,7 @@ def solve(
 
 
 def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> Solution:
-    if isinstance(formulation, Modified):
+    if not isinstance(formulation, Side):
         return solve_modified(formulation, settings, monitor)
     failure.refuse_conflicting_rows(formulation.instance)
     if settings.refine:
@@ -69,4 +77,18 @@ def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> So
             failure.refuse_if_not_separable(formulation.instance, solution)
         if settings.refine or monitor.cut_short:
             raise failure.not_converged(solution, monitor.cut_short)
+    elif settings.refine and (
+        is_solved_whole(formulation, settings) or not is_built_in(formulation)
+    ):
+        _require_declared(formulation, solution)
     return solution
+
+
+def _require_declared(formulation: Side, solution: Solution) -> None:
+    """On all rows, or on a sample if they are too many to declare."""
+    try:
+        require_declared(solution)
+    except MemoryLimitError:
+        data = formulation.instance
+        rows = sampling_order(data)[: SUBSET_ROWS[1]]
+        solve(formulation.of(data.take(rows)), strategy="direct", progress=False)

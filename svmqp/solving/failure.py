@@ -7,7 +7,7 @@ from decimal import ROUND_UP, Context
 
 import numpy as np
 
-from svmqp.formulations.modified import Modified
+from svmqp.formulations.base import Modified
 from svmqp.optimality.check import BEYOND_FLOAT64
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.separability import conflict_witness, find_witness
@@ -17,6 +17,8 @@ from svmqp.results.solution import Solution
 from svmqp.support.arrays import Vector
 from svmqp.support.errors import ConvergenceError, NotSeparableError
 from svmqp.support.stage import Stage
+
+CLEAR_UNITS = 64  # rounding errors by which a row must be on its own side, to count as proof
 
 
 def refuse_with(data: Instance, witness: Vector | None) -> None:
@@ -42,9 +44,11 @@ def refuse_if_not_separable(data: Instance, attempt: Solution | None) -> None:
         refuse_with(data, find_witness(data, None if attempt is None else attempt.alpha))
 
 
-def separates(at: Evaluation) -> bool:
+def separates(answer: Evaluation) -> bool:
     """Whether every row is on its own side of the plane by more than rounding."""
-    return bool((at.margins > 64 * at.floors)[at.instance.included].all())
+    return bool(
+        (answer.instance.y * answer.f > CLEAR_UNITS * answer.floors)[answer.instance.included].all()
+    )
 
 
 def no_numbers(stage: Stage) -> ConvergenceError:
@@ -58,9 +62,9 @@ def not_converged(attempt: Solution, out_of_time: bool) -> ConvergenceError:
     verdict = attempt.verdict
     # Rounded up, so that the figure works when it is passed as tol.
     reached = float(Context(prec=2, rounding=ROUND_UP).create_decimal(verdict.tolerance))
-    ways = "Centre and scale X, " + (
-        "use a soft margin" if attempt.evaluation.instance.hard else "lower C"
-    )
+    machine, hard = attempt.formulation.machine, attempt.evaluation.instance.hard
+    softer = "use a soft margin" if hard else "lower C" if hasattr(machine, "C") else "raise nu"
+    ways = f"Centre and scale X, {softer}"
     if out_of_time:
         resumable = not isinstance(attempt.formulation, Modified)
         resume = ", or in Python go on with start=error.solution" if resumable else ""
@@ -82,12 +86,12 @@ def not_converged(attempt: Solution, out_of_time: bool) -> ConvergenceError:
     return ConvergenceError(message, attempt)
 
 
-def _margin_bound(at: Evaluation) -> float:
+def _margin_bound(answer: Evaluation) -> float:
     """No margin is wider than the distance between any two of the classes' weighted means."""
-    data, alpha = at.instance, np.maximum(at.point.alpha, 0)
+    data, alpha = answer.instance, np.maximum(answer.terms.sign * answer.point.beta, 0)
     totals = np.where(data.y > 0, alpha[data.y > 0].sum(), alpha[data.y < 0].sum())
     weights = alpha / (alpha.sum() / 2 if data.intercept == "none" else totals)
     if not np.isfinite(weights).all():
         return math.inf
-    means = Evaluation.of(data, Point(weights, 0.0))
-    return math.sqrt(means.w_norm_squared + 8 * float(weights @ means.floors))
+    means = Evaluation.of(data, Point(weights * data.y, np.zeros(1)))
+    return math.sqrt(means.w_norm_squared + float(weights @ means.allowances))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.formulations import Formulation
+from svmqp.formulations.side import Side
 from svmqp.optimality.separability import find_witness
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point
@@ -16,14 +16,20 @@ from svmqp.solving.answers import as_point
 from svmqp.solving.failure import refuse_with
 from svmqp.solving.merged import Merged
 from svmqp.solving.monitor import Monitor
-from svmqp.solving.newton.iterate import with_rows
 from svmqp.solving.settings import Settings
-from svmqp.support.arrays import Index, Vector, stored_entries, used_columns
+from svmqp.support.arrays import (
+    Index,
+    Vector,
+    stored_entries,
+    used_columns,
+    with_rows,
+)
 
 DIRECT_ROWS = 500  # "auto" gives the solver the whole problem up to here,
-DIRECT_ENTRIES = 300_000  # unless the features are this many
-SUBSET_ROWS = 150
-WITNESS_ROWS, WITNESS_WIDTH = 2000, 150
+DIRECT_ENTRIES = 600_000  # unless the features are more than this
+ENTRIES_PER_COLUMN = 10  # what a variable of its own costs CVXPY, even in an empty column
+SUBSET_ROWS, SUBSET_ENTRIES = (8, 150), 75_000
+WITNESS_ROWS, WITNESS_WIDTH = 2000, 150  # a search this small takes milliseconds
 
 
 @dataclass(frozen=True)
@@ -37,14 +43,12 @@ class Guess:
     """f − b at an earlier optimum, which tells the rows near the margin."""
 
 
-def first_guess(
-    formulation: Formulation, merged: Merged, settings: Settings, monitor: Monitor
-) -> Guess:
+def first_guess(formulation: Side, merged: Merged, settings: Settings, monitor: Monitor) -> Guess:
     data = merged.instance
     if settings.start is not None:
         monitor.record("start", data.n, "taken from an earlier solution; no QP solver was run")
         return _from_solution(settings.start, merged)
-    if settings.strategy == "direct" or (settings.strategy == "auto" and _is_small(formulation)):
+    if is_solved_whole(formulation, settings):
         answer = settings.backend.run(
             formulation.declaration, merged.original.n, monitor, rough=True
         )
@@ -52,13 +56,16 @@ def first_guess(
     return _from_subset(formulation, data, settings, monitor)
 
 
-def _from_subset(
-    formulation: Formulation, data: Instance, settings: Settings, monitor: Monitor
-) -> Guess:
+def is_solved_whole(formulation: Side, settings: Settings) -> bool:
+    whole = settings.strategy == "direct" or (
+        settings.strategy == "auto" and _is_small(formulation)
+    )
+    return whole and settings.start is None
+
+
+def _from_subset(formulation: Side, data: Instance, settings: Settings, monitor: Monitor) -> Guess:
     per_row = stored_entries(data.features) / data.n if data.explicit else 1
-    rows = sampling_order(data)[
-        : int(np.clip(DIRECT_ENTRIES / 4 / max(per_row, 1), 8, SUBSET_ROWS))
-    ]
+    rows = sampling_order(data)[: int(np.clip(SUBSET_ENTRIES / max(per_row, 1), *SUBSET_ROWS))]
     subset, columns = data.take(rows), None
     if data.explicit and sp.issparse(data.features):
         columns = np.union1d(used_columns(subset.X), 0)  # no variables for empty columns
@@ -69,33 +76,41 @@ def _from_subset(
     if w is not None and columns is not None:
         columns = np.append(columns, np.arange(data.X.shape[1], data.features.shape[1]))
         w = with_rows(np.zeros(data.features.shape[1]), columns, w)
-    return Guess(Point(with_rows(np.zeros(data.n), rows, point.alpha), point.b, w), len(rows))
+    beta = np.zeros((len(data.suffixes), data.n))
+    beta[:, rows] = subset.by_row(point.beta)
+    return Guess(Point(beta.ravel(), point.b, w), len(rows))
 
 
 def sampling_order(data: Instance) -> Index:
-    """A fixed shuffle, in which every prefix holds both classes in their true proportion."""
-    keys, rng = np.empty(data.n), np.random.default_rng(0)
-    for rows in (data.y > 0, data.y < 0):
+    """A fixed shuffle, in which every prefix holds any classes in their true proportion."""
+    keys, rng = np.ones(data.n), np.random.default_rng(0)
+    for rows in [data.included] if data.classes is None else (data.y > 0, data.y < 0):
         keys[rows] = rng.permutation(rows.sum()) / rows.sum()
     return np.argsort(keys, kind="stable")
 
 
-def _is_small(formulation: Formulation) -> bool:
+def _is_small(formulation: Side) -> bool:
     data = formulation.instance
     if data.n > DIRECT_ROWS or not data.explicit:
         return data.n <= DIRECT_ROWS
-    return stored_entries(data.features) + 10 * data.features.shape[1] <= 2 * DIRECT_ENTRIES
+    return (
+        stored_entries(data.features) + ENTRIES_PER_COLUMN * data.features.shape[1]
+        <= DIRECT_ENTRIES
+    )
 
 
 def _from_solution(start: Solution, merged: Merged) -> Guess:
-    """Rows that were at their bound go to the new one."""
-    data, at = merged.original, start.evaluation
-    bounded = at.above_zero & ~at.below_bound & np.isfinite(data.upper)
-    alpha = np.nan_to_num(np.where(bounded, data.upper, at.point.alpha))
-    same_features = data.explicit and at.instance.kernel == data.kernel
-    w = at.point.w if same_features and at.instance.X.shape == data.X.shape else None
-    point = merged.gather(Point(alpha, at.point.b, w))
-    return Guess(point, merged.instance.n, at.g[merged.representatives])
+    """Terms that were at a bound go to the new one."""
+    data, earlier = merged.original, start.evaluation
+    bound = data.terms.ends(earlier.ways)
+    bounded = earlier.active & ~earlier.below_cap & np.isfinite(bound)
+    beta = np.nan_to_num(np.where(bounded, bound, earlier.point.beta))
+    same_features = data.explicit and earlier.instance.kernel == data.kernel
+    w = earlier.point.w if same_features and earlier.instance.X.shape == data.X.shape else None
+    point = merged.gather(Point(beta, earlier.point.b + (earlier.instance.origin - data.origin), w))
+    return Guess(
+        point, merged.instance.n, merged.instance.by_term(earlier.g[merged.representatives])
+    )
 
 
 def refuse_if_a_sample_overlaps(merged: Merged, monitor: Monitor) -> None:

@@ -14,7 +14,7 @@ from svmqp.support.duplicates import first_identical
 
 
 class Merged:
-    """Identical rows with one label become one row with the sum of their weights."""
+    """Identical rows with one target become one row with the sum of their weights."""
 
     def __init__(self, original: Instance) -> None:
         self.original = original
@@ -30,24 +30,33 @@ class Merged:
         self.instance = original if unchanged else original.take(rows, self._weights)
 
     def gather(self, point: Point) -> Point:
-        alpha = np.clip(point.alpha, 0, self.original.upper)[self._included]
-        summed = group_sums(self.group, alpha)
-        room = np.bincount(self.group, alpha < self.original.upper[self._included])
-        return replace(point, alpha=np.where(room > 0, summed, self.instance.upper))
+        """A merged β is on a bound, exactly, if all its parts are."""
+        terms, merged = self.original.terms, self.instance.terms
+        beta = terms.clip(point.beta)
+        summed = self._sums(beta)
+        for own, bound in ((terms.lower, merged.lower), (terms.upper, merged.upper)):
+            summed = np.where(self._sums(1.0 * (beta != own)) > 0, summed, bound)
+        return replace(point, beta=summed, xi=None)
 
     def scatter(self, point: Point) -> Point:
-        """Back to the original rows. An α on its bound stays exactly on theirs."""
+        """Back to the original rows. A β on its bound stays exactly on theirs."""
         if self.instance is self.original:
             return point
-        bounded = self.shares(point.alpha == self.instance.upper) > 0
-        upper = self.original.upper
-        return replace(
-            point, alpha=np.where(bounded, upper, np.minimum(self.shares(point.alpha), upper))
-        )
+        terms, merged = self.original.terms, self.instance.terms
+        beta = terms.clip(self.shares(point.beta))
+        for own, bound in ((terms.lower, merged.lower), (terms.upper, merged.upper)):
+            beta = np.where(self.shares(point.beta == bound) > 0, own, beta)
+        return replace(point, beta=beta)
 
     def shares(self, totals: Any) -> Vector:
-        """Divide each merged row's total among its rows, in proportion to their weights."""
-        shares = np.zeros(self.original.n)
+        """Divide each merged term's total among its rows, in proportion to their weights."""
+        shares = np.zeros((len(self.original.suffixes), self.original.n))
         fractions = self.original.weights[self._included] / self._weights[self.group]
-        shares[self._included] = totals[self.group] * fractions
-        return shares
+        shares[:, self._included] = self.instance.by_row(totals)[:, self.group] * fractions
+        return shares.ravel()
+
+    def _sums(self, values: Vector) -> Vector:
+        if self.instance is self.original:
+            return values
+        lines = self.original.by_row(values)[:, self._included]
+        return np.concatenate([group_sums(self.group, line) for line in lines])

@@ -13,28 +13,32 @@ from svmqp.solving.large.shrinking import ascend_shrinking
 from svmqp.solving.large.working_set import SPARE_ROWS, WorkingSets
 from svmqp.solving.linear.spaces import GramSpace
 from svmqp.solving.monitor import Monitor
-from svmqp.solving.newton.ascent import ascend, first_step
-from svmqp.solving.newton.iterate import balanced
+from svmqp.solving.newton.ascent import FEATURE_REACH, ascend, first_step
 
 
 def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
     """The optimum, or the best attempt, for an instance with no excluded row."""
     coordinates = Coordinates(data)
-    box, at = coordinates.box, coordinates.to_iterate(guess.point)
+    terms, current = coordinates.terms, coordinates.to_iterate(guess.point)
+    height = data.terms.height
     if (features := coordinates.features) is not None:
-        at = replace(at, step=first_step(data, features.diagonal, reach=1e3))
-        at = ascend_shrinking(features, box, at, monitor)
-    elif data.n <= SPARE_ROWS[0]:
+        current = replace(current, step=first_step(terms, height, features.diagonal, FEATURE_REACH))
+        current = ascend_shrinking(features, terms, current, monitor)
+    elif len(terms) <= SPARE_ROWS[0]:
         space = GramSpace.of(data)
-        at = ascend(space, box, replace(at, step=first_step(data, space.diagonal)), monitor)
+        current = ascend(
+            space, terms, replace(current, step=first_step(terms, height, space.diagonal)), monitor
+        )
     else:
-        sets = WorkingSets(data, box, at.beta, at.b, monitor)
-        at = sets.solve(sampling_order(data), guess.known, guess.g)
-    if at.error == math.inf and box.curvature == 0:  # let even a failed attempt be feasible
-        at = replace(at, beta=balanced(at.beta, -at.beta))
+        sets = WorkingSets(data, terms, current.beta, current.b, monitor)
+        current = sets.solve(sampling_order(data), guess.known, guess.g)
+    if current.error == math.inf and terms.constrained:  # let even a failed attempt be feasible
+        current = replace(current, beta=terms.balanced(current.beta, -current.beta))
     if monitor.steps or not monitor.cut_short:
         result = (
-            "out of time" if monitor.cut_short else f"KKT error of {at.error:.2g} rounding units"
+            "out of time"
+            if monitor.cut_short
+            else f"KKT error of {current.error:.2g} rounding units"
         )
         monitor.record("Newton", data.n, result)
-    return coordinates.to_point(at)
+    return coordinates.to_point(current)

@@ -64,9 +64,14 @@ class Settings:
                 "solve takes a formulation, such as svmqp.KernelDual(X, y), "
                 f"not {type(formulation).__name__}."
             )
-        if self.start and not np.array_equal(
-            self.start.evaluation.instance.y, formulation.instance.y
-        ):
+        if self.start is None:
+            return
+        before, now = self.start.evaluation.instance, formulation.instance
+        if type(before.machine) is not type(now.machine):
+            raise InputError(
+                f"start is a solution of {before.machine!r}. Use one of the same kind of machine."
+            )
+        if not np.array_equal(before.y, now.y):
             raise InputError(
                 "start has different rows or labels. Use a solution of the same rows, or none."
             )

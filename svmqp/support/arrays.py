@@ -16,6 +16,13 @@ Rows: TypeAlias = Any  # a float64 matrix: an ndarray or a SciPy csr_array
 AnyArray = TypeVar("AnyArray", bound=NDArray[Any])
 
 EPS = 2.0**-52
+# A sum errs by about EPS times the magnitudes in it. Pairwise sums stay within a few of these
+# units, so a difference of up to this many is put down to rounding.
+ROUNDING_UNITS = 8
+ROUNDING = ROUNDING_UNITS * EPS
+TINY = 1e-300  # keeps a scale of zero from dividing
+SHORT_RUN = 8  # rows that `weighted_sum` adds one after another
+CENTRE_ROWS = 255  # enough for a median to be typical
 
 
 def read_only(array: AnyArray) -> AnyArray:
@@ -23,6 +30,16 @@ def read_only(array: AnyArray) -> AnyArray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def without(values: Vector, places: Index) -> Vector:
+    return with_rows(values, places, 0.0)
+
+
+def with_rows(values: Vector, places: Index, part: Any) -> Vector:
+    merged = values.copy()
+    merged[places] = part
+    return merged
 
 
 def dense(rows: Rows) -> Matrix:
@@ -43,7 +60,7 @@ def squared_norms(rows: Rows) -> Vector:
 def weighted_sum(rows: Rows, weights: Vector) -> Vector:
     """Σ weightsᵢ·rowsᵢ, added in short runs and then pairwise, so that rounding cannot pile up."""
     used = np.flatnonzero(weights)
-    starts = np.append(np.arange(0, len(used), 8), len(used))
+    starts = np.append(np.arange(0, len(used), SHORT_RUN), len(used))
     runs = sp.csr_array((weights[used], used, starts), shape=(len(starts) - 1, len(weights))) @ rows
     return np.asarray((runs.tocsc() if sp.issparse(runs) else np.asfortranarray(runs)).sum(axis=0))
 
@@ -68,7 +85,7 @@ def spread(n: int, count: int) -> Index:
 
 def centre_of(rows: Rows) -> Vector:
     """A typical row. The median ignores outliers and leaves mostly-zero columns at zero."""
-    sample = rows[spread(rows.shape[0], 255)]
+    sample = rows[spread(rows.shape[0], CENTRE_ROWS)]
     columns = used_columns(sample) if sp.issparse(rows) else np.arange(rows.shape[1])
     centre = np.zeros(rows.shape[1])
     centre[columns] = np.sort(dense(sample[:, columns]), axis=0)[sample.shape[0] // 2]

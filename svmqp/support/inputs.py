@@ -24,6 +24,13 @@ def positive_number(name: str, value: Any, *, zero: bool = False, infinite: bool
     return number
 
 
+def share(name: str, value: Any) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and 0 < value <= 1):
+        raise InputError(f"{name} is a share, so it must be above 0 and at most 1, not {value!r}.")
+    return float(value)
+
+
 def positive_integer(name: str, value: Any) -> int:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and value >= 1 and value % 1 == 0):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from dataclasses import dataclass
 from html import escape
 from typing import Any, TypeAlias
@@ -77,44 +76,3 @@ def listing(values: Any, spec: str = "", most: int = 8, total: int | None = None
     total = len(values) if total is None else total
     shown = ", ".join(format(value, spec) for value in values[:most])
     return f"[{shown}{f', … ({total:,} in all)' if total > most else ''}]"
-
-
-def solution_report(s: Any) -> Report:
-    low, high = s.b_interval
-    interval = f"  (any b in [{low:.9g}, {high:.9g}] suits this w)" if low < high else ""
-    counts = Counter(s.roles[s.support].tolist())
-    by_role = ", ".join(f"{count:,} {role}" for role, count in sorted(counts.items()))
-    lines = [
-        *plane_lines(s, interval),
-        ("support vectors", f"{len(s.support):,}: {by_role}"),
-        ("support rows", listing(s.support)),
-    ]
-    return standard_report(s, lines)
-
-
-def plane_lines(s: Any, note_on_b: str = "") -> list[Line]:
-    negative, positive = s.classes.tolist()
-    weights, names = (
-        [f"{value:.6g}" for value in getattr(s, "w", [])[:6]],
-        s.evaluation.instance.columns,
-    )
-    if isinstance(names, tuple):
-        weights = [f"{name}: {value}" for name, value in zip(names, weights, strict=False)]
-    return [
-        ("labels", f"{positive!r} where f > 0, else {negative!r}"),
-        *([("w", listing(weights, most=5, total=len(s.w)))] if weights else []),
-        ("b", f"{s.b:.12g}{note_on_b}"),
-        ("margin width", f"{s.margin_width:.12g}"),
-    ]
-
-
-def standard_report(s: Any, lines: list[Line]) -> Report:
-    residuals = [(name, f"{value:.1e}") for name, value in s.kkt.to_dict().items()]
-    stages = [(stage.name, str(stage).removeprefix(f"{stage.name}: ")) for stage in s.stages]
-    objectives = [
-        ("primal objective", f"{s.primal_objective:.12g}"),
-        ("dual objective", f"{s.dual_objective:.12g}"),
-        ("relative gap", f"{s.relative_gap:.1e}"),
-    ]
-    sections = {"": objectives + lines, "KKT residuals": residuals, "Stages": stages}
-    return Report(f"{s.formulation!r}: {s.status}", sections)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial
-from svmqp.problem.instance import INTERCEPTS, LOSSES
+from svmqp.machines.c_svc import LOSSES
+from svmqp.problem.instance import INTERCEPTS
 from svmqp.support.arrays import Matrix, Vector
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of

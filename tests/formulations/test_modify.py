@@ -136,8 +136,9 @@ def test_infeasible_and_unbounded(refine):
 
 
 def test_a_tiny_unbounded_cost_is_not_optimal():
-    with pytest.raises(svmqp.SvmqpError):
-        svmqp.solve(svmqp.SoftMarginPrimal(X, Y).modify(penalty=1e-9 * cp.Variable(name="t")))
+    model = svmqp.SoftMarginPrimal(X, Y).modify(penalty=1e-9 * cp.Variable(name="t"))
+    with pytest.raises(svmqp.UnboundedError, match="along t"):
+        svmqp.solve(model)
 
 
 def test_w_and_b_are_the_users_under_a_scaled_linear_kernel():

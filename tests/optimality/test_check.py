@@ -15,7 +15,9 @@ from svmqp.problem.point import Point
 NUDGE = 1e-7
 
 
-def judged(s, **changes):
+def judged(s, alpha=None, b=None, **changes):
+    changes["beta"] = (s.alpha if alpha is None else alpha) * s.evaluation.instance.y
+    changes["b"] = np.array([s.b if b is None else b])
     return Evaluation.of(s.evaluation.instance, replace(s.evaluation.point, **changes))
 
 
@@ -69,9 +71,9 @@ def test_w_that_meets_the_margins_but_is_not_the_sum():
 @pytest.mark.parametrize("C", [1e-6, 1e-18])
 def test_wrong_support_at_tiny_C_where_the_gap_cannot_tell(C):
     data = svmqp.KernelDual([[0], [1], [3]], [-1, -1, 1], C).instance
-    right = Evaluation.of(data, Point(np.array([0, C, C]), -1 - 2 * C * C, np.array([2 * C])))
-    wrong = Evaluation.of(data, Point(np.array([C, 0, C]), -1.0, np.array([3 * C])))
-    assert check(right.with_b(-1 - 2 * C)).tolerance < 1e-9 < check(wrong).tolerance
+    right = Evaluation.of(data, Point(np.array([0, -C, C]), np.array([-1.0]), np.array([2 * C])))
+    wrong = Evaluation.of(data, Point(np.array([-C, 0, C]), np.array([-1.0]), np.array([3 * C])))
+    assert check(right.with_b(np.array([-1 - 2 * C]))).tolerance < 1e-9 < check(wrong).tolerance
 
 
 def test_float64_cannot_tell():

@@ -126,7 +126,14 @@ def test_a_formula_keeps_every_character_of_a_name():
 @pytest.mark.parametrize("kernel", [svmqp.Polynomial(2), KERNELS[2]], ids=repr)
 def test_lifted(kernel):
     s = svmqp.solve(svmqp.KernelDual(*blobs(d=2), kernel=kernel))
-    assert drawn(plots.lifted(s)).name == "3d"
+    ax, X = drawn(plots.lifted(s)), blobs(d=2)[0]
+    lifted = np.column_stack([X, s.decision_function(X) - s.b]), [0, 0, 1]
+    points, normal = (kernel.features(X), s.w_features) if kernel != KERNELS[2] else lifted
+    *groups, plane = ax.collections
+    shown = np.hstack([group._offsets3d for group in groups]).T
+    assert_allclose(sorted(shown.tolist()), sorted(points.tolist()), atol=1e-12)
+    assert ax.name == "3d" and plane._faces.shape[1] >= 3
+    assert_allclose(plane._faces[0] @ normal + s.b, 0, atol=1e-12)
     with pytest.raises(svmqp.InputError, match="3-D axes"):
         plots.lifted(s, plt.subplots()[1])
 
@@ -149,9 +156,16 @@ def test_every_plot_draws_hostile_text_as_text(d):
         plots.witness(hard, caught.value),
         svmqp.solve(primal.modify()).plot(),
     ):
-        assert drawn(ax).get_legend().get_texts()[0].get_text() == f"class {HOSTILE[0]}"
-    assert len(drawn(path.plot(show="w")).get_legend().get_texts()) == d + 1
-    assert drawn(plots.kkt(s)).get_yscale() == "log"
+        first, second, *_ = drawn(ax).get_legend().get_texts()
+        assert first.get_text() == f"class {HOSTILE[0]}"
+        assert second.get_text() == r"class _\$\frac{\$"  # escaped, so not set as a formula
+    names = [text.get_text() for text in drawn(path.plot(show="w")).get_legend().get_texts()]
+    assert len(names) == d + 1
+    assert {name.replace(r"\$", "$") for name in names} == {*frame.columns, "breakpoints"}
+    ax = drawn(plots.kkt(s))
+    assert ax.get_yscale() == "log"
+    for line, residuals in zip(ax.lines, s.kkt.per_row.values(), strict=True):
+        assert line.get_xydata().tolist() == [[i, r] for i, r in enumerate(residuals) if r]
 
 
 def test_tables_escape_text():

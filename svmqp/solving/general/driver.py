@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import scipy.optimize
 import scipy.sparse as sp
 
-from svmqp.formulations.modified import Modified, refuse_modified
+from svmqp.formulations import Formulation
+from svmqp.formulations.base import refuse_modified
 from svmqp.formulations.standard_form import StandardForm
+from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.general_qp import GeneralPoint
-from svmqp.results.modified_solution import ModifiedSolution
 from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
 from svmqp.solving.general.newton import refined_general
@@ -18,19 +22,20 @@ from svmqp.solving.settings import Settings
 from svmqp.support.errors import InfeasibleError, UnboundedError
 
 LP_INFEASIBLE = 2
+REAL_DESCENT = 1e-7  # the linear program's own tolerance
 
 
-def solve_modified(formulation: Modified, settings: Settings, monitor: Monitor) -> Solution:
+def solve_modified(formulation: Formulation, settings: Settings, monitor: Monitor) -> Solution:
     if settings.strategy == "working_set" or settings.start is not None:
         refuse_modified("start" if settings.start else "strategy='working_set'")
     qp = formulation.to_qp()
-    answer = settings.backend.run(qp._declare(), len(qp.u), monitor, rough=settings.refine)
+    answer = settings.backend.run(qp.declare(), len(qp.u), monitor, rough=settings.refine)
     point = GeneralPoint(qp, np.zeros(len(qp.q)), np.zeros(len(qp.u)))
     if answer is not None:
         point = GeneralPoint(qp, answer.values["x"], np.concatenate([*answer.multipliers.values()]))
     if settings.refine:
         point = refined_general(point, monitor)
-    solution = answers.recorded(ModifiedSolution(formulation, point, settings.tol), monitor)
+    solution = answers.recorded(_as_solution(formulation, point, settings.tol), monitor)
     if solution.status != "optimal":
         if not monitor.cut_short:
             _refuse_if_unsolvable(qp)
@@ -39,6 +44,20 @@ def solve_modified(formulation: Modified, settings: Settings, monitor: Monitor) 
         if settings.refine or monitor.cut_short:
             raise failure.not_converged(solution, monitor.cut_short)
     return solution
+
+
+def _as_solution(formulation: Formulation, point: GeneralPoint, tol: float) -> Solution:
+    """A primal's w is its variable's value, and α < C does not rule out slack."""
+    values = _unpacked(point.x, point.qp.variables, formulation.variables)
+    multipliers = _unpacked(point.y, point.qp.rows, formulation.constraints)
+    plane = Evaluation.of(formulation.instance, formulation.point(values, multipliers))
+    if plane.point.xi is None:
+        plane = replace(plane, point=replace(plane.point, xi=plane.shortfall))
+    return Solution(formulation, plane, tol, (values, multipliers), point)
+
+
+def _unpacked(vector: Any, places: dict[str, slice], items: Any) -> dict[str, Any]:
+    return {k: vector[place].reshape(items[k].shape, order="F") for k, place in places.items()}
 
 
 def _refuse_if_unsolvable(qp: StandardForm) -> None:
@@ -54,7 +73,7 @@ def _refuse_if_unsolvable(qp: StandardForm) -> None:
     flat = sp.vstack([level, qp.P])
     zeros = np.zeros(below.shape[0]), np.zeros(flat.shape[0])
     ray = scipy.optimize.linprog(qp.q, below, zeros[0], flat, zeros[1], (-1, 1))
-    if point.success and ray.success and ray.fun < -1e-7 * (np.abs(qp.q) @ np.abs(ray.x)):
+    if point.success and ray.success and ray.fun < -REAL_DESCENT * (np.abs(qp.q) @ np.abs(ray.x)):
         moving = [name for name, place in qp.variables.items() if ray.x[place].any()]
         raise UnboundedError(
             f"The model is unbounded: it improves without end along {', '.join(moving)}. "

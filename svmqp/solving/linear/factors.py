@@ -8,11 +8,16 @@ from typing import TypeAlias
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs, solve_triangular
 
+from svmqp.solving.linear.border import Border
 from svmqp.support.arrays import Index, Matrix, Vector
 
 Solve: TypeAlias = Callable[[Vector], Vector]
 
 WORTH_UPDATING = 300  # rows
+MOST_CHANGES = 1 / 5  # of the rows; past it a new factor is cheaper than the border
+SAFE_DAMPING = 1e-7  # of the diagonal; with less, a Schur complement cancels
+RANK_UNITS = 256  # a pivot of fewer rounding errors marks a dependent row
+STRIP = 64  # rows that stay in cache
 
 
 def cholesky(M: Matrix) -> Solve:
@@ -30,8 +35,8 @@ class FreeRowFactors:
     While few rows have come or gone, the last factor serves, bordered by a Schur complement.
     """
 
-    def __init__(self, K: Matrix, lift: float) -> None:
-        self._K, self._lift = K, lift
+    def __init__(self, K: Matrix, border: Border) -> None:
+        self._K, self.border = K, border
         self._base: tuple[Index, Vector, Matrix] | None = None
 
     def solver(self, free: Index, damping: Vector) -> Solve:
@@ -39,14 +44,17 @@ class FreeRowFactors:
             return solve
         self._base = None
         M = np.zeros((len(free), len(free)), self._K.dtype)
-        for i in range(0, len(free), 64):  # by strips, which stay in cache
-            M[i : i + 64, i:] = self._K[free[i : i + 64]].take(free[i:], axis=1) + self._lift
+        for i in range(0, len(free), STRIP):
+            M[i : i + STRIP, i:] = self._lifted(free[i : i + STRIP], free[i:])
         M[np.diag_indices_from(M)] += damping
         if (lower := _sound_factor(M)) is None:
             return _pivoted(M)
-        if len(free) >= WORTH_UPDATING and damping.min() > 1e-7 * M.diagonal().max():
+        if len(free) >= WORTH_UPDATING and damping.min() > SAFE_DAMPING * M.diagonal().max():
             self._base = free, damping, lower
         return lambda r: _backward(lower, _forward(lower, r))
+
+    def _lifted(self, rows: Index, columns: Index) -> Matrix:
+        return self._K[rows].take(columns, axis=1) + self.border.between(rows, columns)
 
     def _updated(self, free: Index, damping: Vector) -> Solve | None:
         if self._base is None:
@@ -55,15 +63,17 @@ class FreeRowFactors:
         kept, stays = np.isin(free, base), np.isin(base, free)
         added, gone = free[~kept], np.flatnonzero(~stays)
         new, changes = len(added), len(added) + len(gone)
-        if changes > len(base) / 5 or not np.array_equal(damping[kept], base_damping[stays]):
+        if changes > MOST_CHANGES * len(base) or not np.array_equal(
+            damping[kept], base_damping[stays]
+        ):
             return None
         # A row that has gone is held at zero by a multiplier of its own.
         border = np.zeros((changes, len(base)), lower.dtype)
-        border[:new] = self._K[added].take(base, axis=1) + self._lift
+        border[:new] = self._lifted(added, base)
         border[np.arange(new, changes), gone] = 1
         V = solve_triangular(lower, border.T, lower=True, overwrite_b=True, check_finite=False)
         schur = -(V.T @ V).astype(float)
-        schur[:new, :new] += self._K[np.ix_(added, added)] + self._lift + np.diag(damping[~kept])
+        schur[:new, :new] += self._lifted(added, added) + np.diag(damping[~kept])
         inverse = np.linalg.inv(schur)
 
         def solve(r: Vector) -> Vector:
@@ -87,7 +97,7 @@ def _sound_factor(M: Matrix) -> Matrix | None:
 
 def _pivoted(M: Matrix) -> Solve:
     norms = np.sqrt(np.where(M.diagonal() > 0, M.diagonal(), 1))
-    unit, cut = M / norms / norms[:, None], 256 * np.finfo(M.dtype).eps
+    unit, cut = M / norms / norms[:, None], RANK_UNITS * np.finfo(M.dtype).eps
     lower, order, rank, _ = get_lapack_funcs("pstrf", [M])(
         unit.T, cut, lower=True, overwrite_a=True
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -11,12 +11,14 @@ import scipy.sparse as sp
 from scipy.linalg import get_blas_funcs
 
 from svmqp.problem.instance import Instance
+from svmqp.problem.terms import Terms
 from svmqp.solving.linear import iterative, systems
+from svmqp.solving.linear.border import Border
 from svmqp.solving.linear.factors import FreeRowFactors, cholesky
 from svmqp.solving.linear.systems import System
-from svmqp.solving.newton.iterate import Box, without
 from svmqp.support.arrays import (
     EPS,
+    TINY,
     Index,
     Matrix,
     Rows,
@@ -24,10 +26,15 @@ from svmqp.support.arrays import (
     dense,
     squared_norms,
     weighted_sum,
+    without,
 )
 
 NARROW = 1024  # up to this many features, Newton's system is solved in the weights
 FACTORED_ROWS = 1500  # with more features, and more free rows than this, it is solved iteratively
+SPARSE_PAIR, SPARSE_CALL = 100, 1e7  # a sparse product's costs, in dense operations
+FEW_USED = 0.1  # with fewer coefficients in use, gathering their rows beats a full product
+PILE_UP_TERMS = 256  # along a longer sum, rounding grows with the root of its length
+BYTES_PER_ENTRY = 24.0  # K, its free part and a factor
 
 
 class Space(Protocol):
@@ -53,30 +60,32 @@ class Space(Protocol):
     def mismatch(self, w: Vector, beta: Vector) -> float:
         """|w − Σβᵢφᵢ|, in units of its rounding error."""
 
-    def system(self, free: Index, damping: Vector, curvature: float | None, final: bool) -> System:
+    def system(self, terms: Terms, free: Index, damping: Vector, final: bool) -> System:
         """The system on the free rows. A `final` one may be singular, and must be accurate."""
 
-    def restrict(self, box: Box, rows: Index, beta: Vector) -> tuple[Space, Box]:
+    def restrict(self, terms: Terms, rows: Index, beta: Vector) -> tuple[Space, Terms]:
         """The problem in `rows`, with the others held at β."""
 
 
 @dataclass(frozen=True)
 class FeatureSpace:
     Z: Rows
+    height: float
+    """The scale of f, as in `Terms`."""
     held: Vector
     """Σβᵢφᵢ over the rows held outside."""
     held_sizes: Vector
 
     @classmethod
-    def of(cls, Z: Rows) -> FeatureSpace:
-        return cls(Z, np.zeros(Z.shape[1]), np.zeros(Z.shape[1]))
+    def of(cls, Z: Rows, height: float) -> FeatureSpace:
+        return cls(Z, height, np.zeros(Z.shape[1]), np.zeros(Z.shape[1]))
 
-    def restrict(self, box: Box, rows: Index, beta: Vector) -> tuple[FeatureSpace, Box]:
+    def restrict(self, terms: Terms, rows: Index, beta: Vector) -> tuple[FeatureSpace, Terms]:
         held = without(beta, rows)
         sizes = self.held_sizes + np.abs(held) @ self._magnitudes
-        return FeatureSpace(self.Z[rows], self.combine(held, carefully=True), sizes), box.take(
-            rows, beta
-        )
+        return FeatureSpace(
+            self.Z[rows], self.height, self.combine(held, carefully=True), sizes
+        ), terms.take(rows, beta)
 
     @cached_property
     def _magnitudes(self) -> Rows:
@@ -103,59 +112,60 @@ class FeatureSpace:
         return float(w @ other)
 
     def sizes(self, w: Vector, beta: Vector) -> Vector:
-        # w inherits the rounding of Σβᵢφᵢ, unless the margin, of height 1, pins it more tightly.
-        inherited = np.minimum(self._magnitudes @ self._term_sizes(beta), 1.0)
-        return self._magnitudes @ np.abs(w) + inherited
+        # w inherits the rounding of Σβᵢφᵢ, unless the margin pins it more tightly.
+        own, inherited = self._magnitudes @ np.abs(w), self._magnitudes @ self._term_sizes(beta)
+        return own + np.minimum(inherited, self.height or own.mean() + EPS * inherited)
 
     def mismatch(self, w: Vector, beta: Vector) -> float:
-        floor = EPS * (self._term_sizes(beta) + np.abs(w).max()) + 1e-300
+        floor = EPS * (self._term_sizes(beta) + np.abs(w).max()) + TINY
         return float((np.abs(w - self.combine(beta, carefully=True)) / floor).max())
 
     def _term_sizes(self, beta: Vector) -> Vector:
         return self.held_sizes + np.abs(beta) @ self._magnitudes
 
-    def system(self, free: Index, damping: Vector, curvature: float | None, final: bool) -> System:
-        A = self.Z[free]
+    def system(self, terms: Terms, free: Index, damping: Vector, final: bool) -> System:
+        A, border = self.Z[free], Border.of(terms, free)
         count, width = A.shape
-        determined = count <= width + 1 or not damping.any()
+        determined = count <= width + len(terms.sums) or not damping.any()
         if final and determined and (width <= NARROW or not sp.issparse(A)):
-            return systems.by_orthogonal_rows(dense(A), damping, curvature)
+            return systems.by_orthogonal_rows(dense(A), damping, border)
         if width <= NARROW:
             pairs = np.sum(np.diff(A.indptr) ** 2.0) if sp.issparse(A) else np.inf
-            thin = 100 * pairs + 1e7 < count * width**2  # a sparse product's cost, in dense flops
-            return systems.in_weights(A if thin else dense(A), damping, curvature)
-        lift = _lift(self.diagonal[free], curvature is not None)
+            thin = SPARSE_PAIR * pairs + SPARSE_CALL < count * width**2
+            return systems.in_weights(A if thin else dense(A), damping, border)
+        border = border.lifted_for(self.diagonal[free])
         if count <= FACTORED_ROWS:
-            solve = cholesky(dense(A @ A.T) + lift + np.diag(damping))
+            solve = cholesky(dense(A @ A.T) + border.between(..., ...) + np.diag(damping))
         else:
-            solve = iterative.on_features(A, damping, lift)
+            solve = iterative.on_features(A, damping, border)
 
         def plain(r_w: Vector, r_f: Vector) -> tuple[Vector, Vector]:
             dbeta = solve(r_f - A @ r_w)
             return r_w + dbeta @ A, dbeta
 
-        return systems.bordered(plain, A.shape, lift, curvature)
+        return systems.bordered(plain, width, border)
 
 
 @dataclass(frozen=True)
 class GramSpace:
     K: Matrix
-    has_intercept: bool
     held_sizes: Vector
     """Σ|Kᵢⱼβⱼ| over the rows j held outside, whose scores are part of the target."""
+    _factors: list[FreeRowFactors] = field(default_factory=list)
+    """One, from the first system on."""
 
     @classmethod
     def of(cls, data: Instance) -> GramSpace:
         data.require_memory(
-            24.0 * data.n**2, f"The Gram matrix of {data.n:,} rows", "Use fewer rows"
+            BYTES_PER_ENTRY * len(data.terms) ** 2,
+            f"The Gram matrix of {data.n:,} rows",
+            "Use fewer rows",
         )
-        return cls(data.gram.square(np.arange(data.n)), data.intercept != "none", np.zeros(data.n))
+        return cls(data.gram.square(data.terms.row), np.zeros(len(data.terms)))
 
-    def restrict(self, box: Box, rows: Index, beta: Vector) -> tuple[GramSpace, Box]:
-        held, part = without(beta, rows), box.take(rows, beta)
-        space = GramSpace(
-            self.K[np.ix_(rows, rows)], self.has_intercept, self.sizes(held, held)[rows]
-        )
+    def restrict(self, terms: Terms, rows: Index, beta: Vector) -> tuple[GramSpace, Terms]:
+        held, part = without(beta, rows), terms.take(rows, beta)
+        space = GramSpace(self.K[np.ix_(rows, rows)], self.sizes(held, held)[rows])
         return space, replace(part, target=part.target - self.scores(held)[rows])
 
     @cached_property
@@ -174,7 +184,7 @@ class GramSpace:
 
     def scores(self, w: Vector) -> Vector:
         used, w = np.flatnonzero(w), w.astype(self.K.dtype)
-        if len(used) < len(w) / 10:
+        if len(used) < FEW_USED * len(w):
             return (w[used] @ self.K[used]).astype(float)
         return get_blas_funcs("symv", [self.K])(1.0, self.K.T, w).astype(float)
 
@@ -182,20 +192,23 @@ class GramSpace:
         return float(its_scores @ other)
 
     def sizes(self, w: Vector, beta: Vector) -> Vector:
-        pile_up = max(1.0, np.sqrt(len(w)) / 16)  # of rounding, along one long sum
+        pile_up = max(1.0, np.sqrt(len(w) / PILE_UP_TERMS))
         return self.held_sizes + pile_up * (self._magnitudes @ np.abs(w))
 
     def mismatch(self, w: Vector, beta: Vector) -> float:
         return 0.0
 
-    def system(self, free: Index, damping: Vector, curvature: float | None, final: bool) -> System:
+    def system(self, terms: Terms, free: Index, damping: Vector, final: bool) -> System:
+        if not self._factors:
+            self._factors.append(FreeRowFactors(self.K, Border.of(terms).lifted_for(self.diagonal)))
+        border = self._factors[0].border.take(free)
         if len(free) > iterative.ITERATIVE_ROWS and iterative.is_well_damped(
             damping, self.diagonal
         ):
-            accuracy = 1e-7 if final else 1e-4
-            solve = iterative.on_gram(self.K, self.scores, free, damping, self._lift, accuracy)
+            accuracy = iterative.FINAL_ACCURACY if final else iterative.STEP_ACCURACY
+            solve = iterative.on_gram(self.K, self.scores, free, damping, border, accuracy)
         else:
-            solve = self._factors.solver(free, damping)
+            solve = self._factors[0].solver(free, damping)
 
         def plain(r_w: Vector, r_f: Vector) -> tuple[Vector, Vector]:
             dbeta = solve(r_f - self.scores(r_w)[free])
@@ -203,16 +216,4 @@ class GramSpace:
             dw[free] += dbeta
             return dw, dbeta
 
-        return systems.bordered(plain, (len(free), len(self.K)), self._lift, curvature)
-
-    @cached_property
-    def _lift(self) -> float:
-        return _lift(self.diagonal, self.has_intercept)
-
-    @cached_property
-    def _factors(self) -> FreeRowFactors:
-        return FreeRowFactors(self.K, self._lift)
-
-
-def _lift(diagonal: Vector, has_intercept: bool) -> float:
-    return (float(diagonal.mean() / len(diagonal)) or 1.0) if has_intercept else 0.0
+        return systems.bordered(plain, len(self.K), border)

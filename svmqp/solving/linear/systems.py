@@ -1,8 +1,10 @@
 """The linear system behind every refinement step, and the ways to solve it.
 
-With A the features of the free rows, Λ a diagonal and ρ the intercept's curvature:
+With A the features of the free terms, Λ a diagonal, and E and ρ as in `Border`:
 
-    δw − Aᵀδβ = r_w        A·δw + δb + Λδβ = r_f        ρ·δb − Σδβ = r_b
+    δw − Aᵀδβ = r_w        A·δw + E·δb + Λδβ = r_f        ρ·δb − Eᵀδβ = r_b
+
+An idle group's δb is 0.
 """
 
 from __future__ import annotations
@@ -15,71 +17,82 @@ import scipy.linalg
 import scipy.sparse as sp
 from scipy.linalg import blas, lapack
 
+from svmqp.solving.linear.border import Border
 from svmqp.support.arrays import Matrix, Rows, Vector, dense
 
 Plain: TypeAlias = Callable[[Vector, Vector], tuple[Vector, Vector]]
-System: TypeAlias = Callable[[Vector, Vector, float], tuple[Vector, Vector, float]]
+System: TypeAlias = Callable[[Vector, Vector, Vector], tuple[Vector, Vector, Vector]]
 """(r_w, r_f, r_b) ↦ (δw, δβ, δb)."""
 
+DROWNED_PIVOT = 1e-6  # at unit diagonal: squaring has left fewer than four digits of the identity
+DEPENDENT = 1e-12  # a row that adds less than this to the others' span is left out
 
-def bordered(plain: Plain, shape: tuple[int, int], lift: float, curvature: float | None) -> System:
-    """Add the intercept to `plain`, which solves the system without δb, with `lift` added to AAᵀ.
 
-    The lift keeps the plain system regular when there is one more free row than the rank.
-    """
-    if curvature is None:
-        return lambda r_w, r_f, r_b: (*plain(r_w, r_f), 0.0)
-    unit_w, unit_beta = plain(np.zeros(shape[1]), np.ones(shape[0]))
-    rest = 1 - lift * unit_beta.sum()
-    pivot = curvature * rest + unit_beta.sum()
+def bordered(plain: Plain, width: int, border: Border) -> System:
+    """Add the intercepts to `plain`, which solves the system without δb, with AAᵀ lifted."""
+    live = np.flatnonzero(~border.idle)
+    if len(live) == 0:
+        return lambda r_w, r_f, r_b: (*plain(r_w, r_f), np.zeros(len(r_b)))
+    E, lift, curvature = border.members[:, live], border.lift, border.curvature
+    units = [plain(np.zeros(width), column.copy()) for column in E.T]
+    unit_w, unit_beta = (np.array(part) for part in zip(*units, strict=True))
+    schur = (unit_beta @ E).T
+    inverse = _inverse(curvature * np.eye(len(live)) + (1 - lift * curvature) * schur)
 
-    def solve(r_w: Vector, r_f: Vector, r_b: float) -> tuple[Vector, Vector, float]:
+    def solve(r_w: Vector, r_f: Vector, r_b: Vector) -> tuple[Vector, Vector, Vector]:
         dw, dbeta = plain(r_w, r_f)
-        db = (r_b * rest + dbeta.sum()) / pivot if pivot else 0.0
-        push = (1 - lift * curvature) * db + lift * r_b
-        return dw - push * unit_w, dbeta - push * unit_beta, float(db)
+        db = np.zeros(len(r_b))
+        db[live] = inverse @ (dbeta @ E + r_b[live] - lift * schur @ r_b[live])
+        push = ((1 - lift * curvature) * db + lift * r_b)[live]
+        return dw - push @ unit_w, dbeta - push @ unit_beta, db
 
     return solve
 
 
-def in_weights(A: Rows, damping: Vector, curvature: float | None) -> System:
-    """Eliminate δβ, leaving diag(I, ρ) + (A, 1)ᵀΛ⁻¹(A, 1): small when the features are few."""
-    root = 1 / np.sqrt(damping)
+def _inverse(small: Matrix) -> Matrix:
+    """Zero where there is none."""
+    _, _, inverse, singular = lapack.dgesv(small, np.eye(len(small)))
+    return np.zeros_like(small) if singular else inverse
+
+
+def in_weights(A: Rows, damping: Vector, border: Border) -> System:
+    """Eliminate δβ, leaving diag(I, ρ) + (A, E)ᵀΛ⁻¹(A, E): small when the features are few."""
+    root, idle = 1 / np.sqrt(damping), border.idle
     scaled = sp.diags_array(root) @ A if sp.issparse(A) else A * root[:, None]
-    width = A.shape[1]
-    edge = root * (curvature is not None)
-    diagonal = np.append(np.ones(width), 1.0 if curvature is None else curvature)
+    width, edge = A.shape[1], border.members * root[:, None]
+    diagonal = np.append(np.ones(width), border.curvature + idle)
     hessian = np.diag(diagonal)
     hessian[:width, :width] += dense(scaled.T @ scaled)
-    hessian[width] += np.append(edge @ scaled, edge @ edge)
-    hessian[:width, width] = hessian[width, :width]
+    hessian[width:] += np.hstack([edge.T @ scaled, edge.T @ edge])
+    hessian[:width, width:] = hessian[width:, :width].T
     norms = np.sqrt(hessian.diagonal())
     factor, failed = lapack.dpotrf(hessian / norms / norms[:, None], clean=False)
-    if failed or factor.diagonal().min() < 1e-6:  # squaring has drowned the identity
-        stacked = np.vstack([np.column_stack([dense(scaled), edge]), np.diag(np.sqrt(diagonal))])
+    if failed or factor.diagonal().min() < DROWNED_PIVOT:
+        stacked = np.vstack([np.hstack([dense(scaled), edge]), np.diag(np.sqrt(diagonal))])
         factor = np.linalg.qr(stacked / norms, mode="r")
 
-    def solve(r_w: Vector, r_f: Vector, r_b: float) -> tuple[Vector, Vector, float]:
+    def solve(r_w: Vector, r_f: Vector, r_b: Vector) -> tuple[Vector, Vector, Vector]:
         pull = root * r_f
-        right = np.append(r_w + pull @ scaled, r_b + pull @ edge)
+        right = np.append(r_w + pull @ scaled, r_b * ~idle + pull @ edge)
         step = lapack.dpotrs(factor, right / norms)[0] / norms
-        return step[:-1], (r_f - A @ step[:-1] - step[-1]) / damping, float(step[-1])
+        dw, db = step[:width], step[width:]
+        return dw, (r_f - A @ dw - border.members @ db) / damping, db
 
     return solve
 
 
-def by_orthogonal_rows(A: Matrix, damping: Vector, curvature: float | None) -> System:
+def by_orthogonal_rows(A: Matrix, damping: Vector, border: Border) -> System:
     """By QR on an independent subset of the rows: right for Λ = 0, and for columns of any scale."""
     count, width = A.shape
-    lift = 0.0 if curvature is None else _median_positive(np.abs(A).max(axis=0)) ** 2
+    border = border.lifted(_median_positive(np.abs(A).max(axis=0)) ** 2)
     ridge = [np.diag(np.sqrt(damping))] if damping.any() else []
-    lifted = np.column_stack([A, np.full(count, np.sqrt(lift)), *ridge])
+    lifted = np.column_stack([A, border.members * np.sqrt(border.lift), *ridge])
     scales = np.abs(lifted).max(axis=0)
     order = np.argsort(-scales)[: np.count_nonzero(scales)]  # large columns first keeps QR stable
     columns = lifted[:, order].T
     R, pivots = scipy.linalg.qr(columns / scales[order, None], mode="r", pivoting=True)
     sizes = np.abs(R.diagonal())
-    basis = pivots[: np.count_nonzero(sizes > 1e-12 * sizes.max(initial=0.0))]
+    basis = pivots[: np.count_nonzero(sizes > DEPENDENT * sizes.max(initial=0.0))]
     Q, R, pivots = scipy.linalg.qr(columns[:, basis], mode="economic", pivoting=True)
     basis = basis[pivots]
 
@@ -91,7 +104,7 @@ def by_orthogonal_rows(A: Matrix, damping: Vector, curvature: float | None) -> S
             dbeta[basis] = blas.dtrsv(R, z)
         return dw[:width], dbeta
 
-    return bordered(plain, A.shape, lift, curvature)
+    return bordered(plain, width, border)
 
 
 def _median_positive(values: Vector) -> float:

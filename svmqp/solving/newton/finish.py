@@ -6,92 +6,114 @@ from dataclasses import replace
 
 import numpy as np
 
+from svmqp.problem.terms import Terms, middle
 from svmqp.solving.linear.spaces import Space
-from svmqp.solving.newton.iterate import Box, Iterate
-from svmqp.support.arrays import EPS, Index, Vector
+from svmqp.solving.newton.iterate import SETTLED, Iterate
+from svmqp.support.arrays import EPS, TINY, Index, Vector
 
-ROUNDING = 4.0  # an error up to this many rounding units is no error
 SNAP = 1e-11  # a β this close to a bound, relative to the free ones, is tried on it
+SNAPS = 4
+WORTH_SNAPPING = 1e3 * SETTLED  # with a larger error the free set itself is wrong
+REFINEMENTS, CONTRACTION = 8, 8.0  # at most so many, while each shrinks the correction this much
 
 
-def finish(space: Space, box: Box, at: Iterate) -> Iterate:
-    """The exact point for `at`'s free rows, with its error. It is optimal if the guess was right.
+def finish(space: Space, terms: Terms, current: Iterate) -> Iterate:
+    """The exact point for the free terms, with its error. It is optimal if they are right.
 
     At a degenerate optimum some free rows belong on a bound, and land a rounding error from it.
     """
     attempts = []
-    for _ in range(4):
-        free = np.flatnonzero(box.free(at.beta))
-        at = solve_equations(space, box, at, free) if len(free) else _no_free_row(space, box, at)
-        inside = np.array_equal(box.clip(at.beta), at.beta)
-        attempts.append(replace(at, error=kkt_error(space, box, at) if inside else np.inf))
-        reach = SNAP * np.abs(at.beta[free]).max(initial=0.0) + ROUNDING * _sum_noise(box, at)
-        reach = np.minimum(reach, SNAP * (box.upper - box.lower))
-        low, high = at.beta <= box.lower + reach, at.beta >= box.upper - reach
-        snapped = np.where(low, box.lower, np.where(high, box.upper, at.beta))
-        if np.array_equal(snapped, at.beta) or (inside and attempts[-1].error > 1e3 * ROUNDING):
+    for _ in range(SNAPS):
+        free = np.flatnonzero(terms.free(current.beta))
+        if len(free):
+            current = solve_equations(space, terms, current, free)
+        else:  # β fixes w
+            current = replace(current, w=space.combine(current.beta, carefully=True))
+        current = _with_unpinned_intercepts(space, terms, current, free)
+        inside = np.array_equal(terms.clip(current.beta), current.beta)
+        attempts.append(
+            replace(current, error=kkt_error(space, terms, current) if inside else np.inf)
+        )
+        reach = (
+            SNAP * np.abs(current.beta[free]).max(initial=0.0)
+            + SETTLED * sum_noise(terms, current.beta).max()
+        )
+        reach = np.minimum(reach, SNAP * (terms.upper - terms.lower))
+        low, high = current.beta <= terms.lower + reach, current.beta >= terms.upper - reach
+        snapped = np.where(low, terms.lower, np.where(high, terms.upper, current.beta))
+        if np.array_equal(snapped, current.beta) or (
+            inside and attempts[-1].error > WORTH_SNAPPING
+        ):
             break
-        at = replace(at, beta=snapped)
-    return min(reversed(attempts), key=lambda attempt: max(attempt.error, ROUNDING))
+        current = replace(current, beta=snapped)
+    return min(reversed(attempts), key=lambda attempt: max(attempt.error, SETTLED))
 
 
-def rebalanced(space: Space, box: Box, at: Iterate) -> Iterate:
-    """`at` with only its sum corrected, for free rows too nearly dependent to solve for."""
-    room = np.minimum(at.beta - box.lower, box.upper - at.beta)
-    beta = at.beta
-    if box.curvature == 0 and room.any():
-        beta = box.clip(beta - box.imbalance(beta, at.b) * room / room.sum())
-    at = replace(at, beta=beta, w=space.settle(at.w, beta))
-    return replace(at, error=kkt_error(space, box, at))
+def rebalanced(space: Space, terms: Terms, current: Iterate) -> Iterate:
+    """`current` with only its sum corrected, for free rows too nearly dependent to solve for."""
+    room = np.minimum(current.beta - terms.lower, terms.upper - current.beta)
+    beta = current.beta
+    if terms.constrained and room.any():
+        shares = terms.imbalance(beta, current.b) / np.maximum(terms.totals(room), TINY)
+        beta = terms.clip(beta - np.where(room > 0, terms.per_term(shares) * room, 0.0))
+    current = replace(current, beta=beta, w=space.settle(current.w, beta))
+    return replace(current, error=kkt_error(space, terms, current))
 
 
-def kkt_error(space: Space, box: Box, at: Iterate) -> float:
+def kkt_error(space: Space, terms: Terms, current: Iterate) -> float:
     """The worst violation of a KKT condition, in units of its own rounding error."""
-    gradient = box.gradient(at.beta, space.scores(at.w) + at.b)
+    gradient = terms.gradient(current.beta, space.scores(current.w), current.b)
     errors = [
-        (box.violations(at.beta, gradient) / noise(box, at, space.sizes(at.w, at.beta))).max(),
-        abs(box.imbalance(at.beta, at.b)) / _sum_noise(box, at),
-        space.mismatch(at.w, at.beta),
+        (
+            terms.violations(current.beta, gradient)
+            / noise(terms, current, space.sizes(current.w, current.beta))
+        ).max(),
+        (np.abs(terms.imbalance(current.beta, current.b)) / sum_noise(terms, current.beta)).max(),
+        space.mismatch(current.w, current.beta),
     ]
     return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
 
 
-def _sum_noise(box: Box, at: Iterate) -> float:
-    return float(EPS * (np.abs(at.beta).sum() + box.held_size) + 1e-300)
+def sum_noise(terms: Terms, beta: Vector) -> Vector:
+    """The rounding error to expect in each group's sum."""
+    return EPS * (terms.totals(np.abs(beta)) + terms.sum_sizes) + TINY
 
 
-def noise(box: Box, at: Iterate, sizes: Vector) -> Vector:
+def noise(terms: Terms, current: Iterate, sizes: Vector) -> Vector:
     """The rounding error to expect in each row's gradient."""
-    return EPS * (np.abs(box.target) + abs(at.b) + sizes + sizes.mean()) + 1e-300
+    return (
+        EPS * (np.abs(terms.target) + np.abs(terms.per_term(current.b)) + sizes + sizes.mean())
+        + TINY
+    )
 
 
-def solve_equations(space: Space, box: Box, at: Iterate, free: Index, rounds: int = 8) -> Iterate:
+def solve_equations(
+    space: Space, terms: Terms, current: Iterate, free: Index, rounds: int = REFINEMENTS
+) -> Iterate:
     """Iterative refinement, until the corrections stop shrinking."""
-    system = space.system(free, box.ridge[free], box.curvature, final=True)
-    beta, w, b = at.beta.copy(), at.w, at.b
+    system = space.system(terms, free, terms.ridge[free], final=True)
+    beta, w, b = current.beta.copy(), current.w, current.b
     previous = np.inf
     for _ in range(rounds):
         r_w = space.combine(beta, carefully=True) - w
-        r_f = box.gradient(beta, space.scores(w) + b)[free]
-        dw, dbeta, db = system(r_w, r_f, box.imbalance(beta, b))
+        r_f = terms.gradient(beta, space.scores(w), b)[free]
+        dw, dbeta, db = system(r_w, r_f, terms.imbalance(beta, b))
         beta[free] += dbeta
         w, b = space.settle(w + dw, beta), b + db
         size = np.abs(dbeta).max()
-        if not size < previous / 8:
+        if not size < previous / CONTRACTION:
             break
         previous = size
-    return Iterate(beta, w, b, at.step)
+    return Iterate(beta, w, b, current.step)
 
 
-def _no_free_row(space: Space, box: Box, at: Iterate) -> Iterate:
-    """β fixes w. A free intercept goes to the middle of what the rows allow."""
-    w = space.combine(at.beta, carefully=True)
-    if box.curvature != 0:
-        b = box.imbalance(at.beta, 0.0) / (box.curvature or 1.0)
+def _with_unpinned_intercepts(space: Space, terms: Terms, current: Iterate, free: Index) -> Iterate:
+    """In a group with no free term, a free b goes to the middle of what the terms allow."""
+    unpinned = np.bincount(terms.group[free], minlength=len(current.b)) == 0
+    if not unpinned.any():
+        return current
+    if terms.constrained:
+        b = middle(*terms.intercept_range(current.beta, space.scores(current.w)), current.b)
     else:
-        kinks = box.gradient(at.beta, space.scores(w))
-        ends = [kinks[at.beta < box.upper].max(initial=-np.inf)]
-        ends.append(kinks[at.beta > box.lower].min(initial=np.inf))
-        finite = [end for end in ends if np.isfinite(end)] or [at.b]
-        b = float(np.mean(finite))
-    return Iterate(at.beta, w, b, at.step)
+        b = terms.imbalance(current.beta, 0 * current.b) / terms.curvature
+    return replace(current, b=np.where(unpinned, b, current.b))

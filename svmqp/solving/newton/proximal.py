@@ -9,47 +9,63 @@ from __future__ import annotations
 
 import numpy as np
 
+from svmqp.problem.terms import Terms
 from svmqp.solving.linear.spaces import Space
 from svmqp.solving.monitor import Monitor
-from svmqp.solving.newton.iterate import Box, Iterate
+from svmqp.solving.newton.finish import sum_noise
+from svmqp.solving.newton.iterate import SETTLED, Iterate
 from svmqp.support.arrays import Vector
 
 NEWTON_STEPS = 60  # per proximal step
 SLOPPINESS = 0.1  # stop once Newton's decrement is this share of the proximal term
+FULL_STEP = 1e-3  # a line search this close to 1 has found Newton's own step
+NEARBY = 2.0  # its root is nearly always below this, and then few terms matter
 
 
-def proximal_step(space: Space, box: Box, at: Iterate, monitor: Monitor) -> tuple[Iterate, int]:
+def proximal_step(
+    space: Space, terms: Terms, current: Iterate, monitor: Monitor
+) -> tuple[Iterate, int]:
     """The next iterate, and the number of Newton steps that it took."""
-    step = at.step * box.relative_step
-    damping = box.ridge + 1 / step
+    step = current.step * terms.weight
+    damping = terms.ridge + 1 / step
     gain = 1 / damping
-    w, b = at.w, at.b
-    unclipped = at.beta + gain * box.gradient(at.beta, space.scores(w) + b)
-    beta = box.clip(unclipped)
+    w, b = current.w, current.b
+    unclipped = current.beta + gain * terms.gradient(current.beta, space.scores(w), b)
+    beta = terms.clip(unclipped)
     for count in range(1, NEWTON_STEPS + 1):  # noqa: B007
-        free = np.flatnonzero(box.free(unclipped))
-        r_w, r_b = space.combine(beta) - w, box.imbalance(beta, b)
-        if len(free):
-            system = space.system(free, damping[free], box.curvature, final=False)
-            dw, _, db = system(r_w, np.zeros(len(free)), r_b)
+        free = np.flatnonzero(terms.free(unclipped))
+        r_w, r_b = space.combine(beta) - w, terms.imbalance(beta, b)
+        # With no free term, a group's sum can only be met by moving its b past a kink.
+        stuck = np.bincount(terms.group[free], minlength=len(b)) == 0
+        stuck &= terms.constrained & (np.abs(r_b) > SETTLED * sum_noise(terms, beta))
+        if stuck.any():
+            dw, db = np.zeros_like(w), stuck * r_b / current.step
+        elif len(free) == 0:
+            dw, db = r_w, r_b / (terms.curvature or np.inf)
         else:
-            dw, db = r_w, r_b / (box.curvature or at.step)
+            system = space.system(terms, free, damping[free], final=False)
+            dw, _, db = system(r_w, np.zeros(len(free)), r_b)
         dg = space.scores(dw)
-        decrement = space.inner(dw, dg, r_w) + db * r_b
+        decrement = space.inner(dw, dg, r_w) + float(db @ r_b)
         if not decrement > 0:
             break
-        bend = max(space.inner(dw, dg, dw), 0.0) + (box.curvature or 0.0) * db * db
-        t = line_search(unclipped, box.lower, box.upper, dg + db, gain, decrement, bend)
+        bend = max(space.inner(dw, dg, dw), 0.0) + (
+            terms.curvature * float(db @ db) if db.any() else 0.0
+        )
+        df = dg + terms.per_term(db)
+        t = line_search(unclipped, terms.lower, terms.upper, df, gain, decrement, bend)
         w, b = w + t * dw, b + t * db
-        unclipped = unclipped - t * gain * (dg + db)
-        beta = box.clip(unclipped)
+        unclipped = unclipped - t * gain * df
+        beta = terms.clip(unclipped)
         monitor.count_step()
-        same_rows = np.array_equal(free, np.flatnonzero(box.free(unclipped)))
-        if (same_rows and abs(t - 1) < 1e-3) or monitor.out_of_time:
+        same_rows = np.array_equal(free, np.flatnonzero(terms.free(unclipped)))
+        if stuck.any():
+            continue
+        if (same_rows and abs(t - 1) < FULL_STEP) or monitor.out_of_time:
             break
-        if max(t, 1) * decrement <= SLOPPINESS * np.sum((beta - at.beta) ** 2 / step):
+        if max(t, 1) * decrement <= SLOPPINESS * np.sum((beta - current.beta) ** 2 / step):
             break
-    return Iterate(beta, w, b, at.step), count
+    return Iterate(beta, w, b, current.step), count
 
 
 def line_search(
@@ -68,7 +84,7 @@ def line_search(
     speed = gain * df
     to_lower, to_upper = (unclipped - lower) / speed, (unclipped - upper) / speed
     enters, leaves = np.maximum(np.minimum(to_lower, to_upper), 0), np.maximum(to_lower, to_upper)
-    for horizon in (2.0, np.inf):  # the root is nearly always close, and then few rows matter
+    for horizon in (NEARBY, np.inf):
         rows = np.flatnonzero((enters < horizon) & (leaves > enters))
         weights, starts, ends = speed[rows] * df[rows], enters[rows], leaves[rows]
         later, finite = starts > 0, ends < horizon

@@ -1,90 +1,32 @@
-"""A formulation with a user's own constraints and penalty."""
+"""Validate a user's own constraints and penalty, and add them to a declaration."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.formulations import latex
-from svmqp.formulations.base import Formulation, Named
 from svmqp.formulations.standard_form import AUXILIARY
 from svmqp.kernels import Precomputed, check_mercer
 from svmqp.problem.declaration import Declaration
-from svmqp.problem.point import Point
-from svmqp.support.arrays import Vector
-from svmqp.support.errors import InputError, NotApplicableError
+from svmqp.support.errors import InputError
 
 PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "bounds")
 MODEL_NAMES = ("w", "w_features", "b", "b_features", "xi", "alpha")
 
 
-class Modified(Formulation):
-    """What `modify` returns. The SVM's own optimality conditions no longer describe it."""
-
-    def __init__(self, parent: Formulation, constraints: Any, penalty: Any) -> None:
-        self.instance = parent.instance
-        self._original: Formulation = getattr(parent, "_original", parent)
-        before = parent.declaration
-        self._own_constraints: int = getattr(parent, "_own_constraints", len(before.constraints))
-        self._has_penalty: bool = penalty is not None or getattr(parent, "_has_penalty", False)
-        added = _named_constraints(constraints, before)
-        objective = before.objective
-        if penalty is not None:
-            _require_qp("The penalty", _as_scalar(penalty), [])
-            worse = penalty if isinstance(objective, cp.Minimize) else -penalty
-            objective = type(objective)(objective.expr + worse)
-        declaration = Declaration(objective, dict(before.variables), before.constraints | added)
-        declaration.variables.update(_new_variables(declaration))
-        self._changed = declaration
-
-    def _declare(self) -> Declaration:
-        return self._changed
-
-    def _formula(self) -> latex.Formula:
-        plain = self._original._formula()
-        sign = "+" if isinstance(self._changed.objective, cp.Minimize) else "-"
-        added = [latex.text(name) for name in list(self.constraints)[self._own_constraints :]]
-        objective = plain.objective + (rf" {sign} \text{{penalty}}" if self._has_penalty else "")
-        return latex.Formula(plain.goal, objective, (*plain.constraints, *added))
-
-    def _point(self, values: Named, multipliers: Named) -> Point:
-        return self._original._point(values, multipliers)
-
-    def _aliases(self, values: Named) -> dict[str, Any]:
-        return self._original._aliases(values)
-
-    def _named(self, point: Point, xi: Vector, margins: Vector) -> tuple[Named, Named]:
-        refuse_modified("Naming a plain SVM's answer")
-
-    def lagrangian(self, **at: Any) -> float:
-        refuse_modified("The SVM's Lagrangian")
-
-    def __getstate__(self) -> dict[str, Any]:
-        unsolved = replace(self._changed)  # without the cached problem
-        return {k: v for k, v in vars(self).items() if k != "declaration"} | {"_changed": unsolved}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _changed=state["_changed"].renumbered())
-
-    def __repr__(self) -> str:
-        return f"modified {self._original!r}"
-
-
-def refuse_modified(feature: str) -> NoReturn:
-    raise NotApplicableError(
-        f"{feature} does not apply to a modified model, which has its own optimality conditions. "
-        "Use the solution's values, multipliers and kkt, or the unmodified formulation."
-    )
-
-
-def require_unmodified(formulation: Formulation, feature: str) -> None:
-    if isinstance(formulation, Modified):
-        refuse_modified(feature)
+def changed(before: Declaration, constraints: Any, penalty: Any) -> Declaration:
+    added, objective = _named_constraints(constraints, before), before.objective
+    if penalty is not None:
+        _require_qp("The penalty", _as_scalar(penalty), [])
+        worse = penalty if isinstance(objective, cp.Minimize) else -penalty
+        objective = type(objective)(objective.expr + worse)
+    declaration = Declaration(objective, dict(before.variables), before.constraints | added)
+    declaration.variables.update(_new_variables(declaration))
+    return declaration
 
 
 def _named_constraints(constraints: Any, before: Declaration) -> dict[str, cp.Constraint]:

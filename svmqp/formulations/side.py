@@ -1,0 +1,86 @@
+"""What a machine's primal and dual share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from svmqp.formulations.base import Formulation, Named, require_c_svc
+from svmqp.kernels import Linear
+from svmqp.problem.instance import Instance
+from svmqp.problem.machine import Machine
+from svmqp.problem.point import Point, from_plane
+from svmqp.support.arrays import Vector
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import as_vector
+from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
+
+
+class Side(Formulation):
+    """A machine on data. Its optimality conditions are those of the machine's terms."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        X: Any,
+        y: Any = None,
+        *,
+        kernel: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        intercept: str = "free",
+        memory_limit: float = DEFAULT_MEMORY_LIMIT,
+    ) -> None:
+        self.instance = Instance.build(
+            machine, X, y, kernel, sample_weight, class_weight, intercept, memory_limit
+        )
+
+    @classmethod
+    def of(cls, instance: Instance) -> Self:
+        """The same kind of formulation on an instance that is already validated."""
+        formulation = cls.__new__(cls)
+        formulation.instance = instance
+        return formulation
+
+    @abstractmethod
+    def named(self, point: Point, xi: Vector, gradient: Vector) -> tuple[Named, Named]:
+        """The inverse of `point`: an optimum's values and multipliers, under the declared names."""
+
+    def lagrangian(self, *, w: Any, b: float, alpha: Any, xi: Any = None) -> float:
+        """L = ½‖w‖² + ΣCᵢξᵢ − Σαᵢ(yᵢf(xᵢ) − 1 + ξᵢ), with the variant's own objective.
+
+        The optimum minimises L over w, b and ξ ≥ 0, and maximises it over α ≥ 0. For a kernel
+        other than `Linear`, w is over `kernel.features(X)`. ξ defaults to 0.
+        """
+        require_c_svc(self, "lagrangian", "its Lagrangian has other arguments. Use .problem")
+        data = self.instance
+        b = float(as_vector("b", b, 1)[0])
+        alpha = as_vector("alpha", alpha, data.n)
+        xi = np.zeros(data.n) if xi is None else as_vector("xi", xi, data.n)
+        if data.hard and xi.any():
+            raise InputError("A hard margin has no slack. Leave xi out.")
+        if isinstance(data.kernel, Linear):
+            w, b = from_plane(data.kernel, data.intercept, as_vector("w", w, data.X.shape[1]), b)
+        else:
+            w = as_vector("w", w, data.features.shape[1])
+        margins = data.y * (data.features @ w + b)
+        loss = 0.0 if data.hard else data.costs @ (xi**2 if data.terms.ridge.any() else xi)
+        norm_squared = w @ w + (b * b if data.intercept == "penalized" else 0.0)
+        return float(norm_squared / 2 + loss - alpha @ (margins - 1 + xi))
+
+    def _blocks(self) -> Iterator[tuple[str, slice]]:
+        """For each term that the machine states, its suffix and its place among all terms."""
+        n = self.instance.n
+        for k, suffix in enumerate(self.instance.suffixes):
+            yield suffix, slice(k * n, (k + 1) * n)
+
+    def _multipliers(self, b: float, spread: Any) -> Vector:
+        """The groups' multipliers, from the declared intercept and `Machine.spread`."""
+        b = b - self.instance.origin
+        return np.array([b - spread, b + spread] if self.machine.spread else [b], dtype=float)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.instance.describe()})"

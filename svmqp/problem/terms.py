@@ -1,0 +1,211 @@
+"""The one dual behind every machine."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from svmqp.support.arrays import ROUNDING, Index, Mask, Vector, without
+
+CURVATURE = {"free": 0.0, "penalized": 1.0, "none": math.inf}
+PER_TERM = ("row", "target", "lower", "upper", "ridge", "sign", "two_sided", "group", "weight")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Term:
+    """A dual variable on each row: β = sign·α, with floor ≤ α ≤ cap.
+
+    It adds target·β − ½·ridge·β² to the dual. Each field is a number, or an array over the rows.
+    """
+
+    target: Any
+    cap: Any
+    sign: Any = 1
+    floor: Any = 0
+    ridge: Any = 0
+    group: Any = 0
+    suffix: str = ""
+    """What the declarations add to the names "alpha", "xi", "margin" and so on, for this term."""
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """maximise Σtₖβₖ − ½‖Σβₖφ(x_row(k))‖² − ½Σrₖβₖ² over lower ≤ β ≤ upper.
+
+    Each group g has a multiplier b_g with curvature·b_g = Σ_{k∈g}βₖ − s_g. So curvature 0 makes
+    the sum a constraint, and an infinite one makes b_g zero.
+    """
+
+    row: Index
+    target: Vector
+    lower: Vector
+    upper: Vector
+    ridge: Vector
+    sign: Vector
+    """β = sign·α."""
+    two_sided: Mask
+    """Whether α may be negative too."""
+    group: Index
+    weight: Vector
+    """The row's weight over the mean weight, which sizes its β. It is 0 for an excluded row."""
+    sums: Vector
+    curvature: float
+    sum_sizes: Vector
+    """The magnitudes that went into `sums`, which size its rounding error."""
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def take(self, kept: Index, beta: Vector) -> Terms:
+        """The problem in the terms `kept`, with the others held at β."""
+        held = without(beta, kept)
+        return replace(
+            self,
+            **{name: getattr(self, name)[kept] for name in PER_TERM},
+            sums=self.sums - self.totals(held),
+            sum_sizes=self.sum_sizes + self.totals(np.abs(held)),
+        )
+
+    # Groups
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.curvature < math.inf
+
+    @property
+    def constrained(self) -> bool:
+        """Whether the sums are constraints, and so each b_g is free."""
+        return self.curvature == 0
+
+    @cached_property
+    def members(self) -> list[Any]:
+        """For each group, an index of its terms."""
+        if len(self.sums) == 1:
+            return [slice(None)]
+        return [np.flatnonzero(self.group == g) for g in range(len(self.sums))]
+
+    def totals(self, values: Vector | Mask) -> Vector:
+        return np.array([values[members].sum() for members in self.members])
+
+    def per_term(self, b: Vector) -> Any:
+        return b[0] if len(b) == 1 else b[self.group]
+
+    def imbalance(self, beta: Vector, b: Vector) -> Vector:
+        """Σβ − s − curvature·b, for each group."""
+        if not self.has_intercept:
+            return np.zeros(len(b))
+        return self.totals(beta) - self.sums - self.curvature * b
+
+    def balanced(self, beta: Vector, gradient: Vector) -> Vector:
+        """β with its sums met. Terms return to zero before any leaves it, the cheapest first."""
+        beta = beta.copy()
+        for g, members in enumerate(np.arange(len(beta))[m] for m in self.members):
+            for to_zero in (True, False):
+                lack = self.sums[g] - beta[members].sum()
+                way = np.sign(lack)
+                order = members[np.argsort(-way * gradient[members])]
+                ends = (self.clip(0 * beta) if to_zero else self.ends(way))[order]
+                room = np.clip(way * (ends - beta[order]), 0, abs(lack))
+                moves = np.clip(abs(lack) - (np.cumsum(room) - room), 0, room)
+                arrives = moves == way * (ends - beta[order])
+                beta[order] = np.where(arrives, ends, beta[order] + way * moves)
+                if room.sum() >= abs(lack):
+                    break
+        return self.clip(beta)
+
+    # Boxes
+
+    @cached_property
+    def included(self) -> Mask:
+        return self.weight > 0
+
+    @cached_property
+    def hard(self) -> Mask:
+        """The terms that are constraints of the primal, with no slack."""
+        return np.isinf(self.upper - self.lower) & (self.ridge == 0)
+
+    def ends(self, way: Any) -> Vector:
+        """The bound that lies in this direction."""
+        return np.where(way > 0, self.upper, self.lower)
+
+    def clip(self, beta: Vector) -> Vector:
+        return np.minimum(np.maximum(beta, self.lower), self.upper)
+
+    def free(self, beta: Vector) -> Mask:
+        return (beta > self.lower) & (beta < self.upper)
+
+    # The objective
+
+    @cached_property
+    def height(self) -> float:
+        """Half the targets' range: 1 for labels ±1, and 0 where f has no scale of its own."""
+        return float(np.ptp(self.target[self.included])) / 2
+
+    def gradient(self, beta: Vector, g: Vector, b: Vector) -> Vector:
+        """t − g − b − rβ, for the scores g = w·φ of each term's row."""
+        return self.target - (g + self.per_term(b)) - self.ridge * beta
+
+    def violations(self, beta: Vector, gradient: Vector) -> Vector:
+        """The gradient's size on the terms that could follow it, and at most 0 on the others."""
+        return np.maximum(gradient * (beta < self.upper), -gradient * (beta > self.lower))
+
+    def response(self, deviations: Vector) -> Vector:
+        """The β in its box that maximises βu − ½rβ², for u = t − g − b."""
+        with np.errstate(all="ignore"):
+            return self.clip(np.nan_to_num(deviations / self.ridge, posinf=np.inf, neginf=-np.inf))
+
+    def losses(self, deviations: Vector) -> Vector:
+        """That maximum, which is the primal's loss. A hard term's is left at 0."""
+        beta = np.where(self.hard, 0.0, self.response(deviations))
+        return beta * (deviations - self.ridge * beta / 2)
+
+    def primal_value(self, w_norm_squared: float, b: Vector, deviations: Vector) -> float:
+        """½‖w‖² + Σ(s·b + ½·curvature·b²) + Σ losses."""
+        if not self.has_intercept and b.any():
+            return math.inf
+        on_b = b @ (self.sums + self.curvature * b / 2) if self.has_intercept else 0.0
+        return float(w_norm_squared / 2 + on_b + self.losses(deviations).sum())
+
+    def intercept_range(self, beta: Vector, g: Vector) -> tuple[Vector, Vector]:
+        """For each group, the least and greatest b at which no term wants to move."""
+        kinks = self.gradient(beta, g, np.zeros(1))
+        rising = np.where(beta < self.upper, kinks, -np.inf)
+        falling = np.where(beta > self.lower, kinks, np.inf)
+        return (
+            np.array([rising[members].max(initial=-np.inf) for members in self.members]),
+            np.array([falling[members].min(initial=np.inf) for members in self.members]),
+        )
+
+    def best_intercepts(self, g: Vector) -> tuple[Vector, Vector]:
+        """For each group, the least and greatest b that minimise the primal at these scores.
+
+        It needs finite boxes and no ridge. Then b is a weighted quantile of t − g.
+        """
+        ends = [self._minimisers(self.target - g, k) for k in range(len(self.sums))]
+        low, high = np.transpose(ends)
+        return low, high
+
+    def _minimisers(self, kinks: Vector, group: int) -> tuple[float, float]:
+        members = self.members[group]
+        kinks, lower, upper = kinks[members], self.lower[members], self.upper[members]
+        places = [-np.inf, *np.unique(kinks[upper > lower]), np.inf]
+        allowance = ROUNDING * (upper - lower).sum()
+
+        def slope_past(b: float) -> float:  # summed afresh, since a running sum would drift
+            return float(self.sums[group] - np.where(kinks > b, upper, lower).sum())
+
+        last = len(places) - 1
+        low = bisect.bisect_left(places, -allowance, hi=last, key=slope_past)
+        return places[low], places[bisect.bisect_right(places, allowance, hi=last, key=slope_past)]
+
+
+def middle(low: Vector, high: Vector, otherwise: Vector) -> Vector:
+    """The middle of each interval, or the finite end of a half-line."""
+    low, high = np.where(np.isinf(low), high, low), np.where(np.isinf(high), low, high)
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isinf(low), otherwise, (low + high) / 2)
