@@ -91,12 +91,19 @@ def predict(options: Namespace) -> int:
     model = _model(options.model)[0]
     if isinstance(model, svmqp.Candidate):
         raise InputError("predict takes a saved solution or a LIBSVM model, then the data.")
+    if getattr(model, "status", None) == "inaccurate":
+        print(
+            f"svmqp: {options.model} is inaccurate: it fails the check on "
+            f"{model.verdict.limited_by}. These are not the optimum's predictions; solve it again.",
+            file=sys.stderr,
+        )
     data = problem.read(options, like=model)
     f, labels = _predictions(model, data.X)
     judged = data.y is not None and np.isin(data.y, getattr(model, "classes", [])).any()
     accuracy = float(np.mean(labels == data.y)) if judged else None
     if options.json:
         result = {"predictions": labels, "decision_function": f, "accuracy": accuracy}
+        result |= {"status": model.status} if isinstance(model, svmqp.Solution) else {}
         print(to_json(result | {"data": data.to_dict()}))
         return OK
     for label, value in zip(labels.tolist(), f.tolist(), strict=True):

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from svmqp.machines import CSVC
 from svmqp.machines.tasks import Detector
-from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.extended import evaluate
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point
 from svmqp.results.saving import FORMAT, FORMULATIONS, KERNELS, LATEST_VERSION, MACHINES
@@ -82,19 +82,28 @@ def _solution(arrays: dict[str, Any], function: Any) -> Solution:
     else:
         beta = as_vector("The saved beta", arrays["beta"], len(data.terms), finite=False)
     b = as_vector("The saved b", arrays["b"], len(data.terms.sums), finite=False)
-    point = Point(beta, b, arrays.get("w"), arrays.get("xi"))
+    point = Point(beta, b, arrays.get("w"), arrays.get("xi"), _limbs(arrays, beta, b))
     values, multipliers = (
         {name.removeprefix(prefix): v for name, v in arrays.items() if name.startswith(prefix)}
         for prefix in ("value_", "multiplier_")
     )
     solution = Solution(
         FORMULATIONS[header.get("side", header["formulation"])].of(data),
-        Evaluation.of(data, point, float(arrays["blur"])),
+        evaluate(data, point, float(arrays["blur"])),
         positive_number("The saved tol", float(arrays["tol"])),
         raw=(values, multipliers) if values else None,
     )
     solution.stages = tuple(Stage(**stage) for stage in header["stages"])
     return solution
+
+
+def _limbs(arrays: dict[str, Any], beta: Any, b: Any) -> Any:
+    if "beta_limbs" not in arrays:
+        return None
+    limbs = arrays["beta_limbs"].astype(float), arrays["b_limbs"].astype(float)
+    if not (np.array_equal(limbs[0][0], beta) and np.array_equal(limbs[1][0], b)):
+        raise ValueError("its limbs do not start with beta and b")
+    return limbs
 
 
 def _machine(arrays: dict[str, Any], header: dict[str, Any]) -> Any:

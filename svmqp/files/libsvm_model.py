@@ -156,13 +156,17 @@ def write_libsvm_model(solution: Solution, path: FilePath) -> None:
     """Write a model that LIBSVM loads, with every digit kept."""
     require_plain_solution(solution, "write_libsvm_model")
     require_c_svc(solution.formulation, "write_libsvm_model", "it writes C-SVC models. Use save")
-    at, data = solution.evaluation, solution.evaluation.instance
+    evaluation, data = solution.evaluation, solution.evaluation.instance
     head = [*libsvm_header(data), "nr_class 2"]
-    rows = np.flatnonzero(at.dual_coef)
+    rows = np.flatnonzero(evaluation.dual_coef)
     rows = rows[np.argsort(-data.y[rows], kind="stable")]
-    beta, vectors, b = at.dual_coef[rows], sp.csr_array(data.X[rows]), float(at.point.b[0])
-    if at.point.w is not None:
-        drift = np.abs(data.gram.times(at.dual_coef)[0] - at.g).max()
+    beta, vectors, b = (
+        evaluation.dual_coef[rows],
+        sp.csr_array(data.X[rows]),
+        float(evaluation.point.b[0]),
+    )
+    if evaluation.point.w is not None or evaluation.point.limbs:
+        drift = np.abs(data.gram.times(evaluation.dual_coef)[0] - evaluation.g).max()
         if (
             drift > MOST_DRIFT and data.kernel == Linear()
         ):  # on unscaled data Σβx is too coarse for w

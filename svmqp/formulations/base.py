@@ -96,7 +96,8 @@ class Formulation(ABC):
         return StandardForm.of(self.declaration)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"instance": self.instance}  # a solved CVXPY problem does not pickle
+        """A solved CVXPY problem does not pickle."""
+        return {k: v for k, v in vars(self).items() if k != "declaration"}
 
     def _repr_latex_(self) -> str | None:
         layout = self.layout()
@@ -132,7 +133,7 @@ class Modified(Formulation):
 
     def __getstate__(self) -> dict[str, Any]:
         unsolved = replace(self._changed)  # without the cached problem
-        return {k: v for k, v in vars(self).items() if k != "declaration"} | {"_changed": unsolved}
+        return super().__getstate__() | {"_changed": unsolved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _changed=state["_changed"].renumbered())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, Self
@@ -10,6 +11,7 @@ import numpy as np
 
 from svmqp.formulations.base import Formulation, Named, require_c_svc
 from svmqp.kernels import Linear
+from svmqp.machines import CSVC
 from svmqp.problem.instance import Instance
 from svmqp.problem.machine import Machine
 from svmqp.problem.point import Point, from_plane
@@ -42,6 +44,12 @@ class Side(Formulation):
     def of(cls, instance: Instance) -> Self:
         """The same kind of formulation on an instance that is already validated."""
         formulation = cls.__new__(cls)
+        formulation.instance = instance
+        return formulation
+
+    def on(self, instance: Instance) -> Self:
+        """This formulation, with whatever a subclass has added, on other data."""
+        formulation = copy.copy(self)
         formulation.instance = instance
         return formulation
 
@@ -83,4 +91,10 @@ class Side(Formulation):
         return np.array([b - spread, b + spread] if self.machine.spread else [b], dtype=float)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.instance.describe()})"
+        data, stated = self.instance, [repr(self.machine)]
+        if isinstance(self.machine, CSVC) and type(self).__init__ is not Side.__init__:
+            loss = self.machine.loss  # a class with its own arguments shows those
+            stated = [f"C={data.C:g}", *[f"loss={loss!r}"] * (loss != "hinge")]
+        parts = [f"{data.n} × {data.X.shape[1]}", stated[0], f"kernel={data.kernel!r}", *stated[1:]]
+        parts += [f"intercept={data.intercept!r}"] * (data.intercept != "free")
+        return f"{type(self).__name__}({', '.join(parts)})"

@@ -67,14 +67,19 @@ class Polynomial(Kernel):
             U = sp.hstack([U, column], format="csr") if sp.issparse(U) else np.hstack([U, column])
         if self.degree == 1:
             return U
-        U = dense(U)
-        products = combinations_with_replacement(range(U.shape[1]), self.degree)
-        monomials = sorted(map(Counter, products), key=len)
+        U, monomials = dense(U), self.expansion(X.shape[1])
         features = np.empty((len(U), len(monomials)))
-        for j, powers in enumerate(monomials):
-            ways = math.factorial(self.degree) // math.prod(map(math.factorial, powers.values()))
+        for j, (powers, ways) in enumerate(monomials):
             features[:, j] = math.sqrt(ways) * math.prod(U[:, k] ** p for k, p in powers.items())
         return features
+
+    def expansion(self, width: int) -> list[tuple[Counter[int], int]]:
+        """Each monomial's power of each entry of u, and its multinomial coefficient."""
+        products = combinations_with_replacement(range(width + (self.offset > 0)), self.degree)
+        return [
+            (powers, math.factorial(self.degree) // math.prod(map(math.factorial, powers.values())))
+            for powers in sorted(map(Counter, products), key=len)
+        ]
 
 
 @dataclass(frozen=True)

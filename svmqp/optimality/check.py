@@ -11,9 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.support.arrays import ROUNDING, Vector
+from svmqp.optimality.inheritance import inherited_error
+from svmqp.support.arrays import EPS, ROUNDING, Vector
 
-BEYOND_FLOAT64 = "rounding error in f on the margin"
+BEYOND_FLOAT64 = "rounding error in f"
+SPREAD_SLACK = 100.0  # rounding may be this many times `tol` of f's spread, where that is small
+NEGLIGIBLE = 1e-13  # an error that is not worth estimating closely, against the margin's height
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ def check(answer: Evaluation) -> Verdict:
             "the margin conditions": max(_margins(answer), _margin_differences(answer)),
             "stationarity in w": _weights(answer),
             BEYOND_FLOAT64: _resolution(answer),
+            "the gap": _gap(answer),
         }
     rule = max(needed, key=needed.__getitem__)
     return Verdict(needed[rule], rule)
@@ -43,8 +47,7 @@ def check(answer: Evaluation) -> Verdict:
 
 def _bounds(answer: Evaluation) -> float:
     """β is in its box, exactly."""
-    beta = answer.point.beta
-    return 0.0 if np.array_equal(answer.terms.clip(beta), beta) else math.inf
+    return 0.0 if all((room >= 0).all() for room in answer.rooms) else math.inf
 
 
 def _intercept(answer: Evaluation) -> float:
@@ -54,14 +57,13 @@ def _intercept(answer: Evaluation) -> float:
         return 0.0 if answer.balanced else math.inf
     if not terms.has_intercept:
         return math.inf if point.b.any() else 0.0
-    excess = answer.imbalance - ROUNDING * terms.totals(np.abs(point.beta))
+    excess = answer.imbalance - answer.sum_allowances
     return relative(excess.max(), math.sqrt(answer.w_norm_squared + point.b @ point.b))
 
 
 def _margins(answer: Evaluation) -> float:
     """No term that could follow its gradient has one above tol·scale + 8e."""
-    violations = answer.terms.violations(answer.point.beta, answer.gradient)
-    return relative((violations - answer.allowances).max(), answer.scale)
+    return relative((answer.violations - answer.allowances).max(), answer.scale)
 
 
 def _margin_differences(answer: Evaluation) -> float:
@@ -70,7 +72,7 @@ def _margin_differences(answer: Evaluation) -> float:
     Targets are measured from the one nearest b, so that those which decide anything cancel too.
     """
     terms, beta, sizes = answer.terms, answer.point.beta, answer.sizes
-    if not terms.constrained or answer.scale == answer.height:
+    if not terms.constrained or answer.scale == answer.height or answer.point.limbs is not None:
         return 0.0
     if answer.point.w is not None:  # it carries the rounding of Σβφ, even where it is 0
         sizes = abs(answer.instance.features) @ answer.w_of_beta_sizes
@@ -89,19 +91,34 @@ def _margin_differences(answer: Evaluation) -> float:
 
 def _weights(answer: Evaluation) -> float:
     """|wⱼ − Σβᵢφⱼ(xᵢ)| ≤ tol·‖w‖ + 8εΣ|βᵢφⱼ(xᵢ)|."""
-    if answer.point.w is None:
+    if answer.point.w is None or not answer.has_own_w:
         return 0.0
     excess: Vector = np.abs(answer.point.w - answer.w_of_beta) - ROUNDING * answer.w_of_beta_sizes
     return relative(excess.max(), math.sqrt(answer.w_norm_squared))
 
 
 def _resolution(answer: Evaluation) -> float:
-    """e ≤ tol·height on the terms that rounding cannot tell from the margin."""
-    if answer.height == 0 and answer.is_flat:
+    """Rounding is small against f on every term, and against the spread of f."""
+    if answer.is_degenerate:
+        return EPS
+    included, errors = answer.terms.included, answer.floors
+    sizes = np.maximum(answer.height, np.abs(answer.deviations))
+    if answer.has_own_w:
+        harmless = NEGLIGIBLE * answer.instance.by_row(sizes).min(axis=0)
+        errors = np.maximum(errors, answer.instance.by_term(inherited_error(answer, harmless)))
+    worst = np.argmax(np.where(included, np.nan_to_num(errors / sizes), -1.0))
+    spread = max(answer.scale, answer.spread)
+    in_spread = relative(answer.spread_floors[included].max(), SPREAD_SLACK * spread)
+    return max(relative(errors[worst], sizes[worst]), in_spread, EPS)  # results are float64
+
+
+def _gap(answer: Evaluation) -> float:
+    """The objectives differ by at most tol, counting what rounding may have done to each."""
+    if answer.is_degenerate:
         return 0.0
-    close = answer.terms.included & (np.abs(answer.gradient) <= answer.allowances)
-    matter = answer.terms.free(answer.point.beta) | close
-    return relative(answer.floors[matter].max(initial=0.0), answer.height)
+    primal, dual = answer.primal_objective, answer.dual_objective
+    rounding = float(np.abs(answer.point.beta) @ answer.floors) / 2
+    return relative(abs(primal - dual) + rounding, min(abs(primal), abs(dual)))
 
 
 def relative(excess: float, scale: float) -> float:

@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from svmqp.kernels import Polynomial, Radial
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point, coefficients
 from svmqp.problem.terms import Terms
 from svmqp.support.arrays import (
     EPS,
-    ROUNDING,
     ROUNDING_UNITS,
     Mask,
     Vector,
@@ -36,6 +36,8 @@ class Evaluation:
     """mᵢ: the sum of the magnitudes that make up gᵢ."""
     bound_tolerance: float = 0.0
     """A β this close to a bound is read as on it. Zero except for a solver's raw answer."""
+    roundoff: float = EPS
+    """ε."""
 
     @classmethod
     def of(cls, instance: Instance, point: Point, bound_tolerance: float = 0.0) -> Evaluation:
@@ -63,9 +65,17 @@ class Evaluation:
         """c with w = Σcᵢφ(xᵢ), for a kernel without explicit features."""
         return coefficients(self.instance, self.point)
 
-    @property
+    @cached_property
     def f(self) -> Vector:
         return self.g + self.point.b.mean() + self.instance.origin
+
+    @cached_property
+    def values(self) -> dict[str, float]:
+        return {k: float(v) for k, v in self.instance.machine.values(self.point.b).items()}
+
+    @property
+    def has_own_w(self) -> bool:
+        return self.point.w is not None
 
     @cached_property
     def w_of_beta(self) -> Vector:
@@ -89,15 +99,32 @@ class Evaluation:
         own = self.terms.height if len(self.point.b) == 1 else float(np.ptp(levels)) / 2
         return own or float(np.abs(levels).max())
 
+    @cached_property
+    def spread(self) -> float:
+        """max g − min g."""
+        return float(np.ptp(self.g[self.instance.included]))
+
     @property
     def scale(self) -> float:
-        """min(height, max g − min g). At tiny C all of g is small, and so must its errors be."""
-        return min(self.height, float(np.ptp(self.g[self.instance.included])))
+        """min(height, spread). At tiny C all of g is small, and so must its errors be."""
+        return min(self.height, self.spread)
 
     @property
     def is_flat(self) -> bool:
         """Whether rounding cannot tell w from 0."""
-        return bool((np.abs(self.g) <= ROUNDING * self.sizes)[self.instance.included].all())
+        rounding = ROUNDING_UNITS * self.roundoff * self.sizes
+        return bool((np.abs(self.g) <= rounding)[self.instance.included].all())
+
+    @property
+    def is_surely_flat(self) -> bool:
+        """Only a given Gram matrix has no more digits to tell."""
+        given = not isinstance(self.instance.kernel, Polynomial | Radial)
+        return self.is_flat and (given or not self.point.beta.any())
+
+    @property
+    def is_degenerate(self) -> bool:
+        """Whether the margin has shrunk to nothing, and w with it. The optimum is then 0."""
+        return self.height == 0 and self.is_surely_flat
 
     # The terms
 
@@ -116,10 +143,30 @@ class Evaluation:
         return self.deviations - self.terms.ridge * self.point.beta
 
     @cached_property
+    def kinks(self) -> Vector:
+        """The b at which each gradient would vanish."""
+        return self.terms.gradient(self.point.beta, self.scores, np.zeros(1))
+
+    @cached_property
+    def violations(self) -> Vector:
+        """The gradient's size on the terms that could follow it, and at most 0 on the others."""
+        return np.maximum(self.gradient * self.may_rise, -self.gradient * self.may_fall)
+
+    @property
+    def distances(self) -> Vector:
+        """From the margin; negative for the terms that want to move."""
+        return np.where(self.violations > 0, -self.violations, np.abs(self.gradient))
+
+    @cached_property
     def floors(self) -> Vector:
         """eₖ = ε(|t| + |b| + m): the rounding error to expect in the gradient."""
         own = np.abs(self.terms.target) + np.abs(self.terms.per_term(self.point.b))
-        return EPS * (own + self.instance.by_term(self.sizes))
+        return self.roundoff * (own + self.instance.by_term(self.sizes))
+
+    @property
+    def spread_floors(self) -> Vector:
+        """The part of e that does not cancel between terms."""
+        return self.roundoff * self.instance.by_term(self.sizes)
 
     @cached_property
     def allowances(self) -> Vector:
@@ -139,17 +186,21 @@ class Evaluation:
         return terms.included & (alpha > self.bound_tolerance)
 
     @cached_property
+    def rooms(self) -> tuple[Vector, Vector]:
+        """How far β can fall, and rise."""
+        return self.point.beta - self.terms.lower, self.terms.upper - self.point.beta
+
+    @cached_property
     def may_rise(self) -> Mask:
-        return self._is_short_of(self.terms.upper, 1)
+        return self._has_room(self.terms.upper, self.rooms[1])
 
     @cached_property
     def may_fall(self) -> Mask:
-        return self._is_short_of(self.terms.lower, -1)
+        return self._has_room(self.terms.lower, self.rooms[0])
 
-    def _is_short_of(self, bound: Vector, way: int) -> Mask:
+    def _has_room(self, bound: Vector, room: Vector) -> Mask:
         # A box narrower than the tolerance still has two ends.
         half = np.where(bound == 0, np.inf, (self.terms.upper - self.terms.lower) / 2)
-        room = way * (bound - self.point.beta)
         return self.terms.included & (room > np.minimum(self.bound_tolerance, half))
 
     @property
@@ -181,7 +232,7 @@ class Evaluation:
         may_slip = (self.bound_tolerance > 0) | ~self.sharp | ~self.below_cap
         return np.where(may_slip & ~rigid, self.shortfall, 0.0)
 
-    @property
+    @cached_property
     def imbalance(self) -> Vector:
         """The residual of each group's condition on b."""
         terms, point = self.terms, self.point
@@ -190,8 +241,11 @@ class Evaluation:
     @property
     def balanced(self) -> bool:
         """Whether every group has its sum, up to rounding."""
-        lack = np.abs(self.terms.totals(self.point.beta) - self.terms.sums)
-        return bool((lack <= ROUNDING * self.terms.totals(np.abs(self.point.beta))).all())
+        return bool((self.imbalance <= self.sum_allowances).all())
+
+    @property
+    def sum_allowances(self) -> Vector:
+        return ROUNDING_UNITS * self.roundoff * self.terms.totals(np.abs(self.point.beta))
 
     # The objectives
 
@@ -236,12 +290,15 @@ class Evaluation:
 
     @property
     def relative_gap(self) -> float:
-        """(primal − dual)/|primal|. Rounding can make it slightly negative."""
-        primal, dual = self.primal_objective, self.dual_objective
-        if self.height == 0 and self.is_flat:
-            return 0.0  # the optimum is 0, and the rest is rounding
-        size = abs(primal) or abs(dual) or 1.0
-        return (primal - dual) / size if size < math.inf else math.inf
+        if self.is_degenerate:
+            return 0.0
+        return relative_gap(self.primal_objective, self.dual_objective)
+
+
+def relative_gap(primal: float, dual: float) -> float:
+    """(primal − dual)/|primal|. Rounding can make it slightly negative."""
+    size = abs(primal) or abs(dual) or 1.0
+    return (primal - dual) / size if size < math.inf else math.inf
 
 
 def _kernel_scores(data: Instance, dual_coef: Vector) -> tuple[Vector, Vector]:

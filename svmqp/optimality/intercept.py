@@ -12,12 +12,11 @@ from svmqp.support.arrays import Vector
 
 def multiplier_intervals(answer: Evaluation) -> tuple[Vector, Vector]:
     """Each group's least and greatest optimal multiplier. They differ only with no free term."""
-    terms, b, beta = answer.terms, answer.point.b, answer.point.beta
+    terms, b = answer.terms, answer.point.b
     pinned = terms.totals(answer.free) > 0
     if not terms.constrained or pinned.all():
         return b, b
-    on_bounds = np.where(answer.may_rise, terms.lower, terms.upper)
-    low, high = terms.intercept_range(np.where(answer.free, beta, on_bounds), answer.scores)
+    low, high = terms.range_between(answer.kinks, answer.may_rise, answer.may_fall)
     is_open = ~pinned & (low < high)
     return np.where(is_open, low, b), np.where(is_open, high, b)
 
@@ -30,7 +29,7 @@ def b_interval(answer: Evaluation) -> tuple[float, float]:
 def centred(answer: Evaluation) -> Evaluation:
     """The same answer, with each multiplier at the middle of its interval, or its finite end."""
     low, high = multiplier_intervals(answer)
-    return answer.with_b(middle(low, high, answer.point.b)) if (low < high).any() else answer
+    return answer.with_b(middle(low, high)) if (low < high).any() else answer
 
 
 def b_estimates(answer: Evaluation) -> dict[str, float]:
@@ -42,10 +41,7 @@ def b_estimates(answer: Evaluation) -> dict[str, float]:
     data, terms, b = answer.instance, answer.terms, answer.point.b
     estimates = {"multiplier": b} if terms.constrained else {}
     if (counts := terms.totals(answer.free)).all():
-        kinks = terms.gradient(answer.point.beta, answer.scores, 0 * b)
-        estimates["free_rows"] = terms.totals(kinks * answer.free) / counts
+        estimates["free_rows"] = terms.totals(answer.kinks * answer.free) / counts
     if data.hard and terms.constrained:
-        estimates["closest_rows"] = middle(
-            *terms.intercept_range(0 * terms.target, answer.scores), b
-        )
+        estimates["closest_rows"] = middle(*terms.intercept_range(0 * terms.target, answer.scores))
     return {name: intercept(data, value) for name, value in estimates.items()}

@@ -12,7 +12,7 @@ from svmqp.kernels.base import pivoted_cholesky
 from svmqp.optimality.rational import RationalDual, as_fraction, narrowed
 from svmqp.problem.exact_terms import rational
 from svmqp.problem.instance import Instance
-from svmqp.support.arrays import Index, Matrix, Vector, centre_of, spread
+from svmqp.support.arrays import Index, Matrix, Vector, centre_of, spread, with_rows
 from svmqp.support.duplicates import first_identical
 
 SEARCH_ENTRIES = 2**23  # the size of matrix in which a witness is looked for
@@ -57,6 +57,15 @@ def find_witness(data: Instance, suspects: Vector | None = None) -> Vector | Non
             witness[rows[chosen]] = ray
             return witness
     return None
+
+
+def witness_along(data: Instance, direction: Vector) -> Vector | None:
+    """The same proof, for a direction in which the dual seems to rise without end."""
+    rows = np.flatnonzero(direction * data.y > 0)
+    if isinstance(data.kernel, Radial) or not 0 < len(rows) <= PROOF_ROWS:
+        return None
+    ray = _ray(data.take(rows), np.abs(direction[rows]))
+    return None if ray is None else with_rows(np.zeros(data.n), rows, ray)
 
 
 def _ray(data: Instance, weights: Vector) -> list[float] | None:

@@ -15,6 +15,9 @@ from svmqp.results.solution import Solution
 from svmqp.support.arrays import Index, dense
 from svmqp.support.errors import InputError
 
+SIX_DIGITS = 1e-5  # a command line or a file often holds γ no more closely
+SINGLE_ROUNDING = 1e-6  # the model may have been fitted to the rows in float32
+
 
 def as_candidate(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
     """The answer that `model` holds, and where its own settings differ from the problem's."""
@@ -48,8 +51,9 @@ def kernel_findings(theirs: Kernel | None, data: Instance) -> list[Finding]:
         raise InputError(
             f"The model uses {theirs!r}, but the problem has {ours!r}. Use one kernel."
         )
-    # A command line or a file often holds γ to six digits.
-    if all(math.isclose(their_values[k], value, rel_tol=1e-5) for k, value in our_values.items()):
+    if all(
+        math.isclose(their_values[k], value, rel_tol=SIX_DIGITS) for k, value in our_values.items()
+    ):
         return []
     message = f"The model uses {theirs!r}, not {ours!r}."
     return [Finding("wrong_kernel_scale", message, {"kernel": repr(theirs)})]
@@ -82,7 +86,9 @@ def _support_rows(model: Any, data: Instance) -> Index:
             numbering
         ):
             rows = numbering[model.support_]
-            same_rows = not comparable or np.allclose(vectors, dense(data.X[rows]), 1e-6, 0)
+            same_rows = not comparable or np.allclose(
+                vectors, dense(data.X[rows]), SINGLE_ROUNDING, 0
+            )
             if same_rows and (signs * data.y[rows] >= 0).all():
                 return rows
     raise InputError(

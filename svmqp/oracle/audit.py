@@ -117,6 +117,8 @@ def audit(formulation: Formulation, candidate: Any, *, tol: float = 1e-3) -> Aud
     tol = positive_number("tol", tol)
     answer, declared = as_candidate(candidate, formulation.instance)
     claim = Claim.of(answer, formulation.instance)
+    if isinstance(candidate, Solution) and _shares_the_plane(candidate, formulation):
+        claim = claim.backed_by(candidate.evaluation.point)
     optimum = _reference(formulation, tol)
     if broken := claim.non_finite():
         finding = Finding("non_finite", f"There is NaN or inf in {' and '.join(broken)}.")
@@ -127,6 +129,17 @@ def audit(formulation: Formulation, candidate: Any, *, tol: float = 1e-3) -> Aud
         except InputError:  # the data is valid, so the candidate's size made Kβ overflow
             finding = Finding("non_finite", "Its numbers are so large that f overflows.")
             return Audit(False, tol, optimum, (finding,), ("everything else: f overflows",))
+
+
+def _shares_the_plane(solution: Solution, formulation: Formulation) -> bool:
+    """Whether a refined solution's own numbers mean the same in this problem."""
+    ours, theirs = formulation.instance, solution.evaluation.instance
+    same = (ours.kernel, ours.X.shape, ours.intercept) == (
+        theirs.kernel,
+        theirs.X.shape,
+        theirs.intercept,
+    )
+    return same and solution.raw is None and np.array_equal(ours.y, theirs.y)
 
 
 def _reference(formulation: Formulation, tol: float) -> Solution:
@@ -147,31 +160,36 @@ def _judged(claim: Claim, declared: list[Finding], optimum: Solution, tol: float
     report = replace(report, worst_error=result.worst)
     if claim.w is None and claim.alpha is None:
         return report
-    at = evaluate(optimum.evaluation.instance, claim)
+    evaluation = evaluate(optimum.evaluation.instance, claim)
     low, high = (optimum.evaluation.f + end - optimum.b for end in optimum.b_interval)
     doubt = optimum.evaluation.allowances
-    differs = np.where(at.f > 0, high < -doubt, low > doubt)
+    differs = np.where(evaluation.f > 0, high < -doubt, low > doubt)
     kernel = optimum.formulation.kernel
     to_user = math.sqrt(kernel.gamma) if isinstance(kernel, Linear) else 1.0
-    distance = to_user * w_distance(at, optimum.evaluation)[0]
+    distance = to_user * w_distance(evaluation, optimum.evaluation)[0]
     report = replace(
-        report, w_distance=distance, prediction_differences=np.flatnonzero(differs), evaluation=at
+        report,
+        w_distance=distance,
+        prediction_differences=np.flatnonzero(differs),
+        evaluation=evaluation,
     )
-    return report if claim.alpha is None else _with_alpha(report, at, optimum)
+    return report if claim.alpha is None else _with_alpha(report, evaluation, optimum)
 
 
-def _with_alpha(report: Audit, at: Evaluation, optimum: Solution) -> Audit:
+def _with_alpha(report: Audit, evaluation: Evaluation, optimum: Solution) -> Audit:
     # Read the bounds to the accuracy asked for, and take ξ as f implies it.
-    at = replace(at, bound_tolerance=min(report.tol, BOUND_SHARE) * float(optimum.alpha.max()))
-    kkt = kkt_residuals(at)
+    evaluation = replace(
+        evaluation, bound_tolerance=min(report.tol, BOUND_SHARE) * float(optimum.alpha.max())
+    )
+    kkt = kkt_residuals(evaluation)
     worst = {
         name: [
             int(row) for row in np.argsort(-values, kind="stable")[:WORST_ROWS] if values[row] > 0
         ]
         for name, values in kkt.per_row.items()
     }
-    missing = (optimum.alpha > 2 * at.bound_tolerance) & ~at.active
-    extra = at.active & (optimum.alpha == 0)
+    missing = (optimum.alpha > 2 * evaluation.bound_tolerance) & ~evaluation.active
+    extra = evaluation.active & (optimum.alpha == 0)
     not_checked = report.not_checked
     if ((missing | extra) & optimum.on_margin).any() and not optimum.alpha_unique:
         missing, extra = missing & ~optimum.on_margin, extra & ~optimum.on_margin

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from svmqp.kernels import Linear
 from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point
 from svmqp.support.arrays import Index, Vector, dense
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_floats, as_vector
+
+STRAY_SHARE = 1e-3  # of the largest α: an interior-point solver's zeros are this small
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,6 +51,8 @@ class Claim:
     w: Vector | None
     b: float | None
     alpha: Vector | None
+    point: Point | None = field(default=None, init=False)
+    """A solution's own point, with its w and all its digits. A changed claim loses it."""
 
     @classmethod
     def of(cls, candidate: Candidate, data: Instance) -> Claim:
@@ -63,8 +68,13 @@ class Claim:
             raise InputError("The candidate is empty. Give at least one of w, b, alpha, dual_coef.")
         return claim
 
+    def backed_by(self, point: Point) -> Claim:
+        claim = replace(self)
+        vars(claim)["point"] = point
+        return claim
+
     def non_finite(self) -> list[str]:
-        parts = vars(self).items()
+        parts = {"w": self.w, "b": self.b, "alpha": self.alpha}.items()
         return [name for name, value in parts if value is not None and not np.isfinite(value).all()]
 
 
@@ -82,7 +92,7 @@ def _alpha(candidate: Candidate, data: Instance) -> Vector | None:
     rows = np.arange(data.n) if candidate.support is None else _rows(candidate.support, data.n)
     values = as_floats(name, dense(values))
     if values.size == data.n > len(rows):  # given on every row after all
-        if np.abs(np.delete(values, rows)).max() > 1e-3 * np.abs(values).max():
+        if np.abs(np.delete(values, rows)).max() > STRAY_SHARE * np.abs(values).max():
             raise InputError(
                 f"{name} is not zero outside support. Give one that matches the other."
             )

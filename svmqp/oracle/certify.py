@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-import threading
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from flint import arb, ctx, fmpq
+from flint import arb, fmpq
 
 from svmqp.formulations.base import require_unmodified
 from svmqp.kernels import Linear, Polynomial, Radial
+from svmqp.kernels.balls import KEPT_ENTRIES, BallGram
+from svmqp.optimality import weak_duality as proof
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.oracle import weak_duality as proof
-from svmqp.oracle.ball_gram import KEPT_ENTRIES, BallGram
 from svmqp.oracle.semidefinite import eigenvalue_deficit
+from svmqp.problem import digits
 from svmqp.problem.exact_terms import ExactTerms, rational
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import to_plane
@@ -23,6 +23,7 @@ from svmqp.results.solution import Solution
 from svmqp.solving.linear.spaces import FeatureSpace, GramSpace, Space
 from svmqp.support.arrays import Index
 from svmqp.support.errors import InputError
+from svmqp.support.extended import LIMB_BITS, precision
 from svmqp.support.progress import Progress
 from svmqp.support.report import Report, Reported
 from svmqp.support.threads import one_blas_thread
@@ -31,7 +32,6 @@ BITS = 160  # float64 three times over: room for sums that cancel
 POLISHES = 6
 BYTES_PER_ENTRY = 32.0  # a given Gram matrix, and its shifted factor
 TIGHT = 1e-13  # no need to polish beyond this relative width
-_precision_lock = threading.Lock()  # FLINT's precision is shared by all threads
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,8 +76,11 @@ def certify(solution: Solution, *, progress: bool | None = None) -> Certificate:
     statement, shift, deficit = _subject(data)
     if not (np.isfinite(solution.evaluation.point.beta).all() and math.isfinite(solution.b)):
         return Certificate(_at_zero(data), math.inf, math.inf, statement)
-    with Progress(progress, "rows") as bar, _precision_lock, ctx.workprec(BITS), one_blas_thread():
-        lower, upper, distance = _bounds(solution, BallGram(data, bar, shift), deficit)
+    limbs = solution.evaluation.point.limbs
+    bits = BITS + (0 if limbs is None else LIMB_BITS * len(limbs[0]))
+    with Progress(progress, "rows") as bar, precision(bits), one_blas_thread():
+        gram = digits.ball_gram(data, data.X, bar.advance)
+        lower, upper, distance = _bounds(solution, gram, shift, deficit)
     return Certificate(lower, upper, distance, statement)
 
 
@@ -101,13 +104,23 @@ def _subject(data: Instance) -> tuple[str, float, float]:
     return f"K + {delta!r}·I, which is proven semidefinite, in place of {given}", delta, 0.0
 
 
-def _bounds(solution: Solution, gram: BallGram, deficit: float) -> tuple[float, float, float]:
-    terms, point = ExactTerms.of(gram.data), solution.evaluation.point
-    beta, b = terms.feasible(map(rational, point.beta)), [arb(value) for value in point.b.tolist()]
-    lower, upper, width = _at_zero(gram.data), _own_plane(solution, terms, gram), math.inf
+def _bounds(
+    solution: Solution, gram: BallGram, shift: float, deficit: float
+) -> tuple[float, float, float]:
+    terms, point = ExactTerms.of(solution.evaluation.instance), solution.evaluation.point
+    own, b = (
+        [sum(map(rational, parts), fmpq()) for parts in np.atleast_2d(limbs).T]
+        for limbs in point.limbs or (point.beta, point.b)
+    )
+    beta, b = terms.feasible(own), [*map(arb, b)]
+    lower, upper, width = (
+        _at_zero(solution.evaluation.instance),
+        _own_plane(solution, terms, gram),
+        math.inf,
+    )
     for _ in range(POLISHES):
         coef = [arb(value) for value in terms.row_sums(beta)]
-        g = gram.times(coef)
+        g = [value + c * shift for value, c in zip(gram.times(coef), coef, strict=True)]
         high = proof.primal_value(terms, proof.dot(coef, g), g, b)
         low = proof.dual_value(terms, beta, g)
         allowance = proof.indefinite_allowance(terms, beta, deficit) if deficit else arb()
@@ -119,7 +132,8 @@ def _bounds(solution: Solution, gram: BallGram, deficit: float) -> tuple[float, 
     if deficit:  # an indefinite K has no feature space
         return lower, upper, math.inf
     radius = (2 * arb(min(proof.above(high - low), proof.above(upper - low)))).sqrt()
-    return lower, upper, proof.above(_distance(solution, gram, coef, radius))
+    apart = [u - v for u, v in zip(terms.row_sums(own), coef, strict=True)]
+    return lower, upper, proof.above(_distance(solution, gram, coef, apart, shift, radius))
 
 
 def _at_zero(data: Instance) -> float:
@@ -130,7 +144,7 @@ def _at_zero(data: Instance) -> float:
 
 def _own_plane(solution: Solution, terms: ExactTerms, gram: BallGram) -> float:
     """On unscaled data, a linear solution's own w is far better than Σβx."""
-    kernel, point = gram.data.kernel, solution.evaluation.point
+    kernel, point = solution.evaluation.instance.kernel, solution.evaluation.point
     if not isinstance(kernel, Linear) or (
         kernel.offset and (terms.curvature != 0 or any(terms.sums))
     ):
@@ -138,21 +152,26 @@ def _own_plane(solution: Solution, terms: ExactTerms, gram: BallGram) -> float:
     w = [arb(value) for value in solution.w.tolist()]
     b = [arb(value) for value in to_plane(kernel, solution.w_features, point.b)[1].tolist()]
     return proof.above(
-        proof.primal_value(terms, proof.dot(w, w) / kernel.gamma, gram.X_times(w), b)
+        proof.primal_value(terms, proof.dot(w, w) / kernel.gamma, gram.monomials_times(w), b)
     )
 
 
-def _distance(solution: Solution, gram: BallGram, coef: list[arb], radius: arb) -> arb:
+def _distance(
+    solution: Solution, gram: BallGram, coef: list[arb], apart: list[arb], shift: float, radius: arb
+) -> arb:
     """‖w − w*‖ ≤ ‖w − w(β)‖ + radius, since w(β) is within the radius of w*."""
-    kernel = gram.data.kernel
+    kernel = solution.evaluation.instance.kernel
     if isinstance(kernel, Linear):
-        pairs = zip(solution.w.tolist(), gram.Xt_times(coef), strict=True)
+        pairs = zip(solution.w.tolist(), gram.monomial_sums(coef)[0], strict=False)
         apart = [w - total * kernel.gamma for w, total in pairs]
         return proof.dot(apart, apart).nonnegative_part().sqrt() + radius * arb(kernel.gamma).sqrt()
-    apart = [own - value for own, value in zip(solution.dual_coef.tolist(), coef, strict=True)]
-    if gram.data.n * len(gram.support) > KEPT_ENTRIES and isinstance(kernel, Radial):
+    if solution.evaluation.instance.n * len(gram.support) > KEPT_ENTRIES and isinstance(
+        kernel, Radial
+    ):
         return proof.total(map(abs, apart)) + radius  # ‖φ‖ = 1, and it spares a long pass
-    return proof.dot(apart, gram.times(apart)).nonnegative_part().sqrt() + radius
+    return (
+        proof.dot(apart, gram.times(apart)) + proof.dot(apart, apart) * shift
+    ).nonnegative_part().sqrt() + radius
 
 
 def _polished(

@@ -129,6 +129,9 @@ def w_distance(one: Evaluation, other: Evaluation) -> tuple[float, float]:
         rounding = ROUNDING * float(np.linalg.norm(one.w_of_beta_sizes))
         return float(np.linalg.norm(one.point.w - other.point.w)), rounding
     delta = one.coefficients - other.coefficients
+    if one.point.limbs or other.point.limbs:  # Kδ from rounded coefficients would be noise
+        rounding = ROUNDING * float(np.abs(delta) @ (np.abs(one.g) + np.abs(other.g)))
+        return math.sqrt(abs(float(delta @ (one.g - other.g)))), math.sqrt(rounding)
     products, sizes = one.instance.gram.times(delta)
     return math.sqrt(max(float(delta @ products), 0.0)), math.sqrt(ROUNDING * np.abs(delta) @ sizes)
 

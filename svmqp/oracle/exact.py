@@ -15,6 +15,7 @@ from svmqp.optimality.rational import RationalDual, as_fraction, column, rationa
 from svmqp.oracle.certify import require_plain_solution
 from svmqp.problem.exact_terms import ExactTerms, rational
 from svmqp.problem.instance import Instance
+from svmqp.problem.terms import chosen_multipliers
 from svmqp.results.solution import Solution
 from svmqp.support.arrays import Vector, dense
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
@@ -73,7 +74,7 @@ def exact(solution: Solution) -> ExactSolution:
         terms.b_range(found.beta, g, group) if terms.curvature == 0 else (value, value)
         for group, value in enumerate(found.b)
     ]
-    b = [_mean([end for end in ends if end is not None]) for ends in ranges]
+    b = chosen_multipliers(ranges)
     _verify(terms, found.beta, g, b)
     w, constant = None, rational(data.origin)
     if isinstance(data.kernel, Linear):
@@ -84,7 +85,9 @@ def exact(solution: Solution) -> ExactSolution:
         way * math.inf if any(end is None for end in ends) else as_fraction(_mean(ends) + constant)
         for way, ends in zip((-1, 1), zip(*ranges, strict=True), strict=True)
     )
-    alpha = data.machine.alpha(np.array([*map(as_fraction, coef)]), data.y.astype(int))
+    alpha = data.machine.alpha(
+        np.array([*map(as_fraction, coef)]), np.array([*map(Fraction, data.y)])
+    )
     return ExactSolution(
         alpha=tuple(alpha),
         b=as_fraction(_mean(b) + constant),

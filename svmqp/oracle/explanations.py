@@ -33,6 +33,11 @@ VARIANTS = {
 # by BETTER and passes. To displace a simpler one it must be LESS_SIMPLE times better again.
 FAR_BETTER, PLAUSIBLE, BETTER, LESS_SIMPLE = 20, 1e-2, 4, 10
 EXACT = 1e-9  # nothing can fit better
+NO_ERROR, HOPELESS = 1e-12, 1e9  # the ends of the scale, kept finite for the searches
+SAME_C, SAME_GAMMA, SAME_MEAN, SAME_FACTOR = 1e-6, 1e-4, 1e-3, 0.05  # as closely as each is found
+OCTAVES, DECADES = 14, 8  # how far γ and C are searched, each way
+ABOVE_ROUNDING, FLOAT32_GAIN = 1e3, 5  # float32 is blamed for a real error that it mostly removes
+RIVAL_TOL = 1e-7  # another problem's optimum need only be finer than any candidate
 UNSOLVED = (ConvergenceError, InputError, NotSeparableError)
 
 
@@ -120,17 +125,19 @@ def _intercept(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
         return
     data = optimum.evaluation.instance
     negated = score(replace(claim, b=-claim.b), optimum.evaluation)
-    at = evaluate(data, replace(claim, b=None), optimum.evaluation)
-    corrected = score(replace(claim, b=at.point.b[0]), optimum.evaluation).worst
-    if abs(at.point.b[0] + claim.b) < abs(claim.b) / FAR_BETTER or negated.worst <= EXACT:
+    evaluation = evaluate(data, replace(claim, b=None), optimum.evaluation)
+    corrected = score(replace(claim, b=evaluation.point.b[0]), optimum.evaluation).worst
+    if abs(evaluation.point.b[0] + claim.b) < abs(claim.b) / FAR_BETTER or negated.worst <= EXACT:
         message = "It is right with b negated: svmqp's f is w·x + b, not w·x − b."
         also = "" if claim.w is not None else " Swapped labels would look the same."
         yield _suspect(min(negated.worst, corrected), "intercept_sign", message + also)
-    message = f"b is {claim.b:.6g}, where this w needs {at.point.b[0]:.6g}."
+    message = f"b is {claim.b:.6g}, where this w needs {evaluation.point.b[0]:.6g}."
     support = (optimum.alpha if claim.alpha is None else claim.alpha) > 0
-    if support.any() and math.isclose(np.mean((data.y - at.g)[support]), claim.b, rel_tol=1e-3):
+    if support.any() and math.isclose(
+        np.mean((data.y - evaluation.g)[support]), claim.b, rel_tol=SAME_MEAN
+    ):
         message += " It is the mean over all support vectors; use the free ones only."
-    yield _suspect(corrected, "intercept_wrong", message, b=float(at.point.b[0]))
+    yield _suspect(corrected, "intercept_wrong", message, b=float(evaluation.point.b[0]))
 
 
 def _float32(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
@@ -140,7 +147,7 @@ def _float32(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
         alpha is None
         or data.intercept != "free"
         or not alpha.any()
-        or (alpha > 1.001 * caps(data)).any()
+        or (alpha > (1 + SAME_MEAN) * caps(data)).any()
     ):
         return
     gram, beta = data.gram, alpha * data.y
@@ -152,7 +159,9 @@ def _float32(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     except InputError:  # beyond float32 altogether
         return
     true, single = (k[rising].max(initial=-np.inf) - k[falling].min(initial=np.inf) for k in kinks)
-    if true > 1e3 * optimum.evaluation.floors.max() and single < min(true / 5, 1e-2):
+    if true > ABOVE_ROUNDING * optimum.evaluation.floors.max() and single < min(
+        true / FLOAT32_GAIN, PLAUSIBLE
+    ):
         message = (
             f"It misses the KKT conditions by {true:.1e}, but by only {max(single, 0):.1e} with K "
             "rounded to float32, as LIBSVM's cache does. Centre and scale X."
@@ -178,22 +187,22 @@ def _kernel_scale(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
     data = optimum.evaluation.instance
     if claim.alpha is None or _rescaled(data.kernel, 1.0) is None:
         return
-    if not np.array_equal(claim.alpha, np.clip(claim.alpha, 0, caps(data) * (1 + 1e-6))):
+    if not np.array_equal(claim.alpha, np.clip(claim.alpha, 0, caps(data) * (1 + SAME_C))):
         return
 
     def gap(log_factor: float) -> float:
         try:
             kernel: Any = _rescaled(data.kernel, math.exp(log_factor))
-            return min(own_gap(replace(data, kernel=kernel), claim), 1e9)
+            return min(own_gap(replace(data, kernel=kernel), claim), HOPELESS)
         except InputError:
-            return 1e9
+            return HOPELESS
 
     step = math.log(2)
-    rough = min(step * np.arange(-14, 15), key=lambda t: (gap(t), abs(t)))
+    rough = min(step * np.arange(-OCTAVES, OCTAVES + 1), key=lambda t: (gap(t), abs(t)))
     search = {"bounds": (rough - step, rough + step), "options": {"xatol": 1e-8}}
     fine = min(rough, scipy.optimize.minimize_scalar(gap, **search).x, key=gap)
     kernel: Any = _rescaled(data.kernel, math.exp(fine))
-    promising = abs(fine) > 1e-4 and gap(fine) < gap(0.0) / BETTER
+    promising = abs(fine) > SAME_GAMMA and gap(fine) < gap(0.0) / BETTER
     if promising and (other := _solved(replace(data, kernel=kernel), optimum)) is not None:
         name = "sigma" if isinstance(kernel, Cauchy) else "gamma"
         value, wanted = getattr(kernel, name), getattr(data.kernel, name)
@@ -218,17 +227,17 @@ def _cost(claim: Claim, optimum: Solution) -> Iterator[Suspicion]:
         C = _C_with_the_same_loss(evaluate(data, claim), optimum)
     else:
         return
-    changed = 0 < C < math.inf and not math.isclose(C, data.C, rel_tol=1e-6)
+    changed = 0 < C < math.inf and not math.isclose(C, data.C, rel_tol=SAME_C)
     if changed and (other := _solved(data.with_machine(C=C), optimum)) is not None:
         message = f"It solves the problem with C = {C:.4g}, not {data.C:g}."
-        if math.isclose(max(C / data.C, data.C / C), data.n, rel_tol=0.05):
+        if math.isclose(max(C / data.C, data.C / C), data.n, rel_tol=SAME_FACTOR):
             message += " The factor is n: a solver with λ and a mean loss has C = 1/(nλ)."
         yield _suspect(_misfit(claim, other, optimum), "wrong_C", message, C=C)
 
 
-def _C_with_the_same_loss(at: Evaluation, optimum: Solution) -> float:
+def _C_with_the_same_loss(evaluation: Evaluation, optimum: Solution) -> float:
     """A plane fits best the C whose optimum has the same loss, and that loss falls as C grows."""
-    data, latest = at.instance, optimum
+    data, latest = evaluation.instance, optimum
 
     def loss(plane: Evaluation) -> float:
         return float(data.terms.losses(plane.deviations).sum()) / data.C
@@ -236,12 +245,12 @@ def _C_with_the_same_loss(at: Evaluation, optimum: Solution) -> float:
     def excess(log_C: float) -> float:
         nonlocal latest
         latest = _solved(data.with_machine(C=math.exp(log_C)), latest) or latest
-        difference = loss(latest.evaluation) - loss(at)
-        return 0.0 if abs(difference) <= 1e-12 * data.weights.sum() else difference
+        difference = loss(latest.evaluation) - loss(evaluation)
+        return 0.0 if abs(difference) <= NO_ERROR * data.weights.sum() else difference
 
     near = math.log(data.C)
     direction = np.sign(excess(near))
-    for _ in range(8):
+    for _ in range(DECADES):
         far = near + direction * math.log(10)
         if direction * excess(far) <= 0:
             return math.exp(scipy.optimize.brentq(excess, near, far, xtol=1e-9, disp=False))
@@ -257,17 +266,17 @@ def _misfit(claim: Claim, other: Solution, optimum: Solution) -> float:
     misfit, own = score(claim, other.evaluation).worst, score(claim, optimum.evaluation)
     if claim.w is None and claim.alpha is None:
         return math.inf
-    if max(own.dual or 0.0, own.box, own.equality) > FAR_BETTER * max(misfit, 1e-12):
+    if max(own.dual or 0.0, own.box, own.equality) > FAR_BETTER * max(misfit, NO_ERROR):
         return misfit
-    at = evaluate(optimum.evaluation.instance, claim)
-    there, here = (np.std(at.g - s.evaluation.g) for s in (other, optimum))
+    evaluation = evaluate(optimum.evaluation.instance, claim)
+    there, here = (np.std(evaluation.g - s.evaluation.g) for s in (other, optimum))
     return misfit if there <= min(here, np.std(other.evaluation.g)) / 2 else math.inf
 
 
 def _solved(data: Instance, start: Solution | None) -> Solution | None:
     try:
         return solve(
-            KernelDual.of(data), strategy="working_set", start=start, tol=1e-7, progress=False
+            KernelDual.of(data), strategy="working_set", start=start, tol=RIVAL_TOL, progress=False
         )
     except UNSOLVED:
         return None

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.optimize
 
 from svmqp.kernels import Linear
+from svmqp.optimality import extended
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.oracle.candidate import Claim
 from svmqp.problem.instance import Instance
@@ -55,21 +56,32 @@ def score(claim: Claim, optimum: Evaluation) -> Score:
         size = max(np.abs(claim.alpha).max(), np.abs(optimum.point.beta).max())
         sizes = np.where(data.included, np.minimum(caps(data), size), size)
         box = float((np.abs(claim.alpha - clipped) / sizes).max())
-        value = evaluate(data, Claim(None, 0.0, clipped)).dual_objective
+        own = claim.point is not None and box == 0
+        value = evaluate(data, claim if own else Claim(None, 0.0, clipped)).dual_objective
         if data.intercept == "free":
             equality = abs(float(claim.alpha @ data.y)) / (float(np.abs(claim.alpha).sum()) or 1.0)
-            value -= optimum.point.b[0] * float(np.sum(clipped * data.y))  # keeps it a lower bound
+            excess = 0.0 if own else float(np.sum(clipped * data.y))
+            value -= optimum.point.b[0] * excess  # keeps it a lower bound
         dual = _relative_excess(best - value, best)
     if claim.w is not None or claim.b is not None:
-        at = evaluate(data, claim, optimum)
-        primal = _relative_excess(plane_objective(at) - best, best)
+        evaluation = evaluate(data, claim, optimum)
+        primal = _relative_excess(plane_objective(evaluation) - best, best)
         if data.hard:
-            margin = max(float((at.ways * at.deviations - at.allowances)[data.included].max()), 0.0)
+            margin = max(
+                float(
+                    (evaluation.ways * evaluation.deviations - evaluation.allowances)[
+                        data.included
+                    ].max()
+                ),
+                0.0,
+            )
     return Score(primal, dual, box, equality, margin)
 
 
 def evaluate(data: Instance, claim: Claim, optimum: Evaluation | None = None) -> Evaluation:
     """The claim as a point. A missing w comes from α, else the optimum; a missing b is the best."""
+    if claim.point is not None:
+        return extended.evaluate(data, claim.point)
     beta = np.zeros(data.n) if claim.alpha is None else claim.alpha * data.y
     w, b, kernel = claim.w, claim.b or 0.0, data.kernel
     if w is None and claim.alpha is None and optimum is not None:
@@ -81,8 +93,8 @@ def evaluate(data: Instance, claim: Claim, optimum: Evaluation | None = None) ->
         if claim.b is None and kernel.offset and data.intercept != "free":
             b = _best_constant(data, plain)
         w, b = from_plane(kernel, data.intercept, plain, b)
-    at = Evaluation.of(data, Point(beta, np.array([b]), w))
-    return at.with_b(np.array([best_b(at)])) if claim.b is None else at
+    evaluation = Evaluation.of(data, Point(beta, np.array([b]), w))
+    return evaluation.with_b(np.array([best_b(evaluation)])) if claim.b is None else evaluation
 
 
 def _best_constant(data: Instance, w: np.ndarray) -> float:
@@ -94,27 +106,33 @@ def _best_constant(data: Instance, w: np.ndarray) -> float:
     return float(scipy.optimize.minimize_scalar(objective, tol=1e-12).x)
 
 
-def plane_objective(at: Evaluation) -> float:
+def plane_objective(evaluation: Evaluation) -> float:
     """The primal objective of (w, b), forgiving only rounding. A hard margin's is rescaled."""
-    data, terms, b = at.instance, at.terms, at.point.b
+    data, terms, b = evaluation.instance, evaluation.terms, evaluation.point.b
+    if evaluation.point.limbs:
+        return evaluation.primal_objective
     if data.hard:
-        m = min(float((data.y * at.f)[data.included].min()), 1.0)
-        return terms.primal_value(at.w_norm_squared / m / m, b / m, 0 * at.g) if m > 0 else math.inf
-    return terms.primal_value(at.w_norm_squared, b, at.ways * at.shortfall)
+        m = min(float((data.y * evaluation.f)[data.included].min()), 1.0)
+        return (
+            terms.primal_value(evaluation.w_norm_squared / m / m, b / m, 0 * evaluation.g)
+            if m > 0
+            else math.inf
+        )
+    return terms.primal_value(evaluation.w_norm_squared, b, evaluation.ways * evaluation.shortfall)
 
 
-def best_b(at: Evaluation) -> float:
+def best_b(evaluation: Evaluation) -> float:
     """The intercept that suits w best."""
-    data, kinks = at.instance, at.instance.y - at.g
+    data, kinks = evaluation.instance, evaluation.instance.y - evaluation.g
     if data.intercept == "none" or not np.isfinite(kinks).all():
         return 0.0
     terms = data.terms
     if data.hard:
-        (low,), (high,) = terms.intercept_range(0 * kinks, at.g)
+        (low,), (high,) = terms.intercept_range(0 * kinks, evaluation.g)
         penalized = data.intercept == "penalized" and low < high
         return float(np.clip(0, low, high) if penalized else (low + high) / 2)
     if terms.constrained and not terms.ridge.any():
-        return float(np.mean(terms.best_intercepts(at.g)))
+        return float(np.mean(terms.best_intercepts(evaluation.g)))
 
     def slope(b: float) -> float:
         return terms.curvature * b - float(terms.response(kinks - b).sum())
@@ -125,9 +143,9 @@ def best_b(at: Evaluation) -> float:
 
 def own_gap(data: Instance, claim: Claim) -> float:
     """α's relative duality gap with its own w and the best b. It takes no solve."""
-    at = evaluate(data, replace(claim, w=None, b=None))
-    primal = plane_objective(at)
-    return abs(1 - at.dual_objective / primal) if 0 < primal < math.inf else math.inf
+    evaluation = evaluate(data, replace(claim, w=None, b=None))
+    primal = plane_objective(evaluation)
+    return abs(1 - evaluation.dual_objective / primal) if 0 < primal < math.inf else math.inf
 
 
 def _relative_excess(excess: float, optimum: float) -> float:

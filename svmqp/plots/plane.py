@@ -144,18 +144,18 @@ def _line_entries(s: Solution) -> list[Any]:
     return [style.line_entry("f = 0", lw=1.6), margins]
 
 
-def _contour(ax: Any, at: Evaluation, **look: Any) -> None:
-    grid, f = _on_grid(at)
-    ax.contour(*grid, f, [-at.height, 0, at.height], **look)
+def _contour(ax: Any, evaluation: Evaluation, **look: Any) -> None:
+    grid, f = _on_grid(evaluation)
+    ax.contour(*grid, f, [-evaluation.height, 0, evaluation.height], **look)
 
 
-def _on_grid(at: Evaluation) -> tuple[Any, Matrix]:
+def _on_grid(evaluation: Evaluation) -> tuple[Any, Matrix]:
     """f across the frame. A user's kernel may be undefined past the data, so it stays within."""
-    data = at.instance
+    data = evaluation.instance
     room = 0.0 if isinstance(data.kernel, Function) else ROOM
     grid = np.meshgrid(*np.linspace(*_frame(dense(data.X), data.included, room), GRID).T)
     try:
-        f = decision(data, at.point, np.reshape(grid, (len(grid), -1)).T)
+        f = decision(data, evaluation.point, np.reshape(grid, (len(grid), -1)).T)
     except InputError as error:
         raise InputError(
             "The kernel fails between the rows, so the boundary cannot be drawn. "

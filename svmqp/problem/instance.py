@@ -232,12 +232,6 @@ class Instance:
             index=None,
         )
 
-    def describe(self) -> str:
-        parts = [f"{self.n} × {self.X.shape[1]}", repr(self.machine), f"kernel={self.kernel!r}"]
-        if self.intercept != "free":
-            parts.append(f"intercept={self.intercept!r}")
-        return ", ".join(parts)
-
     def require_memory(self, needed: float, work: str, way_out: str) -> None:
         require_memory(needed, self.memory_limit, work, way_out)
 

@@ -10,8 +10,10 @@ import numpy as np
 
 from svmqp.kernels import Linear
 from svmqp.kernels.gram import require_finite
+from svmqp.problem import digits
 from svmqp.problem.instance import Instance
-from svmqp.support.arrays import Rows, Vector
+from svmqp.support.arrays import Matrix, Rows, Vector
+from svmqp.support.extended import from_limbs, rounded
 
 BLOCK_ROWS = 8192  # features are written out for this many new rows at a time
 
@@ -27,6 +29,8 @@ class Point:
     """Weights on `instance.features`. None means w = Σβₖφ(x_row(k))."""
     xi: Vector | None = None
     """A solver's own slack, for each term. None means the slack that f implies."""
+    limbs: tuple[Matrix, Matrix] | None = None
+    """β and b with more digits, as in `support.extended`. The fields above are then rounded."""
 
 
 def intercept(instance: Instance, b: Vector) -> float:
@@ -35,6 +39,8 @@ def intercept(instance: Instance, b: Vector) -> float:
 
 def decision(instance: Instance, point: Point, Z: Rows) -> Vector:
     """f on new rows."""
+    if point.limbs is not None:
+        return _extended_decision(instance, *point.limbs, Z)
     if point.w is not None and instance.explicit:
         with np.errstate(all="ignore"):
             blocks = (Z[i : i + BLOCK_ROWS] for i in range(0, Z.shape[0], BLOCK_ROWS))
@@ -45,6 +51,16 @@ def decision(instance: Instance, point: Point, Z: Rows) -> Vector:
     else:
         g = instance.kernel.gram(Z, instance.X).times(coefficients(instance, point))[0]
     return g + point.b.mean() + instance.origin
+
+
+def _extended_decision(instance: Instance, beta: Matrix, b: Matrix, Z: Rows) -> Vector:
+    with digits.working_precision(len(beta)):
+        coef = instance.row_sums(np.array(from_limbs(beta))).tolist()
+        constant = np.mean(from_limbs(b)) + instance.origin
+        f = rounded(
+            g + constant for g in digits.scores(instance, coef, len(beta), Z, lambda rows: None)
+        )
+    return require_finite(f, np.arange(len(f)))
 
 
 def coefficients(instance: Instance, point: Point) -> Vector:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -174,8 +175,10 @@ class Terms:
     def intercept_range(self, beta: Vector, g: Vector) -> tuple[Vector, Vector]:
         """For each group, the least and greatest b at which no term wants to move."""
         kinks = self.gradient(beta, g, np.zeros(1))
-        rising = np.where(beta < self.upper, kinks, -np.inf)
-        falling = np.where(beta > self.lower, kinks, np.inf)
+        return self.range_between(kinks, beta < self.upper, beta > self.lower)
+
+    def range_between(self, kinks: Vector, may_rise: Mask, may_fall: Mask) -> tuple[Vector, Vector]:
+        rising, falling = np.where(may_rise, kinks, -np.inf), np.where(may_fall, kinks, np.inf)
         return (
             np.array([rising[members].max(initial=-np.inf) for members in self.members]),
             np.array([falling[members].min(initial=np.inf) for members in self.members]),
@@ -204,8 +207,20 @@ class Terms:
         return places[low], places[bisect.bisect_right(places, allowance, hi=last, key=slope_past)]
 
 
-def middle(low: Vector, high: Vector, otherwise: Vector) -> Vector:
-    """The middle of each interval, or the finite end of a half-line."""
-    low, high = np.where(np.isinf(low), high, low), np.where(np.isinf(high), low, high)
-    with np.errstate(invalid="ignore"):
-        return np.where(np.isinf(low), otherwise, (low + high) / 2)
+def chosen_multipliers(ranges: Sequence[tuple[Any, Any]]) -> list[Any]:
+    """One from each group's (low, high), with None for no end, in any kind of number.
+
+    Their mean b is then the middle of its own interval, or the finite end of a half-line.
+    """
+    lows, highs = zip(*ranges, strict=True)
+    no_low, no_high = (any(end is None for end in ends) for ends in (lows, highs))
+    if no_low != no_high:
+        return list(highs if no_low else lows)
+    finite = ([end for end in pair if end is not None] or [0] for pair in ranges)
+    return [(ends[0] + ends[-1]) / 2 for ends in finite]
+
+
+def middle(low: Vector, high: Vector) -> Vector:
+    """`chosen_multipliers` in float64."""
+    ends = ([None if math.isinf(end) else end for end in side] for side in (low, high))
+    return np.array(chosen_multipliers(list(zip(*ends, strict=True))), dtype=float)

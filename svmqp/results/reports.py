@@ -27,7 +27,7 @@ def solution_report(s: Any) -> Report:
 def _plane(s: Any) -> list[Line]:
     data, lines = s.evaluation.instance, []
     if s.is_degenerate:
-        lines.append(("no classifier", "w = 0 and ρ = 0. Raise nu, or use a richer kernel."))
+        lines.append(("no classifier", "w = 0 and ρ = 0. A larger nu or another kernel may help."))
     elif data.classes is not None:
         negative, positive = data.classes.tolist()
         lines.append(("labels", f"{positive!r} where f > 0, else {negative!r}"))
@@ -38,7 +38,7 @@ def _plane(s: Any) -> list[Line]:
     low, high = getattr(s, "b_interval", (s.b, s.b))
     interval = f"  (any b in [{low:.9g}, {high:.9g}] suits this w)" if low < high else ""
     lines.append(("b", f"{s.b:.12g}{interval}"))
-    lines += [(k, f"{v:.12g}") for k, v in data.machine.values(s.evaluation.point.b).items()]
+    lines += [(k, f"{v:.12g}") for k, v in s.evaluation.values.items()]
     return lines + ([("margin width", f"{s.margin_width:.12g}")] if hasattr(s, "classes") else [])
 
 

@@ -56,9 +56,11 @@ def save(
         "blur": answer.bound_tolerance,
     }
     arrays |= {key: v for key, v in (("w", point.w), ("xi", point.xi)) if v is not None}
-    (_as_version_1 if type(data.machine) is machines.CSVC else _as_version_2)(
-        answer, arrays, header
-    )
+    (
+        _as_version_1
+        if type(data.machine) is machines.CSVC and point.limbs is None
+        else _as_version_2
+    )(answer, arrays, header)
     if sp.issparse(data.X):
         arrays |= {f"X_{k}": getattr(data.X, k) for k in ("data", "indices", "indptr", "shape")}
     else:
@@ -89,6 +91,7 @@ def _as_version_2(answer: Evaluation, arrays: dict[str, Any], header: dict[str, 
     if MACHINES.get(name := type(machine).__name__) is not type(machine):
         raise InputError(f"A file cannot hold your own machine {name}. Use pickle, or to_dict.")
     arrays |= {"version": 2, "beta": point.beta, "b": point.b, "origin": answer.instance.origin}
+    arrays |= dict(zip(("beta_limbs", "b_limbs"), point.limbs or (), strict=False))
     header["machine"] = {"name": name, **asdict(machine)}
 
 

@@ -22,6 +22,7 @@ from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.optimality.kkt import kkt_residuals
+from svmqp.optimality.raw import RawAnswer
 from svmqp.optimality.uniqueness import alpha_is_unique
 from svmqp.problem import point
 from svmqp.results import saving
@@ -32,8 +33,8 @@ from svmqp.support.report import Report, Reported, plain_values
 from svmqp.support.stage import Stage
 
 DICT_KEYS = (
-    "status", "primal_objective", "dual_objective", "relative_gap", "classes", "w", "b",
-    "b_interval", "w_norm", "margin_width", "support", "alpha", "xi", "roles",
+    "status", "precision", "primal_objective", "dual_objective", "relative_gap", "classes", "w",
+    "b", "b_interval", "w_norm", "margin_width", "support", "alpha", "xi", "roles",
 )  # fmt: skip
 
 
@@ -59,12 +60,19 @@ class Solution(Reported):
         self.raw = raw
         """The values and multipliers, where they are a solver's own."""
         self.general = general
-        self.verdict = general.verdict() if general else check(evaluation)
+        rough = general or (RawAnswer(evaluation, tol) if raw else None)
+        self._judged = rough or evaluation
+        self.verdict = rough.verdict() if rough else check(evaluation)
 
     @property
     def status(self) -> str:
         """ "optimal" if the check passes at `tol`, else "inaccurate"."""
         return "optimal" if self.verdict.tolerance <= self.tol else "inaccurate"
+
+    @property
+    def precision(self) -> str:
+        """ "float64", or "extended" if the answer keeps more digits than `alpha` and `b` show."""
+        return "float64" if self.evaluation.point.limbs is None else "extended"
 
     def _on_terms(self, feature: str) -> Evaluation:
         """For what rests on the machine's own optimality conditions."""
@@ -190,17 +198,17 @@ class Solution(Reported):
     @property
     def primal_objective(self) -> float:
         """The minimising side's, at a feasible point: above the optimum, up to rounding."""
-        return (self.general or self.evaluation).primal_objective
+        return self._judged.primal_objective
 
     @property
     def dual_objective(self) -> float:
-        """The maximising side's: below the optimum if α is feasible."""
-        return (self.general or self.evaluation).dual_objective
+        """The maximising side's: below the optimum. A raw α is first made feasible."""
+        return self._judged.dual_objective
 
     @property
     def relative_gap(self) -> float:
         """(primal − dual)/|primal|. Rounding can make it slightly negative."""
-        return (self.general or self.evaluation).relative_gap
+        return self._judged.relative_gap
 
     @cached_property
     def kkt(self) -> Any:
@@ -210,8 +218,7 @@ class Solution(Reported):
     def values(self) -> Mapping[str, Any]:
         """The formulation's variables, and the machine's own results such as "rho", by name."""
         values, answer = self.named[0], self.evaluation
-        own = answer.instance.machine.values(answer.point.b)
-        return _frozen({**own, **values, **self.formulation.aliases(values)})
+        return _frozen({**values, **answer.values, **self.formulation.aliases(values)})
 
     @property
     def multipliers(self) -> Mapping[str, Any]:
@@ -245,7 +252,7 @@ class Solution(Reported):
         if self.is_degenerate:
             raise NotApplicableError(
                 f"{data.machine!r} has w = 0 and ρ = 0 on these rows, so there is no classifier: "
-                "f is 0 everywhere. Raise nu, or use a richer kernel."
+                "f is 0 everywhere. A larger nu or another kernel may give one."
             )
         rounding = answer.allowances[roles.terms_on_margin(answer)].max(initial=0.0)
         return data.machine.predict(f, data.classes, rounding)
@@ -253,8 +260,7 @@ class Solution(Reported):
     @property
     def is_degenerate(self) -> bool:
         """Whether the margin ρ has shrunk to nothing, and f with it."""
-        answer = self.evaluation
-        return answer.height == 0 and "rho" in answer.instance.machine.values(answer.point.b)
+        return bool(self.evaluation.terms.sums.any()) and self.evaluation.is_degenerate
 
     # Keeping and showing
 
@@ -293,7 +299,7 @@ class Solution(Reported):
             "machine": type(machine).__name__,
             **vars(machine),
             "kernel": repr(self.formulation.kernel),
-            **plain_values(found | machine.values(self.evaluation.point.b)),
+            **plain_values(found | self.evaluation.values),
             "kkt": self.kkt.to_dict() | {"max": self.kkt.max},
             "stages": [asdict(stage) for stage in self.stages],
         }

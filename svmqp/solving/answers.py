@@ -13,12 +13,15 @@ from svmqp.optimality.intercept import centred
 from svmqp.problem.point import Point
 from svmqp.results.solution import Solution
 from svmqp.solving.adapter import Answer
-from svmqp.solving.failure import no_numbers, refuse_if_not_separable
+from svmqp.solving.failure import no_numbers, refuse_if_not_separable, refuse_if_undetermined
 from svmqp.solving.monitor import Monitor
+from svmqp.solving.precise.driver import precise_finish
 from svmqp.support.arrays import ROUNDING
+from svmqp.support.errors import InputError
 
 RAW_BOUND_SHARE = 1e-5  # of the largest β: the solvers' usual tolerance
 STRETCH_UNITS, MOST_STRETCH = 64, 5e-13  # enough to outlast a second sum, too little to matter
+STRETCH_COST = 4  # it raises ½‖w‖² by twice its size, and should gain twice that
 WORTH_STRETCHING = 2e-13  # the share of the objective that C·rounding must be
 
 
@@ -27,13 +30,32 @@ def as_point(formulation: Formulation, answer: Answer | None) -> Point:
     if answer is None:
         terms = formulation.instance.terms
         return Point(np.zeros(len(terms)), np.zeros(len(terms.sums)))
-    return formulation.point(answer.values, answer.multipliers)
+    try:
+        return formulation.point(answer.values, answer.multipliers)
+    except KeyError as error:
+        raise InputError(
+            f"The declaration of {formulation!r} has nothing named {error}, so its answer cannot "
+            "be read. Keep the usual names, or change a model with formulation.modify."
+        ) from error
 
 
 def refined(formulation: Formulation, point: Point, tol: float, monitor: Monitor) -> Solution:
-    answer = Evaluation.of(formulation.instance, replace(point, xi=None))
-    answer = _on_the_safe_side(centred(_with_negligible_w_zeroed(answer, tol)), tol)
-    return recorded(Solution(formulation, answer, tol), monitor)
+    """Checked, and finished with more digits if float64 cannot verify it."""
+    data = formulation.instance
+    answer = Evaluation.of(data, replace(point, xi=None))
+    for tidied in (_with_opposites_cancelled, _with_negligible_w_zeroed, _without_support):
+        if (other := tidied(answer)) is not None and check(
+            other := centred(other)
+        ).tolerance <= tol:
+            answer = other
+    answer = _on_the_safe_side(centred(answer), tol)
+    solution = recorded(Solution(formulation, answer, tol), monitor)
+    if solution.status == "optimal" or monitor.cut_short:
+        return solution
+    refuse_if_not_separable(data, solution)
+    solution = recorded(Solution(formulation, precise_finish(answer, tol, monitor), tol), monitor)
+    refuse_if_undetermined(solution)
+    return solution
 
 
 def raw(formulation: Formulation, answer: Answer | None, tol: float, monitor: Monitor) -> Solution:
@@ -49,10 +71,33 @@ def raw(formulation: Formulation, answer: Answer | None, tol: float, monitor: Mo
         tolerance = max(2 * outside, RAW_BOUND_SHARE * np.abs(point.beta).max())
         found = replace(found, bound_tolerance=float(tolerance))
     named = answer.values, answer.multipliers
-    return recorded(Solution(formulation, found, tol, raw=named), monitor)
+    solution = recorded(Solution(formulation, found, tol, raw=named), monitor)
+    if solution.status != "optimal" and not monitor.cut_short:
+        refuse_if_not_separable(data, solution)
+    return solution
 
 
-def _with_negligible_w_zeroed(answer: Evaluation, tol: float) -> Evaluation:
+def _with_opposites_cancelled(answer: Evaluation) -> Evaluation | None:
+    """At ε = 0, a row's α and α* may both be positive. Only their difference counts."""
+    data, terms, beta = answer.instance, answer.terms, answer.point.beta
+    total, sizes = data.by_term(answer.dual_coef), data.by_term(data.row_sums(np.abs(beta)))
+    if not (opposed := np.abs(total) < sizes).any():
+        return None
+    net = terms.clip(np.where(np.abs(total) > ROUNDING * sizes, total, 0.0))
+    return Evaluation.of(data, replace(answer.point, beta=np.where(opposed, net, beta)))
+
+
+def _without_support(answer: Evaluation) -> Evaluation | None:
+    """β = 0, if some b leaves every term content with that, as when the tube holds all targets."""
+    terms, zeros = answer.terms, np.zeros(len(answer.terms))
+    if not terms.constrained or terms.sums.any() or not answer.point.beta.any():
+        return None
+    low, high = terms.intercept_range(zeros, zeros)
+    w = None if answer.point.w is None else np.zeros_like(answer.point.w)
+    return Evaluation.of(answer.instance, Point(zeros, low, w)) if (low <= high).all() else None
+
+
+def _with_negligible_w_zeroed(answer: Evaluation) -> Evaluation | None:
     """w = 0 exactly, where neither f nor Σβφ can tell it from 0. Equal targets then give b."""
     data, point = answer.instance, answer.point
     if point.w is None:
@@ -61,13 +106,12 @@ def _with_negligible_w_zeroed(answer: Evaluation, tol: float) -> Evaluation:
         unseen = answer.terms.height == 0 or (answer.sizes <= answer.allowances.min()).all()
         negligible = unseen and bool((np.abs(point.w) <= ROUNDING * answer.w_of_beta_sizes).all())
     if not negligible:
-        return answer
+        return None
     level = answer.terms.height == 0 and answer.terms.constrained
     b = np.full_like(point.b, answer.terms.target[answer.terms.included][0]) if level else point.b
-    zeroed = Evaluation.of(
+    return Evaluation.of(
         data, Point(point.beta, b, None if point.w is None else 0.0 * point.w + 0.0)
     )
-    return zeroed if check(zeroed).tolerance <= tol else answer
 
 
 def _on_the_safe_side(answer: Evaluation, tol: float) -> Evaluation:
@@ -83,7 +127,7 @@ def _on_the_safe_side(answer: Evaluation, tol: float) -> Evaluation:
     shortfall = max((answer.deviations / terms.target)[support].max(), 0.0)
     stretch = max(floor / 2, min(STRETCH_UNITS * floor, MOST_STRETCH)) + shortfall
     at_stake = (terms.upper - terms.lower)[support] @ answer.floors[support]
-    if at_stake / (point.beta @ terms.target) < max(WORTH_STRETCHING, 4 * stretch):
+    if at_stake / (point.beta @ terms.target) < max(WORTH_STRETCHING, STRETCH_COST * stretch):
         return answer
     scale = 1 + float(stretch)
     w = None if point.w is None else scale * point.w

@@ -22,10 +22,10 @@ class Coordinates:
 
     def __init__(self, data: Instance) -> None:
         terms = data.terms
-        self._origin = zeros = np.zeros(len(terms.sums))
+        self._origin = np.zeros(len(terms.sums))
         if terms.constrained and np.isfinite(terms.upper - terms.lower).all():
             # At tiny C, b is within rounding of its value at w = 0; measure it from there.
-            self._origin = middle(*terms.best_intercepts(np.zeros(len(terms))), zeros)
+            self._origin = middle(*terms.best_intercepts(np.zeros(len(terms))))
         self.terms = replace(terms, target=terms.target - terms.per_term(self._origin))
         self.features: FeatureSpace | None = None
         if data.explicit:

@@ -11,12 +11,10 @@ from svmqp.formulations import Formulation
 from svmqp.formulations.standard_form import StandardForm
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.results.solution import Solution
-from svmqp.support.arrays import ROUNDING, ROUNDING_UNITS, Mask, Vector
+from svmqp.support.arrays import ROUNDING, Mask, Vector
 from svmqp.support.errors import InputError
 
-# Each condition may be off by this share of the magnitudes in it, or by `tol` if that is more.
-# It looks for a slip in the mathematics; the check has already judged the accuracy.
-LEAST_SHARE = 1e-9
+SLACK = 100  # times the accuracy that the check found: this looks for slips, not for rounding
 
 
 def is_built_in(formulation: Formulation) -> bool:
@@ -34,12 +32,13 @@ def require_declared(solution: Solution) -> None:
     point, answer = GeneralPoint(qp, x, y), solution.evaluation
     A, bending = abs(qp.A), abs(qp.P) @ np.abs(x)
     force, reach = bending + np.abs(qp.q) + np.abs(y) @ A, A @ np.abs(x) + np.abs(qp.u)
-    share = ROUNDING_UNITS * max(solution.tol, LEAST_SHARE)
-    f_error = share * (answer.height + answer.sizes.max())
-    if qp.sign > 0:  # f enters a primal's constraints, and a dual's gradient
-        gradient_error, constraint_error = share * np.abs(x).max(), f_error
-    else:
-        gradient_error, constraint_error = f_error + len(x) * ROUNDING * bending.max(), 0.0
+    accuracy, share = SLACK * solution.verdict.tolerance, (SLACK + len(x)) * ROUNDING
+    f_error = accuracy * answer.height + share * answer.sizes.max()
+    gradient_error: Any = f_error + share * bending.max()
+    constraint_error = 0.0
+    if qp.sign > 0:  # f enters a primal's constraints and its slack, and a dual's gradient
+        gradient_error = (accuracy + share) * answer.w_norm_squared**0.5 + f_error * qp.P.diagonal()
+        constraint_error = f_error
     violation = np.where(qp.is_equality | (y != 0), np.abs(point.excess), point.excess)
     for fault, places, failing in (
         (

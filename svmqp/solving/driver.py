@@ -17,6 +17,7 @@ from svmqp.solving.first_guess import (
     first_guess,
     is_solved_whole,
     refuse_if_a_sample_overlaps,
+    sampled,
     sampling_order,
 )
 from svmqp.solving.general.driver import solve_modified
@@ -73,10 +74,8 @@ def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> So
         )
         solution = answers.raw(formulation, answer, settings.tol, monitor)
     if solution.status != "optimal":
-        if not monitor.cut_short:
-            failure.refuse_if_not_separable(formulation.instance, solution)
         if settings.refine or monitor.cut_short:
-            raise failure.not_converged(solution, monitor.cut_short)
+            raise failure.not_converged(solution, monitor.cut_short, monitor.obstacle)
     elif settings.refine and (
         is_solved_whole(formulation, settings) or not is_built_in(formulation)
     ):
@@ -91,4 +90,4 @@ def _require_declared(formulation: Side, solution: Solution) -> None:
     except MemoryLimitError:
         data = formulation.instance
         rows = sampling_order(data)[: SUBSET_ROWS[1]]
-        solve(formulation.of(data.take(rows)), strategy="direct", progress=False)
+        solve(formulation.on(sampled(data, rows)), strategy="direct", progress=False)

@@ -66,11 +66,11 @@ def is_solved_whole(formulation: Side, settings: Settings) -> bool:
 def _from_subset(formulation: Side, data: Instance, settings: Settings, monitor: Monitor) -> Guess:
     per_row = stored_entries(data.features) / data.n if data.explicit else 1
     rows = sampling_order(data)[: int(np.clip(SUBSET_ENTRIES / max(per_row, 1), *SUBSET_ROWS))]
-    subset, columns = data.take(rows), None
+    subset, columns = sampled(data, rows), None
     if data.explicit and sp.issparse(data.features):
         columns = np.union1d(used_columns(subset.X), 0)  # no variables for empty columns
         subset = replace(subset, X=subset.X[:, columns])
-    part = formulation.of(subset)
+    part = formulation.on(subset)
     point = as_point(part, settings.backend.run(part.declaration, len(rows), monitor, rough=True))
     w = point.w if data.explicit else None
     if w is not None and columns is not None:
@@ -85,8 +85,19 @@ def sampling_order(data: Instance) -> Index:
     """A fixed shuffle, in which every prefix holds any classes in their true proportion."""
     keys, rng = np.ones(data.n), np.random.default_rng(0)
     for rows in [data.included] if data.classes is None else (data.y > 0, data.y < 0):
+        rows = rows & data.included
         keys[rows] = rng.permutation(rows.sum()) / rows.sum()
     return np.argsort(keys, kind="stable")
+
+
+def sampled(data: Instance, rows: Index) -> Instance:
+    """The problem on some rows. Classes keep their shares of the weight, so ν stays feasible."""
+    weights = data.weights[rows]
+    if data.classes is not None:
+        side = (data.y > 0).astype(np.intp)
+        factors = np.bincount(side, data.weights) / np.bincount(side[rows], weights)
+        weights = weights * factors[side[rows]] * (weights.sum() / data.weights.sum())
+    return data.take(rows, weights)
 
 
 def _is_small(formulation: Side) -> bool:

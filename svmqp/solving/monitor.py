@@ -9,11 +9,17 @@ from svmqp.support.progress import Progress
 from svmqp.support.stage import Stage
 
 
+class OutOfTime(Exception):
+    """Unwinds a stage that has no answer to give halfway."""
+
+
 class Monitor:
     def __init__(self, progress: Progress, time_limit: float | None = None) -> None:
         self._progress = progress
         self.cut_short = False
         """Whether some stage has stopped for lack of time."""
+        self.obstacle = ""
+        """What else has stopped a stage, as a sentence for the user."""
         self.stages: list[Stage] = []
         self._lap = time.perf_counter()
         self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
@@ -27,6 +33,11 @@ class Monitor:
     def out_of_time(self) -> bool:
         self.cut_short = self.seconds_left <= 0
         return self.cut_short
+
+    def tick(self, rows: int = 0) -> None:
+        self._progress.advance(0)
+        if self.out_of_time:
+            raise OutOfTime
 
     def note(self, text: str) -> None:
         self._progress.note = text

@@ -113,7 +113,7 @@ def _with_unpinned_intercepts(space: Space, terms: Terms, current: Iterate, free
     if not unpinned.any():
         return current
     if terms.constrained:
-        b = middle(*terms.intercept_range(current.beta, space.scores(current.w)), current.b)
+        b = middle(*terms.intercept_range(current.beta, space.scores(current.w)))
     else:
         b = terms.imbalance(current.beta, 0 * current.b) / terms.curvature
     return replace(current, b=np.where(unpinned, b, current.b))

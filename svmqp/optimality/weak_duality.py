@@ -1,7 +1,7 @@
 """The checker: bounds on the optimum from any numbers at all. docs/proofs.md has the proof.
 
 Every quantity is a fraction, or a ball that holds its exact value. Only this file, `exact_terms`,
-`ball_gram` and, for a user's kernel, `semidefinite` need to be trusted.
+`kernels.balls` and, for a user's kernel, `semidefinite` need to be trusted.
 """
 
 from __future__ import annotations

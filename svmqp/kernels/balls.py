@@ -1,0 +1,149 @@
+"""The Gram matrix in ball arithmetic: each result encloses the true value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from flint import arb, arb_mat
+
+from svmqp.kernels.base import Kernel
+from svmqp.kernels.gram import compact
+from svmqp.kernels.polynomial import Polynomial
+from svmqp.kernels.radial import Cauchy, Gaussian, Laplacian, Radial
+from svmqp.support.arrays import Index, Matrix, Rows, dense
+from svmqp.support.memory import require_memory
+
+STRIP_ENTRIES = 100_000  # at a time, which takes a fraction of a second
+KEPT_ENTRIES = 4_000_000  # up to here, strips are kept for the next product
+BYTES_PER_BALL = 200
+
+
+class BallGram:
+    """K(A, B) on the float64 data and parameters.
+
+    A user's kernel is the float64 matrix that it gives, symmetrised if A is B. `tick` is told of
+    each batch of rows, and may raise to stop the work.
+    """
+
+    def __init__(
+        self, kernel: Kernel, A: Rows, B: Rows, memory_limit: float, tick: Callable[[int], None]
+    ) -> None:
+        self.kernel, self.A, self.B = kernel, A, B
+        self._memory_limit, self._tick = memory_limit, tick
+        self.support: Index = np.arange(1)
+        self._strips: dict[int, arb_mat] = {}
+
+    def times(self, coef: list[arb]) -> list[arb]:
+        """K @ coef. Only the columns where some `coef` so far was not zero are computed."""
+        if isinstance(self.kernel, Polynomial) and self.kernel.is_explicit(self.B.shape[1]):
+            sums, factors = self.monomial_sums(coef)
+            return self.monomials_times([u * v for u, v in zip(sums, factors, strict=True)])
+        used = np.flatnonzero([not value.is_zero() for value in coef])
+        if not np.isin(used, self.support).all():
+            self.support, self._strips = np.union1d(self.support, used), {}
+        column = arb_mat(len(self.support), 1, [coef[j] for j in self.support])
+        n, height, g = self.A.shape[0], 1 + STRIP_ENTRIES // len(self.support), []
+        affordable = min(KEPT_ENTRIES, self._memory_limit / BYTES_PER_BALL / 2)
+        for start in range(0, n, height):
+            rows = np.arange(start, min(start + height, n))
+            strip = self._strips[start] if start in self._strips else self.block(rows, self.support)
+            if n * len(self.support) <= affordable:
+                self._strips[start] = strip
+            g += (strip * column).entries()
+            self._tick(len(rows))
+        return g
+
+    def block(self, rows: Index, columns: Index) -> arb_mat:
+        if not isinstance(self.kernel, Polynomial | Radial):
+            K = arb_mat(self._given[np.ix_(rows, columns)].tolist())
+            if self.A is not self.B:
+                return K
+            return (K + arb_mat(self._given[np.ix_(columns, rows)].T.tolist())) / 2
+        left, right = self._lifted
+        inner = arb_mat([left[i] for i in rows]) * arb_mat([right[j] for j in columns]).transpose()
+        return arb_mat(len(rows), len(columns), list(map(self._profile(), inner.entries())))
+
+    # A polynomial with few monomials is Σₘ factorₘ·m(x)·m(z).
+
+    def monomial_sums(self, coef: list[arb]) -> tuple[list[arb], list[arb]]:
+        """Σⱼcoefⱼ·m(Bⱼ) for each monomial m, and the factors, in the order of `features`."""
+        kernel: Any = self.kernel
+        gamma, offset, width = arb(kernel.gamma), arb(kernel.offset), self.B.shape[1]
+        if kernel.degree == 1:
+            sums, constants = self._product(sp.csr_array(self.B.T), coef), int(kernel.offset > 0)
+            return sums + [sum(coef, arb())] * constants, [gamma] * width + [offset] * constants
+        used = [j for j, value in enumerate(coef) if not value.is_zero()]
+        weights = np.array([coef[j] for j in used], dtype=object)
+        sums = [sum(weights * values, arb()) for values in self._monomials(self.B[used])]
+        factors = [
+            ways * offset ** powers[width] * gamma ** (kernel.degree - powers[width])
+            for powers, ways in kernel.expansion(width)
+        ]
+        return sums, factors
+
+    def monomials_times(self, weights: list[arb]) -> list[arb]:
+        """Σₘweightₘ·m(Aᵢ) for each row. A linear kernel's constant may be left out."""
+        if vars(self.kernel).get("degree", 1) == 1:
+            constant = sum(weights[self.A.shape[1] :], arb())
+            return [g + constant for g in self._product(sp.csr_array(self.A), weights)]
+        terms = (m * weight for m, weight in zip(self._monomials(self.A), weights, strict=True))
+        return list(sum(terms, np.full(self.A.shape[0], arb())))
+
+    def _monomials(self, X: Rows) -> Any:
+        self._require_memory(math.prod(X.shape))
+        columns = [*np.frompyfunc(arb, 1, 1)(dense(X).T), np.full(X.shape[0], arb(1))]
+        for powers, _ in self.kernel.expansion(X.shape[1]):  # type: ignore[attr-defined]
+            yield math.prod(columns[k] for k in powers.elements())
+            self._tick(0)
+
+    def _product(self, matrix: sp.csr_array, vector: list[arb]) -> list[arb]:
+        out, ends = [], matrix.indptr.tolist()
+        for start, stop in pairwise(ends):
+            columns, values = matrix.indices[start:stop].tolist(), matrix.data[start:stop].tolist()
+            out.append(sum((vector[j] * x for j, x in zip(columns, values, strict=True)), arb()))
+            self._tick(1)
+        return out
+
+    def _require_memory(self, balls: float) -> None:
+        work = "Working beyond float64"
+        require_memory(BYTES_PER_BALL * balls, self._memory_limit, work, "Use a smaller problem")
+
+    @cached_property
+    def _given(self) -> Matrix:
+        """Whole and once: a callable's last digit may depend on the shape that it is asked for."""
+        self._require_memory(self.A.shape[0] * self.B.shape[0] * 8 / BYTES_PER_BALL)
+        return self.kernel.gram(self.A, self.B).block()
+
+    @cached_property
+    def _lifted(self) -> tuple[list[list[arb]], list[list[arb]]]:
+        """x and z; or (x, ‖x‖², 1) and (−2z, 1, ‖z‖²), whose product is ‖x − z‖²."""
+        A, B = compact(self.A, self.B)
+        self._require_memory(math.prod(A.shape) + math.prod(B.shape) + STRIP_ENTRIES)
+        left, right = ([[arb(x) for x in row] for row in dense(X).tolist()] for X in (A, B))
+        if not isinstance(self.kernel, Radial):
+            return left, right
+        return (
+            [[*row, sum((x * x for x in row), arb()), arb(1)] for row in left],
+            [[*(-2 * z for z in row), arb(1), sum((z * z for z in row), arb())] for row in right],
+        )
+
+    def _profile(self) -> Callable[[arb], arb]:
+        match self.kernel:
+            case Polynomial(degree=degree, gamma=gamma, offset=offset):
+                return lambda p: math.prod([p * gamma + offset] * degree)
+            case Gaussian(gamma=gamma):
+                rate = arb(-gamma)
+                return lambda d: (d * rate).exp()
+            case Laplacian(gamma=gamma):
+                rate = arb(-gamma)
+                return lambda d: (d.nonnegative_part().sqrt() * rate).exp()
+            case Cauchy(sigma=sigma):
+                width = arb(sigma) * sigma
+                return lambda d: width / (width + d)
+        raise NotImplementedError(self.kernel)

@@ -1,0 +1,176 @@
+"""Products with the Gram matrix in double-double arithmetic: about 100 bits, at compiled speed.
+
+A number is a pair (high, low) of float64 that stands for their sum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from flint import arb
+
+from svmqp.kernels.polynomial import Polynomial
+from svmqp.kernels.radial import Cauchy, Gaussian
+from svmqp.support.arrays import Matrix, Vector
+from svmqp.support.compiled import compiled, fma, inlined
+from svmqp.support.extended import precision, to_limbs
+from svmqp.support.threads import in_parallel
+
+Pair: TypeAlias = tuple[Any, Any]
+
+POLYNOMIAL, GAUSSIAN, LAPLACIAN, CAUCHY = range(4)
+LANES = 256  # rows at a time: each loop runs across them, so that it vectorises
+BATCH_ENTRIES = 2**24  # between two looks at the clock
+TABLE_BITS = 12  # exp is tabulated at 2¹² points per octave, so that a short series suffices
+OCTAVES = 900  # below 2⁻⁹⁰⁰, exp is taken as 0: the low part would be subnormal
+
+
+def twofold_times(
+    kernel: Any, A: Matrix, B: Matrix, coef: Matrix, tick: Callable[[int], None]
+) -> Matrix:
+    """K(A, B) @ coef. Both `coef` and the result are two limbs."""
+    code, scale, offset, degree = _parameters(kernel)
+    out, tables = np.empty((2, len(A))), _tables()
+    B, coef = np.array(B, order="C"), np.array(coef, order="C")
+
+    def work(start: int) -> None:
+        lanes = np.array(A[start : start + LANES].T, order="C")
+        found = _times(code, scale, offset, degree, lanes, B, coef, *tables)
+        out[:, start : start + LANES] = found
+
+    starts, batch = range(0, len(A), LANES), 2 * (1 + BATCH_ENTRIES // (2 * LANES * len(B)))
+    for first in range(0, len(starts), batch):
+        in_parallel(work, starts[first : first + batch])
+        tick(LANES * len(starts[first : first + batch]))
+    return out
+
+
+def _parameters(kernel: Any) -> tuple[int, float, float, int]:
+    if isinstance(kernel, Polynomial):
+        return POLYNOMIAL, kernel.gamma, kernel.offset, kernel.degree
+    if isinstance(kernel, Cauchy):
+        return CAUCHY, kernel.sigma, 0.0, 0
+    return GAUSSIAN if isinstance(kernel, Gaussian) else LAPLACIAN, kernel.gamma, 0.0, 0
+
+
+@cache
+def _tables() -> tuple[Matrix, Vector, Vector]:
+    """2^(−j/2¹²) for each j; 2^(−k) for each k; and the table's step in three limbs."""
+    with precision(256):
+        step = arb(2).log() / 2**TABLE_BITS
+        fine = to_limbs(((-j * step).exp() for j in range(2**TABLE_BITS)), 2)
+        coarse = np.append(np.ldexp(1.0, -np.arange(OCTAVES)), 0.0)
+        return fine, coarse, to_limbs([step], 3).ravel()
+
+
+@inlined
+def _two_sum(a: float, b: float) -> Pair:
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+@inlined
+def _normal(high: float, low: float) -> Pair:
+    total = high + low
+    return total, low - (total - high)
+
+
+@inlined
+def _add(a: Pair, b: Pair) -> Pair:
+    high, low = _two_sum(a[0], b[0])
+    return _two_sum(high, low + (a[1] + b[1]))
+
+
+@inlined
+def _multiply(a: Pair, b: Pair) -> Pair:
+    high = a[0] * b[0]
+    return _normal(high, fma(a[0], b[1], fma(a[1], b[0], fma(a[0], b[0], -high))))
+
+
+@inlined
+def _divide(a: Pair, b: Pair) -> Pair:
+    high = a[0] / b[0]
+    return _normal(high, _add(a, _multiply(b, (-high, 0.0)))[0] / b[0])
+
+
+@inlined
+def _root(a: Pair) -> Pair:
+    high = np.sqrt(a[0])
+    return _normal(high, (fma(-high, high, a[0]) + a[1]) / max(2 * high, 1e-300))
+
+
+@inlined
+def _exp_of_minus(x: Pair, fine: Matrix, coarse: Vector, step: Vector) -> Pair:
+    end = (OCTAVES << TABLE_BITS) * step[0]
+    high, low = min(x[0], end), x[1] if x[0] < end else 0.0
+    count = np.rint(high / step[0])
+    r = _add(_multiply((count, 0.0), (step[0], 0.0)), (-high, 0.0))
+    r = _add(_add(r, (-low, count * step[2])), _multiply((count, 0.0), (step[1], 0.0)))
+    # 6·exp(r), whose series has whole coefficients as far as pairs are needed
+    tail = r[0] * (1 / 4 + r[0] * (1 / 20 + r[0] * (1 / 120 + r[0] / 840)))
+    series = _add(_multiply(_normal(1.0, tail), r), (3.0, 0.0))
+    series = _add(_multiply(series, r), (6.0, 0.0))
+    series = _add(_multiply(series, r), (6.0, 0.0))
+    place = np.uint64(count)
+    j, k = place & np.uint64((1 << TABLE_BITS) - 1), place >> np.uint64(TABLE_BITS)
+    sixth = (1 / 6, 2.0**-54 / 6)
+    value = _multiply(_multiply(series, sixth), (fine[0, j], fine[1, j]))
+    return value[0] * coarse[k], value[1] * coarse[k]
+
+
+@compiled()
+def _times(
+    code: int,
+    scale: float,
+    offset: float,
+    degree: int,
+    lanes: Matrix,
+    B: Matrix,
+    coef: Matrix,
+    fine: Matrix,
+    coarse: Vector,
+    step: Vector,
+) -> Matrix:
+    width, count = lanes.shape
+    high, low, out = np.empty(count), np.empty(count), np.zeros((2, count))
+    base_high, base_low = np.empty(count), np.empty(count)
+    for j in range(len(B)):
+        high[:], low[:] = 0.0, 0.0
+        for column in range(width):
+            z, x = B[j, column], lanes[column]
+            if code == POLYNOMIAL:
+                for i in range(count):
+                    high[i], low[i] = _add((high[i], low[i]), _multiply((x[i], 0.0), (z, 0.0)))
+            else:
+                for i in range(count):  # the squares are positive, so the lows can wait
+                    apart, rest = _two_sum(x[i], -z)
+                    square = apart * apart
+                    high[i], carry = _two_sum(high[i], square)
+                    low[i] += carry + fma(2 * apart, rest, fma(apart, apart, -square))
+        if code == POLYNOMIAL:
+            for i in range(count):
+                base = _add(_multiply((high[i], low[i]), (scale, 0.0)), (offset, 0.0))
+                base_high[i], base_low[i] = high[i], low[i] = base
+            for _ in range(degree - 1):
+                for i in range(count):
+                    high[i], low[i] = _multiply((high[i], low[i]), (base_high[i], base_low[i]))
+        elif code == CAUCHY:
+            area = _multiply((scale, 0.0), (scale, 0.0))
+            for i in range(count):
+                high[i], low[i] = _divide(area, _add(area, (high[i], low[i])))
+        else:
+            if code == LAPLACIAN:
+                for i in range(count):
+                    high[i], low[i] = _root(_normal(high[i], low[i]))
+            for i in range(count):
+                exponent = _multiply((high[i], low[i]), (scale, 0.0))
+                high[i], low[i] = _exp_of_minus(exponent, fine, coarse, step)
+        weight = coef[0, j], coef[1, j]
+        for i in range(count):
+            term = _multiply((high[i], low[i]), weight)
+            out[0, i], out[1, i] = _add((out[0, i], out[1, i]), term)
+    return out

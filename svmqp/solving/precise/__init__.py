@@ -1,0 +1,1 @@
+"""The precise finish: more digits, for an answer that float64 cannot verify."""
