@@ -14,6 +14,13 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import svmqp
 
+TABLES = {
+    "banknote.csv": {},
+    "sonar.csv": {},
+    "spam.csv": {"label": "spam", "drop": ["test"]},
+    "wisc_bc_data.csv": {"label": "diagnosis", "drop": ["id"]},
+}
+
 
 @dataclass
 class Problem:
@@ -83,4 +90,7 @@ def _rows(name):
     if name == "mixture.csv":
         table = np.genfromtxt(path, delimiter=",", names=True)
         return np.column_stack([table[c] for c in table.dtype.names if c != "y"]), table["y"]
+    if name in TABLES:
+        data = svmqp.read_data(path, **TABLES[name])
+        return data.X, data.y == max(data.y)
     return load_svmlight_file(path, zero_based=False)

@@ -49,6 +49,11 @@ def load(path):
 def test_format_1_opens_whole(name):
     s, expected = load(HERE / f"cases/format1/{name}.npz"), dict(FORMAT_1[name])
     Z = expected.pop("Z")
+    if name.startswith("raw"):  # the release took these two at an infeasible α, which is no bound
+        expected["to_dict"] = recorded = dict(expected["to_dict"])
+        del recorded["relative_gap"]
+        assert s.dual_objective == pytest.approx(recorded.pop("dual_objective"), rel=1e-4)
+        assert s.dual_objective <= svmqp.certify(svmqp.solve(s.formulation)).upper
     found = {
         "decision": s.decision_function(Z),
         "predict": s.predict(Z),

@@ -14,7 +14,7 @@ from flint import arb
 
 from svmqp.kernels.polynomial import Polynomial
 from svmqp.kernels.radial import Cauchy, Gaussian
-from svmqp.support.arrays import Matrix, Vector
+from svmqp.support.arrays import TINY, Matrix, Vector
 from svmqp.support.compiled import compiled, fma, inlined
 from svmqp.support.extended import precision, to_limbs
 from svmqp.support.threads import in_parallel
@@ -25,7 +25,7 @@ POLYNOMIAL, GAUSSIAN, LAPLACIAN, CAUCHY = range(4)
 LANES = 256  # rows at a time: each loop runs across them, so that it vectorises
 BATCH_ENTRIES = 2**24  # between two looks at the clock
 TABLE_BITS = 12  # exp is tabulated at 2¹² points per octave, so that a short series suffices
-OCTAVES = 900  # below 2⁻⁹⁰⁰, exp is taken as 0: the low part would be subnormal
+OCTAVES = 800  # below 2⁻⁸⁰⁰, exp is taken as 0: low parts would be subnormal, and slow
 
 
 def twofold_times(
@@ -57,13 +57,13 @@ def _parameters(kernel: Any) -> tuple[int, float, float, int]:
 
 
 @cache
-def _tables() -> tuple[Matrix, Vector, Vector]:
+def _tables() -> tuple[Matrix, Vector, Any]:
     """2^(−j/2¹²) for each j; 2^(−k) for each k; and the table's step in three limbs."""
     with precision(256):
         step = arb(2).log() / 2**TABLE_BITS
         fine = to_limbs(((-j * step).exp() for j in range(2**TABLE_BITS)), 2)
         coarse = np.append(np.ldexp(1.0, -np.arange(OCTAVES)), 0.0)
-        return fine, coarse, to_limbs([step], 3).ravel()
+        return fine, coarse, tuple(to_limbs([step], 3).ravel().tolist())
 
 
 @inlined
@@ -100,13 +100,14 @@ def _divide(a: Pair, b: Pair) -> Pair:
 @inlined
 def _root(a: Pair) -> Pair:
     high = np.sqrt(a[0])
-    return _normal(high, (fma(-high, high, a[0]) + a[1]) / max(2 * high, 1e-300))
+    return _normal(high, (fma(-high, high, a[0]) + a[1]) / (2 * high + TINY))
 
 
 @inlined
-def _exp_of_minus(x: Pair, fine: Matrix, coarse: Vector, step: Vector) -> Pair:
+def _reduced_exp(x: Pair, step: Any) -> tuple[float, float, float]:
+    """exp(r) and a count of the table's steps, with −x = r − count·step."""
     end = (OCTAVES << TABLE_BITS) * step[0]
-    high, low = min(x[0], end), x[1] if x[0] < end else 0.0
+    high, low = np.minimum(x[0], end), x[1] * (x[0] < end)
     count = np.rint(high / step[0])
     r = _add(_multiply((count, 0.0), (step[0], 0.0)), (-high, 0.0))
     r = _add(_add(r, (-low, count * step[2])), _multiply((count, 0.0), (step[1], 0.0)))
@@ -115,11 +116,8 @@ def _exp_of_minus(x: Pair, fine: Matrix, coarse: Vector, step: Vector) -> Pair:
     series = _add(_multiply(_normal(1.0, tail), r), (3.0, 0.0))
     series = _add(_multiply(series, r), (6.0, 0.0))
     series = _add(_multiply(series, r), (6.0, 0.0))
-    place = np.uint64(count)
-    j, k = place & np.uint64((1 << TABLE_BITS) - 1), place >> np.uint64(TABLE_BITS)
-    sixth = (1 / 6, 2.0**-54 / 6)
-    value = _multiply(_multiply(series, sixth), (fine[0, j], fine[1, j]))
-    return value[0] * coarse[k], value[1] * coarse[k]
+    high, low = _multiply(series, (1 / 6, 2.0**-54 / 6))
+    return high, low, count
 
 
 @compiled()
@@ -133,7 +131,7 @@ def _times(
     coef: Matrix,
     fine: Matrix,
     coarse: Vector,
-    step: Vector,
+    step: Any,
 ) -> Matrix:
     width, count = lanes.shape
     high, low, out = np.empty(count), np.empty(count), np.zeros((2, count))
@@ -168,7 +166,16 @@ def _times(
                     high[i], low[i] = _root(_normal(high[i], low[i]))
             for i in range(count):
                 exponent = _multiply((high[i], low[i]), (scale, 0.0))
-                high[i], low[i] = _exp_of_minus(exponent, fine, coarse, step)
+                high[i], low[i], base_high[i] = _reduced_exp(exponent, step)
+            for i in range(count):  # looking up is a loop of its own, as it does not vectorise
+                place = np.uint64(base_high[i])
+                within, octave = (
+                    place & np.uint64(2**TABLE_BITS - 1),
+                    coarse[place >> np.uint64(TABLE_BITS)],
+                )
+                base_high[i], base_low[i] = fine[0, within] * octave, fine[1, within] * octave
+            for i in range(count):
+                high[i], low[i] = _multiply((high[i], low[i]), (base_high[i], base_low[i]))
         weight = coef[0, j], coef[1, j]
         for i in range(count):
             term = _multiply((high[i], low[i]), weight)

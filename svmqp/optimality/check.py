@@ -99,8 +99,8 @@ def _weights(answer: Evaluation) -> float:
 
 def _resolution(answer: Evaluation) -> float:
     """Rounding is small against f on every term, and against the spread of f."""
-    if answer.is_degenerate:
-        return EPS
+    if answer.height == 0:
+        return EPS if answer.is_degenerate else math.inf
     included, errors = answer.terms.included, answer.floors
     sizes = np.maximum(answer.height, np.abs(answer.deviations))
     if answer.has_own_w:

@@ -87,6 +87,11 @@ class Evaluation:
         """Σ|βₖφₖ|, which sizes the rounding error of `w_of_beta`."""
         return np.abs(self.dual_coef) @ abs(self.instance.features)
 
+    @property
+    def w_doubt(self) -> Vector:
+        """How far each weight may be from the true Σβφ."""
+        return np.maximum(EPS * self.w_of_beta_sizes, np.abs(self.w_of_beta - self.point.w))
+
     @cached_property
     def w_norm_squared(self) -> float:
         w = self.point.w

@@ -21,7 +21,7 @@ INDEPENDENT = 1e-12  # a free row that adds less than this to the others' span p
 def inherited_error(answer: Evaluation, harmless: Vector) -> Vector:
     """An estimate for each row. It is only made sharp if a plain bound is above `harmless`."""
     data, terms = answer.instance, answer.terms
-    features, doubt = data.features, EPS * answer.w_of_beta_sizes
+    features, doubt = data.features, answer.w_doubt
     bound = abs(features) @ doubt
     free = np.flatnonzero(answer.free)
     if (bound <= harmless).all() or (features.shape[1] > WIDEST and sp.issparse(features)):

@@ -107,7 +107,8 @@ class Terms:
         beta = beta.copy()
         for g, members in enumerate(np.arange(len(beta))[m] for m in self.members):
             for to_zero in (True, False):
-                lack = self.sums[g] - beta[members].sum()
+                if not (lack := self.sums[g] - beta[members].sum()):
+                    break
                 way = np.sign(lack)
                 order = members[np.argsort(-way * gradient[members])]
                 ends = (self.clip(0 * beta) if to_zero else self.ends(way))[order]

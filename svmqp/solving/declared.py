@@ -39,6 +39,8 @@ def require_declared(solution: Solution) -> None:
     if qp.sign > 0:  # f enters a primal's constraints and its slack, and a dual's gradient
         gradient_error = (accuracy + share) * answer.w_norm_squared**0.5 + f_error * qp.P.diagonal()
         constraint_error = f_error
+    elif answer.has_own_w:  # the dual's f is that of Σβφ
+        gradient_error += 2 * (abs(answer.instance.features) @ answer.w_doubt).max()
     violation = np.where(qp.is_equality | (y != 0), np.abs(point.excess), point.excess)
     for fault, places, failing in (
         (

@@ -67,7 +67,7 @@ def test_precomputed_is_split_both_ways():
 def test_warns_when_it_cannot_converge():
     X, y = blobs()
     with pytest.warns(ConvergenceWarning, match="float64"):
-        model = SVC(kernel="linear").fit(X + 1e9, y)
+        model = SVC(kernel="linear", tol=1e-18).fit(X + 1e9, y)
     assert model.fit_status_ == 1 and model.score(X + 1e9, y) > 0.7
 
 

@@ -102,3 +102,38 @@ def test_a_new_machine_needs_no_other_change(side, kernel, n):
     proof = svmqp.certify(s)
     assert [proof.lower, proof.upper] == pytest.approx([s.w_norm**2 / 2 + 2 * loss] * 2, rel=1e-12)
     assert s.kkt.max < 1e-10 and weights @ (s.roles == "above_tube") <= 0.2 * weights.sum()
+
+
+class WiderTube(EpsilonSVR):
+    def terms(self, rows):
+        return EpsilonSVR(epsilon=2 * self.epsilon).terms(rows)
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize(("shift", "tol"), [(1e8, 1e-9), (0, 0.1)])
+def test_neither_large_targets_nor_a_loose_tolerance_hide_a_slip(side, shift, tol):
+    X, y = task(WiderTube())
+    with pytest.raises(svmqp.InputError, match="not the problem"):
+        svmqp.solve(declare(side, WiderTube(epsilon=0.01), X, y + shift), tol=tol)
+
+
+def test_a_declaration_with_other_names():
+    class Renamed(svmqp.HardMarginPrimal):
+        def _declare(self):
+            declared = super()._declare()
+            return replace(declared, constraints={"sides": declared.constraints["margin"]})
+
+    with pytest.raises(svmqp.InputError, match="nothing named 'margin'"):
+        svmqp.solve(Renamed([[0], [1]], [0, 1]))
+
+
+def test_a_sample_keeps_a_subclasss_attributes_and_a_feasible_nu():
+    class Noted(svmqp.Dual):
+        def _declare(self):
+            self.notes.append(self.instance.n)
+            return super()._declare()
+
+    X, y = blobs(1500)[0], np.arange(1500) < 105
+    dual = Noted(NuSVC(nu=1), X, y, class_weight="balanced", memory_limit=1e8)
+    dual.notes = []
+    assert svmqp.solve(dual).status == "optimal" and dual.notes == [150, 1500, 150]

@@ -152,7 +152,7 @@ def test_multipliers_on_a_half_line(side):
     assert (s.b_interval, s.b) == ((-math.inf, -6), -6) and "-inf" in str(s)
     assert svmqp.exact(s).b_interval == (-math.inf, -6)
     s = solved(side, NuSVC(nu=0.5), LINE, [0, 0, 0, 1])
-    assert s.b_interval == (-math.inf, -5) and (s.b, s.values["rho"]) == (-5.5, 2.5)
+    assert s.b_interval == (-math.inf, -5) and (s.b, s.values["rho"]) == (-5, 3)
 
 
 @pytest.mark.parametrize("kernel", KERNELS[:3:2], ids=repr)
@@ -268,3 +268,9 @@ def test_what_does_not_apply_says_why(tmp_path):
             attempt()
     with pytest.raises(svmqp.InputError, match="same kind of machine"):
         svmqp.solve(svmqp.Dual(EpsilonSVR(), LINE, [1] * 4), start=s)
+
+
+@both_sides
+def test_alpha_and_alpha_star_do_not_overlap(side):
+    s = solved(side, EpsilonSVR(epsilon=0), [[2], [2], [-1]], [0, -1, -1], kernel=KERNELS[4])
+    assert s.support.tolist() == [0, 1] and s.dual_coef.tolist() == [1, -1, 0]

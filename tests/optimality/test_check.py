@@ -9,6 +9,7 @@ from support import blobs
 import svmqp
 from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.extended import evaluate
 from svmqp.optimality.kkt import kkt_residuals
 from svmqp.problem.point import Point
 
@@ -78,7 +79,38 @@ def test_wrong_support_at_tiny_C_where_the_gap_cannot_tell(C):
 
 def test_float64_cannot_tell():
     X, y = blobs()
-    with pytest.raises(svmqp.ConvergenceError, match="float64") as caught:
-        svmqp.solve(svmqp.SoftMarginPrimal(X + 1e9, y))
-    assert caught.value.solution.status == "inaccurate"
-    assert svmqp.solve(svmqp.SoftMarginPrimal(X + 1e9, y), tol=1e-5).status == "optimal"
+    primal = svmqp.SoftMarginPrimal(X + 1e9, y)
+    rough = svmqp.solve(primal, tol=1e-5)
+    assert (rough.status, rough.precision) == ("optimal", "float64")
+    assert rough.verdict.tolerance > 1e-9 and rough.verdict.limited_by == "rounding error in f"
+    assert svmqp.solve(primal).precision == "extended"
+
+
+@pytest.mark.parametrize("part", ["beta", "balanced beta", "b"])
+def test_an_extended_answer_is_held_to_its_own_digits(part):
+    s = svmqp.solve(svmqp.KernelDual(blobs()[0] + 1e9, blobs()[1], kernel=svmqp.Polynomial(2)))
+    beta, b = (limbs.copy() for limbs in s.evaluation.point.limbs)
+    first, second = np.flatnonzero(s.roles == "free")[:2]
+    beta[1, first] += 1e-25 * (part != "b")  # far below the last digit of α
+    beta[1, second] -= 1e-25 * (part == "balanced beta")
+    b[-1] += NUDGE * (part == "b")
+    moved = evaluate(s.evaluation.instance, replace(s.evaluation.point, limbs=(beta, b)))
+    assert check(moved).tolerance > 1e-9 > check(s.evaluation).tolerance
+
+
+@pytest.mark.parametrize("kernel", [svmqp.Linear(), svmqp.Gaussian(gamma=0.5)], ids=repr)
+@pytest.mark.parametrize("kind", [svmqp.SoftMarginPrimal, svmqp.KernelDual])
+def test_a_raw_answer_is_judged_to_the_tolerance_asked_for(kind, kernel):
+    formulation = kind(*blobs(80, 5), kernel=kernel)
+    best = svmqp.solve(formulation)
+    tight = {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iter": 100_000, "polishing": False}
+    for options, tol, status in [
+        (tight, 1e-5, "optimal"),
+        (tight, 1e-13, "inaccurate"),
+        *[({"max_iter": budget}, 1e-5, "inaccurate") for budget in (3, 10, 30)],
+    ]:
+        raw = svmqp.solve(formulation, refine=False, tol=tol, solver_options=options)
+        assert raw.status == status
+        assert raw.dual_objective <= best.dual_objective * (1 + 1e-13)
+        assert raw.primal_objective >= best.primal_objective * (1 - 1e-13)
+        assert status == "inaccurate" or raw.relative_gap < tol

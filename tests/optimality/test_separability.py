@@ -50,8 +50,8 @@ def test_kernels():
     assert not svmqp.is_separable([[0.0], [-0.0]], [0, 1], kernel=KERNELS[2])
 
 
-def test_separable_beyond_float64_is_not_called_inseparable():
+def test_separable_beyond_every_precision_is_not_called_inseparable():
     X, y = blobs(100, 1, gap=0)
     assert svmqp.is_separable(X, y, kernel=KERNELS[2])
     with pytest.raises(svmqp.ConvergenceError, match="margin would be at most"):
-        svmqp.solve(svmqp.HardMarginPrimal(X, y, kernel=KERNELS[2]))
+        svmqp.solve(svmqp.HardMarginPrimal(X / 1e6, y, kernel=KERNELS[2]))

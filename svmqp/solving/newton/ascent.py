@@ -17,6 +17,7 @@ from svmqp.support.arrays import EPS, Mask, Vector
 
 PROXIMAL_STEPS = 120
 PATIENCE = 6  # steps without a better attempt, once the best is close to rounding level
+EXHAUSTIONS = 12  # proximal steps that Newton could not finish: rounding is leading it astray
 STEADY = 200  # the free set is worth finishing when at most one term in this many has changed
 GRAM_REACH, FEATURE_REACH = 10.0, 1e3  # the first step times K; features solve stiffer systems
 GROWTH_IF_EASY, GROWTH, GROWTH_IF_HARD = 25.0, 5.0, 1.5
@@ -26,6 +27,7 @@ NOISE_SHARE = 1e-3  # of β, that rounding in f may move in one step
 def ascend(space: Space, terms: Terms, current: Iterate, monitor: Monitor) -> Iterate:
     """The optimum of `terms`, or the best attempt; `error` tells which."""
     best, stalled = replace(current, beta=terms.clip(current.beta), error=np.inf), 0
+    exhausted = 0
     for _ in range(PROXIMAL_STEPS):
         after, newton_steps = proximal_step(space, terms, current, monitor)
         if not (np.isfinite(after.w).all() and np.isfinite(after.beta).all()):
@@ -42,7 +44,13 @@ def ascend(space: Space, terms: Terms, current: Iterate, monitor: Monitor) -> It
             best = attempt if attempt.error < best.error else best
         if best.error == np.inf:
             best = current
-        if best.error <= SETTLED or stalled > PATIENCE or monitor.out_of_time:
+        exhausted += newton_steps == NEWTON_STEPS
+        if (
+            best.error <= SETTLED
+            or stalled > PATIENCE
+            or exhausted > EXHAUSTIONS
+            or monitor.out_of_time
+        ):
             break
     return best
 

@@ -51,6 +51,12 @@ def corrected(answer: ExtendedEvaluation, balls: Balls, monitor: Monitor) -> tup
     for k, step, low, high in zip(places, steps, terms.lower, terms.upper, strict=True):
         end = exact.lower[k] if step <= low else exact.upper[k] if step >= high else None
         beta[k] = beta[k] + step if end is None else arb(end)
+    if terms.constrained:  # the roomiest term of each group takes up what the steps rounded
+        room = np.minimum(found.beta - terms.lower, terms.upper - found.beta)
+        for group, lack in enumerate(exact.lacks(beta)):
+            own = np.where(terms.group == group, room, 0.0)
+            if own.max() > abs(float(lack)):
+                beta[places[own.argmax()]] += lack
     return beta, [
         v + step for v, step in zip(balls.b, np.nan_to_num(found.b).tolist(), strict=True)
     ]

@@ -74,7 +74,10 @@ class _Climb:
             for _ in range(ROUNDS):
                 answer, balls = self._evaluated(limbs)
                 yield answer
-                if stuck or (answer.violations <= answer.allowances).all():
+                if stuck or (
+                    (answer.violations <= answer.allowances).all()
+                    and (answer.imbalance <= answer.sum_allowances).all()
+                ):
                     break  # what is missing is digits
                 error = answer.violations.max()
                 if self.patience:
@@ -85,6 +88,8 @@ class _Climb:
                         self.beta, self.b = corrected(answer, balls, self.monitor)
                     else:
                         stuck = not self._pivot(answer, balls)
+            else:
+                self.patience = 0
 
     def _pivot(self, answer: ExtendedEvaluation, balls: Balls) -> bool:
         distance = answer.distances if self.distance is None else self.distance
