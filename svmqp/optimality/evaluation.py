@@ -90,7 +90,8 @@ class Evaluation:
     @property
     def w_doubt(self) -> Vector:
         """How far each weight may be from the true Σβφ."""
-        return np.maximum(EPS * self.w_of_beta_sizes, np.abs(self.w_of_beta - self.point.w))
+        w = self.w_of_beta if self.point.w is None else self.point.w
+        return np.maximum(EPS * self.w_of_beta_sizes, np.abs(self.w_of_beta - w))
 
     @cached_property
     def w_norm_squared(self) -> float:
