@@ -1,10 +1,10 @@
-"""The KKT conditions of any convex QP in standard form: the check for modified models."""
+"""An answer to any convex QP in standard form, as a modified model has, and its verdict."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,16 @@ import numpy as np
 
 from svmqp.formulations.base import refuse_modified
 from svmqp.formulations.standard_form import AUXILIARY, StandardForm
-from svmqp.optimality.check import BEYOND_FLOAT64, Verdict, relative
+from svmqp.optimality.check import Verdict, relative
+from svmqp.optimality.general_check import kkt_verdict
+from svmqp.optimality.general_sums import Sums
 from svmqp.optimality.kkt import KKTResiduals
-from svmqp.support.arrays import EPS, ROUNDING, TINY, Vector
+from svmqp.support.arrays import EPS, Matrix, Vector
 
-LEAST_FORCE = 1e-6  # of the largest cost: the scale of stationarity where Px vanishes
+ROUNDED_P = "the rounding of the entries of P"
+ROUNDED_FEATURES = "the rounding of the kernel's Cholesky factor"
+# Data whose own rounding can move the objective by a larger share does not decide the answer.
+MOST_DOUBT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -49,23 +54,38 @@ class GeneralResiduals:
 
 @dataclass(frozen=True, eq=False)
 class GeneralPoint:
+    """Variables x and multipliers y. Nothing says that they are optimal."""
+
     qp: StandardForm
     x: Vector
     y: Vector
+    limbs: tuple[Matrix, Matrix] | None = None
+    """The limbs of x and of y, if they have more digits than float64. All else then uses them."""
+    feature_doubt: float = 0.0
+    """How far the rounding of a factored Gram matrix in A can move the objective."""
+
+    @classmethod
+    def of_limbs(cls, qp: StandardForm, x: Matrix, y: Matrix) -> GeneralPoint:
+        return cls(qp, x[0], y[0], (x, y))
 
     @cached_property
+    def sums(self) -> Sums:
+        if self.limbs is None:
+            return Sums.in_float64(self.qp, self.x, self.y)
+        return Sums.in_balls(self.qp, *self.limbs)
+
+    @property
     def excess(self) -> Vector:
-        return self.qp.A @ self.x - self.qp.u
+        return self.sums.excess
 
-    @cached_property
+    @property
     def gradient(self) -> Vector:
-        return self.qp.P @ self.x + self.qp.q + self.qp.A.T @ self.y
+        return self.sums.gradient
 
     def objectives(self) -> tuple[float, float]:
         """The minimising and the maximising side's objective, in the formulation's sign."""
-        qp, x = self.qp, self.x
-        other = qp.sign * float(qp.offset - x @ (qp.P @ x) / 2 - qp.u @ self.y)
-        return (qp.objective(x), other) if qp.sign > 0 else (other, qp.objective(x))
+        own, other = self.sums.objective, self.sums.dual_objective
+        return (own, other) if self.qp.sign > 0 else (-other, -own)
 
     @property
     def primal_objective(self) -> float:
@@ -78,7 +98,7 @@ class GeneralPoint:
     @property
     def relative_gap(self) -> float:
         primal, dual = self.objectives()
-        return (primal - dual) / (max(abs(primal), abs(dual)) or 1.0)
+        return (primal - dual) / (max(abs(primal), abs(dual), self.sums.least_objective) or 1.0)
 
     def residuals(self) -> GeneralResiduals:
         equal = self.qp.is_equality
@@ -103,29 +123,39 @@ class GeneralPoint:
         )
 
     def verdict(self) -> Verdict:
-        """Each condition must hold to tol times its own scale, beyond eight rounding errors."""
-        qp, x, y = self.qp, np.abs(self.x), np.abs(self.y)
-        if not (np.isfinite(x).all() and np.isfinite(y).all()):
+        """The KKT conditions, unless the rounding of the data itself decides the answer."""
+        return max(self.kkt_verdict, self.data_verdict, key=lambda verdict: verdict.tolerance)
+
+    @cached_property
+    def kkt_verdict(self) -> Verdict:
+        """The verdict on the standard form, with its entries taken as exact."""
+        if not all(np.isfinite(part).all() for part in self.limbs or (self.x, self.y)):
             return Verdict(math.inf, "values that are not finite")
-        if (self.y[~qp.is_equality] < 0).any():
-            return Verdict(math.inf, "a multiplier's sign")
-        A, P, q, u = abs(qp.A), abs(qp.P), np.abs(qp.q), np.abs(qp.u)
-        terms, row_terms = P @ x + q + A.T @ y, A @ x + u
-        common = max(np.abs(qp.P @ self.x).max(), LEAST_FORCE * q.max())
-        force = np.where(q > 0, np.clip(common, q, terms), common)  # a small cost still counts
-        reach = np.maximum(u, np.minimum(A.max(axis=1).toarray().ravel() * x.max(), 1.0))
-        violation = np.where(qp.is_equality | (y > 0), np.abs(self.excess), self.excess)
-        low, high = self.objectives()
-        size = float(x @ np.abs(qp.P @ self.x) + q @ x + u @ y)
-        needed = {
-            "stationarity": _worst(np.abs(self.gradient) - ROUNDING * terms, force),
-            "the constraints": _worst(violation - ROUNDING * row_terms, reach),
-            "the gap": relative(abs(high - low), size),
-            BEYOND_FLOAT64: relative(EPS * float(x @ terms + y @ row_terms), size),
-        }
-        rule = max(needed, key=needed.__getitem__)
-        return Verdict(needed[rule], rule)
+        with np.errstate(all="ignore"):
+            return kkt_verdict(self.qp, self._complementary().sums, self.sums)
 
+    @cached_property
+    def data_verdict(self) -> Verdict:
+        """The share of the objective that the data's rounding can move, where that is too much."""
+        sums = self.sums
+        doubt, cause = max(
+            (EPS * float(np.abs(self.x) @ sums.bending_sizes), ROUNDED_P),
+            (self.feature_doubt, ROUNDED_FEATURES),
+        )
+        # A constant that cancels the objective makes the data no worse.
+        share = relative(doubt, max(abs(sums.objective), sums.curvature / 2))
+        return Verdict(share if share > MOST_DOUBT else 0.0, cause)
 
-def _worst(excess: Vector, scale: Vector) -> float:
-    return float((excess / np.maximum(scale, TINY))[excess > 0].max(initial=0.0))
+    def _complementary(self) -> GeneralPoint:
+        """With 0 for each multiplier that is negative, or is smaller than its row's slack.
+
+        Any choice is sound, since what a dropped multiplier did now shows in the gradient.
+        """
+        qp, y = self.qp, self.y
+        widths = abs(qp.A) @ np.full(len(self.x), np.abs(self.x).max()) + np.abs(qp.u)
+        slack = -self.excess * np.abs(y).max(initial=0.0) > y * widths
+        dropped = ~qp.is_equality & ((y < 0) | (y > 0) & slack)
+        if not dropped.any():
+            return self
+        limbs = self.limbs and (self.limbs[0], np.where(dropped, 0.0, self.limbs[1]))
+        return replace(self, y=np.where(dropped, 0.0, y), limbs=limbs)

@@ -30,11 +30,29 @@ class ConvergenceError(SvmqpError):
 
 
 class InfeasibleError(SvmqpError):
-    """No point meets all of a modified model's constraints."""
+    """A modified model is proven to have no point that meets all its constraints.
+
+    `certificate` holds weights y by constraint name, ≥ 0 on the inequalities, with Aᵀy = 0 and
+    uᵀy < 0 in the standard form: so weighted, the constraints add up to 0 < 0. The weights are
+    the roundings of rationals for which this holds exactly.
+    """
+
+    def __init__(self, message: str, certificate: Any = None) -> None:
+        super().__init__(message)
+        self.certificate = certificate
 
 
 class UnboundedError(SvmqpError):
-    """A modified model's objective improves without end."""
+    """A modified model's objective is proven to improve without end.
+
+    `point` is feasible, and stays so along `ray`, a direction d with Pd = 0 and qᵀd < 0 in the
+    standard form. Both are by variable name, and are the roundings of rationals for which this
+    holds exactly.
+    """
+
+    def __init__(self, message: str, point: Any = None, ray: Any = None) -> None:
+        super().__init__(message)
+        self.point, self.ray = point, ray
 
 
 class NotSeparableError(SvmqpError):

@@ -1,0 +1,48 @@
+"""Read a point of the standard form in the formulation's own terms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from svmqp.formulations import Formulation
+from svmqp.formulations.standard_form import StandardForm
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.problem.point import Point
+from svmqp.results.solution import Solution
+from svmqp.support.arrays import EPS, Vector, squared_norms
+
+
+def as_solution(formulation: Formulation, point: GeneralPoint, tol: float) -> Solution:
+    """A primal's w is its variable's value, and α < C does not rule out slack."""
+    data = formulation.instance
+    plane = Evaluation.of(data, plane_point(formulation, point))
+    if plane.point.xi is None:
+        plane = replace(plane, point=replace(plane.point, xi=plane.shortfall))
+    if is_factored(formulation, point.qp):
+        # ΦΦᵀ misses Kᵢⱼ by about ε‖φᵢ‖‖φⱼ‖, and the objective moves as βᵀKβ does.
+        reach = np.abs(plane.dual_coef) @ np.sqrt(squared_norms(data.features))
+        point = replace(point, feature_doubt=float(EPS * reach**2))
+    return Solution(formulation, plane, tol, _by_name(formulation, point), point)
+
+
+def plane_point(formulation: Formulation, point: GeneralPoint) -> Point:
+    return formulation.point(*_by_name(formulation, point))
+
+
+def is_factored(formulation: Formulation, qp: StandardForm) -> bool:
+    """Whether it is a primal over a Cholesky factor of the Gram matrix."""
+    return qp.sign > 0 and not formulation.instance.explicit
+
+
+def unpacked(vector: Vector, places: dict[str, slice], items: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: vector[place].reshape(items[k].shape, order="F") for k, place in places.items()}
+
+
+def _by_name(formulation: Formulation, point: GeneralPoint) -> tuple[Any, Any]:
+    values = unpacked(point.x, point.qp.variables, formulation.variables)
+    return values, unpacked(point.y, point.qp.rows, formulation.constraints)

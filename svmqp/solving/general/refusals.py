@@ -1,0 +1,105 @@
+"""Say why a modified model has no verified answer: with a certificate if there is one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from svmqp.formulations import Formulation
+from svmqp.formulations.standard_form import AUXILIARY, StandardForm
+from svmqp.optimality.general_certificates import (
+    Rationals,
+    descent_rays,
+    farkas_vectors,
+    feasible_points,
+)
+from svmqp.optimality.general_qp import ROUNDED_P, GeneralPoint
+from svmqp.optimality.separability import find_witness
+from svmqp.results.solution import Solution
+from svmqp.solving import failure
+from svmqp.solving.general.exact_point import exact_point
+from svmqp.solving.general.reading import is_factored, plane_point, unpacked
+from svmqp.solving.monitor import Monitor
+from svmqp.support.arrays import Vector
+from svmqp.support.errors import ConvergenceError, InfeasibleError, UnboundedError
+
+
+def refuse_if_unsolvable(formulation: Formulation, qp: StandardForm, monitor: Monitor) -> None:
+    """Raise InfeasibleError or UnboundedError, if a certificate is found and verified."""
+    no_x, no_y = np.zeros(len(qp.q)), np.zeros(len(qp.u))
+    if (farkas := exact_point(farkas_vectors(qp), monitor)) is not None:
+        y = _direction(farkas, len(qp.u))
+        if _holds_for_the_kernel(formulation, GeneralPoint(qp, no_x, y)):
+            certificate = _named(y, qp.rows, formulation.constraints)
+            raise InfeasibleError(
+                f"The model is infeasible: no point meets all of {_involved(certificate)} "
+                "(see .certificate). Relax or remove a constraint, or use a soft margin.",
+                certificate,
+            )
+    elif (descent := exact_point(descent_rays(qp), monitor)) is not None:
+        d, start = _direction(descent, len(qp.q)), exact_point(feasible_points(qp), monitor)
+        if start is not None and _holds_for_the_kernel(formulation, GeneralPoint(qp, d, no_y)):
+            ray = _named(d, qp.variables, formulation.variables)
+            raise UnboundedError(
+                f"The model is unbounded: it improves without end along {_involved(ray)} "
+                "(see .point and .ray). Bound those variables, or change the penalty.",
+                _named(_rounded(start, len(qp.q)), qp.variables, formulation.variables),
+                ray,
+            )
+
+
+def not_verified(attempt: Solution, obstacle: str, monitor: Monitor) -> ConvergenceError:
+    assert attempt.general is not None
+    doubt = attempt.general.data_verdict
+    if doubt.tolerance > attempt.tol and not monitor.cut_short:
+        if doubt.limited_by != ROUNDED_P:
+            remedy = "Lower C, use a narrower kernel, or solve the unmodified model"
+        elif attempt.general.qp.sign < 0:
+            remedy = "Modify the primal instead, or centre and scale X"
+        else:
+            remedy = "Write the penalty as a sum of squares, in place of its matrix"
+        return ConvergenceError(
+            f"No verified optimum was found, since {doubt.limited_by} decides the answer: at the "
+            f"best attempt it can move the objective by {doubt.tolerance:.1e} of itself. {remedy}.",
+            attempt,
+        )
+    error = failure.not_converged(attempt, monitor.cut_short)
+    if obstacle:
+        return ConvergenceError(f"{error} The precise finish stopped at {obstacle}.", attempt)
+    return error
+
+
+def _holds_for_the_kernel(formulation: Formulation, certificate: GeneralPoint) -> bool:
+    """Rounding can make a Gram matrix singular, and so make separable classes look inseparable."""
+    data = formulation.instance
+    if not plane_point(formulation, certificate).beta.any():
+        return True
+    if certificate.qp.sign > 0 and not (
+        is_factored(formulation, certificate.qp) and len(data.cholesky[1]) < data.n
+    ):
+        return True
+    return data.hard and find_witness(data) is not None
+
+
+def _direction(z: Rationals, length: int) -> Vector:
+    largest = max(map(abs, z.values()))
+    return _rounded({j: value / largest for j, value in z.items()}, length)
+
+
+def _rounded(z: Rationals, length: int) -> Vector:
+    return np.array([int(z[j].p) / int(z[j].q) if j in z else 0.0 for j in range(length)])
+
+
+def _named(vector: Vector, places: dict[str, slice], items: Mapping[str, Any]) -> dict[str, Any]:
+    """By name, with what CVXPY added under AUXILIARY, in the standard form's order."""
+    named, unnamed = unpacked(vector, places, items), np.ones(len(vector), dtype=bool)
+    for place in places.values():
+        unnamed[place] = False
+    return named | ({AUXILIARY: vector[unnamed]} if unnamed.any() else {})
+
+
+def _involved(named: dict[str, Any]) -> str:
+    names = [name for name, part in named.items() if part.any() and name != AUXILIARY]
+    return ", ".join(names) or "the variables' own bounds"
