@@ -24,7 +24,7 @@ LEAST_BEND = 1e-6
 
 
 def kkt_verdict(qp: StandardForm, sums: Sums, reported: Sums) -> Verdict:
-    """`sums` has multipliers of the right sign, and `reported` has the objectives that are shown."""
+    """`sums` has multipliers of the right sign, and `reported` the objectives that are shown."""
     residual = np.abs(sums.gradient) + sums.unit * sums.gradient_sizes
     held = qp.is_equality | (sums.y > 0)
     violation = np.where(held, np.abs(sums.excess), sums.excess) + sums.unit * sums.excess_sizes

@@ -25,6 +25,9 @@ from svmqp.support.extended import precision, rounded
 STIFFNESS_BITS = range(24, 320, 8)
 # A system's condition number is the stiffness squared, and a multiplier is a residual times it.
 BASE_BITS, BITS_PER_STIFFNESS_BIT = 256, 3
+# The scaled P has entries near 1. The first pulls must outweigh their rounding, so that the steps
+# stay convex until they are near the answer.
+LEAST_RATIO = 2.0**-8
 NEWTON_STEPS = 200
 MOST_WORK = 2e10  # the sum of the cubes of the systems' sizes: some minutes
 LEAST_WORK = 200**3 / 2  # what a step is charged, however small: a few thousand steps in all
@@ -45,9 +48,10 @@ def proximal_steps(
     """Ever stiffer steps, at ever more bits. The caller stops when it has what it needs."""
     with precision(BASE_BITS):
         x, y, work = balls(x_start), balls(y_start), 0.0
+    ratio = max(qp.ratio, LEAST_RATIO)
     for power in STIFFNESS_BITS:
         bits = BASE_BITS + BITS_PER_STIFFNESS_BIT * power
-        lagrangian = _AugmentedLagrangian(qp, x, y, qp.ratio * 2.0**power, qp.ratio / 2.0**power)
+        lagrangian = _AugmentedLagrangian(qp, x, y, ratio * 2.0**power, ratio / 2.0**power)
         with precision(bits):
             unclipped = lagrangian.unclipped(x)
         for _ in range(NEWTON_STEPS):

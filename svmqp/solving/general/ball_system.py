@@ -1,7 +1,7 @@
 """Solve (P + pull + gain·AᵀA)·dx = force on the active rows of A, in high precision.
 
-A bound only adds to the diagonal. A variable that is alone in P and in at most one other row, as
-a slack is, only softens that row. What is left is the core, which is solved as a dense matrix.
+A bound only adds to the diagonal. The variables that are alone in P are eliminated, and so soften
+the other rows. What is left is solved as a dense matrix, in the smaller of two forms.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ WEAK_COUPLING = 2.0**-20
 
 
 class TooLarge(Exception):
-    """The core has more than MOST_UNKNOWNS variables."""
+    """The dense matrix would have more than MOST_UNKNOWNS rows."""
 
 
 class BallSystem:
@@ -37,29 +37,37 @@ class BallSystem:
         bounds = qp.A[np.flatnonzero(active & qp.is_bound)]
         rows = qp.A[np.flatnonzero(active & ~qp.is_bound)]
         across = sp.csr_array(qp.P - sp.diags_array(qp.P.diagonal()))
-        coupling, hold = abs(across).sum(axis=1), gain * bounds.power(2).sum(axis=0)
-        self._alone = (coupling <= WEAK_COUPLING * hold) & ((rows != 0).sum(axis=0) <= 1)
-        self._is_exact = not coupling[self._alone].any()
-        core = np.flatnonzero(~self._alone)
-        self.size = len(core)
+        coupling = abs(across).sum(axis=1)
+        alone = coupling <= WEAK_COUPLING * gain * bounds.power(2).sum(axis=0)
+        # With few rows, their multipliers are unknowns. With many, they are eliminated too, which
+        # is cheap if each eliminated variable is in one row only, as a slack is.
+        slacks = alone & ((rows != 0).sum(axis=0) <= 1)
+        self._keeps_rows = rows.shape[0] < np.sum(alone & ~slacks)
+        self._gone = alone if self._keeps_rows else slacks
+        self._is_exact = not coupling[self._gone].any()
+        kept, gone = np.flatnonzero(~self._gone), np.flatnonzero(self._gone)
+        self.size = len(kept) + self._keeps_rows * rows.shape[0]
         if self.size > MOST_UNKNOWNS:
             raise TooLarge
+        length = len(gone) if self._keeps_rows else rows.shape[0]
         data.require_memory(
-            BYTES_PER_BALL * self.size * (self.size + rows.shape[0]),
+            BYTES_PER_BALL * self.size * (self.size + length),
             f"The precise finish on {self.size:,} unknowns",
             "Centre and scale X, raise tol",
         )
 
         held = _weighted_squares(bounds.T, balls(np.full(bounds.shape[0], gain)))
-        self._diagonal = held + qp.P.diagonal() + pull
-        self._own, self._shared = rows[:, np.flatnonzero(self._alone)], rows[:, core]
-        softness = _weighted_squares(self._own, 1 / self._diagonal[self._alone])
-        self._stiffness = gain / (softness * gain + 1)
-        self._matrix = _ball_matrix(across[core][:, core].toarray())
-        for k, j in enumerate(core):
-            self._matrix[k, k] = self._diagonal[j]
-        shared = self._shared.toarray()
-        self._matrix += _ball_matrix(shared.T) * _ball_matrix(self._stiffness[:, None] * shared)
+        diagonal = held + qp.P.diagonal() + pull
+        self._give, self._on_gone, self._on_kept = 1 / diagonal[gone], rows[:, gone], rows[:, kept]
+        H, B = across[kept][:, kept].toarray().astype(object), self._on_kept.toarray()
+        np.fill_diagonal(H, diagonal[kept])
+        if self._keeps_rows:
+            softness = np.array(_gram(self._on_gone.T.toarray(), self._give).entries())
+            softness[:: len(B) + 1] += 1 / balls(np.array([gain]))
+            self._matrix = _ball_matrix(np.block([[H, B.T], [B, -softness.reshape(len(B), -1)]]))
+        else:
+            self._stiffness = gain / (_weighted_squares(self._on_gone, self._give) * gain + 1)
+            self._matrix = _ball_matrix(H) + _gram(B, self._stiffness)
 
     def solve(self, force: Balls) -> Balls | None:
         """None if the matrix is singular, which only an indefinite P can make it."""
@@ -73,15 +81,19 @@ class BallSystem:
         return midpoints(dx)
 
     def _sweep(self, force: Balls) -> Balls:
-        alone, diagonal, dx = self._alone, self._diagonal[self._alone], force.copy()
-        yielded = times(self._own, force[alone] / diagonal)
-        if self.size:
-            right = force[~alone] - times(self._shared.T, self._stiffness * yielded)
-            solved = self._matrix.solve(_ball_matrix(right[:, None]), algorithm="approx")
-            dx[~alone] = solved.entries()
-        pressure = self._stiffness * (times(self._shared, dx[~alone]) + yielded)
-        dx[alone] = (force[alone] - times(self._own.T, pressure)) / diagonal
+        gone, kept, dx = self._gone, ~self._gone, force.copy()
+        yielded = times(self._on_gone, force[gone] * self._give)
+        if self._keeps_rows:
+            dx[kept], pressure = np.split(self._dense([*force[kept], *-yielded]), [kept.sum()])
+        else:
+            dx[kept] = self._dense(force[kept] - times(self._on_kept.T, self._stiffness * yielded))
+            pressure = self._stiffness * (times(self._on_kept, dx[kept]) + yielded)
+        dx[gone] = (force[gone] - times(self._on_gone.T, pressure)) * self._give
         return midpoints(dx)
+
+    def _dense(self, right: Any) -> Balls:
+        column = arb_mat(self.size, 1, list(right))
+        return midpoints(self._matrix.solve(column, algorithm="approx").entries())
 
 
 def midpoints(values: Balls) -> Balls:
@@ -94,6 +106,11 @@ def _weighted_squares(matrix: Any, weights: Balls) -> Balls:
     entries, sums = sp.coo_array(matrix), balls(np.zeros(matrix.shape[0]))
     np.add.at(sums, entries.row, weights[entries.col] * entries.data * entries.data)
     return sums
+
+
+def _gram(matrix: Any, weights: Balls) -> arb_mat:
+    """Mᵀ·diag(weights)·M."""
+    return _ball_matrix(matrix.T) * _ball_matrix(weights[:, None] * matrix)
 
 
 def _ball_matrix(entries: Any) -> arb_mat:

@@ -56,4 +56,6 @@ def _refined(
         refuse_if_unsolvable(formulation, start.qp, monitor)
     if goes_on(finish.best):
         finish.search()
+    if goes_on(finish.best) and finish.drift is not None:
+        refuse_if_unsolvable(formulation, start.qp, monitor, finish.drift)
     return finish.best, finish.obstacle

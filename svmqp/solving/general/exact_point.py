@@ -17,9 +17,12 @@ MOST_ROUNDS = 12  # of holding the violated rows too
 MOST_ENTRIES = 2e6  # that are turned into rationals: some seconds, and 300 MB
 
 
-def exact_point(region: Polyhedron, monitor: Monitor) -> Rationals | None:
-    """A point that is verified to be in the region. None proves nothing."""
-    if (guess := _suggestion(region, monitor)) is None:
+def exact_point(
+    region: Polyhedron, monitor: Monitor, hint: Vector | None = None
+) -> Rationals | None:
+    """A point that is verified to be in the region, near the hint if any. None proves nothing."""
+    guess = _suggestion(region, monitor) if hint is None else hint
+    if guess is None or not np.isfinite(guess).all():
         return None
     slack, sizes = region.b - region.M @ guess, abs(region.M) @ np.abs(guess) + np.abs(region.b)
     tight = region.equal | (slack <= TIGHT * sizes)
@@ -56,8 +59,7 @@ def _suggestion(region: Polyhedron, monitor: Monitor) -> Vector | None:
         bounds=(None, None),
         options={"time_limit": max(monitor.seconds_left, 0.0)},
     )
-    guess = found.x * columns / last if found.success else None
-    return guess if guess is not None and np.isfinite(guess).all() else None
+    return found.x * columns / last if found.success else None
 
 
 def _projected(region: Polyhedron, guess: Vector, columns: Index, held: Mask) -> Rationals | None:

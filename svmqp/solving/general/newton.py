@@ -14,7 +14,8 @@ PROXIMAL_STEPS, NEWTON_STEPS = 45, 150
 STIFFEST = 1e9
 # Of the magnitudes in each condition: what float64 can reach, and where it is nearly there.
 ROUNDING_LEVEL, NEARLY = 1e-14, 1e-11
-ENOUGH, PATIENCE = 1e-12, 3  # a verdict that ends the search; steps allowed once nearly there
+ENOUGH, PASSING = 1e-12, 1e-9  # the same for the verdict; the second is the default tol
+PATIENCE = 3  # steps allowed once nearly there
 
 
 def refined_general(start: GeneralPoint, scaled: Scaled, monitor: Monitor) -> GeneralPoint:
@@ -23,14 +24,14 @@ def refined_general(start: GeneralPoint, scaled: Scaled, monitor: Monitor) -> Ge
     best, least, stalled = start, (np.inf, np.inf), 0
     for count in range(PROXIMAL_STEPS):
         x, y = _proximal_step(scaled, x, y, min(5.0**count, STIFFEST), monitor)
-        if not (np.isfinite(x).all() and np.isfinite(y).all()):
-            break
         exact_x, exact_y = _finish(scaled, x, y)
+        if not np.isfinite([*x, *y, *exact_x, *exact_y]).all():
+            break
         attempt = GeneralPoint(start.qp, exact_x * scaled.columns, exact_y * scaled.rows)
         tolerance, error = attempt.kkt_verdict.tolerance, _backward_error(attempt)
         # Where float64 can verify nothing, the precise finish wants the smallest residuals.
         merit = min(tolerance, error), tolerance
-        stalled = stalled + 1 if least[0] < NEARLY else 0
+        stalled = stalled + 1 if least[0] < NEARLY or least[1] < PASSING else 0
         if merit <= least:
             best, least = attempt, merit
         done = tolerance < ENOUGH or error < ROUNDING_LEVEL

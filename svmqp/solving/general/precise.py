@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,7 @@ GOAL = 4 * EPS  # whatever tol is, the finish goes on until the rounded answer i
 REGULARISATION = 1e-12  # lets float64 factor a singular system; refinement takes it out again
 LEAST_PROGRESS = 4  # refinement has stalled when a step is not this much shorter than the last
 MOST_REFINEMENTS, MOST_EXCHANGES = 40, 4
+HOPELESS_DOUBT = 1e-3  # far past what is accepted, and it grows as x does
 BYTES_PER_ENTRY = 100.0  # of P and A: their scaled and sliced copies, and the factor
 
 
@@ -32,6 +34,8 @@ class PreciseFinish:
     def __init__(self, start: GeneralPoint, qp: Scaled, data: Instance, monitor: Monitor) -> None:
         self.best, self._start = start, start
         self._qp, self._data, self._monitor = qp, data, monitor
+        self.drift: GeneralPoint | None = None
+        """The leading part of where `search` ended, which is a direction if it diverged."""
         self.obstacle = ""
         """Why the finish could not go on, if it was for its size."""
 
@@ -45,10 +49,8 @@ class PreciseFinish:
 
     def search(self) -> None:
         """Find the active rows too, with every operation in high precision."""
-        qp, start = self._qp, self._start
-        x, y = start.x / qp.columns, qp.clip(start.y / qp.rows)
         try:
-            self._follow(proximal_steps(qp, x, y, self._data, self._monitor), "solved in balls")
+            self._follow(self._proximal_steps(), "solved in balls")
         except TooLarge:
             self.obstacle = f"more than {MOST_UNKNOWNS:,} coupled unknowns"
             self._record(f"stopped at {self.obstacle}")
@@ -61,6 +63,19 @@ class PreciseFinish:
             if self.best.kkt_verdict.tolerance <= GOAL or self._monitor.out_of_time:
                 break
         self._record(method)
+
+    def _proximal_steps(self) -> Iterator[Step]:
+        """They end early if x grows so large that the answer would be refused in any case."""
+        qp, start = self._qp, self._start
+        x, y = start.x / qp.columns, qp.clip(start.y / qp.rows)
+        if start.kkt_verdict.tolerance >= 1 and qp.P.nnz > len(x):
+            x, y = np.zeros_like(x), np.zeros_like(y)  # the rounding of P led float64 astray
+        for step in proximal_steps(qp, x, y, self._data, self._monitor):
+            yield step
+            self.drift = self._as_point(replace(step, length=EPS**2 * step.length))
+            if self.drift.data_verdict.tolerance > HOPELESS_DOUBT:
+                self.best = self.drift
+                return
 
     def _record(self, method: str) -> None:
         outcome = f"{method}; the standard form meets tol={self.best.kkt_verdict.tolerance:.1e}"

@@ -26,10 +26,17 @@ from svmqp.support.arrays import Vector
 from svmqp.support.errors import ConvergenceError, InfeasibleError, UnboundedError
 
 
-def refuse_if_unsolvable(formulation: Formulation, qp: StandardForm, monitor: Monitor) -> None:
-    """Raise InfeasibleError or UnboundedError, if a certificate is found and verified."""
+def refuse_if_unsolvable(
+    formulation: Formulation, qp: StandardForm, monitor: Monitor, drift: GeneralPoint | None = None
+) -> None:
+    """Raise InfeasibleError or UnboundedError, if a certificate is found and verified.
+
+    Proximal steps run off along a certificate, so their `drift` can suggest one.
+    """
+    x_hint = None if drift is None else drift.x / -(qp.q @ drift.x)
+    y_hint = None if drift is None else drift.y / -(qp.u @ drift.y)
     no_x, no_y = np.zeros(len(qp.q)), np.zeros(len(qp.u))
-    if (farkas := exact_point(farkas_vectors(qp), monitor)) is not None:
+    if (farkas := exact_point(farkas_vectors(qp), monitor, y_hint)) is not None:
         y = _direction(farkas, len(qp.u))
         if _holds_for_the_kernel(formulation, GeneralPoint(qp, no_x, y)):
             certificate = _named(y, qp.rows, formulation.constraints)
@@ -38,7 +45,7 @@ def refuse_if_unsolvable(formulation: Formulation, qp: StandardForm, monitor: Mo
                 "(see .certificate). Relax or remove a constraint, or use a soft margin.",
                 certificate,
             )
-    elif (descent := exact_point(descent_rays(qp), monitor)) is not None:
+    elif (descent := exact_point(descent_rays(qp), monitor, x_hint)) is not None:
         d, start = _direction(descent, len(qp.q)), exact_point(feasible_points(qp), monitor)
         if start is not None and _holds_for_the_kernel(formulation, GeneralPoint(qp, d, no_y)):
             ray = _named(d, qp.variables, formulation.variables)
