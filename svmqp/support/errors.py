@@ -37,9 +37,7 @@ class InfeasibleError(SvmqpError):
     the roundings of rationals for which this holds exactly.
     """
 
-    def __init__(self, message: str, certificate: Any = None) -> None:
-        super().__init__(message)
-        self.certificate = certificate
+    certificate: Any = None
 
 
 class UnboundedError(SvmqpError):
@@ -50,9 +48,8 @@ class UnboundedError(SvmqpError):
     holds exactly.
     """
 
-    def __init__(self, message: str, point: Any = None, ray: Any = None) -> None:
-        super().__init__(message)
-        self.point, self.ray = point, ray
+    point: Any = None
+    ray: Any = None
 
 
 class NotSeparableError(SvmqpError):

@@ -40,21 +40,23 @@ def refuse_if_unsolvable(
         y = _direction(farkas, len(qp.u))
         if _holds_for_the_kernel(formulation, GeneralPoint(qp, no_x, y)):
             certificate = _named(y, qp.rows, formulation.constraints)
-            raise InfeasibleError(
+            infeasible = InfeasibleError(
                 f"The model is infeasible: no point meets all of {_involved(certificate)} "
-                "(see .certificate). Relax or remove a constraint, or use a soft margin.",
-                certificate,
+                "(see .certificate). Relax or remove a constraint, or use a soft margin."
             )
+            infeasible.certificate = certificate
+            raise infeasible
     elif (descent := exact_point(descent_rays(qp), monitor, x_hint)) is not None:
         d, start = _direction(descent, len(qp.q)), exact_point(feasible_points(qp), monitor)
         if start is not None and _holds_for_the_kernel(formulation, GeneralPoint(qp, d, no_y)):
             ray = _named(d, qp.variables, formulation.variables)
-            raise UnboundedError(
+            unbounded = UnboundedError(
                 f"The model is unbounded: it improves without end along {_involved(ray)} "
-                "(see .point and .ray). Bound those variables, or change the penalty.",
-                _named(_rounded(start, len(qp.q)), qp.variables, formulation.variables),
-                ray,
+                "(see .point and .ray). Bound those variables, or change the penalty."
             )
+            point = _named(_rounded(start, len(qp.q)), qp.variables, formulation.variables)
+            unbounded.point, unbounded.ray = point, ray
+            raise unbounded
 
 
 def not_verified(attempt: Solution, obstacle: str, monitor: Monitor) -> ConvergenceError:
@@ -62,7 +64,7 @@ def not_verified(attempt: Solution, obstacle: str, monitor: Monitor) -> Converge
     doubt = attempt.general.data_verdict
     if doubt.tolerance > attempt.tol and not monitor.cut_short:
         if doubt.limited_by != ROUNDED_P:
-            remedy = "Lower C, use a narrower kernel, or solve the unmodified model"
+            remedy = "Regularise more, use a narrower kernel, or solve the unmodified model"
         elif attempt.general.qp.sign < 0:
             remedy = "Modify the primal instead, or centre and scale X"
         else:
