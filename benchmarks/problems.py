@@ -92,5 +92,5 @@ def _rows(name):
         return np.column_stack([table[c] for c in table.dtype.names if c != "y"]), table["y"]
     if name in TABLES:
         data = svmqp.read_data(path, **TABLES[name])
-        return data.X, data.y == max(data.y)
+        return np.asarray(data.X), np.asarray(data.y) == max(data.y)
     return load_svmlight_file(path, zero_based=False)

@@ -76,7 +76,10 @@ class BallGram:
         kernel: Any = self.kernel
         gamma, offset, width = arb(kernel.gamma), arb(kernel.offset), self.B.shape[1]
         if kernel.degree == 1:
-            sums, constants = self._product(sp.csr_array(self.B.T), coef), int(kernel.offset > 0)
+            sums, constants = (
+                sparse_times(sp.csr_array(self.B.T), coef, self._tick),
+                int(kernel.offset > 0),
+            )
             return sums + [sum(coef, arb())] * constants, [gamma] * width + [offset] * constants
         used = [j for j, value in enumerate(coef) if not value.is_zero()]
         weights = np.array([coef[j] for j in used], dtype=object)
@@ -91,7 +94,7 @@ class BallGram:
         """Σₘweightₘ·m(Aᵢ) for each row. A linear kernel's constant may be left out."""
         if vars(self.kernel).get("degree", 1) == 1:
             constant = sum(weights[self.A.shape[1] :], arb())
-            return [g + constant for g in self._product(sp.csr_array(self.A), weights)]
+            return [g + constant for g in sparse_times(sp.csr_array(self.A), weights, self._tick)]
         terms = (m * weight for m, weight in zip(self._monomials(self.A), weights, strict=True))
         return list(sum(terms, np.full(self.A.shape[0], arb())))
 
@@ -101,14 +104,6 @@ class BallGram:
         for powers, _ in self.kernel.expansion(X.shape[1]):  # type: ignore[attr-defined]
             yield math.prod(columns[k] for k in powers.elements())
             self._tick(0)
-
-    def _product(self, matrix: sp.csr_array, vector: list[arb]) -> list[arb]:
-        out, ends = [], matrix.indptr.tolist()
-        for start, stop in pairwise(ends):
-            columns, values = matrix.indices[start:stop].tolist(), matrix.data[start:stop].tolist()
-            out.append(sum((vector[j] * x for j, x in zip(columns, values, strict=True)), arb()))
-            self._tick(1)
-        return out
 
     def _require_memory(self, balls: float) -> None:
         work = "Working beyond float64"
@@ -147,3 +142,12 @@ class BallGram:
                 width = arb(sigma) * sigma
                 return lambda d: width / (width + d)
         raise NotImplementedError(self.kernel)
+
+
+def sparse_times(matrix: sp.csr_array, vector: list[arb], tick: Callable[[int], None]) -> list[arb]:
+    out = []
+    for start, stop in pairwise(matrix.indptr.tolist()):
+        columns, values = matrix.indices[start:stop].tolist(), matrix.data[start:stop].tolist()
+        out.append(sum((vector[j] * x for j, x in zip(columns, values, strict=True)), arb()))
+        tick(1)
+    return out

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmqp.kernels import Linear
+from svmqp.kernels.balls import sparse_times
 from svmqp.kernels.gram import require_finite
 from svmqp.problem import digits
 from svmqp.problem.instance import Instance
@@ -31,6 +33,8 @@ class Point:
     """A solver's own slack, for each term. None means the slack that f implies."""
     limbs: tuple[Matrix, Matrix] | None = None
     """β and b with more digits, as in `support.extended`. The fields above are then rounded."""
+    plane_limbs: Matrix | None = None
+    """The same for a w of its own on explicit features, with the whole intercept after it."""
 
 
 def intercept(instance: Instance, b: Vector) -> float:
@@ -41,6 +45,12 @@ def decision(instance: Instance, point: Point, Z: Rows) -> Vector:
     """f on new rows."""
     if point.limbs is not None:
         return _extended_decision(instance, *point.limbs, Z)
+    if point.plane_limbs is not None:
+        features = sp.csr_array(instance.kernel.explicit_features(Z))
+        with digits.working_precision(len(point.plane_limbs)):
+            *w, b = from_limbs(point.plane_limbs)
+            f = rounded(g + b for g in sparse_times(features, w, lambda rows: None))
+        return require_finite(f, np.arange(len(f)))
     if point.w is not None and instance.explicit:
         with np.errstate(all="ignore"):
             blocks = (Z[i : i + BLOCK_ROWS] for i in range(0, Z.shape[0], BLOCK_ROWS))

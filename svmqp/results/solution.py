@@ -72,7 +72,7 @@ class Solution(Reported):
     @property
     def precision(self) -> str:
         """ "float64", or "extended" if the answer keeps more digits than `alpha` and `b` show."""
-        return "float64" if self.evaluation.point.limbs is None else "extended"
+        return "float64" if (self.general or self.evaluation.point).limbs is None else "extended"
 
     def _on_terms(self, feature: str) -> Evaluation:
         """For what rests on the machine's own optimality conditions."""

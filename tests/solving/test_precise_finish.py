@@ -203,3 +203,12 @@ def test_predict_says_that_a_model_is_inaccurate(tmp_path, capsys):
         s.save(tmp_path / "s.npz")
         assert main(["predict", str(tmp_path / "s.npz"), str(tmp_path / "new")]) == 0
         assert ("inaccurate" in capsys.readouterr().err) != refine
+
+
+def test_a_modified_primal_predicts_with_its_digits():
+    X, y = blobs()
+    X = np.round(1024 * X) / 1024
+    far = svmqp.solve(svmqp.SoftMarginPrimal(X + 2.0**36, y).modify())
+    near = svmqp.solve(svmqp.SoftMarginPrimal(X, y))
+    assert far.precision == "extended"
+    assert_allclose(far.decision_function(X + 2.0**36), near.decision_function(X), atol=1e-11)

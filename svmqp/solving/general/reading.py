@@ -23,6 +23,12 @@ def as_solution(formulation: Formulation, point: GeneralPoint, tol: float) -> So
     plane = Evaluation.of(data, plane_point(formulation, point))
     if plane.point.xi is None:
         plane = replace(plane, point=replace(plane.point, xi=plane.shortfall))
+    if point.limbs is not None and point.qp.sign > 0 and data.explicit:
+        # A dual's K is rounded already, so more digits of α would not bring f closer.
+        x, places = point.limbs[0], point.qp.variables
+        w = next(x[:, places[name]] for name in ("w_features", "w") if name in places)
+        b = next((x[:, places[k]] for k in ("b_features", "b") if k in places), 0 * w[:, :1])
+        plane = replace(plane, point=replace(plane.point, plane_limbs=np.hstack([w, b])))
     if is_factored(formulation, point.qp):
         # ΦΦᵀ misses Kᵢⱼ by about ε‖φᵢ‖‖φⱼ‖, and the objective moves as βᵀKβ does.
         reach = np.abs(plane.dual_coef) @ np.sqrt(squared_norms(data.features))
