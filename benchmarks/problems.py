@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from scipy.io import arff
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer, load_svmlight_file, make_classification
 from sklearn.metrics.pairwise import rbf_kernel
@@ -28,6 +29,7 @@ class Problem:
     y: np.ndarray
     C: float | None
     kernel: object
+    targets: np.ndarray
 
     @property
     def linear(self):
@@ -72,7 +74,7 @@ class Problem:
 
 def load(name, kernel, C=1.0):
     X, labels = _rows(name)
-    return Problem(X, np.where(labels == max(labels), 1.0, -1.0), C, kernel)
+    return Problem(X, np.where(labels == max(labels), 1.0, -1.0), C, kernel, labels)
 
 
 def _rows(name):
@@ -90,6 +92,9 @@ def _rows(name):
     if name == "mixture.csv":
         table = np.genfromtxt(path, delimiter=",", names=True)
         return np.column_stack([table[c] for c in table.dtype.names if c != "y"]), table["y"]
+    if name.endswith(".arff"):
+        table = pd.DataFrame(arff.loadarff(path)[0]).to_numpy()
+        return table[:, :-1], table[:, -1]
     if name in TABLES:
         data = svmqp.read_data(path, **TABLES[name])
         return np.asarray(data.X), np.asarray(data.y) == max(data.y)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,9 +38,9 @@ class Kernel(ABC):
     def gram(self, A: Rows, B: Rows) -> Gram:
         """K(A, B), not yet evaluated."""
 
-    def rough_gram(self, X: Rows) -> Gram | None:
-        """K(X, X) in single precision, where that is faster and still good to a few digits."""
-        return None
+    def working_gram(self, X: Rows, dtype: type) -> Gram:
+        """K(X, X) for a solver: in this precision, and with no regard for negligible entries."""
+        return replace(self.gram(X, X), dtype=dtype)
 
     def validate(self, X: Rows) -> None:
         """Raise InputError unless K(X, X) is a finite Gram matrix."""

@@ -14,6 +14,8 @@ from svmqp.support.threads import in_parallel
 
 CACHED_TILE = 256  # stays in a core's own cache from the product to the sum
 LARGE_TILE = 1024  # where each call has a high fixed cost
+WORTH_THREADS = 2**18  # entries
+DENSE_FILL = 1 / 32  # a dense product is that much faster per entry
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,13 @@ class Gram:
     evaluate: Callable[[Rows, Rows], Matrix]
     nonnegative: bool = False
     thread_safe: bool = True
+    dtype: type = np.float64
 
     def block(self, rows: Index | None = None, columns: Index | None = None) -> Matrix:
         """K[rows][:, columns]; None means all."""
         rows = np.arange(self.left.shape[0]) if rows is None else rows
         columns = np.arange(self.right.shape[0]) if columns is None else columns
-        out = np.empty((len(rows), len(columns)), self.left.dtype)
+        out = np.empty((len(rows), len(columns)), self.dtype)
 
         def store(down: slice, across: slice, tile: Matrix) -> None:
             out[down, across] = tile
@@ -40,19 +43,20 @@ class Gram:
 
     def square(self, rows: Index) -> Matrix:
         """`block(rows, rows)` for K(X, X). Each pair is computed once."""
-        out = np.empty((len(rows), len(rows)), self.left.dtype)
+        out = np.empty((len(rows), len(rows)), self.dtype)
 
         def store(down: slice, across: slice, tile: Matrix) -> None:
             out[down, across], out[across, down] = tile, tile.T
 
         self._visit(rows, rows, store, upper_only=True)
-        return require_finite(out, rows)
+        require_finite(out.diagonal(), rows)  # no other entry is larger
+        return out
 
     def times(self, beta: Vector, rows: Index | None = None) -> tuple[Vector, Vector]:
         """Σⱼ Kᵢⱼβⱼ, and Σⱼ|Kᵢⱼβⱼ|, which sizes its rounding error. Zeros in β cost nothing."""
         rows = np.arange(self.left.shape[0]) if rows is None else rows
         columns = np.flatnonzero(beta)
-        weights = np.stack([beta[columns], np.abs(beta[columns])]).astype(self.left.dtype)
+        weights = np.stack([beta[columns], np.abs(beta[columns])]).astype(self.dtype)
         totals = np.zeros((2, len(rows)))
 
         def add(down: slice, across: slice, tile: Matrix) -> None:
@@ -98,7 +102,7 @@ class Gram:
                         use(down, across, self.evaluate(left, right))
 
         strips = _slices(len(rows), side)
-        if self.thread_safe and len(rows) * len(columns) > 2**18:
+        if self.thread_safe and len(rows) * len(columns) > WORTH_THREADS:
             in_parallel(visit_strip, strips)
         else:
             for strip in strips:
@@ -113,7 +117,7 @@ def compact(A: Rows, B: Rows) -> tuple[Rows, Rows]:
     A, B = sp.csr_array(A), sp.csr_array(B)
     columns = np.union1d(used_columns(A), used_columns(B)) if A.nnz + B.nnz else np.arange(1)
     fill = (A.nnz + B.nnz) / ((A.shape[0] + B.shape[0]) * len(columns))
-    convert = dense if fill > 1 / 32 else sp.csr_array
+    convert = dense if fill > DENSE_FILL else sp.csr_array
     left = convert(A[:, columns])
     return left, left if same else convert(B[:, columns])
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,19 +13,25 @@ from scipy.spatial.distance import cdist
 
 from svmqp.kernels.base import Kernel
 from svmqp.kernels.gram import Gram, compact
-from svmqp.support.arrays import Matrix, Rows, centre_of, dense, squared_norms
+from svmqp.support.arrays import Index, Matrix, Rows, centre_of, dense, squared_norms
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 
-# Expanding ‖x − z‖² = ‖x‖² + ‖z‖² − 2x·z errs by about ε‖x‖². It is used as it is while
-# ‖x‖², from the centre and in the kernel's own unit of length, stays below this.
+# Expanding ‖x − z‖² = ‖x‖² + ‖z‖² − 2x·z errs by about ε‖x‖², from the centre and in the kernel's
+# own unit of length. Where K·‖x‖² is above this, the true difference is taken instead.
 SAFE_SQUARED_NORM = 64.0
+EXPANSION_UNITS = 64  # rounding errors of ‖x‖² that may be in the expansion
+MANY_REPAIRS = 1 / 16  # of a tile: then all its differences are taken
+NEGLIGIBLE_EXPONENT = -80.0  # solvers stop here, since subnormal numbers are very slow
+FEW_COLUMNS = 16  # up to here, true differences are as fast as repairing an expansion
 
 
 class Radial(Kernel):
     """K(x, z) = profile(−rate·‖x − z‖²)."""
 
     _smooth = True  # the profile has a finite slope at 0, so it does not magnify rounding
+
+    _negligible = -np.inf  # the t below which a solver need not tell K from 0
 
     @property
     @abstractmethod
@@ -34,33 +41,58 @@ class Radial(Kernel):
     def _profile(self, t: Matrix) -> Matrix:
         """K at t = −rate·‖x − z‖², overwriting t."""
 
+    def _exponent(self, K: Any) -> Any:
+        """The inverse of `_profile`, for a smooth one."""
+        raise NotImplementedError
+
     def gram(self, A: Rows, B: Rows) -> Gram:
-        A, B = compact(A, B)
-        # In a few dimensions, true differences are as fast.
-        expanded = self._expanded(A, B, np.float64) if A.shape[1] > 4 else None
-        return expanded or Gram(A, B, self._from_differences, nonnegative=True)
+        return self._gram(*compact(A, B), np.float64, -np.inf)
 
-    def rough_gram(self, X: Rows) -> Gram | None:
-        return self._expanded(*compact(X, X), np.float32)
+    def working_gram(self, X: Rows, dtype: type) -> Gram:
+        return self._gram(*compact(X, X), dtype, self._negligible)
 
-    def _expanded(self, A: Rows, B: Rows, dtype: type) -> Gram | None:
+    def _gram(self, A: Rows, B: Rows, dtype: type, least: float) -> Gram:
         """(x, ‖x‖², 1)·(2z, −1, −‖z‖²) gives a whole tile of −‖x − z‖² in one product."""
+
+        def profile(t: Matrix) -> Matrix:
+            return self._profile(np.maximum(t, least, out=t) if least > -np.inf else t)
+
+        def from_differences(left: Rows, right: Rows) -> Matrix:
+            return profile((-self._rate * squared_distances(left, right)).astype(dtype, copy=False))
+
+        plain = Gram(A, B, from_differences, nonnegative=True, dtype=dtype)
         if not self._smooth or sp.issparse(A):
-            return None
+            return plain
         centre, unit = centre_of(B), math.sqrt(self._rate)
         with np.errstate(over="ignore"):
             left = _with_norms((A - centre) * unit)
             right = left if A is B else _with_norms((B - centre) * unit)
-        if not max(left[:, -2].max(), right[:, -2].max()) <= SAFE_SQUARED_NORM:
-            return None
+        if not (largest := max(left[:, -2].max(), right[:, -2].max())) < np.finfo(dtype).max ** 0.5:
+            return plain
         partner: Matrix = np.hstack([2 * right[:, :-2], -right[:, :-3:-1]], dtype=dtype)
-        return Gram(left.astype(dtype, copy=False), partner, self._from_expansion, nonnegative=True)
+        left = left.astype(dtype, copy=False)
+        if largest <= SAFE_SQUARED_NORM / 4:  # then no t is below the least either
+            return replace(
+                plain, left=left, right=partner, evaluate=lambda u, v: self._profile(u @ v.T)
+            )
 
-    def _from_expansion(self, left: Matrix, right: Matrix) -> Matrix:
-        return self._profile(left @ right.T)
+        def repaired(rows: Index, columns: Index) -> Matrix:
+            t, norms = left[rows] @ partner[columns].T, left[rows, -2]
+            if len(far := np.flatnonzero(norms > SAFE_SQUARED_NORM)):
+                # With a large ‖z‖ and a small ‖x‖, K is too small to matter.
+                limits = (
+                    self._exponent(SAFE_SQUARED_NORM / 4 / norms[far])
+                    - EXPANSION_UNITS * np.finfo(dtype).eps * norms[far]
+                )
+                near = (t if len(far) == len(t) else t[far]) > limits[:, None]
+                i, j = np.divmod(np.flatnonzero(near), len(columns))
+                if len(i) > MANY_REPAIRS * t.size:
+                    t[far] = -self._rate * squared_distances(A[rows[far]], B[columns])
+                else:
+                    t[far[i], j] = -self._rate * squared_norms(A[rows[far[i]]] - B[columns[j]])
+            return profile(t)
 
-    def _from_differences(self, A: Rows, B: Rows) -> Matrix:
-        return self._profile(-self._rate * squared_distances(A, B))
+        return replace(plain, left=np.arange(len(A)), right=np.arange(len(B)), evaluate=repaired)
 
     def _check_rate(self) -> None:
         if not 1e-300 < self._rate < 1e300:
@@ -72,6 +104,7 @@ class Gaussian(Radial):
     """K(x, z) = exp(−γ‖x − z‖²) = exp(−‖x − z‖²/2σ²). Give exactly one of γ and σ."""
 
     gamma: float
+    _negligible = NEGLIGIBLE_EXPONENT
 
     def __init__(self, *, sigma: float | None = None, gamma: float | None = None) -> None:
         if (sigma is None) == (gamma is None):
@@ -94,13 +127,16 @@ class Gaussian(Radial):
     def _profile(self, t: Matrix) -> Matrix:
         return np.exp(t, out=t)
 
+    def _exponent(self, K: Any) -> Any:
+        return np.log(K)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Laplacian(Radial):
     """K(x, z) = exp(−γ‖x − z‖), with the Euclidean norm."""
 
     gamma: float
-    _smooth = False
+    _smooth, _negligible = False, -(NEGLIGIBLE_EXPONENT**2)
 
     def __post_init__(self) -> None:
         self._store(gamma=positive_number("gamma", self.gamma))
@@ -131,10 +167,13 @@ class Cauchy(Radial):
     def _profile(self, t: Matrix) -> Matrix:
         return np.reciprocal(np.subtract(1, t, out=t), out=t)
 
+    def _exponent(self, K: Any) -> Any:
+        return 1 - 1 / K
+
 
 def squared_distances(A: Rows, B: Rows) -> Matrix:
     """‖Aᵢ − Bⱼ‖², each with a small relative error however close the rows are."""
-    if not sp.issparse(A) and A.shape[1] <= 16:
+    if not sp.issparse(A) and A.shape[1] <= FEW_COLUMNS:
         return cdist(A, B, "sqeuclidean")
     left, right = (A, B) if sp.issparse(A) else (A - B[0], B - B[0])
     norms = squared_norms(left)[:, None] + squared_norms(right)

@@ -18,6 +18,8 @@ class Monitor:
         self._progress = progress
         self.cut_short = False
         """Whether some stage has stopped for lack of time."""
+        self.method = "Newton"
+        """What refinement is working with."""
         self.obstacle = ""
         """What else has stopped a stage, as a sentence for the user."""
         self.stages: list[Stage] = []

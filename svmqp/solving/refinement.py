@@ -10,10 +10,11 @@ from svmqp.problem.point import Point
 from svmqp.solving.coordinates import Coordinates
 from svmqp.solving.first_guess import Guess, sampling_order
 from svmqp.solving.large.shrinking import ascend_shrinking
-from svmqp.solving.large.working_set import SPARE_ROWS, WorkingSets
 from svmqp.solving.linear.spaces import GramSpace
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.ascent import FEATURE_REACH, ascend, first_step
+
+UNCOMPILED_TERMS = 700  # up to here Newton's method takes less time than Numba's import
 
 
 def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
@@ -24,13 +25,16 @@ def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
     if (features := coordinates.features) is not None:
         current = replace(current, step=first_step(terms, height, features.diagonal, FEATURE_REACH))
         current = ascend_shrinking(features, terms, current, monitor)
-    elif len(terms) <= SPARE_ROWS[0]:
+    elif len(terms) <= UNCOMPILED_TERMS:
         space = GramSpace.of(data)
         current = ascend(
             space, terms, replace(current, step=first_step(terms, height, space.diagonal)), monitor
         )
     else:
-        sets = WorkingSets(data, terms, current.beta, current.b, monitor)
+        from svmqp.solving.large.working_set import WorkingSets  # only now: it needs Numba
+
+        monitor.method = "SMO and active set"
+        sets = WorkingSets(data, terms, current, monitor)
         current = sets.solve(sampling_order(data), guess.known, guess.g)
     if current.error == math.inf and terms.constrained:  # let even a failed attempt be feasible
         current = replace(current, beta=terms.balanced(current.beta, -current.beta))
@@ -40,5 +44,5 @@ def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
             if monitor.cut_short
             else f"KKT error of {current.error:.2g} rounding units"
         )
-        monitor.record("Newton", data.n, result)
+        monitor.record(monitor.method, data.n, result)
     return coordinates.to_point(current)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,12 @@ class TermGram:
         return self.gram.square(self.data.terms.row[places])
 
     def times(self, beta: Vector, places: Index) -> tuple[Vector, Vector]:
-        if len(beta) == self.data.n:
-            return self.gram.times(beta, places)
+        return self._by_rows(self.gram.times, beta, places)
+
+    def symmetric_times(self, beta: Vector, places: Index) -> tuple[Vector, Vector]:
+        return self._by_rows(self.gram.symmetric_times, beta, places)
+
+    def _by_rows(self, product: Any, beta: Vector, places: Index) -> tuple[Vector, Vector]:
         rows, back = np.unique(self.data.terms.row[places], return_inverse=True)
-        scores, sizes = self.gram.times(self.data.row_sums(beta), rows)
+        scores, sizes = product(self.data.row_sums(beta), rows)
         return scores[back], sizes[back]

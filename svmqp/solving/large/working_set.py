@@ -1,4 +1,4 @@
-"""Many rows with a kernel: double the sample, and solve each size on its rows near the margin."""
+"""Many rows with a kernel: double the sample, and solve each size on its terms near the margin."""
 
 from __future__ import annotations
 
@@ -10,59 +10,53 @@ import numpy as np
 
 from svmqp.problem.instance import Instance
 from svmqp.problem.terms import Terms
+from svmqp.solving.block import driver as block
 from svmqp.solving.large.term_gram import TermGram
-from svmqp.solving.linear.iterative import is_well_damped
 from svmqp.solving.linear.spaces import BYTES_PER_ENTRY, GramSpace
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.ascent import ascend, first_step
 from svmqp.solving.newton.finish import noise
 from svmqp.solving.newton.iterate import SETTLED, Iterate
-from svmqp.solving.newton.proximal import proximal_step
-from svmqp.support.arrays import Index, Vector, spread, with_rows, without
+from svmqp.support.arrays import Index, Vector, with_rows, without
 
-FIRST_ROWS = 400  # the smallest sample
-SPARE_ROWS = (700, 5000)  # a working set holds the free rows and this many others
-ROUGH_STEP = 4.0  # in units of `first_step`
-ROUNDS = 300
-SAMPLE_SHARE, EXACT_SHARE = 10, 25  # a working set starts with one term in so many
+WHOLE_TERMS = 4200  # up to here one block holds every term, in 140 MB
+FIRST_ROWS = 1000  # the smallest sample
+SPARE_TERMS = (700, 5000)  # a working set holds the free terms and this many others
+SAMPLE_SHARE, EXACT_SHARE = 10, 25  # it starts with one term in so many
 SPARE_PER_FREE = 0.6
 VIOLATOR_SHARE = 0.4  # of the spare places, for each direction
+AMPLE = 0.9  # of a working set's room, that the sums may need
+ROUNDS = 300
+ROUGH_GAP = 0.01  # of f's scale: where a rough round stops
 LEFTOVER, LAST_LEFTOVER = 0.4, 0.04  # violators per working term that end the rough rounds
-STEP_GROWTH, SMALLEST_SPREAD = 10, 1e-12  # of the rough step; of g against the margin's height
-EXACT_GROWTH, RIDGE_GROWTH = 5, 1e4  # of the step, for exact rounds; a ridge does the damping
 DRIFT_UNITS, SINGLE_ROUNDING = 16, 1e-6  # how far `g` is distrusted
 HOPELESS = 1e8  # an error, in rounding units, that more rounds will not mend
-AMPLE = 0.9  # of a working set's room, that the sums may need
-PROJECTED_ROWS, PROJECTED_SHARE, PROJECTION_CAUTION = 2000, 1 / 4, 0.85
-ITERATIVE_BYTES = 9.0  # per entry: conjugate gradients keep K alone
-DIAGONAL_ROWS = 200
-FLOAT32_SIZE = 1e5  # past this Σ|β|, single precision is too coarse even to choose rows
+FLOAT32_SIZE = 1e5  # past this Σ|β|/height, single precision is too coarse even to choose terms
+UNFACTORED_TERMS, SINGLE_BYTES = 6000, 4.5  # with more free terms, K is first tried in float32
+PROJECTED_TERMS, PROJECTED_SHARE, PROJECTION_CAUTION = 2000, 1 / 4, 0.85
 
 
 class WorkingSets:
     """Block ascent on the dual. `g` follows Kβ on the sample.
 
-    `g` only chooses rows and feeds the rough rounds, so it is kept in single precision where the
+    `g` only chooses terms and feeds the rough rounds, so it is kept in single precision where the
     kernel allows. The exact rounds recompute whatever they rely on.
     """
 
-    def __init__(
-        self, data: Instance, terms: Terms, beta: Vector, b: Vector, monitor: Monitor
-    ) -> None:
+    def __init__(self, data: Instance, terms: Terms, start: Iterate, monitor: Monitor) -> None:
         self.data, self.whole, self.terms, self.monitor = data, terms, terms, monitor
-        self.beta, self.b, self.step = beta, b, 0.0
-        self.g = np.zeros(len(terms))
-        self.gram, rough = TermGram(data, data.gram), data.kernel.rough_gram(data.X)
-        self.rough_gram = self.gram if rough is None else TermGram(data, rough)
+        self.beta, self.b, self.g = start.beta, start.b, np.zeros(len(terms))
+        self.gram = self.rough_gram = TermGram(data, data.kernel.working_gram(data.X, np.float64))
         self.sample: Index = np.arange(0)
-        diagonal = data.gram.square(spread(data.n, DIAGONAL_ROWS)).diagonal()
-        self._bytes = (
-            ITERATIVE_BYTES if is_well_damped(terms.ridge / 2, diagonal) else BYTES_PER_ENTRY
-        )
 
     def solve(self, order: Index, known: int, earlier_g: Vector | None) -> Iterate:
         """The optimum. β so far takes only the first `known` rows of `order` into account."""
-        n, free = self.data.n, []
+        n, size, free = self.data.n, len(self.g), []
+        if size <= WHOLE_TERMS and BYTES_PER_ENTRY * size**2 <= self.data.memory_limit:
+            return self._solve_exactly(self._by_group(np.arange(size)))[0]
+        self.rough_gram = TermGram(
+            self.data, self.data.kernel.working_gram(self.data.X, np.float32)
+        )
         for halvings in range(max(0, int(math.log2(n / max(known, FIRST_ROWS)))), -1, -1):
             size = math.ceil(n / 2**halvings)
             working = self._enlarge(self._on(order[:size]), self._on(order[known:size]), earlier_g)
@@ -70,15 +64,16 @@ class WorkingSets:
             known = size
             free.append(self._free_count())
             result = "out of time" if self.monitor.out_of_time else "a rough optimum"
-            self.monitor.record("working sets", size, f"{result}, with {free[-1]:,} free rows")
+            self.monitor.record(
+                "SMO on working sets", size, f"{result}, with {free[-1]:,} free rows"
+            )
             if self.monitor.cut_short:
                 return self._iterate()
-            if len(free) > 2 and free[-1] > max(PROJECTED_ROWS, PROJECTED_SHARE * size):
+            if len(free) > 2 and free[-1] > max(PROJECTED_TERMS, PROJECTED_SHARE * size):
                 # So many are free, and so steadily more, that it is safe to refuse early.
-                growth = PROJECTION_CAUTION * min(
-                    free[-1] / max(free[-2], 1), free[-2] / max(free[-3], 1), 2
-                )
-                self._require_memory(int(free[-1] * max(growth, 1) ** halvings), "a projected")
+                growth = min(free[-1] / max(free[-2], 1), free[-2] / max(free[-3], 1), 2)
+                projected = free[-1] * max(PROJECTION_CAUTION * growth, 1) ** halvings
+                self._require_memory(int(projected), SINGLE_BYTES, "a projected")
         return self._exact_rounds()
 
     def _on(self, rows: Index) -> Index:
@@ -88,8 +83,8 @@ class WorkingSets:
     def _enlarge(self, sample: Index, fresh: Index, earlier_g: Vector | None) -> Index:
         """Take a larger sample, and choose its first working set.
 
-        The f found so far predicts the next one well. So fresh rows that it puts inside the margin
-        go straight to their bound, and the rows nearest its margin make up for them.
+        The f found so far predicts the next one well. So fresh terms that it puts inside the margin
+        go straight to their bound, and the terms nearest its margin make up for them.
         """
         unscored, self.sample = np.setdiff1d(sample, self.sample), np.sort(sample)
         self._add_to_g(self.beta, unscored)
@@ -101,10 +96,8 @@ class WorkingSets:
         working = self._nearest(np.abs(gradient), len(sample) // SAMPLE_SHARE)
         placed = np.setdiff1d(fresh, working)
         if ((self.beta != 0) & ~terms.free(self.beta)).any():  # the bounds are within reach
-            beta = with_rows(
-                self.beta, placed, np.where(gradient > 0, terms.upper, terms.lower)[placed]
-            )
-            if self._can_balance(beta, working):
+            beta = with_rows(self.beta, placed, terms.ends(gradient)[placed])
+            if np.isfinite(beta).all() and self._can_balance(beta, working):
                 self._move_to(beta)
                 return working
         if not self._can_balance(self.beta, working):
@@ -112,70 +105,97 @@ class WorkingSets:
         return self._choose(len(sample) // SAMPLE_SHARE)
 
     def _rough_rounds(self, working: Index, leftover: float) -> None:
-        """One long proximal step on each working set, until few rows outside it want to move."""
+        """SMO on each working set, until few terms outside it want to move."""
         for _ in range(ROUNDS):
-            beta = self.beta[working]
-            space = GramSpace(self.rough_gram.square(working), np.zeros(len(working)))
-            terms = self._part(working, self.g[working] - space.scores(beta))
-            # At tiny C all of g is small, and the step must grow until it tells the rows apart.
-            reach = 4 * self.g[self.sample].std()  # from two deviations below to two above
-            height = self.data.terms.height or reach / 4
-            usual = ROUGH_STEP * first_step(self.whole, height, space.diagonal)
-            wanted = usual / float(np.clip(reach / height if height else 1, SMALLEST_SPREAD, 1))
-            self.step = max(usual, min(wanted, STEP_GROWTH * self.step))
-            current = proximal_step(
-                space, terms, Iterate(beta, beta, self.b, self.step), self.monitor
-            )[0]
-            del space
-            self.b = current.b
-            self._move_to(with_rows(self.beta, working, current.beta))
-            outside = int(np.count_nonzero(without(self._violations(), working) > 0))
+            # At tiny C all of g is small, and the gap must be too, to tell the terms apart.
+            spread = 2 * self.g[self.sample].std()
+            tol = ROUGH_GAP * min(self.data.terms.height or spread, spread)
+            K, part = self.rough_gram.square(working), self.terms.take(working, self.beta)
+            found = block.roughly(K, part, self.beta[working], self.g[working], tol, self.monitor)
+            del K
+            self.b = found.b
+            self._move_to(with_rows(self.beta, working, found.beta))
+            outside = int(np.count_nonzero(without(self._violations(), working) > tol / 2))
             self.monitor.note(
                 f"{len(self.sample):,} of {len(self.g):,} terms, {outside:,} violators"
             )
-            done = outside <= leftover * len(working) and self.step > wanted / 3
-            if done or self.monitor.out_of_time:
+            if outside <= leftover * len(working) or self.monitor.out_of_time:
                 return
             working = self._choose(min(len(self.sample) // SAMPLE_SHARE, 2 * outside))
 
     def _exact_rounds(self) -> Iterate:
-        """Solve each working set to rounding level, until no row outside it wants to move."""
-        gram, outside = self.gram, 0
+        """Solve each working set to rounding level, until no term outside it wants to move."""
+        outside = 0
         for done in range(ROUNDS):
             wanted = max(2 * outside, (done + 1) * len(self.g) // EXACT_SHARE)
             if not self._can_balance(self.beta, working := self._choose(wanted)):
                 self._balance(self._gradient())
                 working = self._choose(wanted)
-            beta = self.beta[working]
-            held, held_sizes = gram.times(without(self.beta, working), working)
-            space = GramSpace(gram.square(working), held_sizes)
-            drift = float(np.abs(held + space.scores(beta) - self.g[working]).max())
-            growth = RIDGE_GROWTH if self.terms.ridge.any() else EXACT_GROWTH
-            current = Iterate(beta, beta, self.b, growth * self.step)
-            current = ascend(space, self._part(working, held), current, self.monitor)
-            del space
-            self.b = current.b
-            self._move_to(with_rows(self.beta, working, current.beta))
-            outside = self._count_violators(
-                working, doubt=DRIFT_UNITS * drift + SINGLE_ROUNDING * np.ptp(self.g)
-            )
+            found, drift = self._solve_exactly(working)
+            self.b = found.b
+            self._move_to(found.beta)
+            doubt = DRIFT_UNITS * drift + SINGLE_ROUNDING * np.ptp(self.g)
+            outside = self._count_violators(working, doubt)
             self.monitor.note(f"exact rounds, {outside:,} violators")
-            if not outside or current.error > HOPELESS or self.monitor.out_of_time:
+            if not outside or found.error > HOPELESS or self.monitor.out_of_time:
                 break
-        return replace(self._iterate(), error=np.inf if outside else current.error)
+        return replace(self._iterate(), error=np.inf if outside else found.error)
+
+    def _solve_exactly(self, working: Index) -> tuple[Iterate, float]:
+        """The optimum in these terms, and how far `g` had drifted on them."""
+        if self.monitor.method == "Newton":
+            self.monitor.record("Newton", len(working), "the optimum of a working set")
+        self.monitor.method = "SMO and active set"
+        held, held_sizes = self.gram.times(without(self.beta, working), working)
+        part, height = self.terms.take(working, self.beta), self.data.terms.height
+        part, free = replace(part, target=part.target - held), self._free_count()
+        found, drifts = Iterate(self.beta[working], self.beta[working], self.b, 0.0), []
+
+        def streamed(beta: Vector) -> tuple[Vector, Vector]:
+            g, sizes = self.gram.symmetric_times(with_rows(0 * self.g, working, beta), working)
+            drifts.append(np.abs(held + g - self.g[working]).max())
+            return g, held_sizes + sizes
+
+        def stored(beta: Vector) -> tuple[Vector, Vector]:
+            drifts.append(np.abs(held + (g := space.scores(beta)) - self.g[working]).max())
+            return g, space.sizes(beta, beta)
+
+        if free > UNFACTORED_TERMS or BYTES_PER_ENTRY * len(working) ** 2 > self.data.memory_limit:
+            single = TermGram(self.data, self.data.kernel.working_gram(self.data.X, np.float32))
+            found = block.exactly(
+                single.square(working), part, found.beta, streamed, height, self.monitor
+            )
+        if found.error > SETTLED and not self.monitor.cut_short:
+            self._require_memory(len(working), BYTES_PER_ENTRY, spare=0)
+            space = GramSpace(self.gram.square(working), held_sizes, self.gram.gram.nonnegative)
+            found = block.exactly(space.K, part, found.beta, stored, height, self.monitor)
+            if found.error > SETTLED and not self.monitor.cut_short:
+                self.monitor.record(
+                    "SMO and active set",
+                    len(working),
+                    f"KKT error of {found.error:.2g} rounding units",
+                )
+                self.monitor.method = "Newton"
+                step = first_step(part, height, space.diagonal)
+                found = min(
+                    found,
+                    ascend(space, part, replace(found, step=step), self.monitor),
+                    key=lambda f: f.error,
+                )
+        beta = with_rows(self.beta, working, found.beta)
+        return replace(found, beta=beta, w=beta), float(drifts[0])
 
     def _count_violators(self, working: Index, doubt: float) -> int:
-        """Outside the working set. Rows that `g` is too coarse to decide are recomputed."""
+        """Outside the working set. Terms that `g` is too coarse to decide are recomputed."""
         close = np.setdiff1d(np.flatnonzero(np.abs(self._gradient()) <= doubt), working)
         self.g[close], sizes = self.gram.times(self.beta, close)
         floors = noise(self.terms, self._iterate(), with_rows(np.zeros(len(self.g)), close, sizes))
         return int(np.count_nonzero(without(self._violations(), working) > SETTLED * floors))
 
     def _choose(self, wanted: int) -> Index:
-        """The free rows, the worst violators, and the rows nearest the margin."""
-        gradient = self._gradient()
+        """The free terms, the worst violators, and the terms nearest the margin."""
+        gradient, groups = self._gradient(), len(self.b)
         violations, distance = self._violations() * ~self.terms.free(self.beta), np.abs(gradient)
-        groups = len(self.b)
         for sign, group in product((1, -1), range(groups)):  # or a sum would let nothing move
             pull = violations * ((sign * gradient > 0) & (self.terms.group == group))
             worst = np.argsort(-pull)[: int(VIOLATOR_SHARE * self._spare(wanted) / groups)]
@@ -183,26 +203,34 @@ class WorkingSets:
         return self._nearest(distance, wanted)
 
     def _nearest(self, distance: Vector, wanted: int) -> Index:
-        self._require_memory(self._free_count())
+        self._require_memory(self._free_count(), SINGLE_BYTES)
         ranking = np.argsort(np.where(self.terms.free(self.beta), -2.0, distance)[self.sample])
-        return np.sort(self.sample[ranking[: self._free_count() + self._spare(wanted)]])
+        return self._by_group(self.sample[ranking[: self._free_count() + self._spare(wanted)]])
+
+    def _by_group(self, places: Index) -> Index:
+        return places[np.lexsort((places, self.terms.group[places]))]
 
     def _spare(self, wanted: int) -> int:
-        free = self._free_count()
-        affordable = math.sqrt(min(self.data.memory_limit, 2**40) / self._bytes) - free
+        free, limit = self._free_count(), self.data.memory_limit
+        factored = (
+            free <= UNFACTORED_TERMS and BYTES_PER_ENTRY * (free + SPARE_TERMS[0]) ** 2 <= limit
+        )
+        affordable = math.sqrt(limit / (BYTES_PER_ENTRY if factored else SINGLE_BYTES)) - free
         return int(
-            max(min(max(wanted, SPARE_PER_FREE * free), SPARE_ROWS[1], affordable), SPARE_ROWS[0])
+            max(min(max(wanted, SPARE_PER_FREE * free), SPARE_TERMS[1], affordable), SPARE_TERMS[0])
         )
 
-    def _require_memory(self, free: int, certainty: str = "about") -> None:
+    def _require_memory(
+        self, free: int, per_entry: float, certainty: str = "about", spare: int = SPARE_TERMS[0]
+    ) -> None:
         self.data.require_memory(
-            self._bytes * min(free + SPARE_ROWS[0], len(self.g)) ** 2,
+            per_entry * min(free + spare, len(self.g)) ** 2,
             f"A kernel solve with {certainty} {free:,} free support vectors",
             "Leave fewer rows free, with a wider kernel, a smaller C or fewer rows",
         )
 
     def _can_balance(self, beta: Vector, working: Index) -> bool:
-        """Whether the working rows have ample room to meet the sum constraint."""
+        """Whether the working terms have ample room to meet the sums."""
         part = self.terms.take(working, beta)
         low, high = AMPLE * part.totals(part.lower), AMPLE * part.totals(part.upper)
         room = ((low < part.sums) & (part.sums < high)).all()
@@ -213,20 +241,21 @@ class WorkingSets:
         beta = self.terms.take(sample, self.beta).balanced(self.beta[sample], gradient[sample])
         self._move_to(with_rows(self.beta, sample, beta))
 
-    def _part(self, working: Index, held_scores: Vector) -> Terms:
-        part = self.terms.take(working, self.beta)
-        return replace(part, target=part.target - held_scores)
-
     def _move_to(self, beta: Vector) -> None:
         change, self.beta = beta - self.beta, beta
         self._add_to_g(change, self.sample)
 
-    def _add_to_g(self, change: Vector, rows: Index) -> None:
-        if np.abs(self.beta).sum() > FLOAT32_SIZE and self.rough_gram is not self.gram:
+    def _add_to_g(self, change: Vector, places: Index) -> None:
+        too_coarse = np.abs(self.beta).sum() > FLOAT32_SIZE * (self.data.terms.height or 1.0)
+        if (
+            too_coarse
+            and self.rough_gram is not self.gram
+            and self._free_count() <= UNFACTORED_TERMS
+        ):
             self.rough_gram = self.gram
             self.g[self.sample] = self.rough_gram.times(self.beta, self.sample)[0]
         else:
-            self.g[rows] += self.rough_gram.times(change, rows)[0]
+            self.g[places] += self.rough_gram.times(change, places)[0]
 
     def _free_count(self) -> int:
         return int(self.terms.free(self.beta).sum())
@@ -239,4 +268,4 @@ class WorkingSets:
         return with_rows(np.zeros(len(self.g)), self.sample, violations[self.sample])
 
     def _iterate(self) -> Iterate:
-        return Iterate(self.beta, self.beta, self.b, self.step)
+        return Iterate(self.beta, self.beta, self.b, 0.0)

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import get_blas_funcs
+from scipy.linalg import blas
 
 from svmqp.problem.instance import Instance
 from svmqp.problem.terms import Terms
@@ -151,6 +151,7 @@ class GramSpace:
     K: Matrix
     held_sizes: Vector
     """Σ|Kᵢⱼβⱼ| over the rows j held outside, whose scores are part of the target."""
+    nonnegative: bool = False
     _factors: list[FreeRowFactors] = field(default_factory=list)
     """One, from the first system on."""
 
@@ -170,7 +171,7 @@ class GramSpace:
 
     @cached_property
     def _magnitudes(self) -> Matrix:
-        return self.K if self.K.min() >= 0 else np.abs(self.K)
+        return self.K if self.nonnegative or self.K.min() >= 0 else np.abs(self.K)
 
     @property
     def diagonal(self) -> Vector:
@@ -183,17 +184,14 @@ class GramSpace:
         return beta.copy()
 
     def scores(self, w: Vector) -> Vector:
-        used, w = np.flatnonzero(w), w.astype(self.K.dtype)
-        if len(used) < FEW_USED * len(w):
-            return (w[used] @ self.K[used]).astype(float)
-        return get_blas_funcs("symv", [self.K])(1.0, self.K.T, w).astype(float)
+        return _symmetric_times(self.K, w)
 
     def inner(self, w: Vector, its_scores: Vector, other: Vector) -> float:
         return float(its_scores @ other)
 
     def sizes(self, w: Vector, beta: Vector) -> Vector:
         pile_up = max(1.0, np.sqrt(len(w) / PILE_UP_TERMS))
-        return self.held_sizes + pile_up * (self._magnitudes @ np.abs(w))
+        return self.held_sizes + pile_up * _symmetric_times(self._magnitudes, np.abs(w))
 
     def mismatch(self, w: Vector, beta: Vector) -> float:
         return 0.0
@@ -217,3 +215,9 @@ class GramSpace:
             return dw, dbeta
 
         return systems.bordered(plain, len(self.K), border)
+
+
+def _symmetric_times(K: Matrix, w: Vector) -> Vector:
+    if len(used := np.flatnonzero(w)) < FEW_USED * len(w):
+        return w[used] @ K[used]
+    return blas.dsymv(1.0, K.T, w)

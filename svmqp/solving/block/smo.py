@@ -1,0 +1,126 @@
+"""Sequential minimal optimisation, with the second-order choice of Fan, Chen and Lin (2005).
+
+The terms are sorted by group, and group g runs from starts[g] to starts[g + 1]. Q is K + diag(r),
+and `slopes` is t − Qβ. A step raises one β and lowers another of its group by as much.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from svmqp.support.arrays import Index, Matrix, Vector
+from svmqp.support.compiled import bits_of, compiled, inlined
+
+PLACES = 2**20 - 1  # a score's last bits give way to its place, so that argmax is a plain max
+FLAT = 1e-12  # of the diagonal: the least curvature that a pair is taken to have
+
+
+@inlined
+def _ranked(score: float, place: int) -> int:
+    return (bits_of(score) & ~PLACES) | place
+
+
+@compiled(fastmath=True)
+def _steepest(slopes: Vector, may_rise: Vector, floor: float) -> int:
+    best = 0
+    for k in range(len(slopes)):
+        best = max(best, _ranked(abs(max(slopes[k] - floor, 0.0) * may_rise[k]), k))
+    return best & PLACES
+
+
+@compiled(fastmath=True)
+def _partner(
+    slopes: Vector,
+    may_fall: Vector,
+    diagonal: Vector,
+    row: Vector,
+    top: float,
+    own: float,
+    flat: float,
+) -> tuple[int, int]:
+    """The place where the dual gains most, and the bits of the widest gap in slope."""
+    best, widest = 0, 0
+    for k in range(len(slopes)):
+        gap = abs(max(top - slopes[k], 0.0) * may_fall[k])
+        best = max(best, _ranked(gap * gap / max(own + diagonal[k] - 2 * row[k], flat), k))
+        widest = max(widest, bits_of(gap))
+    return best & PLACES, widest
+
+
+@compiled(fastmath=True)
+def _shift(slopes: Vector, move: float, row: Vector, other: Vector) -> None:
+    for k in range(len(slopes)):
+        slopes[k] -= move * (np.float64(row[k]) - np.float64(other[k]))
+
+
+@compiled()
+def climb(
+    Q: Matrix,
+    slopes: Vector,
+    beta: Vector,
+    lower: Vector,
+    upper: Vector,
+    starts: Index,
+    tol: float,
+    steps: int,
+) -> int:
+    """Step in place until no two slopes that could be evened differ by tol. Returns the count."""
+    groups, diagonal = len(starts) - 1, np.empty(len(beta))
+    may_rise, may_fall = np.empty(len(beta)), np.empty(len(beta))
+    floors, flat = np.full(groups, np.inf), 1e-300
+    for g in range(groups):
+        for k in range(starts[g], starts[g + 1]):
+            may_rise[k], may_fall[k], diagonal[k] = beta[k] < upper[k], beta[k] > lower[k], Q[k, k]
+            flat = max(flat, FLAT * diagonal[k])
+            floors[g] = min(floors[g], slopes[k])
+    settled, g, step, as_float = 0, 0, 0, np.zeros(1)
+    while step < steps and settled < 2 * groups:  # twice: the floor may have been too high
+        g = (g + 1) % groups
+        start, stop = starts[g], starts[g + 1]
+        settled += 1
+        if start == stop:
+            continue
+        own, rising, falling = slopes[start:stop], may_rise[start:stop], may_fall[start:stop]
+        i = start + _steepest(own, rising, floors[g])
+        j, as_float.view(np.int64)[0] = _partner(
+            own, falling, diagonal[start:stop], Q[i, start:stop], slopes[i], diagonal[i], flat
+        )
+        j, gap = j + start, as_float[0]
+        if gap <= tol or not may_rise[i] or not may_fall[j] or slopes[i] <= floors[g]:
+            floors[g] = np.inf
+            for k in range(start, stop):
+                if may_fall[k]:
+                    floors[g] = min(floors[g], slopes[k])
+            continue
+        floors[g] = slopes[i] - 4 * gap
+        above, below = upper[i] - beta[i], beta[j] - lower[j]
+        curvature = max(diagonal[i] + diagonal[j] - 2 * Q[i, j], flat)
+        move = min((slopes[i] - slopes[j]) / curvature, above, below)
+        beta[i] = upper[i] if move == above else min(beta[i] + move, upper[i])
+        beta[j] = lower[j] if move == below else max(beta[j] - move, lower[j])
+        for k in (i, j):
+            may_rise[k], may_fall[k] = beta[k] < upper[k], beta[k] > lower[k]
+        _shift(slopes, move, Q[i], Q[j])
+        step, settled = step + 1, 0
+    return step
+
+
+@compiled()
+def gather(Q: Matrix, places: Index) -> Matrix:
+    """Q[places][:, places]."""
+    out = np.empty((len(places), len(places)), Q.dtype)
+    for i in range(len(places)):
+        source, line = Q[places[i]], out[i]
+        for j in range(len(places)):
+            line[j] = source[np.uint64(places[j])]
+    return out
+
+
+@compiled(fastmath=True)
+def subtract_rows(slopes: Vector, Q: Matrix, change: Vector) -> None:
+    """slopes −= Q @ change, reading only the rows that changed."""
+    for i in range(len(change)):
+        if change[i] != 0:
+            row, amount = Q[i], change[i]
+            for k in range(len(slopes)):
+                slopes[k] -= amount * row[k]
