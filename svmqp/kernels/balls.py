@@ -23,6 +23,8 @@ STRIP_ENTRIES = 100_000  # at a time, which takes a fraction of a second
 KEPT_ENTRIES = 4_000_000  # up to here, strips are kept for the next product
 BYTES_PER_BALL = 200
 
+_balls = np.frompyfunc(arb, 1, 1)
+
 
 class BallGram:
     """K(A, B) on the float64 data and parameters.
@@ -65,9 +67,33 @@ class BallGram:
             if self.A is not self.B:
                 return K
             return (K + arb_mat(self._given[np.ix_(columns, rows)].T.tolist())) / 2
-        left, right = self._lifted
-        inner = arb_mat([left[i] for i in rows]) * arb_mat([right[j] for j in columns]).transpose()
-        return arb_mat(len(rows), len(columns), list(map(self._profile(), inner.entries())))
+        if sp.issparse(self._compact[0]):
+            inner = self._sparse_inner(rows, columns)
+        else:
+            left, right = self._lifted
+            product = (
+                arb_mat([left[i] for i in rows]) * arb_mat([right[j] for j in columns]).transpose()
+            )
+            inner = product.entries()
+        return arb_mat(len(rows), len(columns), list(map(self._profile(), inner)))
+
+    def _sparse_inner(self, rows: Index, columns: Index) -> list[arb]:
+        """x·z, or ‖x − z‖², from the stored entries alone."""
+        A, B = self._compact[0][rows], self._compact[1][columns]
+        inner = np.full((len(rows), len(columns)), arb())
+        left, right = sp.csc_array(A), sp.csc_array(B)
+        for k in np.flatnonzero(np.diff(left.indptr) * np.diff(right.indptr)):
+            down, across = (slice(*X.indptr[k : k + 2]) for X in (left, right))
+            products = np.outer(_balls(left.data[down]), _balls(right.data[across]))
+            inner[np.ix_(left.indices[down], right.indices[across])] += products
+            self._tick(0)
+        if isinstance(self.kernel, Radial):
+            norms = (
+                [sum(x * x for x in _balls(v)) for v in np.split(X.data, X.indptr[1:-1])]
+                for X in (A, B)
+            )
+            inner = np.add.outer(*(np.array(v, dtype=object) for v in norms)) - 2 * inner
+        return inner.ravel().tolist()
 
     # A polynomial with few monomials is Σₘ factorₘ·m(x)·m(z).
 
@@ -100,7 +126,7 @@ class BallGram:
 
     def _monomials(self, X: Rows) -> Any:
         self._require_memory(math.prod(X.shape))
-        columns = [*np.frompyfunc(arb, 1, 1)(dense(X).T), np.full(X.shape[0], arb(1))]
+        columns = [*_balls(dense(X).T), np.full(X.shape[0], arb(1))]
         for powers, _ in self.kernel.expansion(X.shape[1]):  # type: ignore[attr-defined]
             yield math.prod(columns[k] for k in powers.elements())
             self._tick(0)
@@ -116,17 +142,25 @@ class BallGram:
         return self.kernel.gram(self.A, self.B).block()
 
     @cached_property
+    def _compact(self) -> tuple[Rows, Rows]:
+        return compact(self.A, self.B)
+
+    @cached_property
     def _lifted(self) -> tuple[list[list[arb]], list[list[arb]]]:
         """x and z; or (x, ‖x‖², 1) and (−2z, 1, ‖z‖²), whose product is ‖x − z‖²."""
-        A, B = compact(self.A, self.B)
+        A, B = self._compact
         self._require_memory(math.prod(A.shape) + math.prod(B.shape) + STRIP_ENTRIES)
-        left, right = ([[arb(x) for x in row] for row in dense(X).tolist()] for X in (A, B))
+        left, right = ([self._ball_row(row) for row in X] for X in (A, B))
         if not isinstance(self.kernel, Radial):
             return left, right
         return (
             [[*row, sum((x * x for x in row), arb()), arb(1)] for row in left],
             [[*(-2 * z for z in row), arb(1), sum((z * z for z in row), arb())] for row in right],
         )
+
+    def _ball_row(self, row: Any) -> list[arb]:
+        self._tick(0)
+        return [arb(x) for x in row.tolist()]
 
     def _profile(self) -> Callable[[arb], arb]:
         match self.kernel:

@@ -33,7 +33,7 @@ class Gram:
         """K[rows][:, columns]; None means all."""
         rows = np.arange(self.left.shape[0]) if rows is None else rows
         columns = np.arange(self.right.shape[0]) if columns is None else columns
-        out = np.empty((len(rows), len(columns)), self.dtype)
+        out: Matrix = np.empty((len(rows), len(columns)), self.dtype)
 
         def store(down: slice, across: slice, tile: Matrix) -> None:
             out[down, across] = tile
@@ -43,7 +43,7 @@ class Gram:
 
     def square(self, rows: Index) -> Matrix:
         """`block(rows, rows)` for K(X, X). Each pair is computed once."""
-        out = np.empty((len(rows), len(rows)), self.dtype)
+        out: Matrix = np.empty((len(rows), len(rows)), self.dtype)
 
         def store(down: slice, across: slice, tile: Matrix) -> None:
             out[down, across], out[across, down] = tile, tile.T
@@ -56,7 +56,7 @@ class Gram:
         """Σⱼ Kᵢⱼβⱼ, and Σⱼ|Kᵢⱼβⱼ|, which sizes its rounding error. Zeros in β cost nothing."""
         rows = np.arange(self.left.shape[0]) if rows is None else rows
         columns = np.flatnonzero(beta)
-        weights = np.stack([beta[columns], np.abs(beta[columns])]).astype(self.dtype)
+        weights: Matrix = np.stack([beta[columns], np.abs(beta[columns])]).astype(self.dtype)
         totals = np.zeros((2, len(rows)))
 
         def add(down: slice, across: slice, tile: Matrix) -> None:

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 from svmqp.kernels.base import Kernel
 from svmqp.kernels.gram import Gram, compact
-from svmqp.support.arrays import Index, Matrix, Rows, centre_of, dense, squared_norms
+from svmqp.support.arrays import Matrix, Rows, centre_of, dense, squared_norms
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 
@@ -55,13 +55,13 @@ class Radial(Kernel):
         """(x, ‖x‖², 1)·(2z, −1, −‖z‖²) gives a whole tile of −‖x − z‖² in one product."""
 
         def profile(t: Matrix) -> Matrix:
-            return self._profile(np.maximum(t, least, out=t) if least > -np.inf else t)
+            return self._profile(t.clip(least, 1.0, out=t) if least > -np.inf else t)
 
         def from_differences(left: Rows, right: Rows) -> Matrix:
             return profile((-self._rate * squared_distances(left, right)).astype(dtype, copy=False))
 
         plain = Gram(A, B, from_differences, nonnegative=True, dtype=dtype)
-        if not self._smooth or sp.issparse(A):
+        if not self._smooth or sp.issparse(A) or max(len(A), len(B)) * np.finfo(dtype).eps > 1:
             return plain
         centre, unit = centre_of(B), math.sqrt(self._rate)
         with np.errstate(over="ignore"):
@@ -76,23 +76,27 @@ class Radial(Kernel):
                 plain, left=left, right=partner, evaluate=lambda u, v: self._profile(u @ v.T)
             )
 
-        def repaired(rows: Index, columns: Index) -> Matrix:
-            t, norms = left[rows] @ partner[columns].T, left[rows, -2]
+        def repaired(u: Matrix, v: Matrix) -> Matrix:
+            t, norms = u @ v.T, u[:, -4]
             if len(far := np.flatnonzero(norms > SAFE_SQUARED_NORM)):
                 # With a large ‖z‖ and a small ‖x‖, K is too small to matter.
-                limits = (
-                    self._exponent(SAFE_SQUARED_NORM / 4 / norms[far])
-                    - EXPANSION_UNITS * np.finfo(dtype).eps * norms[far]
-                )
+                limits = self._exponent(SAFE_SQUARED_NORM / 4 / norms[far])
+                limits -= EXPANSION_UNITS * np.finfo(dtype).eps * norms[far]
                 near = (t if len(far) == len(t) else t[far]) > limits[:, None]
-                i, j = np.divmod(np.flatnonzero(near), len(columns))
+                i, j = np.divmod(np.flatnonzero(near), len(v))
+                rows, columns = u[far, -2].astype(np.intp), v[:, -1].astype(np.intp)
                 if len(i) > MANY_REPAIRS * t.size:
-                    t[far] = -self._rate * squared_distances(A[rows[far]], B[columns])
-                else:
-                    t[far[i], j] = -self._rate * squared_norms(A[rows[far[i]]] - B[columns[j]])
+                    t[far] = -self._rate * squared_distances(A[rows], B[columns])
+                elif len(i):
+                    t[far[i], j] = -self._rate * squared_norms(A[rows[i]] - B[columns[j]])
             return profile(t)
 
-        return replace(plain, left=np.arange(len(A)), right=np.arange(len(B)), evaluate=repaired)
+        # Each row carries its number, in a column that the other side multiplies by 0.
+        numbers = (np.outer(np.arange(len(X)), e) for X, e in ((A, [1, 0]), (B, [0, 1])))
+        left, partner = (
+            np.hstack(pair, dtype=dtype) for pair in zip((left, partner), numbers, strict=True)
+        )
+        return replace(plain, left=left, right=partner, evaluate=repaired)
 
     def _check_rate(self) -> None:
         if not 1e-300 < self._rate < 1e300:

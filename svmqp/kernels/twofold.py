@@ -107,7 +107,7 @@ def _root(a: Pair) -> Pair:
 def _reduced_exp(x: Pair, step: Any) -> tuple[float, float, float]:
     """exp(r) and a count of the table's steps, with −x = r − count·step."""
     end = (OCTAVES << TABLE_BITS) * step[0]
-    high, low = np.minimum(x[0], end), x[1] * (x[0] < end)
+    high, low = x if x[0] < end else (end, 0.0)  # also for the NaN that an overflow leaves
     count = np.rint(high / step[0])
     r = _add(_multiply((count, 0.0), (step[0], 0.0)), (-high, 0.0))
     r = _add(_add(r, (-low, count * step[2])), _multiply((count, 0.0), (step[1], 0.0)))

@@ -10,11 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from svmqp.kernels import Polynomial, Radial
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.inheritance import inherited_error
 from svmqp.support.arrays import EPS, ROUNDING, Vector
 
 BEYOND_FLOAT64 = "rounding error in f"
+GIVEN_ROUNDING = "the rounding of the Gram matrix's own entries"
+UNDETERMINED = 1e-6  # the share of the objective that this may decide
 SPREAD_SLACK = 100.0  # rounding may be this many times `tol` of f's spread, where that is small
 NEGLIGIBLE = 1e-13  # an error that is not worth estimating closely, against the margin's height
 
@@ -27,6 +30,18 @@ class Verdict:
 
 
 def check(answer: Evaluation) -> Verdict:
+    """The KKT conditions; and more digits cannot restore those that a given K has already lost."""
+    verdict = check_conditions(answer)
+    if isinstance(answer.instance.kernel, Polynomial | Radial) or answer.point.limbs is None:
+        return verdict
+    share = relative(
+        EPS * float(np.abs(answer.dual_coef) @ answer.sizes), abs(answer.dual_objective)
+    )
+    decisive = share > max(UNDETERMINED, verdict.tolerance) and not answer.is_degenerate
+    return Verdict(share, GIVEN_ROUNDING) if decisive else verdict
+
+
+def check_conditions(answer: Evaluation) -> Verdict:
     with np.errstate(all="ignore"):
         if not (np.isfinite(answer.gradient).all() and np.isfinite(answer.floors).all()):
             return Verdict(math.inf, "values that are not finite")

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.kernels import Linear
+from svmqp.kernels import Linear, Radial
 from svmqp.kernels.balls import sparse_times
 from svmqp.kernels.gram import require_finite
 from svmqp.problem import digits
 from svmqp.problem.instance import Instance
-from svmqp.support.arrays import Matrix, Rows, Vector
+from svmqp.support.arrays import EPS, Matrix, Rows, Vector
 from svmqp.support.extended import from_limbs, rounded
 
 BLOCK_ROWS = 8192  # features are written out for this many new rows at a time
@@ -64,12 +64,17 @@ def decision(instance: Instance, point: Point, Z: Rows) -> Vector:
 
 
 def _extended_decision(instance: Instance, beta: Matrix, b: Matrix, Z: Rows) -> Vector:
+    limbs, step = len(beta), max(BLOCK_ROWS, instance.n)
+    # With K ≤ 1, double-double is enough if it leaves f right to the last bit of the margin.
+    rounding = digits.unit_roundoff(2) * np.abs(beta[0]).sum()
+    if isinstance(instance.kernel, Radial) and rounding < EPS * instance.terms.height:
+        limbs = 2
     with digits.working_precision(len(beta)):
         coef = instance.row_sums(np.array(from_limbs(beta))).tolist()
         constant = np.mean(from_limbs(b)) + instance.origin
-        f = rounded(
-            g + constant for g in digits.scores(instance, coef, len(beta), Z, lambda rows: None)
-        )
+        blocks = (Z[i : i + step] for i in range(0, Z.shape[0], step))
+        scores = (digits.scores(instance, coef, limbs, rows, lambda rows: None) for rows in blocks)
+        f = rounded(g + constant for part in scores for g in part)
     return require_finite(f, np.arange(len(f)))
 
 

@@ -13,7 +13,7 @@ from svmqp.optimality.intercept import centred
 from svmqp.problem.point import Point
 from svmqp.results.solution import Solution
 from svmqp.solving.adapter import Answer
-from svmqp.solving.failure import no_numbers, refuse_if_not_separable, refuse_if_undetermined
+from svmqp.solving.failure import no_numbers, refuse_if_not_separable
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.precise.driver import precise_finish
 from svmqp.support.arrays import ROUNDING
@@ -53,9 +53,7 @@ def refined(formulation: Formulation, point: Point, tol: float, monitor: Monitor
     if solution.status == "optimal" or monitor.cut_short:
         return solution
     refuse_if_not_separable(data, solution)
-    solution = recorded(Solution(formulation, precise_finish(answer, tol, monitor), tol), monitor)
-    refuse_if_undetermined(solution)
-    return solution
+    return recorded(Solution(formulation, precise_finish(answer, tol, monitor), tol), monitor)
 
 
 def raw(formulation: Formulation, answer: Answer | None, tol: float, monitor: Monitor) -> Solution:

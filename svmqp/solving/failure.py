@@ -8,8 +8,7 @@ from decimal import ROUND_UP, Context
 import numpy as np
 
 from svmqp.formulations.base import Modified
-from svmqp.kernels import Polynomial, Radial
-from svmqp.optimality.check import Verdict, relative
+from svmqp.optimality.check import GIVEN_ROUNDING
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.separability import conflict_witness, find_witness
 from svmqp.problem.instance import Instance
@@ -19,7 +18,6 @@ from svmqp.support.arrays import EPS, Vector
 from svmqp.support.errors import ConvergenceError, NotSeparableError
 from svmqp.support.stage import Stage
 
-UNDETERMINED = 1e-6  # the share of the objective that a given K's rounding may decide
 CLEAR_UNITS = 64  # rounding errors by which a row must be on its own side, to count as proof
 
 
@@ -53,24 +51,6 @@ def separates(answer: Evaluation) -> bool:
     )
 
 
-def refuse_if_undetermined(solution: Solution) -> None:
-    """More digits cannot restore those that a given Gram matrix has already lost."""
-    answer = solution.evaluation
-    if isinstance(answer.instance.kernel, Polynomial | Radial) or answer.point.limbs is None:
-        return
-    doubt, size = EPS * float(np.abs(answer.dual_coef) @ answer.sizes), abs(answer.dual_objective)
-    if doubt > UNDETERMINED * size and solution.status == "optimal":
-        solution.verdict = Verdict(
-            max(relative(doubt, size), solution.tol * 2), "the rounding of K"
-        )
-        raise ConvergenceError(
-            "The rounding of the Gram matrix's own entries decides the answer: it can move the "
-            f"objective, {answer.dual_objective:.6g}, by {doubt:.1e}. Pass the rows and one of "
-            "svmqp's kernels, which it can compute with more digits, or centre and scale X.",
-            solution,
-        )
-
-
 def no_numbers(stage: Stage) -> ConvergenceError:
     return ConvergenceError(
         f"{stage.name} gave no numbers: it {stage.outcome}, which is no proof. "
@@ -89,6 +69,11 @@ def not_converged(attempt: Solution, out_of_time: bool, obstacle: str = "") -> C
         remedy = f"Raise the time limit{resume}."
     elif obstacle:
         remedy = obstacle
+    elif verdict.limited_by == GIVEN_ROUNDING:
+        remedy = (
+            "That rounding decides the answer, and no precision undoes it. Pass the rows and one "
+            "of svmqp's kernels, which it can compute with more digits, or centre and scale X."
+        )
     elif verdict.tolerance <= EPS:
         remedy = "Results are float64, so raise tol."
     else:

@@ -29,6 +29,7 @@ DIRECT_ROWS = 500  # "auto" gives the solver the whole problem up to here,
 DIRECT_ENTRIES = 600_000  # unless the features are more than this
 ENTRIES_PER_COLUMN = 10  # what a variable of its own costs CVXPY, even in an empty column
 SUBSET_ROWS, SUBSET_ENTRIES = (8, 150), 75_000
+KERNEL_SUBSET_ROWS = 50  # a kernel's answer on more rows would tell the next stage no more
 WITNESS_ROWS, WITNESS_WIDTH = 2000, 150  # a search this small takes milliseconds
 
 
@@ -65,7 +66,8 @@ def is_solved_whole(formulation: Side, settings: Settings) -> bool:
 
 def _from_subset(formulation: Side, data: Instance, settings: Settings, monitor: Monitor) -> Guess:
     per_row = stored_entries(data.features) / data.n if data.explicit else 1
-    rows = sampling_order(data)[: int(np.clip(SUBSET_ENTRIES / max(per_row, 1), *SUBSET_ROWS))]
+    count = np.clip(SUBSET_ENTRIES / max(per_row, 1), *SUBSET_ROWS)
+    rows = sampling_order(data)[: int(count) if data.explicit else KERNEL_SUBSET_ROWS]
     subset, columns = sampled(data, rows), None
     if data.explicit and sp.issparse(data.features):
         columns = np.union1d(used_columns(subset.X), 0)  # no variables for empty columns

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import stress
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import MinMaxScaler
@@ -143,12 +144,13 @@ def test_a_given_gram_matrix_of_unscaled_data(degree):
     assert given.dual_objective == pytest.approx(named.dual_objective, rel=1e-6)
 
 
-def test_a_gram_matrix_whose_own_rounding_decides():
+def test_a_gram_matrix_whose_own_rounding_decides(tmp_path):
     X, y = blobs(40)
     K = svmqp.Linear()(X + 1e6)
     with pytest.raises(svmqp.ConvergenceError, match=r"own entries.*Pass the rows") as caught:
         svmqp.solve(svmqp.KernelDual(K, y, kernel=svmqp.Precomputed()))
-    assert caught.value.solution.status == "inaccurate"
+    caught.value.solution.save(tmp_path / "s.npz")
+    assert caught.value.solution.status == svmqp.load(tmp_path / "s.npz").status == "inaccurate"
 
 
 def test_a_margin_far_below_float64_is_not_called_none():
@@ -212,3 +214,37 @@ def test_a_modified_primal_predicts_with_its_digits():
     near = svmqp.solve(svmqp.SoftMarginPrimal(X, y))
     assert far.precision == "extended"
     assert_allclose(far.decision_function(X + 2.0**36), near.decision_function(X), atol=1e-11)
+
+
+def test_rounded_monomials_decide_nothing_in_a_modified_primal():
+    X, y = blobs(40, 2)
+    soft = svmqp.SoftMarginPrimal(X + 1e6, y, kernel=svmqp.Polynomial(3, offset=1))
+    hard = svmqp.HardMarginPrimal(
+        1.7e9 + STEPS[:3], [1, 0, 1], kernel=svmqp.Polynomial(2, offset=1)
+    )
+    for primal in (soft, hard):
+        assert_proven(svmqp.solve(primal))
+        with pytest.raises(svmqp.ConvergenceError):
+            svmqp.solve(primal.modify())
+    hard = svmqp.HardMarginPrimal([[0.1], [0.7]], [0, 1], kernel=svmqp.Polynomial(2))
+    with pytest.raises(svmqp.InfeasibleError, match="margin, small"):
+        svmqp.solve(hard.modify({"small": hard.variables["w_features"] <= 1}))
+
+
+@pytest.mark.parametrize(
+    "kernel", [svmqp.Gaussian(gamma=1e-9), svmqp.Polynomial(2, gamma=1e-9, offset=1)], ids=repr
+)
+def test_wide_sparse_rows_stay_sparse(kernel):
+    X, y = sp.random_array((60, 50_000), density=0.002, rng=0, format="csr"), blobs()[1]
+    s = svmqp.solve(svmqp.KernelDual(X, y, math.inf, kernel=kernel, memory_limit=2**26))
+    assert s.precision == "extended"
+    assert_allclose(s.decision_function(X), y, rtol=1e-14)
+
+
+def test_predictions_on_many_rows_and_on_far_ones():
+    X, y = blobs(150, 2, gap=0.3)
+    dual = svmqp.KernelDual(X, y, 2.0**20, kernel=svmqp.Gaussian(gamma=0.5), memory_limit=5e7)
+    s, Z = svmqp.solve(dual), np.vstack([[1e200, 0], np.tile(X, (400, 1))])
+    f = s.decision_function(Z)
+    assert s.precision == "extended" and f[0] == s.b
+    assert_allclose(f[-150:], s.decision_function(X), rtol=1e-14)

@@ -6,7 +6,7 @@ same problem always takes the same steps.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -79,8 +79,10 @@ class Block:
         return middle(*self.ends())
 
     def part(self, places: Index) -> Block:
-        vectors = (v[places] for v in (self.slopes, self.beta, self.lower, self.upper, self.group))
-        return Block(smo.gather(self.Q, places), *vectors, self.groups, self.monitor)
+        vectors = {
+            k: getattr(self, k)[places] for k in ("slopes", "beta", "lower", "upper", "group")
+        }
+        return replace(self, Q=smo.gather(self.Q, places), **vectors)
 
     def adopt(self, places: Index, beta: Vector) -> None:
         change = np.zeros(len(self.beta))

@@ -10,6 +10,7 @@ import numpy as np
 
 from svmqp.problem.terms import Terms
 from svmqp.solving.block.block import Block, change_work, factor_work, step_work
+from svmqp.solving.block.conjugate import descend
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.finish import noise, sum_noise
 from svmqp.solving.newton.iterate import SETTLED, Iterate
@@ -20,70 +21,92 @@ CHANGES_POWER = 0.75  # about F·(gap/height)^¾/2 of F free terms are still in 
 PIVOT_PATIENCE = 30  # times the work foreseen, before Newton's method takes over
 ROUGH_SWEEPS = 12  # steps per term that a rough solve may take
 RESTARTS = 8  # of SMO from fresh slopes; each wins back what rounding, or float32, has cost
-SINGLE_GAIN = 1e-6  # by which a Gram matrix in float32 can shrink the gap
+SINGLE_GAIN, DOUBLE_GAIN = 1e-6, 1e-13  # by which the gap can shrink between two restarts
+DAMPED_TERMS, GOOD_DAMPING, DAMPED_PATIENCE = 900, 1e-3, 10  # a ridge, as a share of the diagonal
+KNOWN_SET, STEADY_RATE = 0.02, 2.0  # the share of terms in doubt; SMO's work left over a factor's
 
 
 def roughly(
     K: Matrix, terms: Terms, beta: Vector, g: Vector, tol: float, monitor: Monitor
 ) -> Iterate:
-    """Improve β until the gap is within tol. `g` is Kβ, and K is overwritten."""
+    """Improve β until the gap is about tol. `g` is Kβ, and K is overwritten."""
     block = _as_block(K, terms, beta, g, monitor)
-    block.climb(tol, ROUGH_SWEEPS * len(beta) * step_work(len(beta)))
+    budget = ROUGH_SWEEPS * len(beta) * step_work(len(beta))
+    if _is_damped(block, terms) and (found := descend(block, _ridge(terms), tol, budget)):
+        return _as_iterate(found, terms)
+    block.climb(tol, budget)
     return _as_iterate(block, terms)
 
 
 def exactly(
     K: Matrix,
     terms: Terms,
-    beta: Vector,
+    start: Iterate,
     scores: Callable[[Vector], tuple[Vector, Vector]],
     height: float,
     monitor: Monitor,
 ) -> Iterate:
     """The optimum, or the best attempt. `scores(β)` is Kβ and its sizes, in float64.
 
-    The terms are sorted by group. A K in float32 is never factored.
+    The terms are sorted by group, and `start.w` is roughly Kβ. A K in float32 is never factored.
     """
-    diagonal, (g, sizes) = K.diagonal().copy(), scores(beta)
-    block, current = _as_block(K, terms, beta, g, monitor), None
-    may_factor = K.dtype == np.float64
-    for _ in range(RESTARTS):
+    diagonal, current, g = K.diagonal().copy(), replace(start, error=math.inf), start.w
+    may_factor, sizes = K.dtype == np.float64, np.abs(g)
+    for restart in range(RESTARTS):
+        block = _as_block(K, terms, current.beta, g, monitor)
         floor = float(np.median(noise(terms, _as_iterate(block, terms), sizes)))
-        tol = floor if may_factor else max(floor, SINGLE_GAIN * block.gap)
-        budget = _climb(block, tol, height, may_factor)
-        if budget and may_factor:
+        tol = max(floor, (DOUBLE_GAIN if may_factor else SINGLE_GAIN) * block.gap)
+        block, foreseen = _without_factoring(block, terms, tol, height, may_factor)
+        if foreseen and may_factor:
             target = np.append(terms.target, [0.0] * (not terms.constrained))
-            block.pivot(target, terms.sums, PIVOT_PATIENCE * budget)
+            block.pivot(target, terms.sums, PIVOT_PATIENCE * foreseen)
         before, current = current, _as_iterate(block, terms)
         np.fill_diagonal(K, diagonal)
         g, sizes = scores(current.beta)
         current = replace(current, error=_error(terms, current, g, sizes))
-        stalled = budget or (before is not None and not current.error < before.error / 2)
-        if current.error <= SETTLED or stalled or monitor.out_of_time:
+        stalled = restart > 1 and not current.error < before.error / 2
+        if current.error <= SETTLED or foreseen or stalled or monitor.out_of_time:
             break
-        block = _as_block(K, terms, current.beta, g, monitor)
-    assert current is not None
-    np.fill_diagonal(K, diagonal)
     return current
 
 
-def _climb(block: Block, tol: float, height: float, may_factor: bool) -> float:
-    """SMO to the end, and then 0; or until factoring is cheaper, and then the work foreseen."""
-    size = len(block.beta)
+def _without_factoring(
+    block: Block, terms: Terms, tol: float, height: float, may_factor: bool
+) -> tuple[Block, float]:
+    """The block within tol, and 0; or once factoring is cheaper, the work foreseen for that."""
+    size, damped, tried = len(block.beta), _is_damped(block, terms), False
     stage, spent, gap = size * step_work(size), 0.0, block.gap
+    if damped and (
+        found := descend(block, _ridge(terms), tol, factor_work(size) * DAMPED_PATIENCE)
+    ):
+        return found, 0.0
     while gap > tol and not block.monitor.out_of_time:
         work, before = block.climb(tol, stage), gap
         spent, gap, free = spent + work, block.gap, int(block.free.sum())
         if gap <= tol or work < stage / 2:
             break
-        scale = height or float(np.ptp(block.slopes)) / 2
-        changes = free * min(gap / scale, 1) ** CHANGES_POWER / 2
-        foreseen = factor_work(free) + changes * change_work(free) + step_work(size) * size
+        doubt = min(gap / (height or float(np.ptp(block.slopes)) / 2), 1) ** CHANGES_POWER / 2
+        foreseen = factor_work(free) + free * doubt * change_work(free) + step_work(size) * size
         left = work * math.log(gap / tol) / math.log(before / gap) if gap < before else math.inf
-        if foreseen < min(left, 2 * spent) if may_factor else foreseen < min(left, spent):
-            return foreseen
+        # Where SMO converges steadily on a known free set, conjugate gradients do so much faster.
+        if not tried and doubt < KNOWN_SET and free > size / 2 and left < STEADY_RATE * foreseen:
+            tried = True
+            if found := descend(block, _ridge(terms), tol, min(left, foreseen) / 2):
+                return found, 0.0
+        if foreseen < min(left, 2 * spent if may_factor else spent):
+            return block, foreseen
         stage = (STAGE_GROWTH - 1) * spent
-    return 0.0
+    return block, 0.0
+
+
+def _is_damped(block: Block, terms: Terms) -> bool:
+    """Whether a ridge, as under a squared loss, keeps a large Q well conditioned."""
+    damping = np.median(terms.ridge) / block.Q.diagonal().max()
+    return len(terms) > DAMPED_TERMS and bool(damping >= GOOD_DAMPING)
+
+
+def _ridge(terms: Terms) -> Vector:
+    return terms.ridge if terms.constrained else np.append(terms.ridge, 1 / terms.curvature)
 
 
 def _as_block(K: Matrix, terms: Terms, beta: Vector, g: Vector, monitor: Monitor) -> Block:

@@ -10,6 +10,7 @@ import numpy as np
 
 from svmqp.formulations import Formulation
 from svmqp.formulations.standard_form import StandardForm
+from svmqp.kernels import Polynomial
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.problem.point import Point
@@ -33,6 +34,8 @@ def as_solution(formulation: Formulation, point: GeneralPoint, tol: float) -> So
         # ΦΦᵀ misses Kᵢⱼ by about ε‖φᵢ‖‖φⱼ‖, and the objective moves as βᵀKβ does.
         reach = np.abs(plane.dual_coef) @ np.sqrt(squared_norms(data.features))
         point = replace(point, feature_doubt=float(EPS * reach**2))
+    elif has_rounded_monomials(formulation, point.qp):  # each moves f by its share of |Φ||w|
+        point = replace(point, feature_doubt=float(EPS * np.abs(plane.dual_coef) @ plane.sizes))
     return Solution(formulation, plane, tol, _by_name(formulation, point), point)
 
 
@@ -43,6 +46,13 @@ def plane_point(formulation: Formulation, point: GeneralPoint) -> Point:
 def is_factored(formulation: Formulation, qp: StandardForm) -> bool:
     """Whether it is a primal over a Cholesky factor of the Gram matrix."""
     return qp.sign > 0 and not formulation.instance.explicit
+
+
+def has_rounded_monomials(formulation: Formulation, qp: StandardForm) -> bool:
+    """Whether it is a primal over explicit features other than X itself."""
+    kernel = formulation.kernel
+    explicit = qp.sign > 0 and formulation.instance.explicit
+    return explicit and isinstance(kernel, Polynomial) and (kernel.degree, kernel.gamma) != (1, 1)
 
 
 def unpacked(vector: Vector, places: dict[str, slice], items: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,10 +20,12 @@ from svmqp.optimality.separability import find_witness
 from svmqp.results.solution import Solution
 from svmqp.solving import failure
 from svmqp.solving.general.exact_point import exact_point
-from svmqp.solving.general.reading import is_factored, plane_point, unpacked
+from svmqp.solving.general.reading import has_rounded_monomials, is_factored, plane_point, unpacked
 from svmqp.solving.monitor import Monitor
 from svmqp.support.arrays import Vector
 from svmqp.support.errors import ConvergenceError, InfeasibleError, UnboundedError
+
+CLEAR_OF_ROUNDING = 1e-12  # a thousand times what rounding can do to a certificate's rows
 
 
 def refuse_if_unsolvable(
@@ -64,7 +66,7 @@ def not_verified(attempt: Solution, obstacle: str, monitor: Monitor) -> Converge
     doubt = attempt.general.data_verdict
     if doubt.tolerance > attempt.tol and not monitor.cut_short:
         if doubt.limited_by != ROUNDED_P:
-            remedy = "Regularise more, use a narrower kernel, or solve the unmodified model"
+            remedy = "Centre and scale X, regularise more, or solve the unmodified model"
         elif attempt.general.qp.sign < 0:
             remedy = "Modify the primal instead, or centre and scale X"
         else:
@@ -85,11 +87,25 @@ def _holds_for_the_kernel(formulation: Formulation, certificate: GeneralPoint) -
     data = formulation.instance
     if not plane_point(formulation, certificate).beta.any():
         return True
-    if certificate.qp.sign > 0 and not (
+    if has_rounded_monomials(formulation, certificate.qp):
+        if _survives_rounding(certificate):
+            return True
+    elif certificate.qp.sign > 0 and not (
         is_factored(formulation, certificate.qp) and len(data.cholesky[1]) < data.n
     ):
         return True
     return data.hard and find_witness(data) is not None
+
+
+def _survives_rounding(certificate: GeneralPoint) -> bool:
+    """Whether y > 0 with Aᵀy = 0 on rows of full rank, so that nearby rows have such a y too."""
+    used = np.flatnonzero(certificate.y)
+    rows, y = certificate.qp.A[used].toarray(), np.abs(certificate.y[used])
+    rows = rows[:, rows.any(axis=0)] * y[:, None]
+    singular = np.linalg.svd(rows / np.abs(rows).max(axis=0), compute_uv=False)
+    terms = certificate.qp.u[used] * certificate.y[used]
+    clear = singular[-1] * abs(terms.sum()) > CLEAR_OF_ROUNDING * singular[0] * np.abs(terms).sum()
+    return len(rows) > rows.shape[1] and bool(clear)
 
 
 def _direction(z: Rationals, length: int) -> Vector:

@@ -24,6 +24,7 @@ FIRST_ROWS = 1000  # the smallest sample
 SPARE_TERMS = (700, 5000)  # a working set holds the free terms and this many others
 SAMPLE_SHARE, EXACT_SHARE = 10, 25  # it starts with one term in so many
 SPARE_PER_FREE = 0.6
+SPARE_IF_MOSTLY_FREE, NEARLY_ALL = 0.3, 0.7
 VIOLATOR_SHARE = 0.4  # of the spare places, for each direction
 AMPLE = 0.9  # of a working set's room, that the sums may need
 ROUNDS = 300
@@ -48,19 +49,23 @@ class WorkingSets:
         self.beta, self.b, self.g = start.beta, start.b, np.zeros(len(terms))
         self.gram = self.rough_gram = TermGram(data, data.kernel.working_gram(data.X, np.float64))
         self.sample: Index = np.arange(0)
+        self._mostly_free = False
 
     def solve(self, order: Index, known: int, earlier_g: Vector | None) -> Iterate:
         """The optimum. β so far takes only the first `known` rows of `order` into account."""
         n, size, free = self.data.n, len(self.g), []
         if size <= WHOLE_TERMS and BYTES_PER_ENTRY * size**2 <= self.data.memory_limit:
-            return self._solve_exactly(self._by_group(np.arange(size)))[0]
+            return self._solve_exactly(self._by_group(np.arange(size)))
         self.rough_gram = TermGram(
             self.data, self.data.kernel.working_gram(self.data.X, np.float32)
         )
         for halvings in range(max(0, int(math.log2(n / max(known, FIRST_ROWS)))), -1, -1):
             size = math.ceil(n / 2**halvings)
             working = self._enlarge(self._on(order[:size]), self._on(order[known:size]), earlier_g)
+            if self._mostly_free and not halvings:
+                break  # a rough round would build the same large block as an exact one
             self._rough_rounds(working, leftover=LEFTOVER if halvings else LAST_LEFTOVER)
+            self._mostly_free = self._free_count() > PROJECTED_SHARE * len(self.sample)
             known = size
             free.append(self._free_count())
             result = "out of time" if self.monitor.out_of_time else "a rough optimum"
@@ -69,7 +74,7 @@ class WorkingSets:
             )
             if self.monitor.cut_short:
                 return self._iterate()
-            if len(free) > 2 and free[-1] > max(PROJECTED_TERMS, PROJECTED_SHARE * size):
+            if len(free) > 2 and free[-1] > PROJECTED_TERMS and self._mostly_free:
                 # So many are free, and so steadily more, that it is safe to refuse early.
                 growth = min(free[-1] / max(free[-2], 1), free[-2] / max(free[-3], 1), 2)
                 projected = free[-1] * max(PROJECTION_CAUTION * growth, 1) ** halvings
@@ -131,9 +136,13 @@ class WorkingSets:
             if not self._can_balance(self.beta, working := self._choose(wanted)):
                 self._balance(self._gradient())
                 working = self._choose(wanted)
-            found, drift = self._solve_exactly(working)
+            found = self._solve_exactly(working)
             self.b = found.b
+            if len(working) == len(self.g):
+                return found
             self._move_to(found.beta)
+            # Free terms have no gradient, so theirs shows how far `g` has drifted.
+            drift = np.abs(self._gradient()[self.terms.free(self.beta)]).max(initial=0.0)
             doubt = DRIFT_UNITS * drift + SINGLE_ROUNDING * np.ptp(self.g)
             outside = self._count_violators(working, doubt)
             self.monitor.note(f"exact rounds, {outside:,} violators")
@@ -141,34 +150,34 @@ class WorkingSets:
                 break
         return replace(self._iterate(), error=np.inf if outside else found.error)
 
-    def _solve_exactly(self, working: Index) -> tuple[Iterate, float]:
-        """The optimum in these terms, and how far `g` had drifted on them."""
+    def _solve_exactly(self, working: Index) -> Iterate:
+        """The optimum in these terms."""
         if self.monitor.method == "Newton":
             self.monitor.record("Newton", len(working), "the optimum of a working set")
         self.monitor.method = "SMO and active set"
         held, held_sizes = self.gram.times(without(self.beta, working), working)
         part, height = self.terms.take(working, self.beta), self.data.terms.height
-        part, free = replace(part, target=part.target - held), self._free_count()
-        found, drifts = Iterate(self.beta[working], self.beta[working], self.b, 0.0), []
+        part = replace(part, target=part.target - held)
+        found = Iterate(self.beta[working], self.g[working] - held, self.b, 0.0)
 
         def streamed(beta: Vector) -> tuple[Vector, Vector]:
             g, sizes = self.gram.symmetric_times(with_rows(0 * self.g, working, beta), working)
-            drifts.append(np.abs(held + g - self.g[working]).max())
             return g, held_sizes + sizes
 
         def stored(beta: Vector) -> tuple[Vector, Vector]:
-            drifts.append(np.abs(held + (g := space.scores(beta)) - self.g[working]).max())
-            return g, space.sizes(beta, beta)
+            return space.scores(beta), space.sizes(beta, beta)
 
-        if free > UNFACTORED_TERMS or BYTES_PER_ENTRY * len(working) ** 2 > self.data.memory_limit:
+        too_large = BYTES_PER_ENTRY * len(working) ** 2 > self.data.memory_limit
+        if too_large or (self._mostly_free and len(working) > UNFACTORED_TERMS):
             single = TermGram(self.data, self.data.kernel.working_gram(self.data.X, np.float32))
             found = block.exactly(
-                single.square(working), part, found.beta, streamed, height, self.monitor
+                single.square(working), part, found, streamed, height, self.monitor
             )
         if found.error > SETTLED and not self.monitor.cut_short:
             self._require_memory(len(working), BYTES_PER_ENTRY, spare=0)
             space = GramSpace(self.gram.square(working), held_sizes, self.gram.gram.nonnegative)
-            found = block.exactly(space.K, part, found.beta, stored, height, self.monitor)
+            found = replace(found, w=space.scores(found.beta))
+            found = block.exactly(space.K, part, found, stored, height, self.monitor)
             if found.error > SETTLED and not self.monitor.cut_short:
                 self.monitor.record(
                     "SMO and active set",
@@ -183,7 +192,7 @@ class WorkingSets:
                     key=lambda f: f.error,
                 )
         beta = with_rows(self.beta, working, found.beta)
-        return replace(found, beta=beta, w=beta), float(drifts[0])
+        return replace(found, beta=beta, w=beta)
 
     def _count_violators(self, working: Index, doubt: float) -> int:
         """Outside the working set. Terms that `g` is too coarse to decide are recomputed."""
@@ -198,7 +207,8 @@ class WorkingSets:
         violations, distance = self._violations() * ~self.terms.free(self.beta), np.abs(gradient)
         for sign, group in product((1, -1), range(groups)):  # or a sum would let nothing move
             pull = violations * ((sign * gradient > 0) & (self.terms.group == group))
-            worst = np.argsort(-pull)[: int(VIOLATOR_SHARE * self._spare(wanted) / groups)]
+            places = VIOLATOR_SHARE * self._spare(wanted) / groups
+            worst = np.argsort(-pull)[: None if self._mostly_free else int(places)]
             distance[worst[pull[worst] > 0]] = -1.0
         return self._nearest(distance, wanted)
 
@@ -212,6 +222,12 @@ class WorkingSets:
 
     def _spare(self, wanted: int) -> int:
         free, limit = self._free_count(), self.data.memory_limit
+        if self._mostly_free:  # every violator is likely to end up free, so take them all
+            count = int(np.count_nonzero((self._violations() > 0) & ~self.terms.free(self.beta)))
+            wanted = max(count + int(SPARE_IF_MOSTLY_FREE * (free + count)), SPARE_TERMS[0])
+            if free + wanted > NEARLY_ALL * len(self.sample):  # a second round would cost more
+                wanted = len(self.sample)
+            return int(min(wanted, max(math.sqrt(limit / SINGLE_BYTES) - free, SPARE_TERMS[0])))
         factored = (
             free <= UNFACTORED_TERMS and BYTES_PER_ENTRY * (free + SPARE_TERMS[0]) ** 2 <= limit
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.problem.terms import Terms
-from svmqp.support.arrays import Index, Matrix, Vector
+from svmqp.support.arrays import Matrix, Vector
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,6 @@ class Border:
         members = (np.eye(len(terms.sums)) * terms.has_intercept)[terms.group[places]]
         return cls(members, terms.curvature if terms.has_intercept else 0.0)
 
-    def take(self, places: Index) -> Border:
-        return Border(self.members[places], self.curvature, self.lift)
-
     def lifted(self, lift: float) -> Border:
         return replace(self, lift=lift if self.members.any() else 0.0)
 
@@ -39,11 +36,11 @@ class Border:
         """With a lift that adds an eigenvalue of the size of a diagonal entry."""
         return self.lifted(float(diagonal.mean() / len(diagonal)) or 1.0)
 
-    def between(self, rows: Any, columns: Any) -> Any:
-        """That block of λEEᵀ."""
+    def between(self) -> Any:
+        """λEEᵀ, as a number if its entries are all equal."""
         if self.members.shape[1] == 1:
             return self.lift
-        return self.lift * self.members[rows] @ self.members[columns].T
+        return self.lift * self.members @ self.members.T
 
     def times(self, x: Vector) -> Vector:
         return self.members @ (self.lift * (x @ self.members))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -12,9 +12,9 @@ from scipy.linalg import blas
 
 from svmqp.problem.instance import Instance
 from svmqp.problem.terms import Terms
-from svmqp.solving.linear import iterative, systems
+from svmqp.solving.linear import systems
 from svmqp.solving.linear.border import Border
-from svmqp.solving.linear.factors import FreeRowFactors, cholesky
+from svmqp.solving.linear.factors import by_products, cholesky
 from svmqp.solving.linear.systems import System
 from svmqp.support.arrays import (
     EPS,
@@ -135,9 +135,9 @@ class FeatureSpace:
             return systems.in_weights(A if thin else dense(A), damping, border)
         border = border.lifted_for(self.diagonal[free])
         if count <= FACTORED_ROWS:
-            solve = cholesky(dense(A @ A.T) + border.between(..., ...) + np.diag(damping))
+            solve = cholesky(dense(A @ A.T) + border.between() + np.diag(damping))
         else:
-            solve = iterative.on_features(A, damping, border)
+            solve = by_products(A, damping, border)
 
         def plain(r_w: Vector, r_f: Vector) -> tuple[Vector, Vector]:
             dbeta = solve(r_f - A @ r_w)
@@ -152,8 +152,6 @@ class GramSpace:
     held_sizes: Vector
     """Σ|Kᵢⱼβⱼ| over the rows j held outside, whose scores are part of the target."""
     nonnegative: bool = False
-    _factors: list[FreeRowFactors] = field(default_factory=list)
-    """One, from the first system on."""
 
     @classmethod
     def of(cls, data: Instance) -> GramSpace:
@@ -197,16 +195,11 @@ class GramSpace:
         return 0.0
 
     def system(self, terms: Terms, free: Index, damping: Vector, final: bool) -> System:
-        if not self._factors:
-            self._factors.append(FreeRowFactors(self.K, Border.of(terms).lifted_for(self.diagonal)))
-        border = self._factors[0].border.take(free)
-        if len(free) > iterative.ITERATIVE_ROWS and iterative.is_well_damped(
-            damping, self.diagonal
-        ):
-            accuracy = iterative.FINAL_ACCURACY if final else iterative.STEP_ACCURACY
-            solve = iterative.on_gram(self.K, self.scores, free, damping, border, accuracy)
-        else:
-            solve = self._factors[0].solver(free, damping)
+        border = Border.of(terms, free).lifted_for(self.diagonal)
+        M = self.K[free].take(free, axis=1)
+        M += border.between()
+        M[np.diag_indices_from(M)] += damping
+        solve = cholesky(M)
 
         def plain(r_w: Vector, r_f: Vector) -> tuple[Vector, Vector]:
             dbeta = solve(r_f - self.scores(r_w)[free])

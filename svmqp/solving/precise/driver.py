@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.optimality.check import check
+from svmqp.optimality.check import check_conditions
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.extended import Balls, ExtendedEvaluation
 from svmqp.optimality.separability import witness_along
@@ -34,10 +34,14 @@ PROGRESS, PATIENCE = 16.0, 3  # corrections must shrink the error so much, once 
 
 def precise_finish(attempt: Evaluation, tol: float, monitor: Monitor) -> Evaluation:
     """The optimum with extra digits, or else the best answer so far."""
-    best, least, outcome = attempt, check(attempt).tolerance, "no better answer was found"
+    best, least, outcome = (
+        attempt,
+        check_conditions(attempt).tolerance,
+        "no better answer was found",
+    )
     try:
         for answer in _Climb(attempt, monitor).answers():
-            if (tolerance := check(answer).tolerance) <= least:
+            if (tolerance := check_conditions(answer).tolerance) <= least:
                 best, least = answer, tolerance
                 outcome = f"{LIMB_BITS * answer.limbs} bits"
             if tolerance <= max(min(tol, GOAL), EPS):

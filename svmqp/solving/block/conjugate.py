@@ -1,0 +1,126 @@
+"""Very many free terms: guess which they are, solve for them by conjugate gradients, and repeat.
+
+Nothing is factored but a small sketch. It suits a Q that is well conditioned once a few smooth
+directions are taken out, as under a narrow kernel or a squared loss.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from svmqp.solving.block.block import Block
+from svmqp.support.arrays import TINY, Mask, Matrix, Vector, spread, squared_norms
+
+SKETCH_TERMS, SKETCH_SHARE = 200, 18  # at least so many, or one term in so many
+SKETCH_RIDGE = 1e-4  # keeps the sketch's corner regular, in single precision too
+NEARLY_DIAGONAL = 1.05  # the corner's sum over its trace
+GUESSES = 25
+FIRST_GOAL, GUESS_GAIN = 0.05, 0.2  # while the free set changes, each solve is a little finer
+
+
+def product_work(Q: Matrix) -> float:
+    return 2e4 + 0.035 * Q.nbytes
+
+
+def descend(block: Block, ridge: Vector, tol: float, budget: float) -> Block | None:
+    """A block whose gap is within about tol; None if the budget does not reach it."""
+    block = replace(block, beta=block.beta.copy(), slopes=block.slopes.copy())
+    products = int(budget / product_work(block.Q))
+    # A free term's β is its deviation over its ridge; without one, K's diagonal sets the scale.
+    stiffness = np.where(ridge > 0, ridge, np.maximum(block.Q.diagonal(), TINY))
+    groups = np.eye(block.groups)[block.group]
+    sums, b, free, sketch = block.beta @ groups, block.b, block.free, _Sketch(block, ridge)
+    goal = FIRST_GOAL * min(block.gap, float(np.abs(block.beta * stiffness).max()))
+    for guess in range(GUESSES):
+        trial = block.beta + (block.slopes - b[block.group]) / stiffness
+        inside = np.minimum(trial - block.lower, block.upper - trial) * stiffness
+        # A term within tol of leaving its bound stays on it, so that rounding cannot cycle.
+        free, before = np.where(free, block.free & (inside > 0), inside > tol / 2), free
+        if not (free @ groups).all() or products <= 0 or block.monitor.out_of_time:
+            return None
+        ends = np.where(trial - block.lower < block.upper - trial, block.lower, block.upper)
+        block.adopt(np.flatnonzero(~free), ends[~free])
+        goal = tol if guess and np.array_equal(free, before) else max(tol, goal * GUESS_GAIN)
+        b, used = _solve(block, free, groups, sums, sketch.inverse_on(free), goal / 4, products)
+        products -= used + 1
+        if (block.free | ~free).all() and block.gap <= tol:
+            return block
+    return None
+
+
+def _solve(
+    block: Block,
+    free: Mask,
+    groups: Matrix,
+    sums: Vector,
+    precondition: Callable[[Vector], Vector],
+    goal: float,
+    most: int,
+) -> tuple[Vector, int]:
+    """Even out the free slopes in each group, in place. Returns b and the count of products."""
+    symv, E = scipy.linalg.get_blas_funcs("symv", [block.Q]), groups * free[:, None]
+    along = np.array([precondition(column) for column in E.T])
+    inverse = np.linalg.inv(along @ E)
+
+    def move(direction: Vector, length: Callable[[Vector], float]) -> None:
+        size = np.abs(direction).max() or 1.0  # float32 has a short range too
+        effect = size * symv(1.0, block.Q.T, direction / size).astype(float)
+        step = length(effect)
+        block.beta += step * direction
+        block.slopes -= step * effect
+        block.monitor.count_step()
+
+    move((inverse @ (sums - block.beta @ groups)) @ along, lambda effect: 1.0)
+    direction, previous, b = np.zeros(len(free)), 1.0, np.zeros(block.groups)
+    for count in range(most):  # noqa: B007
+        for _ in range(2):  # the second pass removes what the first one rounded
+            b = b + inverse @ (along @ (block.slopes - groups @ b))
+        residual = (block.slopes - groups @ b) * free
+        if not np.abs(residual).max() > goal or block.monitor.out_of_time:
+            break
+        steepest = precondition(residual)
+        gain = float(residual @ steepest)
+        direction, previous = steepest + gain / previous * direction, gain
+        direction -= (inverse @ (direction @ E)) @ along
+        move(direction, lambda effect: gain / float(direction @ effect))  # noqa: B023
+    return b, count + 1
+
+
+class _Sketch:
+    """Q ≈ UUᵀ + a diagonal, with Nyström's U. A kernel that is nearly diagonal needs no U."""
+
+    def __init__(self, block: Block, ridge: Vector) -> None:
+        chosen, diagonal = (
+            spread(len(ridge), max(SKETCH_TERMS, len(ridge) // SKETCH_SHARE)),
+            block.Q.diagonal(),
+        )
+        corner = block.Q[np.ix_(chosen, chosen)] - np.diag(ridge[chosen])
+        self._U = np.zeros((len(ridge), 0), block.Q.dtype)
+        if np.abs(corner).sum() > NEARLY_DIAGONAL * corner.trace():
+            strip = block.Q[chosen]
+            strip[np.arange(len(chosen)), chosen] -= ridge[chosen]
+            corner[np.diag_indices_from(corner)] += SKETCH_RIDGE * corner.max()
+            self._U = strip.T @ scipy.linalg.inv(np.linalg.cholesky(corner)).T.astype(strip.dtype)
+        self._rest = np.maximum(diagonal - squared_norms(self._U), SKETCH_RIDGE * diagonal.max())
+        self._core, self._counted = np.eye(self._U.shape[1]), np.zeros(len(ridge), bool)
+
+    def inverse_on(self, free: Mask) -> Callable[[Vector], Vector]:
+        """By Woodbury's identity, whose core is kept up to date."""
+        U, weights = self._U, free / self._rest
+        if U.shape[1] == 0:
+            return lambda r: weights * r
+        for sign, changed in ((1, free & ~self._counted), (-1, self._counted & ~free)):
+            part = U[changed] / np.sqrt(self._rest[changed, None])
+            self._core += sign * (part.T @ part)
+        self._counted, core = free, scipy.linalg.lu_factor(self._core)
+
+        def solve(r: Vector) -> Vector:
+            size = np.abs(r).max() or 1.0
+            smooth = scipy.linalg.lu_solve(core, (weights * r / size).astype(U.dtype) @ U)
+            return weights * (r - size * (U @ smooth.astype(U.dtype)).astype(float))
+
+        return solve
