@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import cvxpy as cp
 
-from svmqp.formulations import latex
+from svmqp.formulations import latex, lowering
 from svmqp.formulations.changes import changed
 from svmqp.formulations.standard_form import StandardForm
 from svmqp.kernels import Kernel
@@ -51,6 +51,11 @@ class Formulation(ABC):
     @cached_property
     def declaration(self) -> Declaration:
         return self._declare()
+
+    @cached_property
+    def lowered(self) -> StandardForm | None:
+        """The standard form, in some order, if it can be had without compiling."""
+        return lowering.lowered(self.declaration)
 
     @property
     def problem(self) -> cp.Problem:
@@ -97,7 +102,7 @@ class Formulation(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         """A solved CVXPY problem does not pickle."""
-        return {k: v for k, v in vars(self).items() if k != "declaration"}
+        return {k: v for k, v in vars(self).items() if k not in ("declaration", "lowered")}
 
     def _repr_latex_(self) -> str | None:
         layout = self.layout()

@@ -12,18 +12,21 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import osqp
 
+from svmqp.formulations import Formulation
 from svmqp.problem.declaration import Declaration
 from svmqp.solving.monitor import Monitor
+from svmqp.solving.workspace import ROUGH, Workspace
 from svmqp.support.errors import InputError
 
-# OSQP only has to find the neighbourhood when refinement follows.
-ROUGH_OSQP = {"eps_abs": 1e-3, "eps_rel": 1e-3, "max_iter": 100, "polishing": False}
 OSQP_INTERRUPTED = 10
-LEAST_SECONDS = 1e-3  # the solvers reject a time limit of zero
+LEAST_SECONDS, MOST_SECONDS = 1e-3, 1e10  # the solvers reject a limit of zero, or of infinity
+OSQP_NAN = 2143289344.0  # fills its answer where it has none
 
 # Overlapping OSQP solves can leave the process deaf to Ctrl-C.
 _one_at_a_time = threading.RLock()
+_workspace = Workspace()
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,41 @@ class Backend:
         if not isinstance(options, Mapping | None):
             raise InputError(f"solver_options must be a dict, not {options!r}.")
         return cls(name, dict(options or {}))
+
+    def guess(self, formulation: Formulation, monitor: Monitor) -> Answer | None:
+        """A rough answer, for refinement to start from."""
+        qp, rows = formulation.lowered, formulation.instance.n
+        if self.name != cp.OSQP or self.options or qp is None:
+            return self.run(formulation.declaration, rows, monitor, rough=True)
+        seconds = float(np.clip(monitor.seconds_left, LEAST_SECONDS, MOST_SECONDS))
+        try:
+            with _one_at_a_time, contextlib.redirect_stdout(_MutedInThisThread(sys.stdout)):  # type: ignore[type-var]
+                raw = _workspace.run(qp, seconds)
+        except osqp.OSQPException:
+            raw = None
+        if raw is not None:
+            _count_iterations(raw, monitor)
+        found = (
+            raw is not None
+            and np.isfinite(raw.x).all()
+            and OSQP_NAN not in (*raw.x[:1], *raw.y[:1])
+        )
+        status = cp.OPTIMAL if found else "solver_error" if raw is None else raw.info.status
+        monitor.record(
+            self.name, rows, self.describe(raw, status) + ", out of time" * monitor.out_of_time
+        )
+        if not found:
+            return None
+        return Answer(
+            {
+                k: raw.x[place].reshape(formulation.variables[k].shape)
+                for k, place in qp.variables.items()
+            },
+            {
+                k: raw.y[place].reshape(formulation.constraints[k].shape)
+                for k, place in qp.rows.items()
+            },
+        )
 
     def run(
         self, declared: Declaration, rows: int, monitor: Monitor, *, rough: bool
@@ -82,7 +120,7 @@ class Backend:
 
     def call(self, data: Any, chain: Any, monitor: Monitor, rough: bool) -> Any:
         """The solver's own result, or None if it gave up."""
-        options = dict(ROUGH_OSQP if rough and self.name == cp.OSQP else {})
+        options = dict(ROUGH if rough and self.name == cp.OSQP else {})
         if self.name in (cp.OSQP, cp.CLARABEL, cp.HIGHS) and monitor.seconds_left < np.inf:
             options["time_limit"] = max(monitor.seconds_left, LEAST_SECONDS)
         options |= self.options
@@ -99,9 +137,7 @@ class Backend:
                 ) from error
             return None
         if self.name == cp.OSQP:
-            if raw.info.status_val == OSQP_INTERRUPTED:
-                raise KeyboardInterrupt
-            monitor.count_step(raw.info.iter)
+            _count_iterations(raw, monitor)
         return raw
 
     def describe(self, raw: Any, status: str) -> str:
@@ -109,6 +145,12 @@ class Backend:
             return f"reports {status!r}"
         residual = max(raw.info.prim_res, raw.info.dual_res)
         return f"reports {raw.info.status!r}, residual {residual:.1e}"
+
+
+def _count_iterations(raw: Any, monitor: Monitor) -> None:
+    if raw.info.status_val == OSQP_INTERRUPTED:
+        raise KeyboardInterrupt
+    monitor.count_step(raw.info.iter)
 
 
 def _read_answer(declared: Declaration, result: Any) -> Answer:

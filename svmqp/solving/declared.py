@@ -24,7 +24,8 @@ def is_built_in(formulation: Formulation) -> bool:
 
 def require_declared(solution: Solution) -> None:
     """Raise unless the answer meets the KKT conditions of the declared problem, and its value."""
-    qp, (values, multipliers) = solution.formulation.to_qp(), solution.named
+    qp = solution.formulation.lowered or solution.formulation.to_qp()
+    values, multipliers = solution.named
     x, unnamed_x = _packed(solution, "variable", qp.variables, values, len(qp.q))
     y, unnamed_y = _packed(solution, "constraint", qp.rows, multipliers, len(qp.u))
     if unnamed_x.any() or unnamed_y.any():

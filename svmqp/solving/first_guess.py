@@ -50,9 +50,7 @@ def first_guess(formulation: Side, merged: Merged, settings: Settings, monitor: 
         monitor.record("start", data.n, "taken from an earlier solution; no QP solver was run")
         return _from_solution(settings.start, merged)
     if is_solved_whole(formulation, settings):
-        answer = settings.backend.run(
-            formulation.declaration, merged.original.n, monitor, rough=True
-        )
+        answer = settings.backend.guess(formulation, monitor)
         return Guess(merged.gather(as_point(formulation, answer)), data.n)
     return _from_subset(formulation, data, settings, monitor)
 
@@ -73,7 +71,7 @@ def _from_subset(formulation: Side, data: Instance, settings: Settings, monitor:
         columns = np.union1d(used_columns(subset.X), 0)  # no variables for empty columns
         subset = replace(subset, X=subset.X[:, columns])
     part = formulation.on(subset)
-    point = as_point(part, settings.backend.run(part.declaration, len(rows), monitor, rough=True))
+    point = as_point(part, settings.backend.guess(part, monitor))
     w = point.w if data.explicit else None
     if w is not None and columns is not None:
         columns = np.append(columns, np.arange(data.X.shape[1], data.features.shape[1]))

@@ -15,7 +15,7 @@ import scipy.linalg
 from svmqp.solving.block.block import Block
 from svmqp.support.arrays import TINY, Mask, Matrix, Vector, spread, squared_norms
 
-SKETCH_TERMS, SKETCH_SHARE = 200, 18  # at least so many, or one term in so many
+SKETCH_TERMS, SKETCH_SHARE = 200, 50  # at least so many, or one term in so many
 SKETCH_RIDGE = 1e-4  # keeps the sketch's corner regular, in single precision too
 NEARLY_DIAGONAL = 1.05  # the corner's sum over its trace
 GUESSES = 25

@@ -13,7 +13,7 @@ from svmqp.solving.block.block import Block, change_work, factor_work, step_work
 from svmqp.solving.block.conjugate import descend
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.finish import noise, sum_noise
-from svmqp.solving.newton.iterate import SETTLED, Iterate
+from svmqp.solving.newton.iterate import NEARLY_SETTLED, SETTLED, Iterate
 from svmqp.support.arrays import Matrix, Vector
 
 STAGE_GROWTH = 1.6  # of the work, between two looks at whether to go on
@@ -65,7 +65,8 @@ def exactly(
         g, sizes = scores(current.beta)
         current = replace(current, error=_error(terms, current, g, sizes))
         stalled = restart > 1 and not current.error < before.error / 2
-        if current.error <= SETTLED or foreseen or stalled or monitor.out_of_time:
+        gave_up = foreseen and (restart > 0 or current.error > NEARLY_SETTLED)
+        if current.error <= SETTLED or gave_up or stalled or monitor.out_of_time:
             break
     return current
 
@@ -139,4 +140,5 @@ def _as_iterate(block: Block, terms: Terms) -> Iterate:
 def _error(terms: Terms, current: Iterate, g: Vector, sizes: Vector) -> float:
     violations = terms.violations(current.beta, terms.gradient(current.beta, g, current.b))
     lacks = np.abs(terms.imbalance(current.beta, current.b)) / sum_noise(terms, current.beta)
-    return float(max((violations / noise(terms, current, sizes)).max(), lacks.max()))
+    # The steps stop at the noise of a typical term, and b is the middle of what they leave.
+    return float(max((violations / noise(terms, current, sizes)).max() / 2, lacks.max()))
