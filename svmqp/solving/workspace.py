@@ -16,7 +16,7 @@ from svmqp.formulations.standard_form import StandardForm
 
 # OSQP only has to find the neighbourhood when refinement follows.
 ROUGH = {"eps_abs": 1e-3, "eps_rel": 1e-3, "max_iter": 100, "polishing": False}
-FOR_A_DUAL = {"max_iter": 20, "check_termination": 5, "adaptive_rho": 0, "rho": 1.0}
+FOR_A_DUAL = {"max_iter": 40, "check_termination": 10, "adaptive_rho": 0, "rho": 0.5}
 KEPT_ENTRIES = 2**18  # of P: some megabytes
 
 
