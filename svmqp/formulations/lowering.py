@@ -47,7 +47,8 @@ class _Affine(NamedTuple):
         if len(self.constant) == size:
             return self
         rows = np.arange(size).repeat(len(self.rows))
-        return _Affine(rows, *(np.tile(part, size) for part in self[1:]))
+        values, constant = np.tile(self.values, size), np.tile(self.constant, size)
+        return _Affine(rows, np.tile(self.columns, size), values, constant)
 
 
 def lowered(declaration: Declaration) -> StandardForm | None:
@@ -99,7 +100,7 @@ class _Lowering:
 
     def _add_cost(self, node: Any, factor: Any) -> None:
         """Add factor·node, summed over its entries."""
-        kind, first = type(node), node.args[0] if node.args else None
+        kind, first = type(node), (node.args or [node])[0]
         if node.is_affine():
             cost = self._affine(node).times(factor)
             self.q += np.bincount(cost.columns, cost.values, self.width)
@@ -137,7 +138,7 @@ class _Lowering:
             *entries, constants = zip(
                 *(self._affine(part).repeated(size) for part in node.args), strict=True
             )
-            return _Affine(*map(np.concatenate, entries), sum(constants))  # type: ignore[call-arg, arg-type]
+            return _Affine(*map(np.concatenate, entries), sum(constants))  # type: ignore[call-arg]
         if kind is Promote:
             return self._affine(first).repeated(size)
         if kind is NegExpression:

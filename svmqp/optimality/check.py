@@ -122,7 +122,7 @@ def _resolution(answer: Evaluation) -> float:
         harmless = NEGLIGIBLE * answer.instance.by_row(sizes).min(axis=0)
         errors = np.maximum(errors, answer.instance.by_term(inherited_error(answer, harmless)))
     worst = np.argmax(np.where(included, np.nan_to_num(errors / sizes), -1.0))
-    spread = max(answer.scale, answer.spread)
+    spread = max(answer.scale, answer.variation)
     in_spread = relative(answer.spread_floors[included].max(), SPREAD_SLACK * spread)
     return max(relative(errors[worst], sizes[worst]), in_spread, EPS)  # results are float64
 

@@ -23,6 +23,8 @@ from svmqp.support.arrays import (
 )
 from svmqp.support.duplicates import first_identical
 
+FEW_NEIGHBOURS = 100  # a kernel is narrow if no more rows than this make up each score
+
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
@@ -110,10 +112,23 @@ class Evaluation:
         """max g − min g."""
         return float(np.ptp(self.g[self.instance.included]))
 
+    @cached_property
+    def variation(self) -> float:
+        """The spread; but under a narrow kernel, g can be equal on all rows and 0 between them."""
+        size = float(self.sizes.max())
+        if (
+            self.point.w is not None
+            or not self.spread < size / FEW_NEIGHBOURS < np.abs(self.g).max()
+        ):
+            return self.spread
+        row = int(np.abs(self.dual_coef).argmax())
+        own = float(np.ptp(self.instance.gram.block(np.array([row]))) * abs(self.dual_coef[row]))
+        return own if own > size / FEW_NEIGHBOURS else self.spread
+
     @property
     def scale(self) -> float:
-        """min(height, spread). At tiny C all of g is small, and so must its errors be."""
-        return min(self.height, self.spread)
+        """min(height, variation). At tiny C all of g is small, and so must its errors be."""
+        return min(self.height, self.variation)
 
     @property
     def is_flat(self) -> bool:

@@ -58,7 +58,7 @@ class Backend:
             return self.run(formulation.declaration, rows, monitor, rough=True)
         seconds = float(np.clip(monitor.seconds_left, LEAST_SECONDS, MOST_SECONDS))
         try:
-            with _one_at_a_time, contextlib.redirect_stdout(_MutedInThisThread(sys.stdout)):  # type: ignore[type-var]
+            with _one_at_a_time, contextlib.redirect_stdout(_MutedInThisThread(sys.stdout)):
                 raw = _workspace.run(qp, seconds)
         except osqp.OSQPException:
             raw = None

@@ -25,7 +25,7 @@ class Monitor:
         self.stages: list[Stage] = []
         self._lap = time.perf_counter()
         self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
-        self.steps = 0
+        self.steps, self._spent = 0, 0.0
 
     @property
     def seconds_left(self) -> float:
@@ -41,6 +41,13 @@ class Monitor:
         if self.out_of_time:
             raise OutOfTime
 
+    def spend(self, work: float, most: float) -> None:
+        """Stop a search that has no time limit, once it has used up its work."""
+        self._spent += work
+        if self._spent > most and self._deadline == math.inf:
+            self.obstacle = "The precise finish gave up. With a time_limit, it goes on until then."
+            raise OutOfTime
+
     def note(self, text: str) -> None:
         self._progress.note = text
         self._progress.advance(0)
@@ -48,6 +55,12 @@ class Monitor:
     def count_step(self, steps: int = 1) -> None:
         self.steps += steps
         self._progress.advance(steps)
+
+    def switch_to(self, method: str, rows: int) -> None:
+        """Go on by another method. What the last one has done so far becomes a stage."""
+        if method != self.method and self.steps:
+            self.record(self.method, rows, f"handed on to {method}")
+        self.method = method
 
     def record(self, name: str, rows: int, outcome: str) -> None:
         """Close a stage. It is charged the time and steps since the last one."""

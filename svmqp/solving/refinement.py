@@ -10,6 +10,7 @@ from svmqp.problem.point import Point
 from svmqp.solving.coordinates import Coordinates
 from svmqp.solving.first_guess import Guess, sampling_order
 from svmqp.solving.large.shrinking import ascend_shrinking
+from svmqp.solving.large.state import State
 from svmqp.solving.linear.spaces import GramSpace
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.ascent import FEATURE_REACH, ascend, first_step
@@ -31,11 +32,10 @@ def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
             space, terms, replace(current, step=first_step(terms, height, space.diagonal)), monitor
         )
     else:
-        from svmqp.solving.large.working_set import WorkingSets  # only now: it needs Numba
+        from svmqp.solving.large.working_set import solve_by_working_sets  # it needs Numba
 
-        monitor.method = "SMO and active set"
-        sets = WorkingSets(data, terms, current, monitor)
-        current = sets.solve(sampling_order(data), guess.known, guess.g)
+        state, order = State(data, terms, current), sampling_order(data)
+        current = solve_by_working_sets(state, order, guess.known, guess.g, monitor)
     if current.error == math.inf and terms.constrained:  # let even a failed attempt be feasible
         current = replace(current, beta=terms.balanced(current.beta, -current.beta))
     if monitor.steps or not monitor.cut_short:

@@ -14,13 +14,20 @@ from svmqp.machines import CSVC, EpsilonSVR
 
 
 def in_order(ours, theirs):
-    return np.concatenate([np.arange(ours[name].start, ours[name].stop) for name in sorted(theirs, key=lambda k: theirs[k].start)])
+    return np.concatenate(
+        [
+            np.arange(ours[name].start, ours[name].stop)
+            for name in sorted(theirs, key=lambda k: theirs[k].start)
+        ]
+    )
 
 
 @pytest.mark.parametrize("side", SIDES)
 @pytest.mark.parametrize("kernel", KERNELS[:3:2], ids=repr)
 @pytest.mark.parametrize("intercept", ["free", "none", "penalized"])
-@pytest.mark.parametrize("machine", [CSVC(C=2), CSVC(C=math.inf), CSVC(loss="squared_hinge"), *MACHINES], ids=repr)
+@pytest.mark.parametrize(
+    "machine", [CSVC(C=2), CSVC(C=math.inf), CSVC(loss="squared_hinge"), *MACHINES], ids=repr
+)
 def test_against_cvxpy(machine, intercept, kernel, side):
     X, y = task(machine, 9)
     options = {"kernel": kernel, "sample_weight": np.arange(9) % 3 + 0.5}

@@ -12,18 +12,19 @@ from dataclasses import replace
 import numpy as np
 import scipy.linalg
 
-from svmqp.solving.block.block import Block
+from svmqp.solving.block.block import CALL_WORK, Block
 from svmqp.support.arrays import TINY, Mask, Matrix, Vector, spread, squared_norms
 
 SKETCH_TERMS, SKETCH_SHARE = 200, 50  # at least so many, or one term in so many
 SKETCH_RIDGE = 1e-4  # keeps the sketch's corner regular, in single precision too
 NEARLY_DIAGONAL = 1.05  # the corner's sum over its trace
+BYTE_WORK = 0.035  # a product reads half of Q, from main memory
 GUESSES = 25
 FIRST_GOAL, GUESS_GAIN = 0.05, 0.2  # while the free set changes, each solve is a little finer
 
 
 def product_work(Q: Matrix) -> float:
-    return 2e4 + 0.035 * Q.nbytes
+    return CALL_WORK + BYTE_WORK * Q.nbytes
 
 
 def descend(block: Block, ridge: Vector, tol: float, budget: float) -> Block | None:

@@ -9,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from svmqp.problem.terms import Terms
-from svmqp.solving.block.block import Block, change_work, factor_work, step_work
+from svmqp.solving.block.block import Block, step_work
 from svmqp.solving.block.conjugate import descend
+from svmqp.solving.block.pivoting import change_work, factor_work, pivot
 from svmqp.solving.monitor import Monitor
-from svmqp.solving.newton.finish import noise, sum_noise
+from svmqp.solving.newton.finish import SNAP, noise, sum_noise
 from svmqp.solving.newton.iterate import NEARLY_SETTLED, SETTLED, Iterate
 from svmqp.support.arrays import Matrix, Vector
 
@@ -59,7 +60,7 @@ def exactly(
         block, foreseen = _without_factoring(block, terms, tol, height, may_factor)
         if foreseen and may_factor:
             target = np.append(terms.target, [0.0] * (not terms.constrained))
-            block.pivot(target, terms.sums, PIVOT_PATIENCE * foreseen)
+            pivot(block, target, terms.sums, PIVOT_PATIENCE * foreseen)
         before, current = current, _as_iterate(block, terms)
         np.fill_diagonal(K, diagonal)
         g, sizes = scores(current.beta)
@@ -133,7 +134,14 @@ def _as_block(K: Matrix, terms: Terms, beta: Vector, g: Vector, monitor: Monitor
 
 
 def _as_iterate(block: Block, terms: Terms) -> Iterate:
-    beta = block.beta[: len(terms)].copy()
+    """Where a group's only free terms are a rounding error from a bound, they go on it."""
+    beta = block.beta[: len(terms)]
+    above, below = terms.upper - beta, beta - terms.lower
+    reach = np.minimum(SETTLED * terms.per_term(sum_noise(terms, beta)), SNAP * (above + below))
+    is_dust = terms.totals(np.minimum(above, below) > reach) == 0
+    if terms.constrained and is_dust.any():
+        beta[:] = np.where(terms.per_term(is_dust), terms.ends(below - above), beta)
+    beta = beta.copy()
     return Iterate(beta, beta, block.b if terms.has_intercept else np.zeros(1), 0.0)
 
 

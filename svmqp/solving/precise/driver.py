@@ -47,7 +47,7 @@ def precise_finish(attempt: Evaluation, tol: float, monitor: Monitor) -> Evaluat
             if tolerance <= max(min(tol, GOAL), EPS):
                 break
     except OutOfTime:
-        outcome = "out of time"
+        outcome = "out of time" if monitor.cut_short else "gave up"
     except MemoryLimitError as error:
         outcome = monitor.obstacle = str(error)
     monitor.record("precise finish", attempt.instance.n, outcome)

@@ -25,6 +25,7 @@ from svmqp.support.extended import rounded
 SPARE_TERMS = 600  # in play, besides the free ones
 STEPS_PER_TERM = 50  # more means that rounding has made it cycle
 SURELY_INDEPENDENT = 1e-12  # a pivot of K in float64, at unit diagonal
+MOST_WORK = 1e9  # products of two balls in all: a few minutes. A time limit takes its place.
 HEADROOM = 2.0**-20  # it works this far below the rounding of the limbs
 
 
@@ -148,6 +149,7 @@ class Pivoting:
         self.b = [(value + length * step[g, 0]).mid() for g, value in enumerate(self.b)]
         self._gradient = (self._gradient - effect * length).mid()
         self.monitor.count_step()
+        self.monitor.spend(len(basis.slots) * (len(basis.slots) + len(self.places)), MOST_WORK)
         self.monitor.tick()
         return blocker
 
