@@ -48,6 +48,7 @@ def linear():
 
 
 def small():
+    """Each repeat builds a new formulation on the same rows, as a search over C does."""
     names = ["heart_scale", "sonar_scale", "ionosphere_scale"]
     table({f"{name}, primal": load(name, LINEAR) for name in names}, chosen("svmqp", "OSQP", "SVC"))
     duals = {f"{name}, linear dual": load(name, LINEAR) for name in names}
@@ -69,9 +70,10 @@ def scaling():
     print(
         "\n| Kernel | Rows | Time | Peak memory | Time over the row above |\n|---|---|---|---|---|"
     )
-    for kernel, rows in [(LINEAR, 100_000), (svmqp.Gaussian(gamma=0.05), 5000)]:
+    sizes = [(LINEAR, (10**5, 10**6)), (svmqp.Gaussian(gamma=0.05), (5000, 50_000, 200_000))]
+    for kernel, rows in sizes:
         before = None
-        for n in (rows, 10 * rows):
+        for n in rows:
             with multiprocessing.get_context("spawn").Pool(1) as fresh:  # for a true peak
                 seconds, peak = fresh.apply(_measure, (n, kernel))
             growth, before = f"{seconds / before:.0f}" if before else "", seconds

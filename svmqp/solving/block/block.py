@@ -85,7 +85,8 @@ class Block:
 
     def climb(self, tol: float, budget: float) -> float:
         """SMO until the gap is within tol or the budget is spent. Returns the work done."""
-        size, work = len(self.beta), 0.0
+        size, work, level = len(self.beta), 0.0, self.b[self.group]
+        self.slopes -= level  # or the last, tiny steps are lost in the rounding of b
         while work < budget and not self.monitor.out_of_time:
             top, bottom = self.ends()
             if not (gap := (top - bottom).max()) > tol:
@@ -112,4 +113,5 @@ class Block:
             work += CALL_WORK + steps * step_work(size)
             if steps == 0:
                 break
+        self.slopes += level
         return work

@@ -10,7 +10,7 @@ import numpy as np
 
 from svmqp.problem.terms import Terms
 from svmqp.solving.block.block import Block, step_work
-from svmqp.solving.block.conjugate import descend
+from svmqp.solving.block.conjugate import descend, product_work
 from svmqp.solving.block.pivoting import change_work, factor_work, pivot
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.finish import SNAP, noise, sum_noise
@@ -23,6 +23,7 @@ PIVOT_PATIENCE = 30  # times the work foreseen, before Newton's method takes ove
 ROUGH_SWEEPS = 12  # steps per term that a rough solve may take
 RESTARTS = 8  # of SMO from fresh slopes; each wins back what rounding, or float32, has cost
 SINGLE_GAIN, DOUBLE_GAIN = 1e-6, 1e-13  # by which the gap can shrink between two restarts
+FEWEST_PRODUCTS = 50  # that conjugate gradients are likely to need
 DAMPED_TERMS, GOOD_DAMPING, DAMPED_PATIENCE = 900, 1e-3, 10  # a ridge, as a share of the diagonal
 KNOWN_SET, STEADY_RATE = 0.02, 2.0  # the share of terms in doubt; SMO's work left over a factor's
 
@@ -55,7 +56,7 @@ def exactly(
     may_factor, sizes = K.dtype == np.float64, np.abs(g)
     for restart in range(RESTARTS):
         block = _as_block(K, terms, current.beta, g, monitor)
-        floor = float(np.median(noise(terms, _as_iterate(block, terms), sizes)))
+        floor = 2 * SETTLED * float(noise(terms, _as_iterate(block, terms), sizes).min())
         tol = max(floor, (DOUBLE_GAIN if may_factor else SINGLE_GAIN) * block.gap)
         block, foreseen = _without_factoring(block, terms, tol, height, may_factor)
         if foreseen and may_factor:
@@ -91,9 +92,10 @@ def _without_factoring(
         foreseen = factor_work(free) + free * doubt * change_work(free) + step_work(size) * size
         left = work * math.log(gap / tol) / math.log(before / gap) if gap < before else math.inf
         # Where SMO converges steadily on a known free set, conjugate gradients do so much faster.
-        if not tried and doubt < KNOWN_SET and free > size / 2 and left < STEADY_RATE * foreseen:
+        steady = FEWEST_PRODUCTS * product_work(block.Q) < left < STEADY_RATE * foreseen
+        if steady and not tried and doubt < KNOWN_SET and free > size / 2:
             tried = True
-            if found := descend(block, _ridge(terms), tol, min(left, foreseen) / 2):
+            if found := descend(block, _ridge(terms), tol, min(left, foreseen)):
                 return found, 0.0
         if foreseen < min(left, 2 * spent if may_factor else spent):
             return block, foreseen
