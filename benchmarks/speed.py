@@ -95,5 +95,6 @@ def path():
 PARTS = {"scaling": scaling, "gaussian": gaussian, "linear": linear, "small": small, "path": path}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
+    # A child process inherits our peak memory, so that is measured first.
+    for part in sorted(sys.argv[1:] or PARTS, key=list(PARTS).index):
         PARTS[part]()
