@@ -90,7 +90,7 @@ def line_search(
         later, finite = starts > 0, ends < horizon
         times = np.concatenate([[0.0], starts[later], ends[finite]])
         jumps = np.concatenate([[weights[~later].sum()], weights[later], -weights[finite]])
-        order = np.argsort(times, kind="stable")
+        order = np.argsort(times)
         times, slopes = times[order], bend + np.maximum(np.cumsum(jumps[order]), 0)
         values = np.concatenate([[0.0], np.cumsum(slopes[:-1] * np.diff(times))]) - decrement
         last = np.searchsorted(values, 0.0) - 1
