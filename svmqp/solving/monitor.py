@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
 
 from svmqp.support.progress import Progress
 from svmqp.support.stage import Stage
@@ -26,6 +27,7 @@ class Monitor:
         self._lap = time.perf_counter()
         self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
         self.steps, self._spent = 0, 0.0
+        self._kinds: Counter[str] = Counter()
 
     @property
     def seconds_left(self) -> float:
@@ -52,8 +54,10 @@ class Monitor:
         self._progress.note = text
         self._progress.advance(0)
 
-    def count_step(self, steps: int = 1) -> None:
+    def count_step(self, steps: int = 1, kind: str = "") -> None:
+        """A stage that mixes methods names each step's kind, and its outcome lists the counts."""
         self.steps += steps
+        self._kinds[kind] += steps
         self._progress.advance(steps)
 
     def switch_to(self, method: str, rows: int) -> None:
@@ -65,5 +69,8 @@ class Monitor:
     def record(self, name: str, rows: int, outcome: str) -> None:
         """Close a stage. It is charged the time and steps since the last one."""
         now = time.perf_counter()
+        if counts := [f"{count:,} {kind}" for kind, count in self._kinds.items() if kind and count]:
+            outcome += f" (steps: {', '.join(counts)})"
+        self._kinds.clear()
         self.stages.append(Stage(name, rows, self.steps, now - self._lap, outcome))
         self._lap, self.steps = now, 0

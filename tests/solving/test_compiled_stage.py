@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
+from sklearn.datasets import make_classification
 from support import KERNELS, MACHINES, blobs, declare, recomputed_objectives, task
 
 import svmqp
@@ -47,7 +49,7 @@ def test_it_agrees_with_newtons_method(machine, kernel, seed, intercept, in_bloc
         patch.setattr(working_set, "WHOLE_TERMS", 0 if in_blocks else 1000)
         compiled = svmqp.solve(dual)
     plain = svmqp.solve(dual)
-    assert "SMO and active set" in set(names(compiled)) - set(names(plain))
+    assert "block descent" in set(names(compiled)) - set(names(plain))
     assert svmqp.compare(compiled, plain, tol=1e-8).agree
 
 
@@ -55,7 +57,7 @@ def test_it_agrees_with_newtons_method(machine, kernel, seed, intercept, in_bloc
 def test_the_corners_of_the_grid_need_no_fallback(gamma, C):
     X, y = blobs(1600, 8)
     s = svmqp.solve(svmqp.KernelDual(X, y, C, kernel=svmqp.Gaussian(gamma=gamma)))
-    assert names(s) == ["OSQP", "SMO and active set", "check"]
+    assert names(s) == ["OSQP", "block descent", "check"]
     primal, dual = recomputed_objectives(s, X, y, C)
     assert primal == pytest.approx(dual, rel=1e-10)
 
@@ -85,7 +87,7 @@ def test_far_rows_cost_no_digits(kernel, far):
 def test_in_joblib_workers():
     duals = [svmqp.KernelDual(*blobs(800), C, kernel=KERNELS[2]) for C in (1, 10)]
     for s, dual in zip(svmqp.solve_many(duals, n_jobs=2), duals, strict=True):
-        assert "SMO and active set" in names(s) and svmqp.compare(s, svmqp.solve(dual)).agree
+        assert "block descent" in names(s) and svmqp.compare(s, svmqp.solve(dual)).agree
 
 
 def run(code, **options):
@@ -115,3 +117,24 @@ def test_where_no_cache_can_be_written(tmp_path):
         "assert smo.gather(np.eye(2), np.array([1])) == 1 and smo.gather.stats.cache_path is None"
     )
     run(code, cwd=tmp_path, env=os.environ | homes)
+
+
+@pytest.mark.parametrize(
+    ("loss", "used", "unused"),
+    [("hinge", "SMO", "conjugate"), ("squared_hinge", "conjugate-gradient", "SMO")],
+)
+def test_stages_name_the_steps_that_were_taken(loss, used, unused):
+    X, y = make_classification(2000, 8, random_state=0)
+    s = svmqp.solve(svmqp.Dual(CSVC(loss=loss), X, y, kernel=svmqp.Gaussian(gamma=0.1)))
+    stage = s.stages[1]
+    counts = re.findall(r"([\d,]+) (?:SMO|active-set|conjugate-gradient)", stage.outcome)
+    assert used in stage.outcome and unused not in str(s.stages)
+    assert sum(int(count.replace(",", "")) for count in counts) == stage.iterations
+
+
+def test_a_set_too_large_to_factor_is_shrunk_before_a_refusal():
+    X, y = make_classification(2200, 5, flip_y=0.3, random_state=0)
+    kernel = svmqp.Gaussian(gamma=1)
+    s = svmqp.solve(svmqp.KernelDual(X, y, 1e4, kernel=kernel, memory_limit=1e8))
+    primal, dual = recomputed_objectives(s, X, y, 1e4)
+    assert primal == pytest.approx(dual, rel=1e-9)

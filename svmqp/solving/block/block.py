@@ -109,7 +109,7 @@ class Block:
             )
             arrays = self.Q, self.slopes, self.beta, self.lower, self.upper, self.starts
             steps = smo.climb(*arrays, tol, most)
-            self.monitor.count_step(steps)
+            self.monitor.count_step(steps, "SMO")
             work += CALL_WORK + steps * step_work(size)
             if steps == 0:
                 break

@@ -73,7 +73,7 @@ def _solve(
         step = length(effect)
         block.beta += step * direction
         block.slopes -= step * effect
-        block.monitor.count_step()
+        block.monitor.count_step(kind="conjugate-gradient")
 
     move((inverse @ (sums - block.beta @ groups)) @ along, lambda effect: 1.0)
     direction, previous, b = np.zeros(len(free)), 1.0, np.zeros(block.groups)

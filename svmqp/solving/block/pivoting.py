@@ -39,7 +39,7 @@ def pivot(block: Block, target: Vector, sums: Vector, budget: float) -> None:
             U, members, size, block.slopes - b[group], beta, *box, group, lacks, db
         )
         smo.subtract_rows(block.slopes, Q, beta - before)
-        block.monitor.count_step(steps)
+        block.monitor.count_step(steps, "active-set")
         work, b = work + CALL_WORK + steps * change_work(size) + ROW_WORK * size * len(beta), b + db
         gradient = block.slopes - b[group]
         previous, error = error, np.abs(gradient[members[:size]]).max()

@@ -34,7 +34,7 @@ def solved_exactly(state: State, working: Index, monitor: Monitor) -> Iterate:
     def goes_on() -> bool:
         return found.error > SETTLED and not monitor.cut_short
 
-    monitor.switch_to("SMO and active set", size)
+    monitor.switch_to("block descent", size)
     fits = BYTES_PER_ENTRY * size**2 <= data.memory_limit
     if not fits or (state.mostly_free and size > UNFACTORED_TERMS):
         found = block.exactly(state.single.square(working), part, found, streamed, height, monitor)

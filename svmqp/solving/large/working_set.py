@@ -16,6 +16,7 @@ from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.finish import noise
 from svmqp.solving.newton.iterate import SETTLED, Iterate
 from svmqp.support.arrays import Index, Vector, with_rows, without
+from svmqp.support.errors import MemoryLimitError
 
 WHOLE_TERMS = 4200  # up to here one block holds every term, in 140 MB
 FIRST_ROWS = 1000  # the smallest sample
@@ -47,7 +48,7 @@ def solve_by_working_sets(
         free.append(int(state.free.sum()))
         state.mostly_free = free[-1] > MOSTLY * len(state.sample)
         result = "out of time" if monitor.out_of_time else "a rough optimum"
-        monitor.record("SMO on working sets", size, f"{result}, with {free[-1]:,} free rows")
+        monitor.record("working sets", size, f"{result}, with {free[-1]:,} free rows")
         if monitor.cut_short:
             return state.iterate
         if len(free) > 2 and free[-1] > PROJECTED_TERMS and state.mostly_free:
@@ -79,7 +80,7 @@ def _first_set(state: State, fresh: Index, earlier_g: Vector | None) -> Index:
 
 
 def _rough_rounds(state: State, working: Index, leftover: float, monitor: Monitor) -> None:
-    """SMO on each working set, until few terms outside it want to move."""
+    """Solve each working set roughly, until few terms outside it want to move."""
     for _ in range(ROUNDS):
         # At tiny C all of g is small, and the gap must be too, to tell the terms apart.
         spread, size = 2 * state.g[state.sample].std(), len(state.sample)
@@ -104,7 +105,13 @@ def _exact_rounds(state: State, monitor: Monitor) -> Iterate:
         if not state.can_balance(state.beta, working := choice.chosen(state, wanted)):
             state.balance(state.gradient)
             working = choice.chosen(state, wanted)
-        found = solved_exactly(state, working, monitor)
+        try:
+            found = solved_exactly(state, working, monitor)
+        except MemoryLimitError:
+            if not state.mostly_free:
+                raise
+            state.mostly_free = False  # this set was sized for float32, and one to factor may fit
+            continue
         if len(working) == len(state.g):
             return found
         state.b = found.b
