@@ -10,7 +10,6 @@ import cvxpy as cp
 from svmqp.formulations.primal import Primal
 from svmqp.machines import CSVC
 from svmqp.problem.declaration import Declaration
-from svmqp.problem.instance import Instance
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 
 
@@ -32,8 +31,15 @@ class HardMarginPrimal(Primal):
         intercept: str = "free",
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
     ) -> None:
-        self.instance = Instance.build(
-            CSVC(C=math.inf), X, y, kernel, sample_weight, class_weight, intercept, memory_limit
+        super().__init__(
+            CSVC(C=math.inf),
+            X,
+            y,
+            kernel=kernel,
+            sample_weight=sample_weight,
+            class_weight=class_weight,
+            intercept=intercept,
+            memory_limit=memory_limit,
         )
 
     def _declare(self) -> Declaration:

@@ -11,7 +11,6 @@ import numpy as np
 from svmqp.formulations.dual import Dual
 from svmqp.machines import CSVC
 from svmqp.problem.declaration import Declaration
-from svmqp.problem.instance import Instance
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 
 
@@ -37,8 +36,15 @@ class KernelDual(Dual):
         intercept: str = "free",
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
     ) -> None:
-        self.instance = Instance.build(
-            CSVC(C=C, loss=loss), X, y, kernel, sample_weight, class_weight, intercept, memory_limit
+        super().__init__(
+            CSVC(C=C, loss=loss),
+            X,
+            y,
+            kernel=kernel,
+            sample_weight=sample_weight,
+            class_weight=class_weight,
+            intercept=intercept,
+            memory_limit=memory_limit,
         )
 
     def _declare(self) -> Declaration:

@@ -9,7 +9,6 @@ import cvxpy as cp
 from svmqp.formulations.primal import Primal
 from svmqp.machines import CSVC
 from svmqp.problem.declaration import Declaration
-from svmqp.problem.instance import Instance
 from svmqp.support.errors import InputError
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 
@@ -36,8 +35,15 @@ class SoftMarginPrimal(Primal):
         intercept: str = "free",
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
     ) -> None:
-        self.instance = Instance.build(
-            CSVC(C=C, loss=loss), X, y, kernel, sample_weight, class_weight, intercept, memory_limit
+        super().__init__(
+            CSVC(C=C, loss=loss),
+            X,
+            y,
+            kernel=kernel,
+            sample_weight=sample_weight,
+            class_weight=class_weight,
+            intercept=intercept,
+            memory_limit=memory_limit,
         )
         if self.instance.hard:
             raise InputError("C must be finite here. For C = inf, use HardMarginPrimal.")

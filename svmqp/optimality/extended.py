@@ -131,8 +131,7 @@ def _of_the_terms(data: Instance, balls: Balls) -> dict[str, Any]:
         )
         for way, ends in ((-1, terms.lower), (1, terms.upper))
     ]
-    pairs = zip(terms.lacks(balls.beta), balls.b, strict=True)
-    residuals = (b if terms.curvature is None else lack + b * terms.curvature for lack, b in pairs)
+    residuals = balls.b if terms.curvature is None else terms.imbalance(balls.beta, balls.b)
     return {
         "gradient": gradient,
         "deviations": gradient + data.terms.ridge * rounded(balls.beta),

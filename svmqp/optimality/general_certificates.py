@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from flint import fmpq
 
 from svmqp.formulations.standard_form import StandardForm
+from svmqp.problem.exact_terms import rational
 from svmqp.support.arrays import Mask, Vector
 
 Rationals: TypeAlias = dict[int, fmpq]  # a sparse vector
@@ -28,7 +29,7 @@ class Polyhedron:
         columns, values = list(z), list(z.values())
         rows = sp.csr_array(self.M[:, columns])
         excesses = [
-            sum((entry * values[j] for j, entry in exact_row(rows, i).items()), -exact(side))
+            sum((entry * values[j] for j, entry in exact_row(rows, i).items()), -rational(side))
             for i, side in enumerate(self.b.tolist())
         ]
         signs = np.array([(excess > 0) - (excess < 0) for excess in excesses])
@@ -61,12 +62,8 @@ def _cone(cost: Vector, level: Any, below: Any) -> Polyhedron:
     return Polyhedron(M, np.where(rows == 0, -1.0, 0.0), rows <= level.shape[0])
 
 
-def exact(value: float) -> fmpq:
-    return fmpq(*value.as_integer_ratio())
-
-
 def exact_row(rows: Any, i: int) -> Rationals:
     """Row i of a CSR matrix."""
     place = slice(rows.indptr[i], rows.indptr[i + 1])
     entries = zip(rows.indices[place].tolist(), rows.data[place].tolist(), strict=True)
-    return {j: exact(value) for j, value in entries if value}
+    return {j: rational(value) for j, value in entries if value}

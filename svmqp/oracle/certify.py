@@ -183,8 +183,7 @@ def _polished(
         return beta, b
     kinks, rough = terms.kinks(beta, g), answer.terms.take(free, answer.point.beta)
     r_f = np.array([float(kinks[k] - b[terms.group[k]]) for k in free])
-    pairs = zip(terms.lacks(beta), b, strict=True)
-    r_b = np.array([-float(lack + value * (terms.curvature or 0)) for lack, value in pairs])
+    r_b = np.array([-float(value) for value in terms.imbalance(beta, b)])
     part = replace(answer.instance.take(rough.row), memory_limit=math.inf)
     nothing = np.zeros(len(free))
     space: Space = (

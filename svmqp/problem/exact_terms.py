@@ -79,6 +79,11 @@ class ExactTerms:
             lacks[g] -= value
         return lacks
 
+    def imbalance(self, beta: list[Any], b: list[Any]) -> list[Any]:
+        """s − Σβ + curvature·b, for each group. Without an intercept it is s − Σβ."""
+        pairs = zip(self.lacks(beta), b, strict=True)
+        return [lack + value * (self.curvature or 0) for lack, value in pairs]
+
     def clip(self, k: int, value: fmpq) -> fmpq:
         value = value if self.lower[k] is None else max(value, self.lower[k])
         return value if self.upper[k] is None else min(value, self.upper[k])

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse as sp
 
-from svmqp.optimality.general_certificates import Polyhedron, Rationals, exact, exact_row
+from svmqp.optimality.general_certificates import Polyhedron, Rationals, exact_row
+from svmqp.problem.exact_terms import rational
 from svmqp.solving.general.elimination import CONSTANT, solve_near
 from svmqp.solving.general.scaled import equilibrated
 from svmqp.solving.monitor import Monitor
@@ -68,8 +69,8 @@ def _projected(region: Polyhedron, guess: Vector, columns: Index, held: Mask) ->
     if rows.nnz > MOST_ENTRIES:
         return None
     equations = [
-        exact_row(rows, i) | ({CONSTANT: -exact(side)} if side else {})
+        exact_row(rows, i) | ({CONSTANT: -rational(side)} if side else {})
         for i, side in enumerate(region.b[held].tolist())
     ]
-    z = solve_near(equations, dict(enumerate(map(exact, guess[columns].tolist()))))
+    z = solve_near(equations, dict(enumerate(map(rational, guess[columns].tolist()))))
     return None if z is None else {int(columns[j]): value for j, value in z.items()}

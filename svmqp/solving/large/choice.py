@@ -42,6 +42,10 @@ def by_group(state: State, places: Index) -> Index:
     return places[np.lexsort((places, state.terms.group[places]))]
 
 
+def can_factor(data: Instance, terms: int) -> bool:
+    return BYTES_PER_ENTRY * terms**2 <= data.memory_limit
+
+
 def require_block(
     data: Instance, free: int, terms: int, per_entry: float, certainty: str = "about"
 ) -> None:

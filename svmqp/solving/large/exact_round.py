@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from svmqp.solving.block import driver as block
-from svmqp.solving.large.choice import require_block
+from svmqp.solving.large.choice import can_factor, require_block
 from svmqp.solving.large.state import State
 from svmqp.solving.linear.spaces import BYTES_PER_ENTRY, GramSpace
 from svmqp.solving.monitor import Monitor
@@ -35,8 +35,7 @@ def solved_exactly(state: State, working: Index, monitor: Monitor) -> Iterate:
         return found.error > SETTLED and not monitor.cut_short
 
     monitor.switch_to("block descent", size)
-    fits = BYTES_PER_ENTRY * size**2 <= data.memory_limit
-    if not fits or (state.mostly_free and size > UNFACTORED_TERMS):
+    if not can_factor(data, size) or (state.mostly_free and size > UNFACTORED_TERMS):
         found = block.exactly(state.single.square(working), part, found, streamed, height, monitor)
     if goes_on():
         require_block(data, int(part.free(found.beta).sum()), size, BYTES_PER_ENTRY)

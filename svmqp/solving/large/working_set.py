@@ -11,7 +11,6 @@ from svmqp.solving.block import driver as block
 from svmqp.solving.large import choice
 from svmqp.solving.large.exact_round import solved_exactly
 from svmqp.solving.large.state import State
-from svmqp.solving.linear.spaces import BYTES_PER_ENTRY
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.finish import noise
 from svmqp.solving.newton.iterate import SETTLED, Iterate
@@ -35,7 +34,7 @@ def solve_by_working_sets(
 ) -> Iterate:
     """The optimum. β so far takes only the first `known` rows of `order` into account."""
     data, every, free = state.data, np.arange(len(state.g)), []
-    if len(every) <= WHOLE_TERMS and BYTES_PER_ENTRY * len(every) ** 2 <= data.memory_limit:
+    if len(every) <= WHOLE_TERMS and choice.can_factor(data, len(every)):
         return solved_exactly(state, choice.by_group(state, every), monitor)
     for halvings in range(max(0, int(math.log2(data.n / max(known, FIRST_ROWS)))), -1, -1):
         size = math.ceil(data.n / 2**halvings)

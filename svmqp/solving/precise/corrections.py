@@ -29,13 +29,12 @@ LONG_STEP = 1e5  # times K: the free set is nearly right, so there is no need to
 def corrected(answer: ExtendedEvaluation, balls: Balls, monitor: Monitor) -> tuple[Any, Any]:
     """The next β and b."""
     exact, worst = balls.terms, answer.violations.max()
-    pairs = zip(exact.lacks(balls.beta), balls.b, strict=True)
     whole = replace(
         answer.terms,
         target=answer.gradient,
         lower=-answer.rooms[0],
         upper=answer.rooms[1],
-        sums=rounded(lack + value * (exact.curvature or 0) for lack, value in pairs),
+        sums=rounded(exact.imbalance(balls.beta, balls.b)),
     )
     places = _near(answer, REACH * worst)
     terms, space = whole.take(places, np.zeros(len(whole))), _space(answer, places)

@@ -77,12 +77,11 @@ class Pivoting:
 
     def _restart(self, members: list[int]) -> None:
         """Take Newton steps until the members' equations hold."""
-        basis, curvature = self._basis, self.exact.curvature or 0
+        basis = self._basis
         self._require_memory(len(members))
         basis.restart(members, self.monitor.tick)
         while True:
-            pairs = zip(self.exact.lacks(self.beta), self.b, strict=True)
-            lacks = [lack + value * curvature for lack, value in pairs]
+            lacks = self.exact.imbalance(self.beta, self.b)
             step = basis.solve(lacks, lambda k: self._gradient[k, 0])
             if (blocker := self._move(step, basis.effect(step), {}, arb(1))) is None:
                 return
