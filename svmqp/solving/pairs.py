@@ -1,0 +1,128 @@
+"""Split a problem of many classes into one for each pair of them, and solve those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from svmqp.formulations.side import Side
+from svmqp.kernels import Linear, Precomputed, as_kernel
+from svmqp.results.pairs import OneAgainstOne, Pair
+from svmqp.solving.driver import solve
+from svmqp.support import inputs
+from svmqp.support.arrays import Index, Vector
+from svmqp.support.errors import ConvergenceError, InputError, NotSeparableError, SvmqpError
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """`formulations[i, j]` sets `classes[i]` against `classes[j]` on the rows `rows[i, j]`."""
+
+    classes: NDArray[Any]
+    class_weights: Vector
+    rows: dict[Pair, Index]
+    formulations: dict[Pair, Side]
+    n: int
+
+
+def formulate_pairs(
+    formulate: Callable[..., Side],
+    X: Any,
+    y: Any,
+    *,
+    kernel: Any = None,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    **options: Any,
+) -> Pairs:
+    """`formulate(X, y, kernel=, sample_weight=, **options)` on the rows of each pair of classes.
+
+    `formulate` is `partial(Dual, machine)`, `partial(Primal, machine)` or a class such as
+    `KernelDual`. "balanced" counts all classes, and a class with no weight is dropped.
+    """
+    matrix = inputs.as_rows("X", X)
+    labels, classes = _as_classes(y, matrix.shape[0])
+    weights = inputs.as_sample_weights(sample_weight, len(labels))
+    if not weights.any():
+        raise InputError("Every sample weight is zero. Give two classes some weight.")
+    if isinstance(class_weight, Mapping):  # it may name a class that is dropped
+        dropped = np.setdiff1d(classes, labels[weights > 0]).tolist()
+        class_weight = {label: v for label, v in class_weight.items() if label not in dropped}
+    classes = np.unique(labels[weights > 0])
+    if len(classes) < 2:
+        raise InputError("y has one class with any weight. Give rows of two or more classes.")
+    member = labels == classes[:, None]
+    totals = np.array([weights[rows].sum() for rows in member])
+    factors = inputs.class_factors(class_weight, classes.tolist(), totals)
+    weights = weights * (factors @ member)
+    kernel = Linear() if kernel is None else as_kernel(kernel)
+    if precomputed := isinstance(kernel, Precomputed):
+        kernel.gram(matrix, matrix)  # refuses a matrix that is not square
+
+    pairs = Pairs(classes, factors, {}, {}, len(labels))
+    is_frame = hasattr(X, "columns")
+    for pair in combinations(range(len(classes)), 2):
+        rows = pairs.rows[pair] = np.flatnonzero(member[list(pair)].any(axis=0))
+        part = kernel.restrict(matrix, rows), labels[rows]
+        try:
+            side = formulate(*part, kernel=kernel, sample_weight=weights[rows], **options)
+        except InputError as error:
+            raise _naming(error, classes, pair) from None
+        named = replace(
+            side.instance,
+            index=X.index[rows] if is_frame and hasattr(X, "index") else None,
+            columns=tuple(X.columns) if is_frame and not precomputed else None,
+            label=y.name if isinstance(getattr(y, "name", None), str) else None,
+        )
+        pairs.formulations[pair] = side.on(named)
+    return pairs
+
+
+def solve_pairs(pairs: Pairs, **options: Any) -> OneAgainstOne:
+    """`solve(formulation, **options)` for each pair. An error names its pair.
+
+    A ConvergenceError comes after all pairs are tried. It carries a OneAgainstOne of the best
+    attempts, if each pair has one. A NotSeparableError's witness runs over all the rows.
+    """
+    solutions, failures = {}, []
+    for pair, formulation in pairs.formulations.items():
+        try:
+            solutions[pair] = solve(formulation, **options)
+        except ConvergenceError as error:
+            failures.append(_naming(error, pairs.classes, pair))
+            if error.solution is None:
+                raise
+            solutions[pair] = error.solution
+        except NotSeparableError as error:
+            witness, error.witness = error.witness, np.zeros(pairs.n)
+            error.witness[pairs.rows[pair]] = witness
+            raise _naming(error, pairs.classes, pair) from None
+    result = OneAgainstOne(pairs.classes, pairs.rows, solutions, pairs.n)
+    if failures:
+        count = f"{len(failures)} pairs did not pass. " * (len(failures) > 1)
+        raise ConvergenceError(f"{count}{failures[0]}", result)
+    return result
+
+
+def _as_classes(y: Any, n: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The labels and their distinct values, checked as two classes' are but for their number."""
+    try:
+        inputs.as_labels(y, n)
+    except InputError as error:
+        if not str(error).endswith("exactly two classes."):
+            raise
+    labels = np.asarray(y).ravel()
+    return labels, np.unique(labels)
+
+
+def _naming(error: SvmqpError, classes: NDArray[Any], pair: Pair) -> SvmqpError:
+    """The error, with its pair in front if there are several."""
+    if len(classes) > 2:
+        first, second = classes[list(pair)].tolist()
+        error.args = (f"Among the rows of classes {first!r} and {second!r}: {error}",)
+    return error
