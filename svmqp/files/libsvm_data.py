@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
 
+from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Rows, Vector
 from svmqp.support.errors import InputError
 
@@ -33,6 +34,19 @@ def with_width(rows: Rows, width: int) -> Rows:
     resized = rows.copy()
     resized.resize(rows.shape[0], width)
     return resized
+
+
+def first_index(data: Instance) -> int:
+    """The index that LIBSVM's files give to the data's first column."""
+    return data.columns.start if isinstance(data.columns, range) else 1
+
+
+def row_texts(rows: Rows, first: int, digits: int) -> list[str]:
+    """Each row as LIBSVM writes it."""
+    pairs = zip((rows.indices + first).tolist(), rows.data.tolist(), strict=True)
+    entries = [f"{index}:{value:.{digits}g}" if value else "" for index, value in pairs]
+    spans = zip(rows.indptr[:-1], rows.indptr[1:], strict=True)
+    return [" ".join(filter(None, entries[start:stop])) for start, stop in spans]
 
 
 def _parse(text: str) -> tuple[Rows, Vector]:

@@ -139,7 +139,7 @@ def test_what_the_libsvm_format_cannot_hold(tmp_path):
     svmqp.write_libsvm_model(svmqp.solve(svmqp.KernelDual(X, Y)), path)
     text = path.read_text()
     for damaged, message in [
-        (text.replace("c_svc", "nu_svr"), "svm_type"),
+        (text.replace("c_svc", "svdd"), "svm_type"),
         (text.replace("nr_class 2", "nr_class 3"), "nr_class"),
         (text.replace("rho", "ro"), "rho"),
         (text[: text.rindex("\n", 0, -1) + 1], "cut short"),

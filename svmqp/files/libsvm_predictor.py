@@ -1,0 +1,131 @@
+"""A model as LIBSVM holds it. There f = Σ coef·K − rho is positive for a pair's first label."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from svmqp.files.libsvm_data import first_index, with_width
+from svmqp.files.matching import support_rows
+from svmqp.kernels import Kernel, Linear
+from svmqp.oracle.candidate import Candidate
+from svmqp.problem.instance import Instance
+from svmqp.support.arrays import Rows
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import as_rows
+
+CLASSIFIERS, REGRESSORS = ("c_svc", "nu_svc"), ("epsilon_svr", "nu_svr")
+SVM_TYPES = (*CLASSIFIERS, "one_class", *REGRESSORS)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LibsvmModel:
+    """A model as its file has it. `decision_function` has svmqp's sign."""
+
+    kernel: Kernel
+    labels: tuple[int, ...]
+    """In the file's order. Regression and one-class models have none."""
+    rho: Any
+    """A number; with k > 2 classes, one for each pair of `labels`."""
+    coefficients: NDArray[np.float64]
+    """One for each vector; with k > 2 classes, k − 1 such rows."""
+    vectors: Rows
+    features: range
+    """The file's index for each column of `vectors`."""
+    svm_type: str = "c_svc"
+    counts: tuple[int, ...] = ()
+    """How many of the vectors, which come class by class, belong to each of `labels`."""
+
+    @property
+    def classes(self) -> Any:
+        """The sorted labels, or None for regression and one-class."""
+        return np.sort(self.labels) if self.labels else None
+
+    @cached_property
+    def parts(self) -> dict[tuple[int, int], LibsvmModel]:
+        """The two-class model of classes[i] against classes[j], for i < j."""
+        if len(self.labels) <= 2:
+            return {(0, 1): self} if self.labels else {}
+        rank = np.argsort(np.argsort(self.labels)).tolist()
+        pairs = zip(combinations(range(len(rank)), 2), self.rho, strict=True)
+        parts = {
+            (min(rank[p], rank[q]), max(rank[p], rank[q])): self._part(p, q, rho)
+            for (p, q), rho in pairs
+        }
+        return dict(sorted(parts.items()))
+
+    def _part(self, p: int, q: int, rho: float) -> LibsvmModel:
+        """For labels p < q, the coefficients of p's vectors are in row q − 1, and q's in row p."""
+        owner = np.repeat(np.arange(len(self.labels)), self.counts)
+        beta = self.coefficients[q - 1] * (owner == p) + self.coefficients[p] * (owner == q)
+        used = np.flatnonzero(beta)
+        return replace(
+            self,
+            labels=(self.labels[p], self.labels[q]),
+            rho=float(rho),
+            coefficients=beta[used],
+            vectors=self.vectors[used],
+            counts=(int(np.sum(owner[used] == p)), int(np.sum(owner[used] == q))),
+        )
+
+    @property
+    def _sign(self) -> float:
+        return -1.0 if self.labels and self.labels[0] < self.labels[1] else 1.0
+
+    def decision_function(self, Z: Any) -> NDArray[np.float64]:
+        """Positive for the larger label; with more than two classes, a column for each of `parts`.
+
+        Features that either side lacks are zero.
+        """
+        rows = sp.csr_array(as_rows("Z", Z))
+        if len(self.labels) > 2:
+            return np.column_stack([part.decision_function(rows) for part in self.parts.values()])
+        if not len(self.coefficients):  # as when the tube holds every row
+            return np.full(rows.shape[0], -self._sign * self.rho)
+        width = max(rows.shape[1], len(self.features))
+        gram = self.kernel.gram(with_width(rows, width), with_width(self.vectors, width))
+        return self._sign * (gram.times(self.coefficients)[0] - self.rho)
+
+    def predict(self, Z: Any) -> NDArray[Any]:
+        """As LIBSVM: f in regression, −1 where a one-class f ≤ 0, or the label with most votes."""
+        return self.predictions(self.decision_function(Z))
+
+    def predictions(self, f: NDArray[np.float64]) -> NDArray[Any]:
+        if not self.labels:
+            return f if self.svm_type in REGRESSORS else np.where(f > 0, 1, -1)
+        labels = np.array(self.labels)  # a tie goes to the first in the file's order
+        votes = np.zeros((len(f), len(labels)))
+        for part, column in zip(self.parts.values(), f.reshape(len(f), -1).T, strict=True):
+            votes += np.where(part._sign * column > 0, *part.labels)[:, None] == labels
+        return labels[votes.argmax(axis=1)]
+
+    def as_candidate(self, data: Instance) -> Candidate:
+        """The answer on the data's rows, in the file's own scale."""
+        self._require_labels_of(data)
+        beta, b = self._sign * self.coefficients, -self._sign * self.rho
+        if (
+            self.kernel == Linear()
+            and beta.tolist() == [self._sign]
+            and self.svm_type != "one_class"
+        ):
+            # The one vector is w itself.
+            by_index = np.append(np.zeros(self.features.start), beta @ self.vectors)
+            w = by_index[first_index(data) :]
+            return Candidate(w=np.pad(w, (0, max(data.X.shape[1] - len(w), 0))), b=b)
+        rows = support_rows(self.vectors, self.features.start, beta, data)
+        return Candidate(dual_coef=beta, support=rows, b=b)
+
+    def _require_labels_of(self, data: Instance) -> None:
+        ours = [] if data.classes is None else data.classes.tolist()
+        numbers = data.classes is None or data.classes.dtype.kind in "biuf"
+        if not numbers or [*map(int, ours)] != sorted(self.labels):  # LIBSVM truncates them
+            raise InputError(
+                f"The {self.svm_type} model has the labels {sorted(self.labels)}, but the problem "
+                f"has {ours}. Audit it on its own training data, with its own kind of machine."
+            )
