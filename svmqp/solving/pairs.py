@@ -101,6 +101,8 @@ def solve_pairs(pairs: Pairs, **options: Any) -> OneAgainstOne:
         except NotSeparableError as error:
             witness, error.witness = error.witness, np.zeros(pairs.n)
             error.witness[pairs.rows[pair]] = witness
+            if len(witness) < pairs.n:
+                error.args = (f"{error} Rows are numbered within the pair, except in .witness.",)
             raise _naming(error, pairs.classes, pair) from None
     result = OneAgainstOne(pairs.classes, pairs.rows, solutions, pairs.n)
     if failures:

@@ -12,10 +12,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import as_dense, blobs, dataset
 
 import svmqp
-from svmqp.estimators import SVC
+from svmqp.estimators import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
 
-@parametrize_with_checks([SVC(), SVC(kernel="linear")])
+# One check has a pair of classes in the ratio 3 : 10, on which the default ν = 0.5 is infeasible.
+@parametrize_with_checks(
+    [SVC(), SVC(kernel="linear"), NuSVC(nu=0.4), SVR(), NuSVR(), OneClassSVM()]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

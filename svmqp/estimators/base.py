@@ -1,0 +1,157 @@
+"""What the estimators share: the kernel, the solve, and scikit-learn's fitted attributes."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from svmqp import kernels
+from svmqp.estimators.decisions import Decisions
+from svmqp.estimators.kernel_choice import resolved_gamma, resolved_kernel
+from svmqp.estimators.stored import PairRows, StoredSolutions
+from svmqp.formulations import Dual
+from svmqp.formulations.side import Side
+from svmqp.problem.machine import Machine
+from svmqp.results.pairs import Pair
+from svmqp.results.solution import Solution
+from svmqp.solving.driver import solve
+from svmqp.support import inputs
+from svmqp.support.arrays import Index, Matrix, Rows, Vector
+from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
+
+ROWS = {"accept_sparse": "csr", "dtype": np.float64}
+
+
+class Estimator(BaseEstimator, ABC):
+    """A machine under scikit-learn's names. `solutions_` holds its verified optima, unscaled."""
+
+    kernel: Any
+    gamma: float | str
+    tol: float
+    time_limit: float | None
+    memory_limit: float
+
+    def _keep(self, parameters: dict[str, Any]) -> None:
+        """Store the arguments of `__init__`, given its `locals()`."""
+        self.__dict__.update({name: parameters[name] for name in parameters if name != "self"})
+
+    @abstractmethod
+    def _machine(self) -> Machine: ...
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = self.kernel in ("precomputed", kernels.Precomputed())
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_decisions")
+
+    # Fitting
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._fit(X, y, sample_weight)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        self.__dict__.pop("_decisions", None)  # a failed fit must not predict with half the last
+        X, y = self._validated(X, y)
+        self._sparse_type = type(X) if sp.issparse(X) else None
+        X, weights = inputs.as_rows("X", X), inputs.as_sample_weights(sample_weight, X.shape[0])
+        if not weights.any():
+            raise InputError("Every sample weight is zero. Give some rows a weight.")
+        self.shape_fit_, self._gamma = X.shape, resolved_gamma(self.gamma, X, weights)
+        self.kernel_ = resolved_kernel(self, self._gamma)
+        positions, solutions = self._solve(X, y, weights)
+        self.fit_status_ = int(any(s.status != "optimal" for s in solutions.values()))
+        self.rows_ = PairRows(positions)
+        self._lay_out(solutions)
+        self.solutions_ = StoredSolutions(X, self.rows_, solutions)
+        self._decisions = Decisions(self.solutions_)
+        return self
+
+    def _validated(self, X: Any, y: Any) -> tuple[Rows, Any]:
+        return validate_data(self, X, y, y_numeric=True, **ROWS)
+
+    def _formulate(self, X: Rows, y: Any, **options: Any) -> Side:
+        return Dual(self._machine(), X, y, memory_limit=self.memory_limit, **options)
+
+    def _solve(self, X: Rows, y: Any, weights: Vector) -> tuple[Index, Mapping[Pair, Solution]]:
+        """Each row's place among the classes, and the solution of each pair."""
+        dual = self._formulate(X, y, kernel=self.kernel_, sample_weight=weights)
+        return np.zeros(X.shape[0], np.intp), {(0, 1): self._best_attempt(solve, dual)}
+
+    def _best_attempt(self, solver: Any, problem: Any) -> Any:
+        try:
+            return solver(problem, tol=self.tol, time_limit=self.time_limit, progress=False)
+        except ConvergenceError as error:
+            if error.solution is None:
+                raise
+            warnings.warn(str(error), ConvergenceWarning, stacklevel=5)
+            return error.solution
+
+    def _divisor(self, solution: Solution) -> float:
+        """The solution's f over scikit-learn's."""
+        return 1.0
+
+    def _lay_out(self, solutions: Mapping[Pair, Solution]) -> None:
+        """In the pair (i, j), class i's coefficients go in row j − 1 and class j's in row i."""
+        positions = self.rows_.positions
+        self._divisors = np.array([self._divisor(s) for s in solutions.values()])
+        table = np.zeros((self.rows_.classes - 1, len(positions)))
+        for ((i, j), rows), divisor in zip(self.rows_.items(), self._divisors, strict=True):
+            line = np.where(positions[rows] == i, j - 1, i)
+            table[line, rows] = solutions[i, j].dual_coef / divisor
+        used = table.any(axis=0)
+        by_class = [np.flatnonzero(used & (positions == c)) for c in range(positions.max() + 1)]
+        self.support_ = np.concatenate(by_class).astype(np.int32)
+        self.n_support_ = np.array([len(rows) for rows in by_class], dtype=np.int32)
+        self.dual_coef_ = table[:, self.support_] + 0.0
+        self.intercept_ = np.array([s.b for s in solutions.values()]) / self._divisors
+        if isinstance(self.kernel_, kernels.Linear):
+            self._coef = np.array([s.w for s in solutions.values()]) / self._divisors[:, None]
+
+    # The fitted model
+
+    @property
+    def solution_(self) -> Solution:
+        """The Solution, where there is only one."""
+        check_is_fitted(self)
+        if len(self.solutions_) > 1:
+            raise NotApplicableError("Each pair of classes has a solution. Use solutions_[i, j].")
+        return self.solutions_[0, 1]
+
+    @property
+    def support_vectors_(self) -> Rows:
+        check_is_fitted(self)
+        if isinstance(self.kernel_, kernels.Precomputed):
+            return np.empty((0, 0))
+        return (self._sparse_type or np.asarray)(self.solutions_.X[self.support_])
+
+    @property
+    def coef_(self) -> Matrix:
+        check_is_fitted(self)
+        if not isinstance(self.kernel_, kernels.Linear):
+            raise NotApplicableError("coef_ exists only for a linear kernel. Use dual_coef_.")
+        return self._coef.copy()
+
+    def _decision(self, X: Any) -> Matrix:
+        """f for each pair, with scikit-learn's sign and scale."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **ROWS)
+        return self._decisions(inputs.as_rows("X", X)) / self._divisors
+
+
+def refuse_degenerate(solution: Solution, place: str = "") -> None:
+    if solution.is_degenerate:
+        raise InputError(
+            f"{solution.formulation.machine!r} has w = 0 and ρ = 0 on {place or 'these rows'}, so "
+            "there is no boundary. A larger nu or another kernel may give one."
+        )
