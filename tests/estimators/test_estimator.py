@@ -15,9 +15,9 @@ import svmqp
 from svmqp.estimators import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
 
-# One check has a pair of classes in the ratio 3 : 10, on which the default ν = 0.5 is infeasible.
+# One check has a pair of classes in the ratio 3 : 14, on which ν above 6/17 is infeasible.
 @parametrize_with_checks(
-    [SVC(), SVC(kernel="linear"), NuSVC(nu=0.4), SVR(), NuSVR(), OneClassSVM()]
+    [SVC(), SVC(kernel="linear"), NuSVC(nu=0.3), SVR(), NuSVR(), OneClassSVM()]
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
