@@ -5,9 +5,10 @@ from importlib.util import find_spec
 if find_spec("matplotlib") is None:
     raise ImportError('Plots need matplotlib. Install svmqp\'s "plot" extra, or matplotlib itself.')
 
-from svmqp.plots.diagnostics import comparison, complementarity, kkt, path
+from svmqp.plots.conditions import complementarity
+from svmqp.plots.diagnostics import comparison, kkt, path
 from svmqp.plots.hulls import witness
 from svmqp.plots.lifting import lifted
-from svmqp.plots.plane import audit, solution
+from svmqp.plots.views import audit, solution
 
 __all__ = ["audit", "comparison", "complementarity", "kkt", "lifted", "path", "solution", "witness"]

@@ -11,18 +11,20 @@ from matplotlib.collections import LineCollection
 
 from svmqp.formulations.base import require_unmodified
 from svmqp.kernels import Linear
-from svmqp.plots import style
-from svmqp.plots.subjects import Comparison, RegularizationPath, Solution
+from svmqp.plots import margins, style
+from svmqp.plots.subjects import Comparison, RegularizationPath, Solution, one_solution
 from svmqp.problem.point import to_plane
 from svmqp.support.arrays import spread
 from svmqp.support.errors import NotApplicableError
 from svmqp.support.inputs import one_of
 
-PALETTE = (style.BLUE, style.ORANGE, style.GREEN, style.PINK)
+PALETTE = style.PALETTE[:4]
 
 
 def kkt(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """Each row's KKT residuals on a log scale. Exact zeros are left out."""
+    s = one_solution(s, "kkt")
+    require_unmodified(s.formulation, "The plot of each row's residuals")
     per_row, drawn, entries = s.kkt.per_row, style.axes(ax), []
     for (name, values), colour, marker in zip(per_row.items(), PALETTE, "o^x+", strict=True):
         rows = np.flatnonzero(values)
@@ -39,43 +41,24 @@ def kkt(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     return style.add_legend(drawn, entries, legend)
 
 
-def complementarity(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
-    """α against yf. At the optimum every row lies on the line drawn."""
-    require_unmodified(s.formulation, "The plot of α against yf")
-    data = style.classified(s)
-    margins, unit, drawn = data.y * s.evaluation.f, s.evaluation.height, style.axes(ax)
-    left, right = min(margins.min(), unit / 2), max(margins.max(), 1.5 * unit)
-    height = s.alpha if data.hard else s.alpha / np.where(data.included, data.costs, 1.0)
-    squared = data.terms.ridge.any()
-    if data.hard:
-        curve = [1, 1, right], [height.max(), 0, 0]
-    elif squared:
-        curve = [left, 1, right], [2 * (1 - left), 0, 0]
-    else:
-        curve = [left, unit, unit, right], [1, 1, 0, 0]
-    entries = style.draw_rows(drawn, s, margins, height)
-    entries += drawn.plot(*curve, color=style.ink(), linewidth=0.8, label="KKT conditions")
-    drawn.set(
-        xlabel="y f(x)",
-        ylabel="α" if data.hard else f"α / {'C' if hasattr(s.formulation, 'C') else 'weight'}",
-    )
-    if right > style.LONG_TAIL * unit and not squared:
-        style.keep_margin_in_view(drawn, "x", unit)
-    return style.add_legend(drawn, entries, legend)
-
-
 def comparison(
     c: Comparison, ax: Axes | None = None, *, show: str = "alpha", legend: bool = True
 ) -> Axes:
     """One solution's α, or with show="decision" its f, against the other's."""
     by_alpha = one_of("show", show, ("alpha", "decision")) == "alpha"
-    values = [s.alpha if by_alpha else s.evaluation.f for s in c.solutions]
+    if not by_alpha:
+        name, attribute = margins.decision_name(c.solutions[0]), "decision_values"
+    elif margins.is_regression(c.solutions[0].evaluation.instance):
+        name, attribute = "dual coefficient", "dual_coef"  # α would hide a wrong sign
+    else:
+        name, attribute = "α", "alpha"
+    values = [getattr(s, attribute) for s in c.solutions]
     drawn = style.axes(ax)
     entries = style.draw_rows(drawn, c.solutions[0], *values)
-    entries.append(drawn.axline((0, 0), slope=1, color=style.ink(), linewidth=0.8, label="equal"))
+    entries.append(style.draw_diagonal(drawn, values[0]))
     for axis, s in zip("xy", c.solutions, strict=True):
         side = type(s.formulation).__name__ + ("" if s.status == "optimal" else ", inaccurate")
-        drawn.set(**{f"{axis}label": f"{'α' if by_alpha else 'f(x)'} of {side}"})
+        drawn.set(**{f"{axis}label": f"{name} of {side}"})
     note = c.alpha_note if by_alpha else ""
     drawn.set_title(f"Largest difference {np.abs(values[0] - values[1]).max():.1e}{note}")
     return style.add_legend(drawn, entries, legend)
@@ -99,7 +82,7 @@ def path(
         drawn.plot(Cs, weights[order[8:200]].T, color=style.GREY, linewidth=0.5)
         for k, j in enumerate(order[:8]):
             look: Any = {"color": PALETTE[k % 4], "linestyle": "--" if k > 3 else "-"}
-            entries += drawn.plot(Cs, weights[j], label=style.feature_name(data, j), **look)
+            entries += drawn.plot(Cs, weights[j], label=style.feature_name(data.columns, j), **look)
     else:
         rows = np.flatnonzero(data.included)
         shares = np.array([np.abs(point.beta[rows]) for point in points]) / np.outer(

@@ -26,7 +26,9 @@ def witness(
     Beyond two features, the feature space is projected, which keeps that point in both hulls.
     Without an intercept the proof is that the one hull of the rows yφ(x) holds the origin.
     """
-    data, drawn = formulation.instance, style.axes(ax)
+    data = formulation.instance
+    entries = style.class_entries(data)  # first, since only a classifier has them
+    drawn = style.axes(ax)
     weights = as_vector("witness", getattr(error, "witness", error), data.n)
     rows = np.flatnonzero(data.included)
     if not data.explicit:  # features cost n³, and a sample's hulls lie within the whole ones
@@ -47,7 +49,7 @@ def witness(
     sizes, colours = 25 + 120 * weights[used], style.colours(data.y[used])
     drawn.scatter(*points[used].T, sizes, colours, edgecolors=style.ink(), zorder=3)
     drawn.set(xlabel=names[0], ylabel=names[1])
-    entries = [*style.class_entries(data), style.marker_entry("o", "witness, sized by weight")]
+    entries.append(style.marker_entry("o", "witness, sized by weight"))
     label = "weighted mean: the origin" if pinned else "weighted means"
     entries.append(style.line_entry(label, marker="+", ms=12, ls=""))
     return style.add_legend(drawn, entries, legend)
@@ -56,7 +58,7 @@ def witness(
 def _coordinates(data: Instance) -> tuple[Matrix, list[str]]:
     """A linear image of φ(x) in the plane, times y if there is no intercept."""
     if isinstance(data.kernel, Linear) and data.X.shape[1] == 2:
-        points, names = dense(data.X), [style.feature_name(data, j) for j in (0, 1)]
+        points, names = dense(data.X), [style.feature_name(data.columns, j) for j in (0, 1)]
     else:
         points = data.features @ style.leading_directions(data.features, 2, data.included)
         names = [f"principal direction {j}" for j in (1, 2)]

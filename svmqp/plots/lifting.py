@@ -10,19 +10,21 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
-from svmqp.kernels import Linear, Polynomial, Precomputed
-from svmqp.plots import style
-from svmqp.plots.subjects import Solution
+from svmqp.kernels import Linear, Polynomial
+from svmqp.plots import grid, margins, style
+from svmqp.plots.subjects import Solution, one_solution, unpacked
 from svmqp.support.arrays import Matrix, Vector, dense
-from svmqp.support.errors import InputError
+from svmqp.support.errors import InputError, NotApplicableError
 
 
 def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """φ(x) with the separating plane, where φ has three coordinates, as for `Polynomial(2)`.
 
     Any other kernel on two features is shown as (x₁, x₂, w·φ(x)), where the plane is level.
+    A ball is no plane in φ, so its third coordinate is the decision value.
     """
-    points, normal, names = _coordinates(s)
+    columns, s = unpacked(s)[2], one_solution(s, "lifted")
+    points, normal, offset, names = _coordinates(s, columns)
     if ax is not None and ax.name != "3d":
         raise InputError("lifted needs 3-D axes. Make them with add_subplot(projection='3d').")
     drawn = style.axes(ax, projection="3d")
@@ -30,11 +32,13 @@ def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     room = 0.05 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
     low, high = points.min(axis=0) - room, points.max(axis=0) + room
     tilt = normal * (high - low)  # the normal when the frame is the unit cube
-    corners = _section(tilt, normal @ low + s.evaluation.point.b.mean())
+    corners = _section(tilt, normal @ low + offset)
     if len(corners):
         look = {"facecolor": style.GREY, "edgecolor": style.ink(), "alpha": 0.25, "linewidth": 0.8}
         drawn.add_collection3d(Poly3DCollection([low + corners * (high - low)], **look))
-        entries.append(Patch(label="f = 0", **look))
+        entries.append(
+            Patch(label="boundary" if s.evaluation.instance.classes is None else "f = 0", **look)
+        )
     for axis, name, start, stop in zip("xyz", names, low, high, strict=True):
         drawn.set(**{f"{axis}label": name, f"{axis}lim": (start, stop)})
     drawn.locator_params(nbins=3)
@@ -46,20 +50,32 @@ def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     return style.add_legend(drawn, entries, legend, gap=0.06)
 
 
-def _coordinates(s: Solution) -> tuple[Matrix, Vector, list[str]]:
-    data = style.classified(s)
-    width = data.X.shape[1]
-    if data.explicit and data.features.shape[1] == 3:
+def _coordinates(s: Solution, columns: Any) -> tuple[Matrix, Vector, float, list[str]]:
+    """The rows, the normal and offset of the boundary among them, and the axes' names."""
+    data, b = s.evaluation.instance, s.evaluation.point.b.mean()
+    if margins.is_regression(data):
+        raise NotApplicableError(
+            "lifted shows a boundary between rows, and a regressor has none. Use plot()."
+        )
+    margins.require_plane(s)
+    is_plane = margins.is_plain(s)
+    if is_plane and data.explicit and data.features.shape[1] == 3:
         names = [rf"$\varphi_{j}(x)$" for j in (1, 2, 3)]
         if data.kernel == Polynomial(2):
             names = ["$x_1^2$", "$x_2^2$", r"$\sqrt{2}\,x_1x_2$"]
         elif data.kernel == Linear():
-            names = [style.feature_name(data, j) for j in range(3)]
-        return dense(data.features), s.w_features, names
-    if width != 2 or isinstance(data.kernel, Precomputed):
-        raise InputError(f"lifted needs two features, or a φ with three, not {width}. Use plot().")
-    names = [style.feature_name(data, 0), style.feature_name(data, 1), r"$w\cdot\varphi(x)$"]
-    return np.column_stack([dense(data.X), s.evaluation.g]), np.array([0.0, 0.0, 1.0]), names
+            names = [style.feature_name(columns, j) for j in range(3)]
+        return dense(data.features), s.w_features, b, names
+    if (width := grid.width(data.X, data.kernel)) != 2:
+        raise NotApplicableError(
+            f"lifted needs two features, or a plane in a φ with three, and these rows have "
+            f"{width or 'only a Gram matrix'}. Use plot()."
+        )
+    height, offset, name = s.evaluation.g, b, r"$w\cdot\varphi(x)$"
+    if not is_plane:
+        height, offset, name = s.decision_values, 0.0, margins.decision_name(s)
+    names = [style.feature_name(columns, 0), style.feature_name(columns, 1), name]
+    return np.column_stack([dense(data.X), height]), np.array([0.0, 0.0, 1.0]), offset, names
 
 
 def _section(normal: Vector, offset: Any) -> Matrix:

@@ -1,23 +1,27 @@
-"""What the plots share: colour is the class, and shape is the role."""
+"""What the plots share: shape is the role, and colour is the class if there is one."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import hsv_to_rgb, to_hex
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from svmqp.plots import margins
 from svmqp.plots.subjects import Solution
 from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Mask, Matrix, Rows, Vector, centre_of, dense, shifted, spread
-from svmqp.support.errors import NotApplicableError
 
 # From Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#808080"
+PALETTE = (BLUE, ORANGE, GREEN, PINK, "#56B4E9", "#D55E00", "#F0E442")
 CLASS_COLOURS = {-1: BLUE, 1: ORANGE}
 MARKERS = {
     "non_support": ".",
@@ -25,11 +29,20 @@ MARKERS = {
     "free": "o",
     "bounded_on_margin": "D",
     "inside_margin": "s",
+    "beyond_margin": "P",
     "misclassified": "X",
+    "above_tube": "^",
+    "below_tube": "v",
+    "above_fit": "^",
+    "below_fit": "v",
+    "outlier": "X",
     "excluded": "*",
 }
+SPARE_MARKERS = "ph<>d"  # for roles that a user's machine names
+SHADE = 0.13  # the opacity of a tube or a region
 LONG_TAIL = 12  # margin heights, past which an axis turns logarithmic
 PLAIN = ("non_support", "excluded")
+WITHOUT_SLACK = ("support", "free", "bounded_on_margin")
 
 
 def axes(ax: Axes | None, **options: Any) -> Any:
@@ -47,12 +60,30 @@ def plain(text: Any) -> str:
     return (text if len(text) <= 28 else f"{text[:16]}…{text[-11:]}").replace("$", r"\$")
 
 
-def feature_name(data: Instance, j: int) -> str:
-    return plain(data.columns[j]) if isinstance(data.columns, tuple) else f"$x_{{{j + 1}}}$"
+def feature_name(columns: Any, j: int) -> str:
+    return plain(columns[j]) if isinstance(columns, tuple) else f"$x_{{{j + 1}}}$"
 
 
 def colours(y: Vector) -> list[str]:
     return [CLASS_COLOURS[sign] for sign in y]
+
+
+def row_colours(s: Solution) -> Any:
+    """By class. Without classes, by whether the row is a support vector and has slack."""
+    data = s.evaluation.instance
+    if data.classes is not None:
+        return np.array(colours(data.y))
+    kinds = [np.isin(s.plain_roles, kind) for kind in (PLAIN, WITHOUT_SLACK)]
+    return np.select(kinds, [GREY, BLUE], ORANGE)
+
+
+def palette(count: int) -> Any:
+    """A colour for each class. Past the palette, hues a golden angle apart, in three tones."""
+    if count <= len(PALETTE):
+        return np.array(PALETTE[:count])
+    tones = cycle([(0.9, 0.75), (0.6, 0.95), (1.0, 0.5)])
+    hues = (0.57 + np.arange(count) * (3 - 5**0.5) / 2) % 1
+    return np.array([to_hex(tuple(hsv_to_rgb((hue, *next(tones))))) for hue in hues])
 
 
 def thinning(n: int) -> float:
@@ -60,36 +91,51 @@ def thinning(n: int) -> float:
     return float(np.clip(300 / n, 0.15, 1))
 
 
-def classified(s: Solution) -> Instance:
-    """The solution's data, if it has two classes to colour and a plane between them."""
-    data = s.evaluation.instance
-    if data.classes is None or s.is_degenerate:
-        raise NotApplicableError(
-            f"This plot shows a plane between two classes, and {data.machine!r} gives none here. "
-            "Use plots.kkt, or draw from to_frame()."
-        )
-    return data
-
-
 def draw_rows(ax: Any, s: Solution, *coordinates: Vector) -> list[Any]:
     """Scatter the rows, and return the legend's entries."""
-    data, roles = classified(s), s.plain_roles
-    scale = thinning(data.n)
-    present = [role for role in MARKERS if role in roles]
-    for role in present:
+    data, roles = s.evaluation.instance, s.plain_roles
+    if data.classes is not None:
+        return class_entries(data) + scatter(ax, roles, row_colours(s), coordinates)
+    if margins.is_regression(data) and not margins.tube(s.evaluation):
+        roles = np.char.replace(roles, "_tube", "_fit")
+    return scatter(ax, roles, row_colours(s), coordinates, coloured_legend=True)
+
+
+def scatter(
+    ax: Any, roles: Any, shades: Any, coordinates: Sequence[Vector], coloured_legend: bool = False
+) -> list[Any]:
+    scale, present, entries = thinning(len(roles)), np.unique(roles).tolist(), []
+    markers = {role: marker for role, marker in MARKERS.items() if role in present}
+    markers |= zip([role for role in present if role not in MARKERS], cycle(SPARE_MARKERS))
+    for role, marker in markers.items():
         rows = roles == role
         ax.scatter(
             *(values[rows] for values in coordinates),
-            c=colours(data.y[rows]),
-            marker=MARKERS[role],
+            c=shades[rows],
+            marker=marker,
             s=scale * (44 if role in ("free", "non_support") else 30),
             edgecolors=ink(),
             linewidths=1.1 if role == "free" else 0.3 * (role not in PLAIN and scale > 0.5),
-            rasterized=data.n > 2000,
+            rasterized=len(roles) > 2000,
             zorder=4 if role == "free" else 3,
             **({"depthshade": False} if len(coordinates) == 3 else {}),
         )
-    return class_entries(data) + [marker_entry(MARKERS[r], r.replace("_", " ")) for r in present]
+        colour = shades[rows][0] if coloured_legend else GREY
+        entries.append(marker_entry(marker, plain(role.replace("_", " ")), colour))
+    return entries
+
+
+def draw_slack(ax: Any, starts: Matrix, ends: Matrix, shades: Any) -> Line2D:
+    segments = list(np.stack([starts, ends], axis=1))
+    lines = LineCollection(segments, colors=shades, linewidths=0.8)
+    lines.set(alpha=float(np.clip(60 / len(shades), 0.15, 0.8)), rasterized=len(shades) > 2000)
+    ax.add_collection(lines, autolim=False)
+    return line_entry("slack", color=GREY, lw=0.8)
+
+
+def draw_diagonal(ax: Any, values: Vector) -> Any:
+    start = values.min()  # the view grows to hold this point, so it must be among the values
+    return ax.axline((start, start), slope=1, color=ink(), linewidth=0.8, label="equal")
 
 
 def class_entries(data: Instance) -> list[Any]:
@@ -97,10 +143,10 @@ def class_entries(data: Instance) -> list[Any]:
     return [Patch(color=colour, label=f"class {plain(label)}") for colour, label in pairs]
 
 
-def marker_entry(marker: str, label: str) -> Line2D:
-    edge = ink() if marker == "o" else GREY
+def marker_entry(marker: str, label: str, colour: str = GREY) -> Line2D:
+    edge = ink() if marker == "o" else colour
     return Line2D(
-        [], [], marker=marker, color=GREY, markeredgecolor=edge, linestyle="", label=label
+        [], [], marker=marker, color=colour, markeredgecolor=edge, linestyle="", label=label
     )
 
 

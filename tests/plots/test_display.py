@@ -1,15 +1,14 @@
 """Plots show true positions, and users' text stays text."""
 
-import io
 import math
 
-import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from matplotlib.collections import LineCollection, PathCollection
+from drawing import HOSTILE, close_figures, drawn, scattered  # noqa: F401
+from matplotlib.collections import LineCollection
 from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import chi2_kernel
@@ -19,23 +18,7 @@ import svmqp
 from svmqp import plots
 from svmqp.plots.style import leading_directions
 
-matplotlib.use("agg")
-HOSTILE = ["<script>alert(1)</script>", r"_$\frac{$"]
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
-def drawn(ax):
-    ax.figure.savefig(io.BytesIO(), dpi=30)
-    return ax
-
-
-def scattered(ax):
-    return np.vstack([c.get_offsets() for c in ax.collections if isinstance(c, PathCollection)])
+pytestmark = pytest.mark.usefixtures("close_figures")
 
 
 def test_slack_runs_from_each_row_to_its_own_margin():

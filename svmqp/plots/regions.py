@@ -1,0 +1,118 @@
+"""More than two classes, solved one against one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import to_rgba_array
+from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
+
+from svmqp.plots import grid, style
+from svmqp.plots.subjects import Pairs
+from svmqp.support.arrays import Matrix, dense
+
+POINTS = 260  # along each axis: a region's edge is not interpolated, as a contour is
+VOTES = 4_000_000  # decision values held at a time
+LEGEND_CLASSES = 16  # as many as fit beside the axes
+
+
+class Rows:
+    """The training rows, gathered from the pairs that hold them."""
+
+    def __init__(self, pairs: Pairs) -> None:
+        self.pairs = pairs
+        self.first = next(iter(pairs.solutions.values())).evaluation.instance
+        known = np.unique(np.concatenate(list(pairs.rows.values())))
+        self.places = {pair: np.searchsorted(known, rows) for pair, rows in pairs.rows.items()}
+        self.member = np.zeros(len(known), dtype=np.intp)
+        self.included, self.support = np.zeros((2, len(known)), dtype=bool)
+        self.least_margin = np.full(len(known), np.inf)
+        for pair, s in pairs.solutions.items():
+            answer, at = s.evaluation, self.places[pair]
+            self.member[at] = np.where(answer.instance.y > 0, pair[1], pair[0])
+            self.included[at] = answer.instance.included
+            self.support[at[s.support]] = True
+            margin = 0.0 if s.is_degenerate else answer.instance.y * answer.f / (answer.height or 1)
+            self.least_margin[at] = np.minimum(self.least_margin[at], margin)
+        self.colours = style.palette(len(pairs.classes))
+        self.names = [style.plain(label) for label in pairs.classes.tolist()]
+
+    def features(self) -> Matrix:
+        X = np.empty((len(self.member), self.first.X.shape[1]))
+        for pair, s in self.pairs.solutions.items():
+            X[self.places[pair]] = dense(s.evaluation.instance.X)
+        return X
+
+    def draw(self, ax: Any, *coordinates: Any) -> list[Any]:
+        cases = [~self.included, self.support]
+        roles = np.select(cases, ["excluded", "support"], "non_support")
+        return style.scatter(ax, roles, self.colours[self.member], coordinates)
+
+    def winners(self, Z: Matrix) -> Any:
+        """The place among the classes of each prediction."""
+        blocks = np.array_split(Z, 1 + len(Z) * len(self.places) // VOTES)
+        predicted = np.concatenate([self.pairs.predict(block) for block in blocks])
+        order = np.argsort(self.pairs.classes)
+        return order[np.searchsorted(self.pairs.classes, predicted, sorter=order)]
+
+
+def draw_regions(ax: Any, pairs: Pairs, columns: Any) -> list[Any]:
+    """What is predicted where. With one feature, each class's rows have a line of their own."""
+    rows = Rows(pairs)
+    X, count = rows.features(), len(pairs.classes)
+    box = grid.domain(X, rows.included, rows.first.kernel)
+    mesh, winners = grid.across(box, rows.winners, POINTS if X.shape[1] == 2 else None)
+    shades = to_rgba_array(rows.colours, alpha=2 * style.SHADE)[winners]
+    if X.shape[1] == 2:
+        ax.pcolormesh(*mesh, shades, shading="nearest", rasterized=True)
+        entries = rows.draw(ax, *X.T)
+        if count > len(style.PALETTE):  # so many colours are hard to match with a legend
+            _name_classes(ax, rows, X)
+    else:
+        extent = (box[0][0], box[1][0], -0.5, count - 0.5)
+        ax.imshow(shades[None], extent=extent, aspect="auto", interpolation="nearest")
+        entries = rows.draw(ax, X[:, 0], rows.member)
+        _class_axis(ax.yaxis, rows)
+    grid.show(ax, grid.frame(X, rows.included), columns)
+    classes = zip(rows.colours, rows.names, strict=True)
+    patches = [Patch(color=colour, label=f"class {name}") for colour, name in classes]
+    return (patches if count <= LEGEND_CLASSES else []) + entries
+
+
+def draw_least_margins(ax: Any, pairs: Pairs, columns: Any) -> list[Any]:
+    """Each row's least yf over its class's pairs, in margins. Past 0, it wins them all."""
+    rows = Rows(pairs)
+    place = np.empty(len(rows.member))
+    for k in range(len(pairs.classes)):
+        members = rows.member == k
+        place[members] = k + np.linspace(-0.35, 0.35, members.sum() + 2)[1:-1]
+    entries = rows.draw(ax, rows.least_margin, place)
+    entries.append(ax.axvline(0, color=style.ink(), lw=1.6, label="boundary"))
+    entries.append(ax.axvline(1, color=style.ink(), lw=0.9, ls="--", label="margin"))
+    ax.set(xlabel="least y f(x) against another class, in margins")
+    ax.set_ylim(-0.5, len(pairs.classes) - 0.5)
+    _class_axis(ax.yaxis, rows)
+    if np.abs(rows.least_margin).max() > style.LONG_TAIL:
+        style.keep_margin_in_view(ax, "x", 1)
+    return entries
+
+
+def _class_axis(axis: Any, rows: Rows) -> None:
+    count = len(rows.names)
+    ticks = np.asarray(MaxNLocator(2 * LEGEND_CLASSES, integer=True).tick_values(0, count - 1))
+    shown = ticks[(ticks >= 0) & (ticks < count)].astype(int)
+    axis.set_ticks(shown, [rows.names[k] for k in shown])
+    axis.set_label_text("class")
+
+
+def _name_classes(ax: Any, rows: Rows, X: Matrix) -> None:
+    """Write each class's name on its most central row, which its mean need not be near."""
+    halo = withStroke(linewidth=2.5, foreground=ax.get_facecolor())
+    look = {"ha": "center", "va": "center", "fontsize": "small", "fontweight": "bold"}
+    for k, name in enumerate(rows.names):
+        own = X[(rows.member == k) & rows.included]
+        central = own[np.abs(own - np.median(own, axis=0)).sum(axis=1).argmin()]
+        ax.text(*central, name, path_effects=[halo], zorder=5, **look)
