@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from svmqp.formulations.base import require_unmodified
 from svmqp.kernels import Linear
 from svmqp.plots import margins, style
 from svmqp.plots.subjects import Comparison, RegularizationPath, Solution, one_solution
@@ -24,7 +23,6 @@ PALETTE = style.PALETTE[:4]
 def kkt(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """Each row's KKT residuals on a log scale. Exact zeros are left out."""
     s = one_solution(s, "kkt")
-    require_unmodified(s.formulation, "The plot of each row's residuals")
     per_row, drawn, entries = s.kkt.per_row, style.axes(ax), []
     for (name, values), colour, marker in zip(per_row.items(), PALETTE, "o^x+", strict=True):
         rows = np.flatnonzero(values)

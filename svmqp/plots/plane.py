@@ -27,8 +27,7 @@ def draw_plane(ax: Any, s: Solution, columns: Any) -> list[Any]:
         ends = X[slipping] + np.outer(steps, s.w / (s.w @ s.w))
         entries.append(style.draw_slack(ax, X[slipping], ends, colours))
     elif slipping.any():  # slack is a distance in feature space, which this plane does not show
-        unit = max(s.evaluation.height, np.abs(steps).max() / style.LONG_TAIL)
-        unit = np.abs(steps).max() if data.classes is None else unit
+        unit = np.abs(steps).max() if data.classes is None else s.evaluation.height
         areas = style.thinning(data.n) * (30 + 160 * np.abs(steps) / unit)
         ax.scatter(*X[slipping].T, areas, colours, alpha=0.25, linewidths=0)
         entries.append(

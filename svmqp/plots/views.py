@@ -58,8 +58,11 @@ def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes
     data, drawn = theirs.instance, style.axes(ax)
     if _is_flat(data) and not best.is_degenerate:
         entries = _view(best, flat=True)(drawn, best, data.columns)
+        # The candidate is drawn across the same view, as far as the kernel may be asked.
         shown = np.transpose([drawn.get_xlim(), drawn.get_ylim()])[:, : data.X.shape[1]]
-        low, high = grid.domain(dense(data.X), data.included, data.kernel, room=10)
+        low, high = grid.domain(
+            dense(data.X), data.included, data.kernel, room=max(plane.WIDER_ROOMS)
+        )
         box = np.maximum(shown[0], low), np.minimum(shown[1], high)
         mesh, f = grid.across(box, partial(decision, data, theirs.point))
         entries += _draw_candidate(drawn, mesh, f, margins.margins(theirs))

@@ -180,6 +180,19 @@ def test_a_modified_model_is_drawn_without_roles(machine):
         plots.kkt(s)
 
 
+def test_an_audit_shows_the_candidates_fit_or_ball():
+    line = svmqp.Dual(EVERY[5], *sample(EVERY[5], 1))
+    x, f = svmqp.audit(line, svmqp.Candidate(w=[2], b=1)).plot().lines[-1].get_data()
+    assert_allclose(f, 2 * x + 1)
+    unit_ball = svmqp.Candidate(w=[0, 0], b=0.5)  # R² = 2b + ‖w‖²
+    (circle,) = contours(svmqp.audit(solved(EVERY[-1], 2).formulation, unit_ball).plot())[-1]
+    assert_allclose(np.hypot(*circle.T), 1, rtol=1e-3)
+    s = solved(EVERY[-1], 3)
+    shown = scattered(svmqp.audit(s.formulation, svmqp.Candidate(w=[0, 0, 0], b=0.5)).plot())
+    inside = 1 - (sample(EVERY[-1], 3)[0] ** 2).sum(axis=1)
+    assert_allclose(np.sort(shown[:, 1]), np.sort(inside))
+
+
 def test_names_stay_text():
     X, y = sample(EVERY[5], 1)
     frame, targets = pd.DataFrame(X, columns=HOSTILE[1:]), pd.Series(y, name=HOSTILE[1])
