@@ -16,9 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # reports use α and ×
-    options = parse(sys.argv[1:] if arguments is None else arguments)
     try:
-        code = _run(options)
+        code = _run(parse(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
         return code
     except KeyboardInterrupt:

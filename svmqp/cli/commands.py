@@ -2,43 +2,49 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
-
 import svmqp
 from svmqp.cli import problem
+from svmqp.cli.machines import (
+    catalogue,
+    catalogue_text,
+    flag,
+    given_parameters,
+    machine_named,
+    machine_of,
+)
+from svmqp.cli.pairwise import candidates_for, holds, joined, parts
 from svmqp.cli.parser import FAILED, NO_CONVERGENCE, OK
+from svmqp.cli.prediction import SCORE_LINES, predictions, scores
 from svmqp.files.dataset import Dataset
-from svmqp.files.json_io import parse_candidate, to_json
-from svmqp.files.libsvm_data import with_width
-from svmqp.files.libsvm_model import libsvm_header, parse_libsvm_model
+from svmqp.files.json_io import parse_candidates, to_json
+from svmqp.files.libsvm_conversion import svm_type_of
+from svmqp.files.libsvm_model import parse_libsvm_model
+from svmqp.files.libsvm_predictor import LibsvmModel
 from svmqp.files.text import read_text
-from svmqp.formulations.base import require_c_svc
-from svmqp.oracle.candidate import loss_of
-from svmqp.problem.point import decision
+from svmqp.results.pairs import OneAgainstOne
+from svmqp.results.saving import save_pairs
 from svmqp.support.errors import InputError
 
 
 def solve(options: Namespace) -> int:
-    kernel, data = problem.kernel_of(options), problem.read(options)
-    formulation = problem.formulate(options, data, kernel)
-    _require_writable(options, formulation)
-    solution = problem.solved(options, formulation)
+    data, posed = problem.pose(options)
+    _require_writable(options, posed)
+    result = problem.solved(options, posed)
     try:
         if options.save:
-            solution.save(options.save)
+            save = save_pairs if isinstance(result, OneAgainstOne) else svmqp.Solution.save
+            save(result, options.save)
         if options.save_libsvm:
-            svmqp.write_libsvm_model(solution, options.save_libsvm)
+            svmqp.write_libsvm_model(result, options.save_libsvm)
     finally:  # a failure to save must not lose the result
-        _show(options, solution, data)
-    return OK if solution.status == "optimal" else NO_CONVERGENCE
+        _show(options, result, data)
+    return OK if result.status == "optimal" else NO_CONVERGENCE
 
 
 def compare(options: Namespace) -> int:
@@ -47,73 +53,84 @@ def compare(options: Namespace) -> int:
         if not options.other:
             raise InputError("compare takes a data file, or two saved solutions.")
         a, b = _saved(options, options.data), svmqp.load(options.other)
+        if parts(a).keys() != parts(b).keys():
+            raise InputError("The two solutions differ in their classes. Solve the same problem.")
     else:
-        kernel, data = problem.kernel_of(options), problem.read(options)
-        forms = (problem.formulate(options, data, kernel, form) for form in ("primal", "dual"))
-        a, b = (problem.solved(options, formulation) for formulation in forms)
-    comparison = svmqp.compare(a, b)
-    _show(options, comparison, data)
-    return OK if comparison.agree else FAILED
+        data, *sides = problem.pose(options, "primal", "dual")
+        a, b = (problem.solved(options, side) for side in sides)
+    results = {pair: svmqp.compare(part, parts(b)[pair]) for pair, part in parts(a).items()}
+    _show(options, comparison := joined(a, results, "agree"), data)
+    return OK if holds(comparison, "agree") else FAILED
 
 
 def audit(options: Namespace) -> int:
     model, unused = _model(options.model)
-    own = getattr(model, "kernel", None)
-    if isinstance(model, svmqp.Solution):
-        require_c_svc(model.formulation, "audit", "it knows C-SVC only. Use certify")
-        solved = model.evaluation.instance
-        own = solved.kernel
-        options.C = solved.C if options.C is None else options.C
-        options.intercept = options.intercept or solved.intercept
-        options.loss = options.loss or (loss_of(solved) if math.isfinite(options.C) else None)
-    kernel, data = problem.kernel_of(options, own), problem.read(options)
+    if isinstance(model, list):
+        machine, kernel = machine_of(options), problem.kernel_of(options)
+    elif isinstance(model, LibsvmModel):
+        machine = machine_of(options, machine_named(model.svm_type))
+        kernel = problem.kernel_of(options, model.kernel)
+    else:
+        own = parts(model)[0, 1].evaluation.instance
+        machine, kernel = machine_of(options, own.machine), problem.kernel_of(options, own.kernel)
+        options.intercept = options.intercept or own.intercept
+    data = problem.read(options, machine=machine)
     if unused:
         data = replace(
             data, notes=(*data.notes, f"ignored in {options.model}: {', '.join(unused)}")
         )
-    report = svmqp.audit(problem.formulate(options, data, kernel), model, tol=options.tol)
-    _show(options, report, data)
-    return OK if report.passed else FAILED
+    posed = problem.formulate(options, data, machine, kernel)
+    candidates = candidates_for(posed, model, chosen=options.classes is not None)
+    results = {
+        pair: svmqp.audit(side, candidates[pair], tol=options.tol)
+        for pair, side in parts(posed).items()
+    }
+    _show(options, report := joined(posed, results, "passed"), data)
+    return OK if holds(report, "passed") else FAILED
 
 
 def certify(options: Namespace) -> int:
     data = None
     if _is_archive(options.data):
-        solution = _saved(options, options.data)
+        result = _saved(options, options.data)
     else:
-        kernel, data = problem.kernel_of(options), problem.read(options)
-        solution = problem.solved(options, problem.formulate(options, data, kernel))
-    _show(options, svmqp.certify(solution, progress=options.progress), data)
+        data, posed = problem.pose(options)
+        result = problem.solved(options, posed)
+    proofs = {k: svmqp.certify(s, progress=options.progress) for k, s in parts(result).items()}
+    _show(options, joined(result, proofs), data)
     return OK
 
 
 def predict(options: Namespace) -> int:
     model = _model(options.model)[0]
-    if isinstance(model, svmqp.Candidate):
+    if isinstance(model, list):
         raise InputError("predict takes a saved solution or a LIBSVM model, then the data.")
+    _require_same_machine(options, model)
     if getattr(model, "status", None) == "inaccurate":
+        failed = next(s for s in parts(model).values() if s.status == "inaccurate")
         print(
             f"svmqp: {options.model} is inaccurate: it fails the check on "
-            f"{model.verdict.limited_by}. These are not the optimum's predictions; solve it again.",
+            f"{failed.verdict.limited_by}. These are not the optimum's predictions; "
+            "solve it again.",
             file=sys.stderr,
         )
     data = problem.read(options, like=model)
-    f, labels = _predictions(model, data.X)
-    judged = data.y is not None and np.isin(data.y, getattr(model, "classes", [])).any()
-    accuracy = float(np.mean(labels == data.y)) if judged else None
+    f, predicted = predictions(model, data.X)
+    found = scores(data, predicted, getattr(model, "classes", None))
     if options.json:
-        result = {"predictions": labels, "decision_function": f, "accuracy": accuracy}
-        result |= {"status": model.status} if isinstance(model, svmqp.Solution) else {}
+        result = {"predictions": predicted, "decision_function": f, **found}
+        result |= {"status": model.status} if hasattr(model, "status") else {}
         print(to_json(result | {"data": data.to_dict()}))
         return OK
-    for label, value in zip(labels.tolist(), f.tolist(), strict=True):
-        print(f"{label}\t{value!r}" if options.decision else label)
-    print(
-        data,
-        *([] if accuracy is None else [f"Accuracy: {accuracy:.3%}"]),
-        sep="\n",
-        file=sys.stderr,
-    )
+    for prediction, values in zip(predicted.tolist(), f.reshape(len(f), -1).tolist(), strict=True):
+        print(prediction, *(values if options.decision else []), sep="\t")
+    lines = [SCORE_LINES[name].format(value) for name, value in found.items() if value is not None]
+    print(data, *lines, sep="\n", file=sys.stderr)
+    return OK
+
+
+def machines(options: Namespace) -> int:
+    print(to_json(catalogue()) if options.json else catalogue_text())
     return OK
 
 
@@ -145,16 +162,21 @@ def _show(options: Namespace, result: Any, data: Dataset | None) -> None:
         print(*([data] if data else []), result, sep="\n\n")
 
 
-def _predictions(model: Any, X: Any) -> tuple[Any, Any]:
-    if not isinstance(model, svmqp.Solution):
-        return model.decision_function(X), model.predict(X)
-    data, point = model.evaluation.instance, model.evaluation.point
-    if X.shape[1] > data.X.shape[1]:  # features that were zero throughout the training file
-        data = replace(data, X=with_width(sp.csr_array(data.X), X.shape[1]))
-        f = decision(data, point, X)
+def _require_same_machine(options: Namespace, model: Any) -> None:
+    """A model predicts with its own machine, so the options can only confirm it."""
+    if isinstance(model, LibsvmModel):
+        own = model.svm_type
+        if unknown := [*map(flag, given_parameters(options))]:
+            raise InputError(f"A LIBSVM model does not record {unknown[0]}. Leave it out.")
+        same = machine_named(options.machine or own) is machine_named(own)
     else:
-        f = model.decision_function(X)
-    return f, model.predictions(f)
+        own = parts(model)[0, 1].formulation.machine
+        same = machine_of(options, own) == own
+    if not same:
+        raise InputError(
+            f"{options.model} was solved as {own}, and predicts as that. "
+            "Leave out --machine and its parameters, or solve again with them."
+        )
 
 
 def _is_archive(path: str) -> bool:
@@ -165,26 +187,27 @@ def _is_archive(path: str) -> bool:
         return False
 
 
-def _saved(options: Namespace, path: str) -> svmqp.Solution:
-    if unused := problem.given(options, (*problem.READING, *problem.POSING, *problem.SOLVING)):
+def _saved(options: Namespace, path: str) -> Any:
+    unused = problem.given(options, (*problem.READING, *problem.POSING, *problem.SOLVING))
+    if unused := unused | given_parameters(options):
         raise InputError(f"A saved solution holds its own problem. Leave out {', '.join(unused)}.")
     return svmqp.load(path)
 
 
 def _model(path: str) -> tuple[Any, list[str]]:
-    """A saved solution, LIBSVM model or JSON candidate, and its unused keys."""
+    """A saved solution, LIBSVM model or list of JSON candidates, and its unused keys."""
     if _is_archive(path):
         return svmqp.load(path), []
     text = read_text(path)
     if text.lstrip().startswith("svm_type"):
         return parse_libsvm_model(text, path), []
-    return parse_candidate(text, path)
+    return parse_candidates(text, path)
 
 
-def _require_writable(options: Namespace, formulation: Any) -> None:
+def _require_writable(options: Namespace, posed: Any) -> None:
     """Find out before a long solve."""
-    if options.save_libsvm:
-        libsvm_header(formulation.instance)
+    for side in parts(posed).values() if options.save_libsvm else ():
+        svm_type_of(side.instance)
     targets = [
         Path(path).resolve() for path in (options.save, options.save_libsvm) if path is not None
     ]

@@ -1,9 +1,11 @@
-"""The command's options and help. It imports nothing heavy."""
+"""The command's options and help. Help imports nothing heavy."""
 
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from svmqp import __version__
@@ -17,6 +19,7 @@ COMMANDS = {
         "find the verified optimum",
         "svmqp solve heart_scale -C 1 --save model.npz",
         "svmqp solve iris.csv --label species --classes setosa virginica --kernel rbf --gamma 0.5",
+        "svmqp solve houses.csv --label price --machine EpsilonSVR -C 10 --epsilon 0.5",
     ),
     "compare": (
         "solve primal and dual and compare them, or compare two saved solutions",
@@ -33,9 +36,13 @@ COMMANDS = {
         "svmqp certify model.npz",
         "svmqp certify heart_scale --kernel gaussian --sigma 2",
     ),
-    "predict": ("label new rows, one per line", "svmqp predict model.npz test.csv > labels.txt"),
+    "predict": ("predict new rows, one per line", "svmqp predict model.npz test.csv > labels.txt"),
+    "machines": ("list the machines and their parameters", "svmqp machines"),
     "demo": ("solve primal and dual on a bundled data set", "svmqp demo"),
 }
+
+
+ON_DATA = ("solve", "compare", "audit", "certify", "predict")
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -43,10 +50,27 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     if "--class-weight" in words[:-1]:  # argparse would take "-1=2" for an option
         at = words.index("--class-weight")
         words[at : at + 2] = ["=".join(words[at : at + 2])]
-    return build_parser().parse_args(words)
+    quick = not words or words[0] not in ON_DATA or bool({"-h", "--help"} & set(words))
+    return build_parser(quick, _count_of_classes(words)).parse_args(words)
 
 
-def build_parser() -> argparse.ArgumentParser:
+def _count_of_classes(words: list[str]) -> int | str:
+    """Any number of labels may follow --classes, and after two of them so may the file."""
+    after = words[words.index("--classes") + 1 :] if "--classes" in words else []
+    labels = takewhile(lambda word: not _is_flag(word), after)
+    return next((k for k, word in enumerate(labels) if k >= 2 and _is_file(word)), "+")
+
+
+def _is_file(word: str) -> bool:
+    return os.path.exists(word) and not os.path.isdir(word)  # a pipe will do
+
+
+def _is_flag(word: str) -> bool:
+    return word.startswith("-") and word.lstrip("-")[:1].isalpha()
+
+
+def build_parser(quick: bool = False, classes: int | str = "+") -> argparse.ArgumentParser:
+    """`quick` leaves out the machines' parameters, which take CVXPY's import to find."""
     first_examples = [texts[1] for texts in COMMANDS.values()]
     summary = "Support vector machines, solved to a verified optimum."
     parser = argparse.ArgumentParser(prog="svmqp", **_help(summary, first_examples))
@@ -61,10 +85,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     for name, command in commands.items():
         command.add_argument("--json", action="store_true", help="print the result as JSON")
-        if name != "demo":
+        if name in ON_DATA:
             command.add_argument("data", metavar="DATA", help="a LIBSVM-format, CSV or TSV file")
-            _add_data_options(command.add_argument_group("reading the data"))
-        if name not in ("demo", "predict"):
+            _add_data_options(command.add_argument_group("reading the data"), classes)
+            _add_machine_options(command, quick)
+        if name in ON_DATA and name != "predict":
             _add_problem_options(command.add_argument_group("the problem"), name)
         if name in ("solve", "compare", "certify"):
             _add_solver_options(command.add_argument_group("solving"))
@@ -93,11 +118,11 @@ def _help(summary: str, examples: list[str]) -> dict[str, Any]:
     }
 
 
-def _add_data_options(group: Any) -> None:
+def _add_data_options(group: Any, classes: int | str) -> None:
     add = group.add_argument
-    add("--label", metavar="COLUMN", help="the label column, by name or by number from 1")
+    add("--label", metavar="COLUMN", help="the label or target column, by name or by number from 1")
     add("--drop", metavar="COLUMN", nargs="+", action="extend", help="columns to leave out")
-    add("--classes", metavar="LABEL", nargs=2, help="keep the rows of these two classes")
+    add("--classes", metavar="LABEL", nargs=classes, help="keep the rows of these classes")
     add("--drop-incomplete", action="store_true", default=None, help="leave out rows with gaps")
     add("--format", choices=["libsvm", "table"], help="(default: by content)")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the table has a header")
@@ -107,19 +132,33 @@ def _add_data_options(group: Any) -> None:
     add("--n-features", type=int, metavar="N", help="widen LIBSVM-format data to N features")
 
 
+def _add_machine_options(command: Any, quick: bool) -> None:
+    description = (
+        "Each parameter of the machine is an option, such as -C (inf for a hard margin),\n"
+        "--loss, --nu or --epsilon. `svmqp machines` lists them, with their defaults."
+    )
+    add = command.add_argument_group("the machine", description).add_argument
+    add("--machine", metavar="NAME", help="such as NuSVC or nu_svc (default: the model's, or CSVC)")
+    if quick:
+        return
+    from svmqp.cli.machines import flag, parameter_types
+
+    for name, kind in parameter_types().items():
+        reading = {"action": argparse.BooleanOptionalAction} if kind is bool else {"type": kind}
+        add(flag(name), **reading)
+
+
 def _add_problem_options(group: Any, command: str) -> None:
     add = group.add_argument
     if command in ("solve", "certify"):
         forms = ["primal", "dual", "soft", "hard"]
         add("--formulation", choices=forms, help="(default: primal if linear, else dual)")
-    add("-C", type=float, help="the cost of slack; inf for a hard margin (default: 1)")
     names = ["linear", "polynomial", "poly", "gaussian", "rbf", "laplacian", "cauchy"]
     add("--kernel", choices=names, type=str.lower, help="(default: linear, or the audited model's)")
     add("--gamma", type=float, help="γ, for any kernel but cauchy")
     add("--sigma", type=float, help="the width σ, for gaussian and cauchy")
     add("--degree", type=int, help="for polynomial")
     add("--offset", "--coef0", type=float, help="for linear and polynomial (default: 0)")
-    add("--loss", choices=["hinge", "squared_hinge"], help="(default: hinge)")
     add("--intercept", choices=["free", "none", "penalized"], help="(default: free)")
     add("--class-weight", metavar="WEIGHTS", help="'balanced', or such as yes=3,no=1")
     add("--memory-limit", type=float, metavar="GIB", help="(default: 4)")

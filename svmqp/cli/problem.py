@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import math
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import svmqp
+from svmqp.cli.machines import machine_of
 from svmqp.files.columns import matching
 from svmqp.files.dataset import Dataset
-from svmqp.formulations import Formulation
+from svmqp.files.template import targets_of
 from svmqp.formulations.side import Side
 from svmqp.kernels import Kernel
+from svmqp.machines import CSVC
+from svmqp.problem.machine import Machine
+from svmqp.solving.pairs import Pairs, formulate_pairs, solve_pairs
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.memory import GIB
@@ -35,14 +41,14 @@ READING = (
 PARAMETERS = ("gamma", "sigma", "degree", "offset")
 POSING = (
     "formulation",
-    "C",
+    "machine",
     "kernel",
     *PARAMETERS,
-    "loss",
     "intercept",
     "class_weight",
     "memory_limit",
 )
+MOST_CLASSES = 100  # 4,950 pairs; more is likelier to be a column of targets or of names
 SOLVING = ("tol", "strategy", "solver", "time_limit")
 KERNELS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
     # the class, the parameters that it takes, and those of which it needs one
@@ -58,11 +64,12 @@ def given(options: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(options, name, None)) is not None}
 
 
-def read(options: Namespace, like: Any = None) -> Dataset:
+def read(options: Namespace, *, machine: Machine | None = None, like: Any = None) -> Dataset:
     arguments = given(options, READING)
     if arguments.get("delimiter") in ("tab", r"\t"):
         arguments["delimiter"] = "\t"
-    return svmqp.read_data(options.data, like=like, **arguments)
+    targets = None if machine is None else targets_of(machine)
+    return svmqp.read_data(options.data, like=like, targets=targets, **arguments)
 
 
 def kernel_of(options: Namespace, default: Kernel | None = None) -> Kernel:
@@ -85,41 +92,69 @@ def kernel_of(options: Namespace, default: Kernel | None = None) -> Kernel:
     return make(**parameters)
 
 
+def pose(options: Namespace, *forms: str) -> tuple[Any, ...]:
+    """The data, and then the problem on it: in the options' formulation, or in each of `forms`."""
+    machine, kernel = machine_of(options), kernel_of(options)
+    data = read(options, machine=machine)
+    return data, *(formulate(options, data, machine, kernel, form) for form in forms or [None])
+
+
 def formulate(
-    options: Namespace, data: Dataset, kernel: Kernel, form: str | None = None
-) -> Formulation:
-    if len(labels := np.unique(data.y)) > 2:
-        raise InputError(
-            f"{data.source} has {len(labels)} classes, {listing([*map(repr, labels.tolist())])}. "
-            "Pick two with --classes A B, or check --label."
-        )
+    options: Namespace, data: Dataset, machine: Machine, kernel: Kernel, form: str | None = None
+) -> Side | Pairs:
+    """One formulation, or with more than two classes one for each pair of them."""
     form = form or getattr(options, "formulation", None)
-    form = form or ("primal" if isinstance(kernel, svmqp.Linear) else "dual")
-    C = options.C if options.C is not None else math.inf if form == "hard" else 1.0
+    make = _side(
+        options, machine, form or ("primal" if isinstance(kernel, svmqp.Linear) else "dual")
+    )
+    arguments = given(options, ("intercept",)) | {"kernel": kernel}
+    labels = np.unique(data.y) if data.targets == "classes" else np.empty(0)
+    if options.class_weight is not None:
+        if data.targets != "classes":
+            raise InputError(f"{type(machine).__name__} has no classes. Leave out --class-weight.")
+        arguments["class_weight"] = _class_weight(options.class_weight, labels)
+    if options.memory_limit is not None:
+        arguments["memory_limit"] = positive_number("--memory-limit", options.memory_limit) * GIB
+
+    def named(side: Side) -> Side:
+        """A saved solution remembers the columns, so that new files can line up with them."""
+        return side.of(replace(side.instance, columns=data.features, label=data.label, index=None))
+
+    if len(labels) <= 2:
+        return named(make(data.X, data.y, **arguments))
+    if len(labels) > MOST_CLASSES or (labels.dtype.kind == "f" and options.classes is None):
+        raise InputError(
+            f"{data.source} has {len(labels):,} labels, {listing([*map(repr, labels.tolist())])}: "
+            f"classes are whole numbers or text, and at most {MOST_CLASSES}. For regression give "
+            "--machine EpsilonSVR. Otherwise pick some with --classes, or check --label."
+        )
+    pairs = formulate_pairs(make, data.X, data.y, **arguments)
+    return replace(pairs, formulations={k: named(side) for k, side in pairs.formulations.items()})
+
+
+def _side(options: Namespace, machine: Machine, form: str) -> Callable[..., Side]:
+    """C-SVC has a class for each of its textbook formulations."""
+    if not isinstance(machine, CSVC):
+        if form not in ("primal", "dual"):
+            raise InputError(f"--formulation {form} is for CSVC. Give primal or dual.")
+        return partial(svmqp.Primal if form == "primal" else svmqp.Dual, machine)
+    C = math.inf if form == "hard" and options.C is None else machine.C
     hard = math.inf == C
     if form == ("soft" if hard else "hard") or (hard and options.loss):
         raise InputError("A hard margin has -C inf and no --loss, and a soft one a finite -C.")
-    arguments = given(options, ("loss", "intercept"))
-    arguments["kernel"] = kernel
-    arguments["class_weight"] = _class_weight(options.class_weight, labels)
-    if options.memory_limit is not None:
-        arguments["memory_limit"] = positive_number("--memory-limit", options.memory_limit) * GIB
-    if form == "dual" or not hard:
-        kind = svmqp.KernelDual if form == "dual" else svmqp.SoftMarginPrimal
-        formulation: Side = kind(data.X, data.y, C, **arguments)
-    else:
-        formulation = svmqp.HardMarginPrimal(data.X, data.y, **arguments)
-    # A saved solution remembers the columns, so that new files can line up with them.
-    named = replace(formulation.instance, columns=data.features, label=data.label, index=None)
-    return formulation.of(named)
+    if hard and form != "dual":
+        return svmqp.HardMarginPrimal
+    kind = svmqp.KernelDual if form == "dual" else svmqp.SoftMarginPrimal
+    return partial(kind, C=C, loss=machine.loss)
 
 
-def solved(options: Namespace, formulation: Formulation) -> svmqp.Solution:
-    return svmqp.solve(formulation, **given(options, (*SOLVING, "progress", "refine")))
+def solved(options: Namespace, problem: Side | Pairs) -> Any:
+    solve: Any = solve_pairs if isinstance(problem, Pairs) else svmqp.solve
+    return solve(problem, **given(options, (*SOLVING, "progress", "refine")))
 
 
-def _class_weight(text: str | None, labels: Any) -> Any:
-    if text is None or text == "balanced":
+def _class_weight(text: str, labels: Any) -> Any:
+    if text == "balanced":
         return text
     weights = {}
     for item in text.split(","):

@@ -5,19 +5,31 @@ from __future__ import annotations
 import json
 import zipfile
 import zlib
+from collections import defaultdict
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.machines import CSVC
+from svmqp.kernels import as_kernel
+from svmqp.machines import BUILT_IN, CSVC
 from svmqp.machines.tasks import Detector
 from svmqp.optimality.extended import evaluate
 from svmqp.problem.instance import Instance
+from svmqp.problem.machine import Machine
 from svmqp.problem.point import Point
-from svmqp.results.saving import FORMAT, FORMULATIONS, KERNELS, LATEST_VERSION, MACHINES
+from svmqp.results.pairs import OneAgainstOne
+from svmqp.results.saving import (
+    FORMAT,
+    FORMULATIONS,
+    KERNELS,
+    LATEST_VERSION,
+    own_machine,
+)
 from svmqp.results.solution import Solution
+from svmqp.support.arrays import Rows
 from svmqp.support.atomic import FilePath
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_vector, positive_number
@@ -28,8 +40,13 @@ DAMAGE = (KeyError, TypeError, ValueError, IndexError, AttributeError, EOFError,
 ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError)
 
 
-def load(path: FilePath, *, kernel: Any = None) -> Solution:
-    """Read a saved solution, and check it afresh. A callable kernel must be given again."""
+def load(path: FilePath, *, kernel: Any = None, machine: Any = None) -> Any:
+    """Read a saved Solution or one-against-one result, and check it afresh.
+
+    A file holds no code, so a callable kernel and the class of your own machine are given again.
+    """
+    if machine is not None and not (isinstance(machine, type) and issubclass(machine, Machine)):
+        raise InputError("machine= takes your machine's class. The file holds its parameters.")
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             if str(archive.get("format")) != FORMAT:
@@ -40,7 +57,9 @@ def load(path: FilePath, *, kernel: Any = None) -> Solution:
                     f"version {LATEST_VERSION}. Upgrade svmqp."
                 )
             with one_blas_thread(), np.errstate(all="ignore"):
-                return _solution(dict(archive), kernel)
+                arrays = dict(archive)
+                read = _pairs if version == 3 else _solution
+                return read(arrays, _rows(arrays), kernel, machine)
     except InputError:
         raise
     except OSError as error:
@@ -53,18 +72,42 @@ def load(path: FilePath, *, kernel: Any = None) -> Solution:
         ) from error
 
 
-def _solution(arrays: dict[str, Any], function: Any) -> Solution:
+def _rows(arrays: dict[str, Any]) -> Rows:
+    if "X" in arrays:
+        return arrays["X"]
+    parts = tuple(arrays[f"X_{part}"] for part in ("data", "indices", "indptr"))
+    X = sp.csr_array(parts, shape=tuple(arrays["X_shape"]))
+    X.check_format()
+    return X
+
+
+def _pairs(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> OneAgainstOne:
+    folders: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, value in arrays.items():
+        folder, _, entry = name.rpartition("/")
+        folders[folder][entry] = value
+    classes = _labels("classes", arrays, json.loads(str(arrays["header"])))
+    if len(classes) < 2:
+        raise ValueError("it has no pair of classes")
+    rows, solutions = {}, {}
+    for i, j in combinations(range(len(classes)), 2):
+        entries = folders[f"{i}_{j}"]
+        kernel = as_kernel(_kernel(json.loads(str(entries["header"]))["kernel"], function))
+        rows[i, j] = entries["rows"]
+        solutions[i, j] = _solution(entries, kernel.restrict(X, rows[i, j]), function, kind)
+        if solutions[i, j].classes.tolist() != classes[[i, j]].tolist():
+            raise ValueError("its pairs do not have its classes")
+    return OneAgainstOne(classes, rows, solutions, X.shape[0])
+
+
+def _solution(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> Solution:
     header = json.loads(str(arrays["header"]))
-    if "X" not in arrays:
-        parts = tuple(arrays[f"X_{part}"] for part in ("data", "indices", "indptr"))
-        arrays["X"] = sp.csr_array(parts, shape=tuple(arrays["X_shape"]))
-        arrays["X"].check_format()
     classes, index, columns = (_labels(k, arrays, header) for k in ("classes", "index", "columns"))
-    machine = _machine(arrays, header)
+    machine = _machine(arrays, header, kind)
     y = None if isinstance(machine, Detector) else arrays["y"]
     data = Instance.build(
         machine=machine,
-        X=arrays["X"],
+        X=X,
         y=y if classes is None else classes[(arrays["y"] > 0).astype(np.intp)],
         kernel=_kernel(header["kernel"], function),
         sample_weight=arrays["weights"],
@@ -106,15 +149,33 @@ def _limbs(arrays: dict[str, Any], beta: Any, b: Any) -> Any:
     return limbs
 
 
-def _machine(arrays: dict[str, Any], header: dict[str, Any]) -> Any:
+def _machine(arrays: dict[str, Any], header: dict[str, Any], kind: Any) -> Any:
+    parameters = header.get("machine", {})
+    if parameters.get("name") == "own":
+        return _own_machine(parameters["class"], parameters["parameters"], kind)
+    if kind is not None:
+        raise InputError("This solution holds its own machine. Leave machine= out.")
     if arrays["version"] == 1:
         return CSVC(C=float(arrays["C"]), loss=header["loss"])
-    parameters = header.get("machine", {})
-    if (name := parameters.pop("name", None)) not in MACHINES:
+    if (name := parameters.pop("name", None)) not in BUILT_IN:
         raise InputError(
             f"The file's machine, {name!r}, is not one of this svmqp's. Upgrade svmqp."
         )
-    return MACHINES[name](**parameters)
+    return BUILT_IN[name](**parameters)
+
+
+def _own_machine(name: str, parameters: dict[str, Any], kind: Any) -> Any:
+    if kind is None:
+        raise InputError(
+            f"A file cannot hold the code of the machine {name}. Use load(path, machine={name})."
+        )
+    try:
+        return own_machine(kind, parameters)
+    except TypeError as error:
+        raise InputError(
+            f"The file is of a {name} with {parameters}, which {kind.__name__} does not take. "
+            "Give the class that it was solved with."
+        ) from error
 
 
 def _kernel(record: dict[str, Any], function: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,24 +10,12 @@ import numpy as np
 from svmqp.files.cells import NUMERIC, option
 from svmqp.files.grid import Grid
 from svmqp.files.numbers import is_missing, to_labels
+from svmqp.files.template import Template
 from svmqp.support.errors import InputError
 from svmqp.support.report import listing
 
 LABEL_NAMES = ("label", "class", "target", "y")
 MOST_CLASSES = 1000  # in a column that is taken for the label without being named
-
-
-@dataclass(frozen=True)
-class Template:
-    """The training data that a new file must line up with."""
-
-    features: Sequence[Any] | None
-    width: int
-    classes: list[Any]
-    label: str | None = None
-    ignores_new_features: bool = False
-    may_be_wider: bool = False
-    """A LIBSVM model shows only the features that its vectors use."""
 
 
 def find_column(grid: Grid, wanted: Any, source: str) -> str:
@@ -69,6 +56,27 @@ def guess_label(grid: Grid, among: list[str], classes: Sequence[Any] | None, sou
     )
 
 
+def guess_target(grid: Grid, among: list[str], source: str) -> str:
+    """Only its name tells a numeric target from a feature."""
+    if len(named := [name for name in among if name.casefold() in LABEL_NAMES]) == 1:
+        return named[0]
+    raise InputError(
+        f"It is not clear which column of {source} is the target. Name it with {option('label')}, "
+        f"out of {listing(named or among, most=40)}."
+    )
+
+
+def unwanted_label(grid: Grid, among: list[str], source: str) -> str | None:
+    """A label that must not become a feature of unlabelled rows. A "y" may be a coordinate."""
+    named = [
+        name
+        for name in among
+        if name.casefold() in LABEL_NAMES
+        and (name.casefold() != "y" or _holds_classes(grid.cells[name], None))
+    ]
+    return guess_target(grid, named, source) if named else None
+
+
 def without_row_labels(grid: Grid, among: list[str], source: str) -> list[str]:
     """Leave out an unnamed first column that numbers the rows, and doubt any other one."""
     if grid.row_labels not in among:
@@ -88,9 +96,11 @@ def true_label(grid: Grid, spare: list[str], like: Template) -> str | None:
     by_name = _goes_by_name(grid, like)
     taken = {str(name).casefold() for name in like.features or ()} if by_name else ()
     others = [name for name in spare if name.casefold() not in taken]
+    known = [like.label.casefold()] if like.label else LABEL_NAMES
+    named = [name for name in others if name.casefold() in known]
+    if like.targets != "classes":  # any column of numbers might be the target
+        return named[0] if len(named) == 1 else None
     if grid.has_header:
-        known = [like.label.casefold()] if like.label else LABEL_NAMES
-        named = [name for name in others if name.casefold() in known]
         # Beside features found by name, any other column might hold 0 and 1.
         by_content = not by_name or any(isinstance(label, str) for label in like.classes)
         others = named or (others if by_content else [])

@@ -13,13 +13,17 @@ import scipy.sparse as sp
 
 from svmqp.files import columns
 from svmqp.files.cells import first_lines, option
-from svmqp.files.columns import Template
 from svmqp.files.grid import Grid, read_grid
-from svmqp.files.libsvm_data import MAX_INDEX, parse_libsvm, with_width
+from svmqp.files.libsvm_data import (
+    MAX_INDEX,
+    is_unlabelled,
+    parse_libsvm,
+    parse_unlabelled,
+    with_width,
+)
 from svmqp.files.numbers import is_missing, to_labels, to_numbers, whole_if_possible
+from svmqp.files.template import TARGETS, Template, template_of
 from svmqp.files.text import read_text
-from svmqp.kernels import Polynomial
-from svmqp.results.solution import Solution
 from svmqp.support.atomic import FilePath
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of, positive_integer
@@ -36,7 +40,7 @@ class Dataset(Reported):
     X: Any
     """A DataFrame from a table, and a sparse matrix from LIBSVM format."""
     y: Any
-    """None if a file to predict on has no labels."""
+    """None for unlabelled rows, and if a file to predict on has no labels."""
     source: str
     features: Sequence[Any]
     """Column names, or the range of LIBSVM indices."""
@@ -44,6 +48,8 @@ class Dataset(Reported):
     """Every choice made in reading, and everything left out."""
     label: str | None = None
     """The name of a table's label column."""
+    targets: str = "classes"
+    """What y was read as."""
 
     def __iter__(self) -> Any:
         return iter((self.X, self.y))
@@ -71,15 +77,21 @@ def read_data(
     decimal: str | None = None,
     zero_based: bool | None = None,
     n_features: int | None = None,
+    targets: str | None = None,
 ) -> Dataset:
     """Read LIBSVM format, CSV or TSV. docs/files.md describes the options.
 
     label, drop: columns of a table, by name in any letter case or by number from 1.
     classes: keep the rows with these labels.
     like: a Solution or the training Dataset, whose features this file must line up with.
+    targets: what y is: "classes", "numbers" or "none". It follows `like`, or else is "classes".
     """
     text, source = read_text(path), str(path)
     template = None if like is None else _template(like)
+    if targets is None:
+        targets = template.targets if template else "classes"
+    if one_of("targets", targets, TARGETS) == "numbers" and classes is not None:
+        raise InputError(f"Numeric targets have no classes. Leave out {option('classes')}.")
     drop = [drop] if isinstance(drop, str | int) else list(drop)
     if format is None:
         format = "libsvm" if _is_libsvm(text) else "table"
@@ -91,7 +103,7 @@ def read_data(
     table_options |= {"header": header, "delimiter": delimiter, "decimal": decimal}
     if one_of("format", format, ("libsvm", "table")) == "libsvm":
         _refuse_unused(table_options, f"{source} is in LIBSVM format")
-        return _from_libsvm(text, source, classes, template, zero_based, n_features)
+        return _from_libsvm(text, source, targets, classes, template, zero_based, n_features)
     if template and template.may_be_wider and n_features is not None:
         width, n_features = max(positive_integer("n_features", n_features), template.width), None
         template = replace(template, features=None, width=width)
@@ -100,30 +112,25 @@ def read_data(
     mentioned = [label, *drop, *columns.LABEL_NAMES, template and template.label]
     names = {str(name).casefold() for name in mentioned if name is not None}
     grid = read_grid(text, source, delimiter, header, names)
-    label_name, features = _choose_columns(grid, source, label, drop, classes, template)
+    label_name, features = _choose_columns(grid, source, label, drop, targets, classes, template)
     return _from_table(
-        grid, source, label_name, features, classes, drop_incomplete, decimal, template
+        grid, source, label_name, features, targets, classes, drop_incomplete, decimal, template
     )
 
 
 def _template(like: Any) -> Template:
-    if isinstance(like, Solution):
-        data = like.evaluation.instance
-        inner = isinstance(data.kernel, Polynomial)
-        classes = [] if data.classes is None else data.classes.tolist()
-        return Template(data.columns, data.X.shape[1], classes, data.label, inner)
-    if isinstance(like, Dataset):
-        classes = [] if like.y is None else list(set(like.y))
-        return Template(like.features, like.X.shape[1], classes, like.label)
-    if hasattr(like, "rho"):
-        return Template(like.features, len(like.features), like.classes.tolist(), may_be_wider=True)
-    raise InputError("like must be a Solution, or what read_data returned for the training file.")
+    if not isinstance(like, Dataset):
+        return template_of(like)
+    classes = list(set(like.y)) if like.y is not None and like.targets == "classes" else []
+    return Template(like.features, like.X.shape[1], like.targets, classes, like.label)
 
 
 def _is_libsvm(text: str) -> bool:
     """By most lines, since a title such as "Exported 12:30" has the same form."""
     lines = [line for line in first_lines(text) if SEVERAL_FIELDS.match(line.strip())]
-    return 0 < len(lines) <= 2 * sum(bool(LIBSVM_START.match(line)) for line in lines)
+    if not lines:
+        return is_unlabelled(text)
+    return len(lines) <= 2 * sum(bool(LIBSVM_START.match(line)) for line in lines)
 
 
 def _refuse_unused(options: dict[str, Any], reason: str) -> None:
@@ -137,12 +144,21 @@ def _refuse_unused(options: dict[str, Any], reason: str) -> None:
 def _from_libsvm(
     text: str,
     source: str,
+    targets: str,
     classes: Any,
     like: Template | None,
     zero_based: bool | None,
     width: int | None,
 ) -> Dataset:
-    X, labels = parse_libsvm(text, source)
+    if not is_unlabelled(text):
+        X, labels = parse_libsvm(text, source)
+    elif classes is None and (like or targets == "none"):
+        X, labels = parse_unlabelled(text, source), None
+    else:
+        raise InputError(
+            f"{source} has no labels. Start each line with one, or read it as unlabelled rows: "
+            "with a machine that takes no y (targets='none' in Python) and no classes."
+        )
     if X.shape[0] == 0:
         raise InputError(f"{source} has no data. Give a file with one row per sample.")
     uses_zero = bool((X.indices == 0).any())
@@ -166,21 +182,34 @@ def _from_libsvm(
         )
         notes.append(f"has features past the training data's {like.width}, {effect}")
         width = like.width if like.ignores_new_features else width
-    y = whole_if_possible(labels)
-    keep = _rows_of_classes(y, classes, source, notes)
+    y, keep = labels, slice(None)
+    if labels is not None and targets != "numbers":
+        keep = _rows_of_classes(whole_if_possible(labels), classes, source, notes)
+        y = whole_if_possible(labels)[keep] if targets == "classes" else None
+    notes += _notes_on_targets(y, targets, labelled=labels is not None)
     X = sp.csr_array(with_width(X, width + first)[keep, first:])
-    return Dataset(X, y[keep], source, range(first, first + width), tuple(notes))
+    return Dataset(X, y, source, range(first, first + width), tuple(notes), None, targets)
 
 
 def _choose_columns(
-    grid: Grid, source: str, label: Any, drop: list[Any], classes: Any, like: Template | None
+    grid: Grid,
+    source: str,
+    label: Any,
+    drop: list[Any],
+    targets: str,
+    classes: Any,
+    like: Template | None,
 ) -> tuple[str | None, list[str]]:
     dropped = [columns.find_column(grid, name, source) for name in drop]
     name = None if label is None else columns.find_column(grid, label, source)
     spare = [column for column in grid.cells.columns if column not in (*dropped, name)]
     if like is None:
         spare = columns.without_row_labels(grid, spare, source)
-        name = name or columns.guess_label(grid, spare, classes, source)
+        if name is None and (targets == "classes" or classes):
+            name = columns.guess_label(grid, spare, classes, source)
+        elif name is None:
+            guess = columns.guess_target if targets == "numbers" else columns.unwanted_label
+            name = guess(grid, spare, source)
         return name, [column for column in spare if column != name]
     spare = [column for column in spare if column != grid.row_labels]
     if name is None and len(spare) > like.width:
@@ -196,6 +225,7 @@ def _from_table(
     source: str,
     label: str | None,
     features: list[str],
+    targets: str,
     classes: Any,
     drop_incomplete: bool,
     decimal: str | None,
@@ -212,14 +242,16 @@ def _from_table(
     if left_out := [column for column in grid.cells.columns if column not in cells.columns]:
         notes.append(f"left out the columns {listing(left_out)}")
     notes += [f"{name!r} is used as a feature" for name in features if name.casefold() == "id"]
-    unlabelled = is_missing(cells[label], labels=True) if label else False
+    numeric = [*features, label] if label and targets == "numbers" else features
+    has_classes = label is not None and (targets == "classes" or classes is not None)
+    unlabelled = is_missing(cells[label], labels=True) if has_classes else False
     if (
         drop_incomplete
-        and (incomplete := is_missing(cells[features]).any(axis=1) | unlabelled).any()
+        and (incomplete := is_missing(cells[numeric]).any(axis=1) | unlabelled).any()
     ):
         notes.append(f"left out the incomplete rows {listing(cells.index[incomplete])}")
         cells = cells[~incomplete]
-    if label is not None:
+    if has_classes:
         if (missing := is_missing(cells[label], labels=True)).any():
             raise InputError(
                 f"{source}, row {cells.index[missing][0]}, column {label!r}: the label is missing. "
@@ -227,12 +259,22 @@ def _from_table(
             )
         keep = _rows_of_classes(to_labels(cells[label]), classes, source, notes)
         cells = cells.iloc[keep]
-        y = to_labels(cells[label])
-    values, mark = to_numbers(cells[features], source, grid.delimiter, decimal)
+        y = to_labels(cells[label]) if targets == "classes" else None
+    values, mark = to_numbers(cells[numeric], source, grid.delimiter, decimal)
+    if len(numeric) > len(features):
+        values, y = values[:, :-1], values[:, -1].copy()
+    notes += _notes_on_targets(y, targets, labelled=label is not None)
     notes += ["decimal commas"] if mark == "," else []
     names = list(like.features) if like and like.features else features
     X = pd.DataFrame(values, columns=names)
-    return Dataset(X, y, source, tuple(names), tuple(notes), label)
+    return Dataset(X, y, source, tuple(names), tuple(notes), label, targets)
+
+
+def _notes_on_targets(y: Any, targets: str, labelled: bool) -> list[str]:
+    if targets == "none":
+        return ["the labels are not used" if labelled else "no labels"]
+    has_range = targets == "numbers" and y is not None and len(y)
+    return [f"targets: from {y.min():g} to {y.max():g}"] if has_range else []
 
 
 def _rows_of_classes(labels: Any, classes: Any, source: str, notes: list[str]) -> Any:

@@ -16,14 +16,25 @@ from svmqp.support.inputs import as_floats
 NOT_FINITE = {"nan", "na", "inf", "-inf", "infinity", "-infinity"}
 
 
-def parse_candidate(text: str, source: str) -> tuple[Candidate, list[str]]:
-    """The candidate, and the keys that were not used."""
+def parse_candidates(text: str, source: str) -> tuple[list[Candidate], list[str]]:
+    """The one candidate, or one for each of "pairs", and the keys that were not used."""
     try:
         found = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{source} is neither a LIBSVM model, a saved solution nor valid JSON ({error})."
         ) from error
+    if not (isinstance(found, dict) and isinstance(found.get("pairs"), list)):
+        candidate, unused = _candidate(found, source)
+        return [candidate], unused
+    shared = {key: found[key] for key in found.keys() & {"index_base"}}
+    pairs = [_candidate(shared | p if isinstance(p, dict) else p, source) for p in found["pairs"]]
+    unused = [key for key in found if key not in ("pairs", "index_base")]
+    unused += [key for _, keys in pairs for key in keys]
+    return [candidate for candidate, _ in pairs], list(dict.fromkeys(unused))
+
+
+def _candidate(found: Any, source: str) -> tuple[Candidate, list[str]]:
     if not isinstance(found, dict):
         raise InputError(f'{source} must hold a JSON object, such as {{"w": [1, 2], "b": 0.5}}.')
     names = [field.name for field in fields(Candidate)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +14,8 @@ from svmqp.support.arrays import Rows, Vector
 from svmqp.support.errors import InputError
 
 MAX_INDEX = 20_000_000
+ROW_START = re.compile(r"^[ \t]*(?=[^\s#])", re.MULTILINE)
+ENTRY = re.compile(r"\d+:")
 
 
 def parse_libsvm(text: str, source: str, first_line: int = 1) -> tuple[Rows, Vector]:
@@ -27,6 +30,24 @@ def parse_libsvm(text: str, source: str, first_line: int = 1) -> tuple[Rows, Vec
             "Each line must read 'label index:value …', in finite numbers, with indices rising "
             f"from 1 to at most {MAX_INDEX:,}."
         ) from error
+
+
+def is_unlabelled(text: str) -> bool:
+    """Whether there are rows, and each starts with index:value."""
+    return ROW_START.search(text) is not None and all(
+        ENTRY.match(text, start.end()) for start in ROW_START.finditer(text)
+    )
+
+
+def parse_unlabelled(text: str, source: str) -> Rows:
+    lines = text.rstrip().split("\n")
+    first = next(number for number, line in enumerate(lines) if ROW_START.match(line))
+    if empty := [number for number in range(first, len(lines)) if not lines[number].strip()]:
+        raise InputError(
+            f"{source}, line {empty[0] + 1} is empty, and without labels that may be a row of "
+            "zeros. Remove it, or write it as 1:0."
+        )
+    return parse_libsvm(ROW_START.sub("0 ", text), source)[0]
 
 
 def with_width(rows: Rows, width: int) -> Rows:

@@ -1,4 +1,4 @@
-"""LIBSVM's model files, for binary C-SVC. There f = Σ coef·K − rho is positive for labels[0]."""
+"""LIBSVM's model files, of all five types and any number of classes."""
 
 from __future__ import annotations
 
@@ -6,23 +6,18 @@ import re
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from svmqp.files.libsvm_data import first_index, parse_libsvm, row_texts, with_width
+from svmqp.files.libsvm_conversion import as_libsvm_model
+from svmqp.files.libsvm_data import parse_libsvm, row_texts, with_width
 from svmqp.files.libsvm_predictor import CLASSIFIERS, SVM_TYPES, LibsvmModel
 from svmqp.files.numbers import parse_number
 from svmqp.files.text import read_text
-from svmqp.formulations.base import require_c_svc
-from svmqp.kernels import Gaussian, Linear, Polynomial
+from svmqp.kernels import Gaussian, Linear
 from svmqp.oracle.adapters import libsvm_kernel
-from svmqp.oracle.certify import require_plain_solution
-from svmqp.problem.instance import Instance
-from svmqp.results.solution import Solution
 from svmqp.support.arrays import Matrix, Rows
 from svmqp.support.atomic import FilePath, replacing
 from svmqp.support.errors import InputError
 
-MOST_DRIFT = 1e-6  # by which f summed from α may differ from the solution's own
 PARAMETERS = {"linear": (), "rbf": ("gamma",), "polynomial": ("degree", "gamma", "coef0")}
 
 
@@ -113,59 +108,35 @@ def _ends_whole(body: str, last_index: int) -> bool:
     return not last.strip() or (spaced and last.split()[-1].startswith(f"{last_index}:"))
 
 
-def write_libsvm_model(solution: Solution, path: FilePath) -> None:
-    """Write a model that LIBSVM loads, with every digit kept."""
-    require_plain_solution(solution, "write_libsvm_model")
-    require_c_svc(solution.formulation, "write_libsvm_model", "it writes C-SVC models. Use save")
-    evaluation, data = solution.evaluation, solution.evaluation.instance
-    head = [*libsvm_header(data), "nr_class 2"]
-    rows = np.flatnonzero(evaluation.dual_coef)
-    rows = rows[np.argsort(-data.y[rows], kind="stable")]
-    beta, vectors, b = (
-        evaluation.dual_coef[rows],
-        sp.csr_array(data.X[rows]),
-        float(evaluation.point.b[0]),
-    )
-    if evaluation.point.w is not None or evaluation.point.limbs:
-        drift = np.abs(data.gram.times(evaluation.dual_coef)[0] - evaluation.g).max()
-        if (
-            drift > MOST_DRIFT and data.kernel == Linear()
-        ):  # on unscaled data Σβx is too coarse for w
-            beta, vectors = np.ones(1), sp.csr_array(solution.w[None, :])
-        elif drift > MOST_DRIFT and solution.status == "optimal":
-            raise InputError(
-                f"In LIBSVM's form f would be off by {drift:.1g}. Scale X, or use save."
-            )
-    low, high = data.labels.astype(int).tolist()
-    head += [f"total_sv {len(beta)}", f"rho {-b!r}", f"label {high} {low}"]
-    head += [f"nr_sv {np.sum(beta > 0)} {np.sum(beta < 0)}", "SV"]
-    first, last = first_index(data), data.X.shape[1] - 1
-    keys = row_texts(vectors, first, 17)
-    if last not in vectors.nonzero()[1]:  # so that the file shows the data's width
-        keys[0] += f" {first + last}:0"
-    lines = head + [f"{value!r} {key} " for value, key in zip(beta.tolist(), keys, strict=True)]
+def write_libsvm_model(solution: Any, path: FilePath) -> None:
+    """Write a model that LIBSVM loads, with every digit kept.
+
+    `solution` is a Solution, a one-against-one result or a fitted svmqp estimator.
+    """
+    model = as_libsvm_model(solution)
+    fields = {
+        "svm_type": [model.svm_type],
+        **_kernel_fields(model.kernel),
+        "nr_class": [max(len(model.labels), 2)],
+        "total_sv": [model.vectors.shape[0]],
+        "rho": np.ravel(model.rho).tolist(),
+        "label": model.labels,
+        "nr_sv": model.counts,
+    }
+    head = [" ".join([name, *map(str, values)]) for name, values in fields.items() if values]
+    rows = row_texts(model.vectors, model.features.start, 17)
+    if rows and len(model.features) - 1 not in model.vectors.nonzero()[1]:
+        rows[0] += f" {model.features[-1]}:0"  # so that the file shows the data's width
+    table = zip(np.atleast_2d(model.coefficients).T.tolist(), rows, strict=True)
+    body = [" ".join([*map(repr, coefficients), row, ""]) for coefficients, row in table]
     with replacing(path) as draft:
-        draft.write_bytes("\n".join([*lines, ""]).encode())
+        draft.write_bytes("\n".join([*head, "SV", *body, ""]).encode())
 
 
-def libsvm_header(data: Instance) -> list[str]:
-    """The lines for the kernel. Raises if the format cannot hold this problem's model."""
-    classes, kernel = data.labels, data.kernel
-    if (
-        classes.dtype.kind not in "biuf"
-        or (classes % 1).any()
-        or np.abs(classes * 1.0).max() >= 2**31
-    ):
-        raise InputError(
-            f"LIBSVM's labels are integers, not {classes.tolist()}. Number the classes."
-        )
+def _kernel_fields(kernel: Any) -> dict[str, Any]:
     if kernel == Linear():
-        lines = ["kernel_type linear"]
-    elif isinstance(kernel, Polynomial):
-        lines = ["kernel_type polynomial", f"degree {kernel.degree}"]
-        lines += [f"gamma {kernel.gamma!r}", f"coef0 {kernel.offset!r}"]
-    elif isinstance(kernel, Gaussian):
-        lines = ["kernel_type rbf", f"gamma {kernel.gamma!r}"]
-    else:
-        raise InputError(f"LIBSVM has no kernel like {kernel!r}. Use save, which keeps any.")
-    return ["svm_type c_svc", *lines]
+        return {"kernel_type": ["linear"]}
+    if isinstance(kernel, Gaussian):
+        return {"kernel_type": ["rbf"], "gamma": [kernel.gamma]}
+    parameters = {"degree": [kernel.degree], "gamma": [kernel.gamma], "coef0": [kernel.offset]}
+    return {"kernel_type": ["polynomial"], **parameters}

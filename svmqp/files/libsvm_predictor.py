@@ -109,16 +109,14 @@ class LibsvmModel:
         """The answer on the data's rows, in the file's own scale."""
         self._require_labels_of(data)
         beta, b = self._sign * self.coefficients, -self._sign * self.rho
-        if (
-            self.kernel == Linear()
-            and beta.tolist() == [self._sign]
-            and self.svm_type != "one_class"
-        ):
-            # The one vector is w itself.
+        if self.kernel == Linear() and len(beta) == 1:  # the one vector is w itself
             by_index = np.append(np.zeros(self.features.start), beta @ self.vectors)
             w = by_index[first_index(data) :]
             return Candidate(w=np.pad(w, (0, max(data.X.shape[1] - len(w), 0))), b=b)
-        rows = support_rows(self.vectors, self.features.start, beta, data)
+        # The sign of β tells the class too, unless α may be negative.
+        by_class = self.labels and data.terms.two_sided.any()
+        sides = np.repeat([self._sign, -self._sign], self.counts) if by_class else np.sign(beta)
+        rows = support_rows(self.vectors, self.features.start, beta, sides, data)
         return Candidate(dual_coef=beta, support=rows, b=b)
 
     def _require_labels_of(self, data: Instance) -> None:

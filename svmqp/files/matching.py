@@ -16,13 +16,13 @@ from svmqp.support.errors import InputError
 DIGITS = (17, 8)  # svmqp writes the first, and LIBSVM the second
 
 
-def support_rows(vectors: Rows, first: int, beta: Vector, data: Instance) -> Index:
-    """Each vector's row. Among equal rows, a β > 0 takes the largest y and a β < 0 the least.
+def support_rows(vectors: Rows, first: int, beta: Vector, sides: Vector, data: Instance) -> Index:
+    """Each vector's row. `sides` is its class as ±1, or without classes the sign of its β.
 
+    Among equal rows of a regression, a β > 0 takes the largest y and a β < 0 the least.
     At an optimum β rises with y among equal rows, so the largest |β| chooses first.
     """
     rows, free = np.full(len(beta), -1), data.included.copy()
-    signs = np.sign(beta)
     for digits in DIGITS:
         equal: dict[str, Any] = defaultdict(list)
         for row, text in enumerate(row_texts(sp.csr_array(data.X), first_index(data), digits)):
@@ -33,9 +33,9 @@ def support_rows(vectors: Rows, first: int, beta: Vector, data: Instance) -> Ind
             waiting = waiting[np.argsort(-np.abs(beta[waiting]), kind="stable")]
         for k in waiting:
             twins = equal[texts[k]] = np.asarray(equal[texts[k]], dtype=np.intp)
-            twins = twins[free[twins] & (data.classes is None or data.y[twins] == signs[k])]
+            twins = twins[free[twins] & (data.classes is None or data.y[twins] == sides[k])]
             if len(twins):
-                rows[k] = twins[np.argmax(signs[k] * data.y[twins])]
+                rows[k] = twins[np.argmax(sides[k] * data.y[twins])]
                 free[rows[k]] = False
     if (rows < 0).any():
         raise InputError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ import scipy.sparse as sp
 from svmqp import formulations, kernels, machines
 from svmqp.formulations.base import Formulation, Named, require_unmodified
 from svmqp.optimality.evaluation import Evaluation
+from svmqp.support.arrays import Rows, dense
 from svmqp.support.atomic import FilePath, replacing
 from svmqp.support.errors import InputError
 from svmqp.support.stage import Stage
 
-FORMAT, LATEST_VERSION = "svmqp solution", 2
+FORMAT, LATEST_VERSION = "svmqp solution", 3
 FORMULATIONS = {  # subclasses first
     name: getattr(formulations, name)
     for name in ("HardMarginPrimal", "SoftMarginPrimal", "KernelDual", "Primal", "Dual")
@@ -27,7 +28,6 @@ KERNELS = {
     name: getattr(kernels, name)
     for name in ("Linear", "Polynomial", "Gaussian", "Laplacian", "Cauchy", "Precomputed")
 }
-MACHINES = {name: getattr(machines, name) for name in machines.__all__}
 
 
 def save(
@@ -38,6 +38,61 @@ def save(
     stages: Sequence[Stage],
     path: FilePath,
 ) -> None:
+    _write(_entries(formulation, answer, tol, raw, stages) | _stored(answer.instance.X), path)
+
+
+def save_pairs(result: Any, path: FilePath) -> None:
+    """A one-against-one result: the rows once, and each pair's other entries under "i_j/"."""
+    header: dict[str, Any] = {}
+    arrays = {"format": FORMAT, "version": 3, **_stored(_all_rows(result))}
+    _store_labels("classes", result.classes, arrays, header)
+    for (i, j), s in result.solutions.items():
+        entries = _entries(s.formulation, s.evaluation, s.tol, s.raw, s.stages)
+        entries["rows"] = result.rows[i, j]
+        arrays |= {f"{i}_{j}/{name}": value for name, value in entries.items()}
+    _write(arrays | {"header": json.dumps(header)}, path)
+
+
+def _write(arrays: dict[str, Any], path: FilePath) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _stored(X: Rows) -> dict[str, Any]:
+    if sp.issparse(X):
+        return {f"X_{k}": getattr(X, k) for k in ("data", "indices", "indptr", "shape")}
+    return {"X": X}
+
+
+def _all_rows(result: Any) -> Rows:
+    """X, put together from the pairs' rows. It is zero where no pair has a row."""
+    parts = [(result.rows[pair], s.evaluation.instance) for pair, s in result.solutions.items()]
+    first = parts[0][1]
+    if isinstance(first.kernel, kernels.Precomputed):
+        K = np.zeros((result.n, result.n))
+        for rows, data in parts:
+            K[np.ix_(rows, rows)] = dense(data.X)
+        return K
+    sparse = sp.issparse(first.X)
+    blocks = [(sp.csr_array if sparse else np.zeros)((1, first.X.shape[1]))]
+    place = np.zeros(result.n, dtype=np.intp)
+    for rows, data in parts:
+        new = np.flatnonzero(place[rows] == 0)
+        place[rows[new]] = place.max() + 1 + np.arange(len(new))
+        blocks.append(data.X[new])
+    return (sp.vstack(blocks, format="csr") if sparse else np.vstack(blocks))[place]
+
+
+def _entries(
+    formulation: Formulation,
+    answer: Evaluation,
+    tol: float,
+    raw: tuple[Named, Named] | None,
+    stages: Sequence[Stage],
+) -> dict[str, Any]:
+    """All of a solution but X."""
     require_unmodified(formulation, "Saving")
     data, point = answer.instance, answer.point
     header = {
@@ -61,20 +116,13 @@ def save(
         if type(data.machine) is machines.CSVC and point.limbs is None
         else _as_version_2
     )(answer, arrays, header)
-    if sp.issparse(data.X):
-        arrays |= {f"X_{k}": getattr(data.X, k) for k in ("data", "indices", "indptr", "shape")}
-    else:
-        arrays["X"] = data.X
     if point.w is not None and not data.explicit:  # another machine may choose other pivots
         arrays["features"], arrays["pivots"] = data.cholesky
     for prefix, named in zip(("value_", "multiplier_"), raw or (), strict=False):
         arrays |= {prefix + name: value for name, value in named.items()}
     for name in ("classes", "index", "columns"):
         _store_labels(name, getattr(data, name), arrays, header)
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, header=json.dumps(header), **arrays)
-        file.flush()
-        os.fsync(file.fileno())
+    return arrays | {"header": json.dumps(header)}
 
 
 def _as_version_1(answer: Evaluation, arrays: dict[str, Any], header: dict[str, Any]) -> None:
@@ -88,11 +136,34 @@ def _as_version_1(answer: Evaluation, arrays: dict[str, Any], header: dict[str, 
 
 def _as_version_2(answer: Evaluation, arrays: dict[str, Any], header: dict[str, Any]) -> None:
     machine, point = answer.instance.machine, answer.point
-    if MACHINES.get(name := type(machine).__name__) is not type(machine):
-        raise InputError(f"A file cannot hold your own machine {name}. Use pickle, or to_dict.")
     arrays |= {"version": 2, "beta": point.beta, "b": point.b, "origin": answer.instance.origin}
     arrays |= dict(zip(("beta_limbs", "b_limbs"), point.limbs or (), strict=False))
-    header["machine"] = {"name": name, **asdict(machine)}
+    header["machine"] = _machine_record(machine)
+
+
+def _machine_record(machine: Any) -> dict[str, Any]:
+    name = type(machine).__name__
+    if machines.BUILT_IN.get(name) is type(machine):
+        return {"name": name, **asdict(machine)}
+    parameters = {
+        field.name: getattr(machine, field.name) for field in fields(machine) if field.init
+    }
+    stored = json.loads(json.dumps(parameters, default=_simplest))
+    try:
+        survives = vars(own_machine(type(machine), stored)) == vars(machine)
+    except (TypeError, ValueError):
+        survives = False
+    if not survives:
+        raise InputError(
+            f"A file cannot hold the parameters of {name}. Make each a dataclass field that holds "
+            "a number, text or a tuple of those, or use pickle."
+        )
+    return {"name": "own", "class": name, "parameters": stored}
+
+
+def own_machine(kind: Any, stored: dict[str, Any]) -> Any:
+    """A user's machine, from its parameters as JSON has them."""
+    return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()})
 
 
 def _kernel_record(kernel: Any) -> dict[str, Any]:

@@ -6,9 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from libsvm import svmutil
+from sklearn.datasets import dump_svmlight_file, load_iris
+from sklearn.svm import SVC
 from support import data_path
 
 from svmqp.cli import main
+from svmqp.machines import BUILT_IN
 
 
 @pytest.fixture
@@ -115,7 +119,13 @@ def test_exit_codes(run):
     [
         ("solve nowhere", "Cannot read nowhere"),
         ("solve .", "Cannot read"),
-        ("solve pets.csv --label kind", "--classes"),
+        ("solve line --nu 0.5", "CSVC has no --nu"),
+        ("certify line --machine NuSVC -C 2", "NuSVC has no -C"),
+        ("solve line --machine forest", "Choose from CSVC"),
+        ("solve line --loss cubic", "loss must"),
+        ("solve line --machine NuSVC --formulation soft", "for CSVC"),
+        ("solve line --machine NuSVR --class-weight balanced", "no classes"),
+        ("solve line --machine SVDD --save-libsvm m", "K(z, z)"),
         ("solve line -C -1", "C must"),
         ("solve line --formulation hard -C 1", "hard margin"),
         ("solve line --kernel gaussian", "--gamma or --sigma"),
@@ -138,3 +148,95 @@ def test_help_has_examples_and_does_not_import_cvxpy():
     command = [sys.executable, "-X", "importtime", "-m", "svmqp", "solve", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "examples:" in done.stdout and "cvxpy" not in done.stderr
+
+
+# Every machine, and many classes
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_machine_in_every_command(run, name):
+    problem = f"line --machine {name.lower()} --kernel rbf --gamma 0.5"
+    result = run(f"solve {problem} -o m.npz --save-libsvm m --json")
+    defaults = run("machines --json")[name]["parameters"]
+    assert result["machine"] == name and result.items() >= defaults.items()
+    assert run(f"compare {problem} --json")["agree"]
+    proof = run("certify m.npz --json")
+    assert [proof["lower"], proof["upper"]] == pytest.approx([result["primal_objective"]] * 2)
+    Path("new").write_text("1:0.3\n1:2.2 4:0.5\n1:7\n")
+    ours, theirs = (run(f"predict {model} new --json")["predictions"] for model in ("m.npz", "m"))
+    assert ours == pytest.approx(theirs)
+
+
+def test_regression_and_its_scores(run):
+    Path("t.csv").write_text("x,price\n0,1\n1,3\n2,5\n")
+    line = "solve t.csv --label price --machine epsilon_svr -C 100 --epsilon 0.5 -o m --json"
+    assert run(line)["w"] == pytest.approx([1.5])  # the flattest line within 0.5 of each point
+    result = run("predict m t.csv --machine EpsilonSVR --json")
+    assert result["predictions"] == pytest.approx([1.5, 3, 4.5])
+    assert [result["mean_squared_error"], result["r_squared"]] == pytest.approx([1 / 6, 15 / 16])
+    assert "R²: 0.9375" in run("predict m t.csv")
+    assert "solved as EpsilonSVR" in run("predict m t.csv --epsilon 1", code=2)
+
+
+def test_a_ball_counts_the_features_that_training_lacked(run):
+    Path("ends").write_text("1:-1\n1:3\n")
+    Path("new").write_text("1:1 2:1\n1:1 2:3\n")
+    run("solve ends --machine SVDD -o m")
+    result = run("predict m new --json")
+    assert result["decision_function"] == pytest.approx([4 - 1, 4 - 9])
+    assert result["novelty_share"] == 0.5
+
+
+@pytest.fixture
+def iris(run):
+    X, y = load_iris(return_X_y=True)
+    X, y = X[::3], np.array([5, 1, 3])[y[::3]]
+    dump_svmlight_file(X, y, "iris", zero_based=False)
+    return X, y
+
+
+def test_many_classes(run, iris):
+    problem = "iris --kernel rbf --gamma 0.5 -C 2"
+    result = run(f"solve {problem} -o m.npz --save-libsvm m --json")
+    peer = SVC(gamma=0.5, C=2, tol=1e-9, decision_function_shape="ovo").fit(*iris)
+    for model in ("m.npz", "m"):
+        found = run(f"predict {model} iris --json")
+        assert found["accuracy"] == peer.score(*iris)
+        f = -peer.decision_function(iris[0])
+        np.testing.assert_allclose(found["decision_function"], f, atol=1e-5)
+    assert run("predict m.npz iris --decision").split("\n")[0].count("\t") == 3
+    assert "3 of 3 pairs agree" in run(f"compare {problem}")
+    assert run("compare m.npz m.npz --json")["agree"]
+    bounds = [pair["upper"] for pair in run("certify m.npz --json")["pairs"]]
+    assert bounds == pytest.approx([pair["primal_objective"] for pair in result["pairs"]])
+    Path("answer.json").write_text(json.dumps(result))
+    for model in ("m.npz", "m", "answer.json"):
+        assert "3 of 3 pairs passed" in run(f"audit {problem} --model {model}")
+    assert "passed" in run("audit iris --classes 3 5 --model m.npz")
+    assert not run("audit iris --model m -C 0.1 --json", code=1)["passed"]
+    assert "has the classes" in run("audit line --model m", code=2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("-s 0", ""),
+        ("-s 1 -n 0.3", "--nu 0.3"),
+        ("-s 2 -n 0.3", "--nu 0.3"),
+        ("-s 3 -p 0.2", "--epsilon 0.2"),
+        ("-s 4 -n 0.3 -c 2", "--nu 0.3 -C 2"),
+    ],
+)
+def test_audit_takes_the_machine_from_a_libsvm_model(run, iris, flags, options):
+    svmutil.svm_save_model("m", svmutil.svm_train(iris[1], iris[0], f"-q -e 1e-7 {flags}"))
+    assert run(f"audit iris --model m {options} --json")["passed"]
+
+
+def test_any_number_of_classes_before_or_after_the_file(run):
+    for line in ("--classes cat dog pets.csv", "pets.csv --classes cat dog"):
+        assert run(f"solve {line} --json")["classes"] == ["cat", "dog"]
+    for line in ("--classes cat dog cow pets.csv", "pets.csv --label kind"):
+        assert run(f"solve {line} --json")["classes"] == ["cat", "cow", "dog"]
+    assert run("solve line --machine OneClass --classes -1 --json")["data"]["n_rows"] == 3
+    Path("real").write_text("0.5 1:1\n1.5 1:2\n2.5 1:3\n")
+    assert "For regression" in run("solve real", code=2)
