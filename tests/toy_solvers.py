@@ -62,3 +62,52 @@ def pegasos(case, steps, bug=None):
         mean += w * (t > steps // 2)
     mean /= steps - steps // 2
     return Candidate(w=mean[:-1], b=mean[-1])
+
+
+def terms_smo(case, bug=None, steps=50_000):
+    """ε-SVR, ν-SVR, ν-SVC and one-class in LIBSVM's common form, written from the textbook."""
+    K, y, n, machine = case.gram, case.y, len(case.X), case.machine
+    C, nu, epsilon = case.C, getattr(machine, "nu", None), getattr(machine, "epsilon", 0)
+    if bug == "nu halved":
+        nu /= 2
+    if bug == "epsilon is the whole width":
+        epsilon /= 2
+    if bug == "C divided by n":
+        C /= n
+    if bug == "gamma halved" and isinstance(case.kernel, Gaussian):
+        K = Gaussian(gamma=case.kernel.gamma / 2)(case.X)
+    if y is None:
+        rows, sign, target = np.arange(n), np.ones(n), np.zeros(n)
+    elif type(machine).__name__ == "NuSVC":
+        rows, sign, target = np.arange(n), y, np.zeros(n)
+    else:
+        rows, sign = np.tile(np.arange(n), 2), np.repeat([1.0, -1.0], n)
+        target = y[rows] - sign * epsilon
+    groups = [sign == s for s in np.unique(sign)] if nu else [sign != 0]
+    beta, Q = np.zeros(len(rows)), K[np.ix_(rows, rows)]
+    for group in groups if nu else ():
+        beta[group] = sign[group] * C * np.clip(nu * n / len(groups) - np.arange(group.sum()), 0, 1)
+    low, high = np.minimum(C * sign, 0), np.maximum(C * sign, 0)
+    gradient, levels = target - Q @ beta, np.zeros(len(groups))
+    for _ in range(3 if bug == "few iterations" else steps):
+        worst = 0
+        for g, group in enumerate(groups):
+            rising, falling = group & (beta < high), group & (beta > low)
+            i = np.argmax(np.where(rising, gradient, -np.inf))
+            levels[g] = (gradient[i] + gradient[falling].min()) / 2
+            gain = np.where(falling, np.maximum(gradient[i] - gradient, 0), 0)
+            curvature = np.maximum(Q[i, i] + Q.diagonal() - 2 * Q[i], 1e-12)
+            j, worst = np.argmax(gain**2 / curvature), max(worst, gain.max())
+            step = min(gain[j] / curvature[j], high[i] - beta[i], beta[j] - low[j])
+            beta[i] += step
+            beta[j] -= step
+            gradient -= step * (Q[i] - Q[j])
+        if worst < 1e-10:
+            break
+    coef, b = np.bincount(rows, beta), levels.mean()
+    if bug == "alpha adds up to 1":
+        coef, b = coef / (nu * n), b / (nu * n)
+    if bug == "divided by rho":
+        coef, b = coef / (np.ptp(levels) / 2), b / (np.ptp(levels) / 2)
+    coef = {"alpha* minus alpha": -coef, "no signs": np.abs(coef)}.get(bug, coef)
+    return Candidate(dual_coef=coef, b=-b if bug == "returns rho" else b)

@@ -9,15 +9,17 @@ from typing import Any, cast
 import numpy as np
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.base import require_c_svc, require_unmodified
+from svmqp.formulations.base import require_unmodified
 from svmqp.kernels import Linear
+from svmqp.machines.tasks import Detector, Regressor
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.kkt import KKTResiduals, kkt_residuals
 from svmqp.oracle.adapters import as_candidate
-from svmqp.oracle.candidate import Claim, Finding
+from svmqp.oracle.candidate import Claim, Finding, stated_values
 from svmqp.oracle.compare import w_distance
-from svmqp.oracle.explanations import beyond_settings, explain, not_converged
-from svmqp.oracle.scoring import Score, caps, evaluate, score
+from svmqp.oracle.completion import evaluate, with_values
+from svmqp.oracle.explanations import findings
+from svmqp.oracle.scoring import beta_unit, score
 from svmqp.results.solution import Solution
 from svmqp.solving.driver import solve
 from svmqp.support.arrays import Index
@@ -41,9 +43,9 @@ class Audit(Reported):
     findings: tuple[Finding, ...]
     not_checked: tuple[str, ...] = ()
     primal_suboptimality: float | None = None
-    """(the plane's objective − optimum)/optimum."""
+    """(the plane's objective − optimum)/|optimum|; see `scoring.objective_unit`."""
     dual_suboptimality: float | None = None
-    """(optimum − α's objective)/optimum."""
+    """(optimum − α's objective)/|optimum|."""
     w_distance: float | None = None
     kkt: KKTResiduals | None = None
     worst_rows: dict[str, list[int]] = field(default_factory=dict)
@@ -51,7 +53,7 @@ class Audit(Reported):
     support_missing: Index | None = None
     support_extra: Index | None = None
     prediction_differences: Index | None = None
-    """The training rows that it classifies unlike every optimal plane."""
+    """The training rows that it classifies unlike every optimal plane. None in regression."""
     evaluation: Evaluation | None = None
     worst_error: float = math.inf
 
@@ -108,38 +110,45 @@ class Audit(Reported):
 def audit(formulation: Formulation, candidate: Any, *, tol: float = 1e-3) -> Audit:
     """Pass a candidate that is feasible and within `tol` of the optimal objective; else say why.
 
-    `candidate` is a Candidate, a Solution, a LIBSVM model, or a fitted binary SVC or LinearSVC.
+    `candidate` is a Candidate, a Solution, a LIBSVM model, or a fitted scikit-learn SVM with no
+    more than two classes.
     """
     if not isinstance(formulation, Formulation):
         raise InputError("audit takes the formulation first, such as svmqp.KernelDual(X, y, C).")
     require_unmodified(formulation, "audit")
-    require_c_svc(formulation, "audit", "it knows the faults of C-SVC solvers only. Use compare")
     tol = positive_number("tol", tol)
     answer, declared = as_candidate(candidate, formulation.instance)
-    claim = Claim.of(answer, formulation.instance)
-    if isinstance(candidate, Solution) and _shares_the_plane(candidate, formulation):
-        claim = claim.backed_by(candidate.evaluation.point)
+    claim, values = Claim.of(answer, formulation.instance), stated_values(answer)
     optimum = _reference(formulation, tol)
-    if broken := claim.non_finite():
+    unused = [name for name in values if name not in optimum.evaluation.values]
+    parts = {"w": claim.w, "b": claim.b, "alpha": claim.coef} | values
+    parts = {name: part for name, part in parts.items() if part is not None and name not in unused}
+    if not parts:
+        raise InputError("The candidate is empty. Give at least one of w, b, alpha, dual_coef.")
+    if broken := [name for name, part in parts.items() if not np.isfinite(cast(Any, part)).all()]:
         finding = Finding("non_finite", f"There is NaN or inf in {' and '.join(broken)}.")
         return Audit(False, tol, optimum, (finding,), ("everything else: it needs finite numbers",))
     with one_blas_thread(), np.errstate(all="ignore"):
+        claim = with_values(claim, values, optimum.evaluation)
+        if isinstance(candidate, Solution) and _shares_the_plane(candidate, formulation):
+            claim = claim.backed_by(candidate.evaluation.point)
         try:
-            return _judged(claim, declared, optimum, tol)
+            report = _judged(claim, declared, optimum, tol)
         except InputError:  # the data is valid, so the candidate's size made Kβ overflow
             finding = Finding("non_finite", "Its numbers are so large that f overflows.")
             return Audit(False, tol, optimum, (finding,), ("everything else: f overflows",))
+    notes = (f"{name}: this machine does not solve for it, so it is not used" for name in unused)
+    return replace(report, not_checked=(*report.not_checked, *notes))
 
 
 def _shares_the_plane(solution: Solution, formulation: Formulation) -> bool:
     """Whether a refined solution's own numbers mean the same in this problem."""
     ours, theirs = formulation.instance, solution.evaluation.instance
-    same = (ours.kernel, ours.X.shape, ours.intercept) == (
-        theirs.kernel,
-        theirs.X.shape,
-        theirs.intercept,
+    one, other = (
+        (type(data.machine), data.kernel, data.X.shape, data.intercept, data.origin)
+        for data in (ours, theirs)
     )
-    return same and solution.raw is None and np.array_equal(ours.y, theirs.y)
+    return one == other and solution.raw is None and np.array_equal(ours.y, theirs.y)
 
 
 def _reference(formulation: Formulation, tol: float) -> Solution:
@@ -155,31 +164,39 @@ def _reference(formulation: Formulation, tol: float) -> Solution:
 def _judged(claim: Claim, declared: list[Finding], optimum: Solution, tol: float) -> Audit:
     result = score(claim, optimum.evaluation)
     passed = result.passes(tol) and all(f.code != "wrong_kernel_scale" for f in declared)
-    findings = [] if passed else _findings(claim, result, declared, optimum, tol)
-    report = Audit(passed, tol, optimum, tuple(findings), _gaps(claim), result.primal, result.dual)
+    found = () if passed else tuple(findings(claim, result, declared, optimum, tol))
+    gaps = _gaps(claim, optimum.formulation.machine.spread)
+    report = Audit(passed, tol, optimum, found, gaps, result.primal, result.dual)
     report = replace(report, worst_error=result.worst)
-    if claim.w is None and claim.alpha is None:
+    if not claim.has_w:
         return report
     evaluation = evaluate(optimum.evaluation.instance, claim)
-    low, high = (optimum.evaluation.f + end - optimum.b for end in optimum.b_interval)
-    doubt = optimum.evaluation.allowances
-    differs = np.where(evaluation.f > 0, high < -doubt, low > doubt)
     kernel = optimum.formulation.kernel
     to_user = math.sqrt(kernel.gamma) if isinstance(kernel, Linear) else 1.0
-    distance = to_user * w_distance(evaluation, optimum.evaluation)[0]
     report = replace(
         report,
-        w_distance=distance,
-        prediction_differences=np.flatnonzero(differs),
+        w_distance=to_user * w_distance(evaluation, optimum.evaluation)[0],
+        prediction_differences=_prediction_differences(evaluation, optimum),
         evaluation=evaluation,
     )
-    return report if claim.alpha is None else _with_alpha(report, evaluation, optimum)
+    return report if claim.coef is None else _with_alpha(report, evaluation, optimum)
+
+
+def _prediction_differences(theirs: Evaluation, optimum: Solution) -> Index | None:
+    best, data = optimum.evaluation, theirs.instance
+    if isinstance(data.machine, Regressor):
+        return None
+    # A detector's boundary is at its targets, and a classifier's halfway between them.
+    level = data.terms.target[: data.n] if isinstance(data.machine, Detector) else 0.0
+    low, high = (best.f - level + end - optimum.b for end in optimum.b_interval)
+    doubt = data.by_row(best.allowances).max(axis=0)
+    return np.flatnonzero(np.where(theirs.f > level, high < -doubt, low > doubt))
 
 
 def _with_alpha(report: Audit, evaluation: Evaluation, optimum: Solution) -> Audit:
     # Read the bounds to the accuracy asked for, and take ξ as f implies it.
     evaluation = replace(
-        evaluation, bound_tolerance=min(report.tol, BOUND_SHARE) * float(optimum.alpha.max())
+        evaluation, bound_tolerance=min(report.tol, BOUND_SHARE) * beta_unit(optimum.evaluation)
     )
     kkt = kkt_residuals(evaluation)
     worst = {
@@ -188,8 +205,10 @@ def _with_alpha(report: Audit, evaluation: Evaluation, optimum: Solution) -> Aud
         ]
         for name, values in kkt.per_row.items()
     }
-    missing = (optimum.alpha > 2 * evaluation.bound_tolerance) & ~evaluation.active
-    extra = evaluation.active & (optimum.alpha == 0)
+    active = evaluation.instance.by_row(evaluation.active).any(axis=0)
+    active &= np.abs(evaluation.dual_coef) > evaluation.bound_tolerance
+    missing = (np.abs(optimum.dual_coef) > 2 * evaluation.bound_tolerance) & ~active
+    extra = active & (optimum.dual_coef == 0)
     not_checked = report.not_checked
     if ((missing | extra) & optimum.on_margin).any() and not optimum.alpha_unique:
         missing, extra = missing & ~optimum.on_margin, extra & ~optimum.on_margin
@@ -204,39 +223,16 @@ def _with_alpha(report: Audit, evaluation: Evaluation, optimum: Solution) -> Aud
     )
 
 
-def _findings(
-    claim: Claim, result: Score, declared: list[Finding], optimum: Solution, tol: float
-) -> list[Finding]:
-    data, found = optimum.evaluation.instance, explain(claim, optimum, tol)
-    if declared and not found:
-        found = declared + beyond_settings(claim, declared, optimum, tol)
-    found += [f for f in declared if f.code not in {finding.code for finding in found}]
-    infeasible = result.infeasible(tol)
-    if any(finding.code in ("labels_flipped", "alpha_signed") for finding in found):
-        return found
-    if "box" in infeasible and claim.alpha is not None:
-        row = int(np.abs(claim.alpha - np.clip(claim.alpha, 0, caps(data))).argmax())
-        message = f"α is {claim.alpha[row]:.6g} in row {row}, outside [0, {caps(data)[row]:g}]."
-        found.append(Finding("box_violated", message, {"row": row}))
-    if "equality" in infeasible and claim.alpha is not None:
-        found.append(Finding("equality_violated", f"Σαy is {claim.alpha @ data.y:.3g}, not 0."))
-    if not found:
-        found.append(not_converged(result.worst))
-    if "margin" in infeasible:
-        found.append(
-            Finding("margin_violated", f"A row has yf = {1 - result.margin:.6g}, below 1.")
-        )
-    return found
-
-
-def _gaps(claim: Claim) -> tuple[str, ...]:
+def _gaps(claim: Claim, spread: str | None) -> tuple[str, ...]:
     gaps = []
-    if claim.alpha is None:
+    if claim.coef is None:
         gaps.append("alpha: not given, so no dual objective, KKT residuals or support")
     if claim.b is None:
         gaps.append("b: not given, so the best b for this w is used")
-    if claim.w is None and claim.alpha is None:
+    if spread and claim.spread is None:
+        gaps.append(f"{spread}: not given, so the best one for this plane is used")
+    if not claim.has_w:
         gaps.append("w: not given, so b is judged with the optimal w")
-    elif claim.w is None and claim.b is None:
+    elif not claim.has_plane:
         gaps.append("primal objective: neither w nor b is given")
     return tuple(gaps)

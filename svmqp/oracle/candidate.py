@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.kernels import Linear
+from svmqp.oracle import splitting
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point
 from svmqp.support.arrays import Index, Vector, dense
@@ -15,14 +16,17 @@ from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_floats, as_vector
 
 STRAY_SHARE = 1e-3  # of the largest α: an interior-point solver's zeros are this small
+SIX_DIGITS = 1e-5  # a command line or a file often holds a number no more closely
+VALUES = ("rho", "epsilon", "radius_squared")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Candidate:
-    """Any part of an answer, for f(x) = w·x + b with the larger label as +1.
+    """Any part of an answer, for f = w·x + b = K @ dual_coef + b, with the larger label as +1.
 
-    Give `alpha` or `dual_coef` (αᵢyᵢ), on all rows or on the zero-based rows in `support`.
-    What is left out is unknown: an omitted b is not 0.
+    Give `dual_coef` (αᵢyᵢ; αᵢ − αᵢ* in regression) or `alpha` (in regression the pair (α, α*)), on
+    all rows or on the zero-based rows in `support`. `rho`, `epsilon` and `radius_squared` are as
+    in `Solution.values`. What is left out is unknown: an omitted b is not 0.
     """
 
     w: Any = None
@@ -30,6 +34,9 @@ class Candidate:
     alpha: Any = None
     dual_coef: Any = None
     support: Any = None
+    rho: Any = None
+    epsilon: Any = None
+    radius_squared: Any = None
 
 
 @dataclass(frozen=True)
@@ -48,9 +55,12 @@ class Finding:
 class Claim:
     """A candidate in the shapes of one instance."""
 
-    w: Vector | None
-    b: float | None
-    alpha: Vector | None
+    w: Vector | None = None
+    b: float | None = None
+    coef: Vector | None = None
+    """β for each term, or its sum for each row."""
+    spread: float | None = None
+    """The value of `Machine.spread`."""
     point: Point | None = field(default=None, init=False)
     """A solution's own point, with its w and all its digits. A changed claim loses it."""
 
@@ -62,48 +72,100 @@ class Claim:
             name = "w" if isinstance(data.kernel, Linear) else "w, over kernel.features(X),"
             w = as_vector(name, dense(candidate.w), width, finite=False)
         if candidate.b is not None:
-            b = float(as_vector("b", candidate.b, 1, finite=False)[0])
-        claim = cls(w, b, _alpha(candidate, data))
-        if claim.w is None and claim.b is None and claim.alpha is None:
-            raise InputError("The candidate is empty. Give at least one of w, b, alpha, dual_coef.")
-        return claim
+            b = _number("b", candidate.b)
+        spread = stated_values(candidate).get(data.machine.spread or "")
+        return cls(w, b, _coef(candidate, data), spread)
 
     def backed_by(self, point: Point) -> Claim:
         claim = replace(self)
         vars(claim)["point"] = point
         return claim
 
-    def non_finite(self) -> list[str]:
-        parts = {"w": self.w, "b": self.b, "alpha": self.alpha}.items()
-        return [name for name, value in parts if value is not None and not np.isfinite(value).all()]
+    @property
+    def has_w(self) -> bool:
+        """Whether it gives w, outright or as Σβφ."""
+        return self.w is not None or self.coef is not None
+
+    @property
+    def has_plane(self) -> bool:
+        """Whether it states a part of the primal's answer."""
+        return self.w is not None or self.b is not None or self.spread is not None
+
+    def beta(self, data: Instance) -> Vector:
+        """β for each term. It is zero if the claim has none."""
+        if self.point is not None:
+            return self.point.beta
+        if self.coef is None:
+            return np.zeros(len(data.terms))
+        return self.coef if len(self.coef) == len(data.terms) else splitting.split(data, self.coef)
+
+    def times(self, factor: float) -> Claim:
+        parts: Any = (self.w, self.b, self.coef, self.spread)
+        scaled: Any = (None if part is None else factor * part for part in parts)
+        return Claim(*scaled)
+
+
+def stated_values(candidate: Candidate) -> dict[str, float]:
+    given = {name: getattr(candidate, name) for name in VALUES}
+    return {name: _number(name, value) for name, value in given.items() if value is not None}
 
 
 def loss_of(data: Instance) -> str:
-    return str(vars(data.machine)["loss"])
+    """The machine's `loss`, or "" if it has no choice of one."""
+    return str(getattr(data.machine, "loss", ""))
 
 
-def _alpha(candidate: Candidate, data: Instance) -> Vector | None:
-    given = {k: v for k in ("alpha", "dual_coef") if (v := getattr(candidate, k)) is not None}
-    if len(given) > 1 or (not given and candidate.support is not None):
-        raise InputError("Give exactly one of alpha and dual_coef; support names its rows.")
-    if not given:
+def _number(name: str, value: Any) -> float:
+    return float(as_vector(name, value, 1, finite=False)[0])
+
+
+def _coef(candidate: Candidate, data: Instance) -> Vector | None:
+    alpha, support = candidate.alpha, candidate.support
+    refusal = InputError("Give exactly one of alpha and dual_coef; support names its rows.")
+    if candidate.dual_coef is not None:
+        coef = _on_all_rows("dual_coef", candidate.dual_coef, support, data.n)
+        if alpha is not None:  # as in a solution's JSON, which has both where α has no sign
+            stated = _on_all_rows("alpha", alpha, support, data.n)
+            if not np.allclose(stated, data.machine.alpha(coef, data.y), SIX_DIGITS, 0):
+                raise refusal
+        return coef
+    if alpha is None:
+        if support is not None:
+            raise refusal
         return None
-    ((name, values),) = given.items()
-    rows = np.arange(data.n) if candidate.support is None else _rows(candidate.support, data.n)
-    values = as_floats(name, dense(values))
-    if values.size == data.n > len(rows):  # given on every row after all
+    up, down = (data.machine.alpha(np.full(data.n, way), data.y) for way in (1.0, -1.0))
+    if np.array_equal(up, -down):  # then a row's α tells its coefficient
+        return _on_all_rows("alpha", alpha, support, data.n) * up + 0.0
+    values, count = as_floats("alpha", dense(alpha)), len(data.terms) // data.n
+    sizes = {count * data.n, count * len(_rows(support, data.n))}
+    is_stack = values.shape[:1] == (count,) if values.ndim == 2 else values.size != data.n
+    if count == 1 or values.size not in sizes or not is_stack:
+        pair = ", or alpha as the pair (α, α*)" if count == 2 else ""
+        raise InputError(
+            f"In regression one alpha for each row has no sign. Give dual_coef, with "
+            f"f = K @ dual_coef + b{pair}."
+        )
+    parts = [_on_all_rows("alpha", part, support, data.n) for part in values.reshape(count, -1)]
+    return np.concatenate(parts) * data.terms.sign + 0.0
+
+
+def _on_all_rows(name: str, values: Any, support: Any, n: int) -> Vector:
+    rows, values = _rows(support, n), as_floats(name, dense(values))
+    if values.size == n > len(rows):  # given on every row after all
         if np.abs(np.delete(values, rows)).max() > STRAY_SHARE * np.abs(values).max():
             raise InputError(
                 f"{name} is not zero outside support. Give one that matches the other."
             )
-        rows = np.arange(data.n)
-    alpha = np.zeros(data.n)
+        rows = np.arange(n)
+    full = np.zeros(n)
     if len(rows) or values.size:
-        alpha[rows] = as_vector(name, values, len(rows), finite=False)
-    return alpha * data.y + 0.0 if name == "dual_coef" else alpha
+        full[rows] = as_vector(name, values, len(rows), finite=False)
+    return full
 
 
 def _rows(support: Any, n: int) -> Index:
+    if support is None:
+        return np.arange(n)
     if np.asarray(support).dtype == bool and np.shape(support) == (n,):
         return np.flatnonzero(support)
     rows = as_floats("support", support).ravel()

@@ -6,17 +6,16 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.optimize
 
-from svmqp.kernels import Linear
-from svmqp.optimality import extended
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.oracle.candidate import Claim
+from svmqp.oracle.completion import evaluate, plane_objective
 from svmqp.problem.instance import Instance
-from svmqp.problem.point import Point, from_plane, to_plane
-from svmqp.support.arrays import EPS, Vector, weighted_sum
+from svmqp.support.arrays import Vector
 
 FEASIBILITY = 1e-5  # the most that α may be off its constraints, relatively, whatever tol is
+DIAMETER_ROWS = 256  # a unit needs the data's extent only roughly
+LEAST_UNIT = 1e-6  # of the objective: any smaller, and its rounding would count as an error
 
 
 @dataclass(frozen=True)
@@ -42,111 +41,95 @@ class Score:
         return self.worst <= tol and not self.infeasible(tol)
 
 
-def caps(data: Instance) -> Vector:
-    """The bound on each α."""
-    return data.terms.upper - data.terms.lower
-
-
 def score(claim: Claim, optimum: Evaluation) -> Score:
-    data, best = optimum.instance, optimum.dual_objective
-    primal = dual = None
+    data, terms, best = optimum.instance, optimum.terms, optimum.dual_objective
+    unit, primal, dual = objective_unit(optimum), None, None
     box = equality = margin = 0.0
-    if claim.alpha is not None:
-        clipped = np.clip(claim.alpha, 0, caps(data))
-        size = max(np.abs(claim.alpha).max(), np.abs(optimum.point.beta).max())
-        sizes = np.where(data.included, np.minimum(caps(data), size), size)
-        box = float((np.abs(claim.alpha - clipped) / sizes).max())
+    if claim.coef is not None:
+        beta = claim.beta(data)
+        clipped, size = terms.clip(beta), beta_unit(optimum)
+        box = _box_error(data, beta, size)
         own = claim.point is not None and box == 0
-        value = evaluate(data, claim if own else Claim(None, 0.0, clipped)).dual_objective
-        if data.intercept == "free":
-            equality = abs(float(claim.alpha @ data.y)) / (float(np.abs(claim.alpha).sum()) or 1.0)
-            excess = 0.0 if own else float(np.sum(clipped * data.y))
-            value -= optimum.point.b[0] * excess  # keeps it a lower bound
-        dual = _relative_excess(best - value, best)
-    if claim.w is not None or claim.b is not None:
+        value = evaluate(data, claim if own else Claim(b=0.0, coef=clipped)).dual_objective
+        if terms.constrained:
+            equality = _equality_error(data, beta, 0.0 if optimum.point.beta.any() else size)
+            excess = 0.0 if own else (terms.totals(clipped) - terms.sums) @ optimum.point.b
+            value -= float(excess)  # keeps it a lower bound
+        dual = _relative_excess(best - value, unit)
+    if claim.has_plane:
         evaluation = evaluate(data, claim, optimum)
-        primal = _relative_excess(plane_objective(evaluation) - best, best)
-        if data.hard:
-            margin = max(
-                float(
-                    (evaluation.ways * evaluation.deviations - evaluation.allowances)[
-                        data.included
-                    ].max()
-                ),
-                0.0,
-            )
+        primal = _relative_excess(plane_objective(evaluation) - best, unit)
+        missed = evaluation.ways * evaluation.deviations - evaluation.allowances
+        margin = float(missed[terms.hard].max(initial=0.0)) / (terms.height or 1.0)
     return Score(primal, dual, box, equality, margin)
 
 
-def evaluate(data: Instance, claim: Claim, optimum: Evaluation | None = None) -> Evaluation:
-    """The claim as a point. A missing w comes from α, else the optimum; a missing b is the best."""
-    if claim.point is not None:
-        return extended.evaluate(data, claim.point)
-    beta = np.zeros(data.n) if claim.alpha is None else claim.alpha * data.y
-    w, b, kernel = claim.w, claim.b or 0.0, data.kernel
-    if w is None and claim.alpha is None and optimum is not None:
-        beta, w = optimum.point.beta, optimum.point.w
-    elif w is None and data.explicit:
-        w = weighted_sum(data.features, beta)
-    if isinstance(kernel, Linear) and w is not None and (claim.w is not None or b):
-        plain = w if claim.w is not None else to_plane(kernel, w, 0.0)[0]
-        if claim.b is None and kernel.offset and data.intercept != "free":
-            b = _best_constant(data, plain)
-        w, b = from_plane(kernel, data.intercept, plain, b)
-    evaluation = Evaluation.of(data, Point(beta, np.array([b]), w))
-    return evaluation.with_b(np.array([best_b(evaluation)])) if claim.b is None else evaluation
+def own_error(data: Instance, claim: Claim) -> float:
+    """β's infeasibility or relative duality gap, with its own w and best b. It needs no solve."""
+    evaluation = evaluate(data, replace(claim, w=None, b=None, spread=None))
+    primal, dual = plane_objective(evaluation), evaluation.dual_objective
+    # With equal targets the primal can pass through 0, but the dual is about −½‖w‖².
+    unit = primal if data.terms.height else _varying_part(data, dual)
+    gap = abs(primal - dual) / unit if 0 < unit < math.inf else math.inf
+    if not data.terms.sums.any():
+        return gap
+    return max(gap, _equality_error(data, evaluation.point.beta, 0.0))
 
 
-def _best_constant(data: Instance, w: np.ndarray) -> float:
-    """With an offset, part of a linear kernel's constant is a weight, which has its own cost."""
-
-    def objective(b: float) -> float:
-        return plane_objective(evaluate(data, Claim(w, b, None)))
-
-    return float(scipy.optimize.minimize_scalar(objective, tol=1e-12).x)
-
-
-def plane_objective(evaluation: Evaluation) -> float:
-    """The primal objective of (w, b), forgiving only rounding. A hard margin's is rescaled."""
-    data, terms, b = evaluation.instance, evaluation.terms, evaluation.point.b
-    if evaluation.point.limbs:
-        return evaluation.primal_objective
-    if data.hard:
-        m = min(float((data.y * evaluation.f)[data.included].min()), 1.0)
-        return (
-            terms.primal_value(evaluation.w_norm_squared / m / m, b / m, 0 * evaluation.g)
-            if m > 0
-            else math.inf
-        )
-    return terms.primal_value(evaluation.w_norm_squared, b, evaluation.ways * evaluation.shortfall)
+def objective_unit(optimum: Evaluation) -> float:
+    """What errors in the objective are relative to: its size or, where it is 0, one row's worth."""
+    data, best = optimum.instance, optimum.dual_objective
+    if optimum.is_degenerate or abs(best) <= np.abs(optimum.point.beta) @ optimum.allowances:
+        beta = _one_row(data)
+        return beta * beta * _diameter_squared(data)
+    return _varying_part(data, best)
 
 
-def best_b(evaluation: Evaluation) -> float:
-    """The intercept that suits w best."""
-    data, kinks = evaluation.instance, evaluation.instance.y - evaluation.g
-    if data.intercept == "none" or not np.isfinite(kinks).all():
-        return 0.0
+def beta_unit(optimum: Evaluation) -> float:
+    """The largest optimal β or, where all are 0, one row's worth."""
+    return float(np.abs(optimum.point.beta).max()) or _one_row(optimum.instance)
+
+
+def _varying_part(data: Instance, objective: float) -> float:
+    """|objective|, but no more than it can vary by.
+
+    With Σβ = s, a constant in K adds to the objective of every β alike. Under a wide kernel that
+    is nearly all of it, and any feasible β would pass.
+    """
+    size, total = abs(objective), float(data.terms.sums.sum())
+    if not total:
+        return size
+    return float(np.clip(total * total * _diameter_squared(data) / 2, LEAST_UNIT * size, size))
+
+
+def _one_row(data: Instance) -> float:
+    """A β that fills a typical box or sum, or that moves f across the targets, if that is less."""
     terms = data.terms
-    if data.hard:
-        (low,), (high,) = terms.intercept_range(0 * kinks, evaluation.g)
-        penalized = data.intercept == "penalized" and low < high
-        return float(np.clip(0, low, high) if penalized else (low + high) / 2)
-    if terms.constrained and not terms.ridge.any():
-        return float(np.mean(terms.best_intercepts(evaluation.g)))
-
-    def slope(b: float) -> float:
-        return terms.curvature * b - float(terms.response(kinks - b).sum())
-
-    reach = float(np.abs(kinks).max()) + 1
-    return float(scipy.optimize.bisect(slope, -reach, reach, xtol=EPS / 2 * reach, maxiter=200))
+    box = float(np.median((terms.upper - terms.lower)[terms.included]))
+    sizes = (box, float(np.abs(terms.sums).max()), terms.height / _diameter_squared(data))
+    return min((size for size in sizes if 0 < size < math.inf), default=1.0)
 
 
-def own_gap(data: Instance, claim: Claim) -> float:
-    """α's relative duality gap with its own w and the best b. It takes no solve."""
-    evaluation = evaluate(data, replace(claim, w=None, b=None))
-    primal = plane_objective(evaluation)
-    return abs(1 - evaluation.dual_objective / primal) if 0 < primal < math.inf else math.inf
+def _diameter_squared(data: Instance) -> float:
+    """max ‖φ(xᵢ) − φ(xⱼ)‖² over a sample; for rows that all coincide, ‖φ‖² or 1."""
+    rows = np.flatnonzero(data.included)
+    rows = rows[:: math.ceil(len(rows) / DIAMETER_ROWS)]
+    K = data.gram.block(rows, rows)
+    distances = K.diagonal() + K.diagonal()[:, None] - 2 * K
+    return max(float(distances.max()), 0.0) or float(K.max()) or 1.0
 
 
-def _relative_excess(excess: float, optimum: float) -> float:
-    return math.inf if math.isnan(excess) else max(excess / abs(optimum), 0.0)
+def _box_error(data: Instance, beta: Vector, size: float) -> float:
+    terms, size = data.terms, max(float(np.abs(beta).max()), size)
+    sizes = np.where(terms.included, np.minimum(terms.upper - terms.lower, size), size)
+    return float((np.abs(beta - terms.clip(beta)) / sizes).max())
+
+
+def _equality_error(data: Instance, beta: Vector, least_size: float) -> float:
+    terms = data.terms
+    sizes = np.maximum(np.maximum(terms.totals(np.abs(beta)), np.abs(terms.sums)), least_size)
+    return float((np.abs(terms.totals(beta) - terms.sums) / np.where(sizes > 0, sizes, 1)).max())
+
+
+def _relative_excess(excess: float, unit: float) -> float:
+    return math.inf if math.isnan(excess) else max(excess / unit, 0.0)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from svmqp.formulations import Formulation, HardMarginPrimal, SoftMarginPrimal
+from svmqp.formulations import Formulation, HardMarginPrimal, Primal, SoftMarginPrimal
 from svmqp.kernels import Kernel
-from svmqp.support.arrays import Matrix, Vector
+from svmqp.machines import CSVC
+from svmqp.problem.machine import Machine
+from svmqp.support.arrays import Matrix
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -15,13 +18,22 @@ class Case:
     id: str
     tags: frozenset[str]
     X: Matrix
-    y: Vector
-    """−1.0 and +1.0."""
+    y: Any
+    """−1.0 and +1.0; the targets in regression; None for a novelty detector."""
     C: float
-    """Infinite for a hard margin."""
+    """Infinite for a hard margin, and 1 for a machine without C."""
     kernel: Kernel
     loss: str = "hinge"
     intercept: str = "free"
+    template: Machine | None = field(default=None, kw_only=True)
+    """The machine if it is not C-SVC. Read `machine` instead."""
+
+    @property
+    def machine(self) -> Any:
+        """The machine, with this case's parameters: `case.machine.nu`, for example."""
+        template = self.template or CSVC()
+        own: Any = {name: getattr(self, name) for name in ("C", "loss") if hasattr(template, name)}
+        return replace(template, **own)
 
     @property
     def gram(self) -> Matrix:
@@ -32,6 +44,8 @@ class Case:
     def formulation(self) -> Formulation:
         """The problem as it is at this moment, on its own copy of the data."""
         X, y, kernel, intercept = self.X, self.y, self.kernel, self.intercept
+        if self.template is not None:
+            return Primal(self.machine, X, y, kernel=kernel, intercept=intercept)
         if math.isinf(self.C):
             return HardMarginPrimal(X, y, kernel=kernel, intercept=intercept)
         return SoftMarginPrimal(X, y, self.C, kernel=kernel, loss=self.loss, intercept=intercept)

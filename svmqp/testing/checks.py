@@ -24,6 +24,7 @@ SLOWEST_RATE = 0.25  # a converging error falls at least like budget^−0.25
 STILL_MOVING = {
     "not_converged",
     "intercept_wrong",
+    "margin_wrong",
     "box_violated",
     "equality_violated",
     "margin_violated",
@@ -100,7 +101,7 @@ def assert_optimal(problem: Formulation | Case, candidate: Any, *, tol: float = 
 def check_solver(
     fit: Callable[[Case], Any], cases: Iterable[Case] | None = None, *, tol: float = 1e-3
 ) -> Verdicts:
-    """Audit `fit(case)` on each case; by default, on all the built-in ones.
+    """Audit `fit(case)` on each case; by default, on all the built-in ones for C-SVC.
 
     `fit` returns anything that `audit` takes. It skips a case by raising NotImplementedError.
     """

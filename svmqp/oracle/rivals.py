@@ -1,0 +1,202 @@
+"""Causes that change the problem: the answer is right for another loss, kernel or parameter."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import scipy.optimize
+
+from svmqp.kernels import Cauchy, Gaussian, Laplacian, Polynomial
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.oracle.candidate import Claim, Finding, loss_of
+from svmqp.oracle.completion import evaluate
+from svmqp.oracle.hypothesis import BETTER, NO_ERROR, Hypothesis, solved
+from svmqp.oracle.scoring import own_error, score
+from svmqp.problem.instance import Instance
+from svmqp.results.solution import Solution
+from svmqp.support.arrays import Vector
+from svmqp.support.errors import InputError
+
+LOSSES = {
+    "squared_hinge": Finding("squared_hinge", "It minimises ΣCξ², not ΣCξ."),
+    "hinge": Finding("plain_hinge", "It minimises ΣCξ, not ΣCξ²."),
+    "squared_epsilon_insensitive": Finding("squared_loss", "It minimises ΣCξ², not ΣCξ."),
+    "epsilon_insensitive": Finding("plain_loss", "It minimises ΣCξ, not ΣCξ²."),
+}
+INTERCEPTS = {
+    "penalized": Finding("penalized_intercept", "It adds ½b² to the objective."),
+    "none": Finding("no_intercept", "It solves the problem without an intercept."),
+    "free": Finding("free_intercept", "It leaves b free."),
+}
+HOPELESS = 1e9  # the end of the scale, kept finite for the searches
+SAME_C, SAME_VALUE, SAME_FACTOR = 1e-6, 1e-4, 0.05  # as closely as each is found
+OCTAVES, DECADES = 14, 8  # how far a parameter and C are searched, each way
+SOLVED_OCTAVES = 4  # and a parameter, where each try takes a solve
+
+
+def variant(data: Instance, loss: str, intercept: str) -> Instance:
+    """With another intercept, the targets are measured from where that one has them."""
+    origin = data.machine.origin(data.y[data.included]) if intercept == "free" else 0.0
+    data = data.with_machine(loss=loss) if loss else data
+    return replace(data, intercept=intercept, origin=origin)
+
+
+def other_variant(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    data, own_loss = optimum.evaluation.instance, loss_of(optimum.evaluation.instance)
+    losses = [own_loss]
+    for loss in LOSSES if own_loss else ():
+        with suppress(InputError):  # another machine's loss
+            losses += [loss] * (loss_of(data.with_machine(loss=loss)) != own_loss)
+    for loss, intercept in itertools.product(losses, data.machine.intercepts):
+        findings = [LOSSES[loss]] if loss != own_loss else []
+        findings += [INTERCEPTS[intercept]] if intercept != data.intercept else []
+        possible = findings and not (intercept == "none" and claim.b)
+        if possible and (rival := solved(variant(data, loss, intercept))):
+            yield Hypothesis(findings, replace(claim), rival)
+
+
+def other_kernel_scale(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    data, kernel = optimum.evaluation.instance, optimum.evaluation.instance.kernel
+    if claim.coef is None or not isinstance(kernel, Cauchy | Gaussian | Laplacian | Polynomial):
+        return
+    if _fullness(claim, data) > 1 + SAME_C:
+        return
+    name = "sigma" if isinstance(kernel, Cauchy) else "gamma"
+
+    def posed(value: float) -> Instance:
+        if isinstance(kernel, Cauchy):
+            return replace(data, kernel=Cauchy(sigma=value))
+        return replace(data, kernel=replace(kernel, gamma=value))
+
+    wanted = getattr(kernel, name)
+    value = _best_value(lambda v: own_error(posed(v), claim), wanted, OCTAVES)
+    if value is not None and (rival := solved(posed(value), optimum)):
+        finding = _solves_with("wrong_kernel_scale", name, value, wanted)
+        claim = replace(claim, w=None)  # its features are another kernel's
+        yield Hypothesis([finding], claim, rival, score(claim, rival.evaluation).worst)
+
+
+def other_parameter(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Each of the machine's numbers but C, such as ε or ν."""
+    data = optimum.evaluation.instance
+    numbers = {k: v for k, v in vars(data.machine).items() if isinstance(v, float) and k != "C"}
+    if not numbers or not claim.has_w:
+        return
+    readings = [replace(claim)]
+    if not data.terms.height and 0 < (fullness := _fullness(claim, data)) < math.inf:
+        # Without targets a model may come in any scale. Its largest α is probably on the bound.
+        readings += [claim.times(1 / fullness)] * (not math.isclose(fullness, 1, rel_tol=SAME_C))
+    for (name, wanted), reading in itertools.product(numbers.items(), readings):
+        value = _likeliest(reading, optimum, name)
+        if value is not None and (rival := solved(data.with_machine(**{name: value}), optimum)):
+            finding = _solves_with(f"wrong_{name}", name, value, wanted)
+            if reading is not readings[0]:
+                finding = replace(finding, message=f"{finding.message} That is, once rescaled.")
+            yield Hypothesis([finding], reading, rival)
+
+
+def _likeliest(claim: Claim, optimum: Solution, name: str) -> float | None:
+    data = optimum.evaluation.instance
+    wanted, total = getattr(data.machine, name), np.abs(data.terms.sums).sum()
+    if name == "nu" and total and claim.coef is not None:  # Σ|β| is in proportion to ν
+        value = min(float(wanted * np.abs(data.row_sums(claim.coef)).sum() / total), 1.0)
+        return value if value > 0 and not math.isclose(value, wanted, rel_tol=SAME_C) else None
+    octaves = SOLVED_OCTAVES if claim.coef is None else OCTAVES
+    error = partial(_error_at, claim, optimum, name)
+    return _best_value(error, wanted, octaves, data.terms.height / 2 ** (octaves - 1))
+
+
+def _error_at(claim: Claim, optimum: Solution, name: str, value: float) -> float:
+    data = optimum.evaluation.instance.with_machine(**{name: value})
+    data.machine.validate(data.sample)
+    if claim.coef is not None:
+        return max(own_error(data, claim), _fullness(claim, data) - 1)
+    # The distance between the planes has one valley, where the objective's error has several.
+    rival = solved(data, optimum)
+    return _distance(evaluate(data, claim).g, rival.evaluation.g) if rival else HOPELESS
+
+
+def _distance(g: Vector, other: Vector) -> float:
+    return float(np.std(g - other) / (np.std(g) or 1.0))
+
+
+def _best_value(
+    error: Callable[[float], float], wanted: float, octaves: int, for_zero: float = 1.0
+) -> float | None:
+    """The value near `wanted`, or 0, with the least error; None if it is hardly better."""
+    centre, step = wanted or for_zero, math.log(2)
+
+    def at(log_factor: float) -> float:
+        try:
+            return min(HOPELESS, error(centre * math.exp(log_factor)))
+        except InputError:
+            return HOPELESS
+
+    rough = min(step * np.arange(-octaves, octaves + 1), key=lambda t: (at(t), abs(t)))
+    search = {"bounds": (rough - step, rough + step), "options": {"xatol": 1e-8}}
+    fine = min(rough, -math.inf, scipy.optimize.minimize_scalar(at, **search).x, key=at)
+    value = centre * math.exp(fine)
+    differs = not math.isclose(value, wanted, rel_tol=SAME_VALUE)
+    return value if differs and at(fine) < at(0.0 if wanted else -math.inf) / BETTER else None
+
+
+def _solves_with(code: str, name: str, value: float, wanted: float) -> Finding:
+    message = f"It solves the problem with {name} = {value:.4g}, not {wanted:.4g}."
+    return Finding(code, message, {name: value})
+
+
+def _fullness(claim: Claim, data: Instance, wrong_side: float = math.inf) -> float:
+    """The largest share of its bound that a row's coefficient takes."""
+    coef, terms = data.row_sums(claim.beta(data)), data.terms
+    ends = np.where(coef > 0, data.row_sums(terms.upper), data.row_sums(terms.lower))
+    shares = np.divide(coef, ends, out=np.full(data.n, wrong_side), where=ends != 0)
+    return float(shares[coef != 0].max(initial=0.0))
+
+
+def other_C(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    data = optimum.evaluation.instance
+    if not hasattr(data.machine, "C") or not claim.has_w:
+        return
+    unit, guesses = data.with_machine(C=1.0), []
+    if claim.coef is not None:
+        guesses.append(_fullness(claim, unit, wrong_side=0.0))
+    if not data.hard and (claim.coef is None or data.terms.ridge.any()):
+        guesses.append(_C_with_the_same_loss(evaluate(data, claim), optimum))
+    for C in guesses:
+        changed = 0 < C < math.inf and not math.isclose(C, data.C, rel_tol=SAME_C)
+        if changed and (rival := solved(data.with_machine(C=C), optimum)):
+            message = f"It solves the problem with C = {C:.4g}, not {data.C:g}."
+            if math.isclose(max(C / data.C, data.C / C), data.n, rel_tol=SAME_FACTOR):
+                message += " The factor is n: a solver with λ and a mean loss has C = 1/(nλ)."
+            yield Hypothesis([Finding("wrong_C", message, {"C": C})], claim, rival)
+
+
+def _C_with_the_same_loss(evaluation: Evaluation, optimum: Solution) -> float:
+    """A plane fits best the C whose optimum has the same loss, and that loss falls as C grows."""
+    data, latest = evaluation.instance, optimum
+    sums = data.with_machine(C=2 * data.C).terms.sums - data.terms.sums  # ν-SVR's Cνnε is a loss
+
+    def loss(plane: Evaluation) -> float:
+        return float(data.terms.losses(plane.deviations).sum() + sums @ plane.point.b) / data.C
+
+    def excess(log_C: float) -> float:
+        nonlocal latest
+        latest = solved(data.with_machine(C=math.exp(log_C)), latest) or latest
+        difference = loss(latest.evaluation) - loss(evaluation)
+        negligible = NO_ERROR * data.weights.sum() * data.terms.height
+        return 0.0 if abs(difference) <= negligible else difference
+
+    near = math.log(data.C)
+    direction = np.sign(excess(near))
+    for _ in range(DECADES):
+        far = near + direction * math.log(10)
+        if direction * excess(far) <= 0:
+            return math.exp(scipy.optimize.brentq(excess, near, far, xtol=1e-9, disp=False))
+        near = far
+    return math.nan
