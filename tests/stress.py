@@ -1,8 +1,9 @@
 """Seeded small problems for every machine and variant, each judged against a proof.
 
-    python tests/stress.py FIRST LAST [--extreme]
+    python tests/stress.py FIRST LAST [--extreme] [--own]
 
 Ordinary ones have unscaled columns, ties, repeated rows, weights and the usual grid of C and γ.
+With --own, each machine passes for one that a user wrote.
 """
 
 import math
@@ -44,7 +45,7 @@ def _kernel(rng, extreme, d):
     return [svmqp.Linear(), polynomial, *radial][rng.choice(5, p=[0.25, 0.2, 0.35, 0.1, 0.1])]
 
 
-def problem(seed, extreme=False):
+def problem(seed, extreme=False, own=False):
     rng = np.random.default_rng([seed, extreme, 2])
     X, signal = _rows(rng, extreme)
     n, C = len(X), 2.0 ** rng.integers(*((-30, 41) if extreme else (-5, 16)))
@@ -52,27 +53,40 @@ def problem(seed, extreme=False):
     weights = rng.choice([0, 0.1, 1, 3], n) if rng.random() < 0.3 else np.ones(n)
     weights[[y.argmin(), y.argmax()]] = 1
     options = {"kernel": _kernel(rng, extreme, X.shape[1]), "sample_weight": weights}
-    share, kind = rng.choice([1, 0.9, 0.5, 0.05]), seed % 4
-    if kind < 2:
+    share, kind = rng.choice([1, 0.9, 0.5, 0.05]), seed % 10
+    if kind in (0, 1, 4, 5, 6, 7):
         options["intercept"] = str(rng.choice(["free", "free", "none", "penalized"]))
     if kind == 0:
         loss = str(rng.choice(["hinge", "squared_hinge"]))
         machine = machines.CSVC(C=math.inf if rng.random() < 0.1 else C, loss=loss)
     elif kind == 1:
         machine = machines.EpsilonSVR(C=C, epsilon=rng.choice([0, 0.1, 1]))
-        y = signal * rng.choice([1, 1e3]) + rng.choice([0, 1e6])
     elif kind == 2:
         bound = 2 * min(weights[y].sum(), weights[~y].sum()) / weights.sum()
         machine = machines.NuSVC(nu=share * bound)
-    else:
+    elif kind == 3:
         machine = machines.OneClass(nu=share)
+    else:
+        machine = [
+            machines.HuberHinge(C=C, delta=share),
+            machines.LeastSquares(C=C),
+            machines.QuantileRegression(C=C, tau=0.99 * share),
+            machines.EpsilonSVR(C=C, epsilon=1 - share, loss="squared_epsilon_insensitive"),
+            machines.NuSVR(C=C, nu=share),
+            machines.SVDD(C=1 / (share * weights.sum())),
+        ][kind - 4]
+    if isinstance(machine, machines.Regressor):
+        y = signal * rng.choice([1, 1e3]) + rng.choice([0, 1e6])
+    if own:
+        changes = {"dual": lambda *arguments: None, "__module__": __name__}
+        machine = type("Own", (type(machine),), changes)(**vars(machine))
     if rng.random() < 0.15 and getattr(machine, "C", 1) < math.inf:
         X, options["kernel"] = textbook_gram(options["kernel"], X, X), svmqp.Precomputed()
-    return declare(rng.choice(["primal", "dual"]), machine, X, y, **options), X, weights > 0
+    return declare(rng.choice(["primal", "dual"]), machine, X, y, **options), weights > 0
 
 
-def verdict(seed, extreme=False):
-    formulation, X, included = problem(seed, extreme)
+def verdict(seed, extreme=False, own=False):
+    formulation, included = problem(seed, extreme, own)
     try:
         s = svmqp.solve(formulation, time_limit=20)
         reference = svmqp.solve(formulation, tol=FINEST, start=s, time_limit=20)
@@ -80,32 +94,34 @@ def verdict(seed, extreme=False):
         return "not separable"
     except svmqp.ConvergenceError as error:
         return "undetermined" if "Gram matrix's own entries" in str(error) else "refused"
+    except svmqp.InputError:  # the declaration was said to differ from the terms
+        return "refused"
     if "no classifier" in str(reference):
         return "right" if "no classifier" in str(s) else "wrong"
     proof = svmqp.certify(reference)
     if formulation.kernel == svmqp.Precomputed():  # indefinite by rounding, so the bounds are wide
         optimum = reference.dual_objective
         assert "in place of" in proof.statement or proof.lower <= optimum + 1e-15 * abs(optimum)
-    elif proof.relative_gap < 1e-12:
+    elif proof.relative_gap < 1e-12 or proof.lower == proof.upper:
         optimum = proof.lower
     else:
         return "not judged"
-    f, truth = (answer.decision_function(X)[included] for answer in (s, reference))
+    f, truth = (answer.decision_values[included] for answer in (s, reference))
     unit = max(np.abs(truth - np.median(truth)).max(), s.evaluation.height)
     plane = np.ptp(f - truth) <= 1e-7 * unit + 4 * np.spacing(np.abs(truth).max())
     errors = np.abs(np.subtract([s.primal_objective, s.dual_objective], optimum))
     return "right" if plane and errors.max() <= 1e-9 * abs(optimum) else "wrong"
 
 
-def run(seeds, extreme=False):
+def run(seeds, extreme=False, own=False):
     found = defaultdict(list)
     for seed in seeds:
-        found[verdict(seed, extreme)].append(seed)
+        found[verdict(seed, extreme, own)].append(seed)
     return found
 
 
 if __name__ == "__main__":
     for name, seeds in sorted(
-        run(range(*map(int, sys.argv[1:3])), "--extreme" in sys.argv).items()
+        run(range(*map(int, sys.argv[1:3])), "--extreme" in sys.argv, "--own" in sys.argv).items()
     ):
         print(name, len(seeds), *(seeds[:20] if name in ("wrong", "refused", "not judged") else ()))

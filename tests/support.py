@@ -30,6 +30,12 @@ MACHINES = [
     machines.EpsilonSVR(C=3, epsilon=0.4),
     machines.NuSVC(nu=0.62),
     machines.OneClass(nu=0.31),
+    machines.NuSVR(C=2, nu=0.43),
+    machines.SVDD(C=0.11),
+    machines.QuantileRegression(C=2, tau=0.77),
+    machines.HuberHinge(C=2, delta=0.6),
+    machines.LeastSquares(C=2),
+    machines.EpsilonSVR(C=3, epsilon=0.4, loss="squared_epsilon_insensitive"),
 ]
 SIDES = ["primal", "dual"]
 

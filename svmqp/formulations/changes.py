@@ -25,7 +25,18 @@ def changed(before: Declaration, constraints: Any, penalty: Any) -> Declaration:
         worse = penalty if isinstance(objective, cp.Minimize) else -penalty
         objective = type(objective)(objective.expr + worse)
     declaration = Declaration(objective, dict(before.variables), before.constraints | added)
-    declaration.variables.update(_new_variables(declaration))
+    declaration.variables.update(_new_variables(declaration, MODEL_NAMES))
+    return declaration
+
+
+def completed(stated: Any, given: Declaration, author: str) -> Declaration:
+    """A user's declaration, validated, with the variables and constraints that it was given."""
+    if not (isinstance(stated, Declaration) and isinstance(stated.objective, cp.Minimize)):
+        raise InputError(f"{author} must return Declaration(cvxpy.Minimize(...), constraints=...).")
+    _require_qp(f"The objective of {author}", stated.objective.expr, [])
+    constraints = given.constraints | _named_constraints(stated.constraints, given)
+    declaration = Declaration(stated.objective, given.variables | stated.variables, constraints)
+    declaration.variables.update(_new_variables(declaration, ()))
     return declaration
 
 
@@ -95,13 +106,13 @@ def _as_convex_as_claimed(form: Any) -> bool:
     return bool(check_mercer(Precomputed(), matrix if form.is_atom_convex() else -matrix))
 
 
-def _new_variables(declaration: Declaration) -> dict[str, cp.Variable]:
+def _new_variables(declaration: Declaration, reserved: tuple[str, ...]) -> dict[str, cp.Variable]:
     known = {variable.id for variable in declaration.unknowns.values()}
     new: dict[str, cp.Variable] = {}
     for variable in declaration.problem.variables():
         if variable.id in known:
             continue
-        if variable.name() in (*MODEL_NAMES, *declaration.variables, *new):
+        if variable.name() in (*reserved, *declaration.variables, *new):
             raise InputError(
                 f"The variable named {variable.name()!r} is not this model's own. Take those from "
                 "this formulation's .variables, and give new ones new names."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from svmqp.formulations import latex
@@ -12,6 +13,8 @@ from svmqp.formulations.side import Side
 from svmqp.problem.declaration import Declaration, Span
 from svmqp.problem.point import Point, intercept
 from svmqp.support.arrays import Vector, weighted_sum
+
+SUMS = ("balance", "budget")
 
 
 class Dual(Side):
@@ -22,7 +25,25 @@ class Dual(Side):
     """
 
     def _declare(self) -> Declaration:
-        return self.machine.dual(self._span(), self.instance.sample)
+        span = self._span()
+        return self.machine.dual(span, self.instance.sample) or self._from_terms(span)
+
+    def _from_terms(self, span: Span) -> Declaration:
+        data, terms = self.instance, self.instance.terms
+        alphas = {"alpha" + s: cp.Variable(data.n, name="alpha" + s) for s in data.suffixes}
+        floor, cap = np.sort([terms.sign * terms.lower, terms.sign * terms.upper], axis=0)
+        constraints, betas = dict[str, cp.Constraint](), []
+        for (suffix, place), alpha in zip(self._blocks(), alphas.values(), strict=True):
+            constraints |= span.box(alpha, cap[place], suffix, floor[place])
+            betas.append(cp.multiply(terms.sign[place], alpha))
+        beta, total = cp.hstack(betas), terms.sums.sum()
+        gain = (terms.target + data.origin) @ beta - data.origin * total
+        cost = span.norm_squared(sum(betas[1:], betas[0])) + terms.ridge @ cp.square(beta)
+        constraints |= span.balance(cp.sum(beta) == total)
+        if self.machine.spread:
+            constraints["budget"] = (2 * terms.group - 1) @ beta == terms.sums[1] - terms.sums[0]
+        objective = cp.Maximize(self.machine.objective_scale * (gain - cost / 2))
+        return Declaration(objective, dict(alphas), constraints)
 
     def _span(self) -> Span:
         data = self.instance
@@ -41,11 +62,12 @@ class Dual(Side):
     def point(self, values: Named, multipliers: Named) -> Point:
         data = self.instance
         beta = data.terms.sign * np.concatenate([values["alpha" + s] for s in data.suffixes])
-        b = beta.sum() if data.intercept == "penalized" else multipliers.get("balance", 0.0)
+        b, spread = (multipliers.get(k, 0.0) / self.machine.objective_scale for k in SUMS)
+        b = beta.sum() if data.intercept == "penalized" else b
         w = weighted_sum(data.features, data.row_sums(beta)) if data.explicit else None
-        return Point(beta, self._multipliers(b, multipliers.get("budget")), w)
+        return Point(beta, self._multipliers(b, spread), w)
 
-    def named(self, point: Point, xi: Vector, gradient: Vector) -> tuple[Named, Named]:
+    def named(self, point: Point, xi: Vector, gradient: Vector, own: Named) -> tuple[Named, Named]:
         data, terms = self.instance, self.instance.terms
         values, multipliers = dict[str, Any](), dict[str, Any]()
         for name, way in (("lower", -terms.sign), ("upper", terms.sign)):
@@ -58,5 +80,5 @@ class Dual(Side):
         if terms.constrained:
             multipliers["balance"] = intercept(data, point.b)
         if self.machine.spread:
-            multipliers["budget"] = self.machine.values(point.b)[self.machine.spread]
-        return values, multipliers
+            multipliers["budget"] = own[self.machine.spread]
+        return values, {k: self.machine.objective_scale * v for k, v in multipliers.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
@@ -9,11 +10,12 @@ import numpy as np
 
 from svmqp.formulations import latex
 from svmqp.formulations.base import BYTES_PER_ENTRY, Named
+from svmqp.formulations.changes import completed
 from svmqp.formulations.side import Side
 from svmqp.kernels import Linear
 from svmqp.problem.declaration import Declaration, Plane
 from svmqp.problem.point import Point, intercept, to_plane
-from svmqp.support.arrays import Vector, stored_entries, weighted_sum
+from svmqp.support.arrays import Mask, Vector, stored_entries, weighted_sum
 
 OPPOSITE = "_opposite"  # ends the names on the negative side of a two-sided term
 
@@ -26,7 +28,14 @@ class Primal(Side):
     """
 
     def _declare(self) -> Declaration:
-        return self.machine.primal(self._plane(), self.instance.sample)
+        plane = self._plane()
+        if not self.machine.is_own:
+            return self.machine.primal(plane, self.instance.sample)
+        # Whatever the user calls things, the multiplier of "plane" is then dual_coef.
+        f = cp.Variable(self.instance.n, name="f")
+        given = Declaration(cp.Minimize(0), plane.variables | {"f": f}, {"plane": f == plane.f})
+        stated = self.machine.primal(replace(plane, f=f), self.instance.sample)
+        return completed(stated, given, f"{type(self.machine).__name__}.primal")
 
     def _plane(self) -> Plane:
         data = self.instance
@@ -54,6 +63,13 @@ class Primal(Side):
     def _b_name(self) -> str:
         return "b_features" if isinstance(self.kernel, Linear) and self.kernel.offset else "b"
 
+    @property
+    def _signed(self) -> Mask:
+        """Where β has no bound, one equality with a signed ξ and α stands for both sides."""
+        data = self.instance
+        boundless = np.isinf(data.terms.lower) & np.isinf(data.terms.upper)
+        return data.by_row(boundless).any(axis=1).repeat(data.n)
+
     def aliases(self, values: Named) -> dict[str, Any]:
         """Every linear kernel has a "w" and "b" with f(x) = w·x + b, whatever its γ and offset."""
         if not isinstance(self.kernel, Linear) or self._w_name == "w":
@@ -71,28 +87,46 @@ class Primal(Side):
                 [named[own] + other_side * named.get(own + OPPOSITE, 0.0) for own in names]
             )
 
+        spread = values[self.machine.spread] if self.machine.spread else None
+        b = self._multipliers(values.get(self._b_name, 0.0), spread)
+        if self.machine.is_own:
+            dual_coef = multipliers["plane"] / self.machine.objective_scale
+            return Point(self.instance.terms.split(dual_coef), b, values[self._w_name])
         beta = self.instance.terms.sign * joined(multipliers, "margin", -1.0)
-        b = self._multipliers(values.get(self._b_name, 0.0), values.get(self.machine.spread or ""))
         has_slack = all("xi" + suffix in values for suffix in self.instance.suffixes)
-        xi = joined(values, "xi", 1.0) if has_slack else None
+        xi = joined(values, "xi", 1.0) / self.machine.objective_scale if has_slack else None
+        if xi is not None:
+            xi = np.where(self._signed, np.abs(xi), xi)
+            xi += joined(values, "excess", 1.0) if "excess" in values else 0.0
         return Point(beta, b, values[self._w_name], xi)
 
-    def named(self, point: Point, xi: Vector, gradient: Vector) -> tuple[Named, Named]:
+    def named(self, point: Point, xi: Vector, gradient: Vector, own: Named) -> tuple[Named, Named]:
         data, terms = self.instance, self.instance.terms
         w = weighted_sum(data.features, data.row_sums(point.beta)) if point.w is None else point.w
         values: dict[str, Any] = {self._w_name: w}
         if terms.has_intercept:
             values[self._b_name] = intercept(data, point.b)
+        if self.machine.is_own:
+            dual_coef = self.machine.objective_scale * data.row_sums(point.beta)
+            return values | dict(own), {"plane": dual_coef}
         multipliers, deviations = {}, gradient + terms.ridge * point.beta
         for ending, way in (("", terms.sign), (OPPOSITE, -terms.sign)):
-            alpha = np.maximum(way * point.beta, 0) + 0.0
-            unused = np.where(terms.ridge > 0, 0.0, way * terms.ends(way) - alpha)
-            slack = np.where(terms.two_sided & (way * deviations < 0), 0.0, xi)
+            alpha = np.maximum(way * point.beta, np.where(self._signed, -np.inf, 0)) + 0.0
+            cap, other_side = way * terms.ends(way), terms.two_sided & (way * deviations < 0)
+            slack = np.where(other_side, np.where(self._signed, -xi, 0.0), xi)
+            capped = np.isfinite(cap)
             for suffix, place in self._blocks():
-                if ending and not terms.two_sided[place].any():
+                if ending and (self._signed[place].any() or not terms.two_sided[place].any()):
                     continue
                 multipliers["margin" + suffix + ending] = alpha[place]
                 if not terms.hard[place].any():
-                    values["xi" + suffix + ending] = slack[place]
-                    multipliers["slack" + suffix + ending] = unused[place]
-        return values | self.machine.values(point.b), multipliers
+                    values["xi" + suffix + ending] = self.machine.objective_scale * slack[place]
+                if not (terms.hard | self._signed)[place].any():
+                    multipliers["slack" + suffix + ending] = np.where(capped, cap - alpha, 0.0)[
+                        place
+                    ]
+                if (capped & (terms.ridge > 0))[place].any():  # the loss is linear past r·cap
+                    squared = np.where(alpha < cap, slack, terms.ridge * alpha)
+                    values["xi" + suffix + ending] = squared[place]
+                    values["excess" + suffix + ending] = (slack - squared)[place]
+        return values | dict(own), multipliers

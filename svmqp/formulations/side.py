@@ -54,8 +54,11 @@ class Side(Formulation):
         return formulation
 
     @abstractmethod
-    def named(self, point: Point, xi: Vector, gradient: Vector) -> tuple[Named, Named]:
-        """The inverse of `point`: an optimum's values and multipliers, under the declared names."""
+    def named(self, point: Point, xi: Vector, gradient: Vector, own: Named) -> tuple[Named, Named]:
+        """The inverse of `point`: an optimum's values and multipliers, under the declared names.
+
+        `own` is the machine's own results, such as ρ.
+        """
 
     def lagrangian(self, *, w: Any, b: float, alpha: Any, xi: Any = None) -> float:
         """L = ½‖w‖² + ΣCᵢξᵢ − Σαᵢ(yᵢf(xᵢ) − 1 + ξᵢ), with the variant's own objective.

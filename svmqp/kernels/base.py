@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from svmqp.kernels.gram import Gram
+from svmqp.kernels.gram import CACHED_TILE, Gram
 from svmqp.support.arrays import EPS, ROUNDING, Index, Matrix, Rows, Vector, squared_norms
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_rows
@@ -37,6 +37,12 @@ class Kernel(ABC):
     @abstractmethod
     def gram(self, A: Rows, B: Rows) -> Gram:
         """K(A, B), not yet evaluated."""
+
+    def diagonal(self, X: Rows) -> Vector:
+        """K(xᵢ, xᵢ)."""
+        gram, n = self.gram(X, X), X.shape[0]
+        strips = np.array_split(np.arange(n), 1 + n // CACHED_TILE)
+        return np.concatenate([gram.block(rows, rows).diagonal() for rows in strips])
 
     def working_gram(self, X: Rows, dtype: type) -> Gram:
         """K(X, X) for a solver: in this precision, and with no regard for negligible entries."""

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from svmqp.kernels.base import Kernel, refuse_overflow
 from svmqp.kernels.gram import Gram, compact
-from svmqp.support.arrays import Matrix, Rows, dense, squared_norms
+from svmqp.support.arrays import Matrix, Rows, Vector, dense, squared_norms
 from svmqp.support.inputs import positive_integer, positive_number
 
 FEW_MONOMIALS = 1000
@@ -44,9 +44,12 @@ class Polynomial(Kernel):
             power = power * power * base if bit == "1" else power * power
         return power
 
-    def validate(self, X: Rows) -> None:
+    def diagonal(self, X: Rows) -> Vector:
         with np.errstate(over="ignore"):
-            refuse_overflow((self.gamma * squared_norms(X) + self.offset) ** float(self.degree))
+            return (self.gamma * squared_norms(X) + self.offset) ** float(self.degree)
+
+    def validate(self, X: Rows) -> None:
+        refuse_overflow(self.diagonal(X))
 
     def is_explicit(self, width: int) -> bool:
         if self.degree == 1:

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 from svmqp.kernels.base import Kernel
 from svmqp.kernels.gram import Gram, compact
-from svmqp.support.arrays import Matrix, Rows, centre_of, dense, squared_norms
+from svmqp.support.arrays import Matrix, Rows, Vector, centre_of, dense, squared_norms
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 
@@ -47,6 +47,9 @@ class Radial(Kernel):
 
     def gram(self, A: Rows, B: Rows) -> Gram:
         return self._gram(*compact(A, B), np.float64, -np.inf)
+
+    def diagonal(self, X: Rows) -> Vector:
+        return np.ones(X.shape[0])
 
     def working_gram(self, X: Rows, dtype: type) -> Gram:
         return self._gram(*compact(X, X), dtype, self._negligible)

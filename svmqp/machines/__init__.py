@@ -1,8 +1,37 @@
-"""The machines. Each is a loss with its parameters, for `svmqp.Primal` and `svmqp.Dual`."""
+"""The machines, for `svmqp.Primal` and `svmqp.Dual`, and the pieces for writing your own."""
 
 from svmqp.machines.c_svc import CSVC
 from svmqp.machines.epsilon_svr import EpsilonSVR
+from svmqp.machines.huber_hinge import HuberHinge
+from svmqp.machines.least_squares import LeastSquares
 from svmqp.machines.nu_svc import NuSVC
+from svmqp.machines.nu_svr import NuSVR
 from svmqp.machines.one_class import OneClass
+from svmqp.machines.quantile import QuantileRegression
+from svmqp.machines.svdd import SVDD
+from svmqp.machines.tasks import Classifier, Detector, Regressor
+from svmqp.problem.declaration import Declaration
+from svmqp.problem.machine import Machine
+from svmqp.problem.terms import Term
 
-__all__ = ["CSVC", "EpsilonSVR", "NuSVC", "OneClass"]
+__all__ = [
+    "CSVC",
+    "SVDD",
+    "Classifier",
+    "Declaration",
+    "Detector",
+    "EpsilonSVR",
+    "HuberHinge",
+    "LeastSquares",
+    "NuSVC",
+    "NuSVR",
+    "OneClass",
+    "QuantileRegression",
+    "Regressor",
+    "Term",
+]
+
+_TASKS = (Classifier, Regressor, Detector)
+BUILT_IN: dict[str, type[Machine]] = {
+    name: kind for name in __all__ if (kind := globals()[name]).__base__ in _TASKS
+}

@@ -36,7 +36,7 @@ class NuSVC(Classifier):
         if self.nu > bound * (1 + 4 * EPS):  # the bound may have been rounded in another order
             raise InputError(
                 f"nu = {self.nu!r} is infeasible: it can be at most {bound!r}, twice the smaller "
-                "class's share of the weight. Lower nu, or use class_weight='balanced'."
+                "class's share of the weight. Lower nu, or give the smaller class more weight."
             )
 
     def primal(self, plane: Plane, rows: Sample) -> Declaration:

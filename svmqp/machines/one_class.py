@@ -50,7 +50,7 @@ class OneClass(Detector):
     def sums(self, rows: Sample) -> list[float]:
         return [self.nu * rows.n]
 
-    def values(self, b: Vector) -> dict[str, float]:
+    def values(self, b: Vector, w_norm_squared: float) -> dict[str, float]:
         return {"rho": 0.0 - b[0]}
 
     def formulas(self) -> tuple[Formula, Formula]:

@@ -26,8 +26,11 @@ class Classifier(Machine):
     def predict(self, f: Vector, classes: Any, rounding: float) -> NDArray[Any]:
         return classes[(f > 0).astype(np.intp)]
 
-    def slack_roles(self, f: Vector, y: Vector, rounding: Vector) -> NDArray[np.str_]:
-        return np.where(y * f >= -rounding, "inside_margin", "misclassified")
+    def slack_roles(
+        self, f: Vector, y: Vector, alpha: Vector, rounding: Vector
+    ) -> NDArray[np.str_]:
+        cases = [alpha < 0, y * f >= -rounding]
+        return np.select(cases, ["beyond_margin", "inside_margin"], "misclassified")
 
     def columns(self, f: Vector, y: Vector, classes: Any) -> dict[str, Any]:
         labels = classes[(y > 0).astype(np.intp)]
@@ -54,7 +57,9 @@ class Regressor(Machine):
     def predict(self, f: Vector, classes: Any, rounding: float) -> Vector:
         return f
 
-    def slack_roles(self, f: Vector, y: Vector, rounding: Vector) -> NDArray[np.str_]:
+    def slack_roles(
+        self, f: Vector, y: Vector, alpha: Vector, rounding: Vector
+    ) -> NDArray[np.str_]:
         return np.where(y > f, "above_tube", "below_tube")
 
     def columns(self, f: Vector, y: Vector, classes: Any) -> dict[str, Any]:
@@ -76,7 +81,9 @@ class Detector(Machine):
     def predict(self, f: Vector, classes: Any, rounding: float) -> NDArray[Any]:
         return np.where(f >= -rounding, 1, -1)
 
-    def slack_roles(self, f: Vector, y: Vector, rounding: Vector) -> NDArray[np.str_]:
+    def slack_roles(
+        self, f: Vector, y: Vector, alpha: Vector, rounding: Vector
+    ) -> NDArray[np.str_]:
         return np.full(len(f), "outlier")
 
     def columns(self, f: Vector, y: Vector, classes: Any) -> dict[str, Any]:

@@ -129,7 +129,7 @@ def _resolution(answer: Evaluation) -> float:
 
 def _gap(answer: Evaluation) -> float:
     """The objectives differ by at most tol, counting what rounding may have done to each."""
-    if answer.is_degenerate:
+    if answer.optimum_is_zero:
         return 0.0
     primal, dual = answer.primal_objective, answer.dual_objective
     rounding = float(np.abs(answer.point.beta) @ answer.floors) / 2

@@ -72,8 +72,13 @@ class Evaluation:
         return self.g + self.point.b.mean() + self.instance.origin
 
     @cached_property
+    def decision(self) -> Vector:
+        return self.instance.machine.decision(self.f, self.instance.sample.find_diagonal)
+
+    @cached_property
     def values(self) -> dict[str, float]:
-        return {k: float(v) for k, v in self.instance.machine.values(self.point.b).items()}
+        found = self.instance.machine.values(self.point.b, self.w_norm_squared)
+        return {name: float(value) for name, value in found.items()}
 
     @property
     def has_own_w(self) -> bool:
@@ -105,7 +110,7 @@ class Evaluation:
         """The scale of f: half the range of t − b, as 1 is for labels ±1, or else its size."""
         levels = (self.terms.target - self.terms.per_term(self.point.b))[self.terms.included]
         own = self.terms.height if len(self.point.b) == 1 else float(np.ptp(levels)) / 2
-        return own or float(np.abs(levels).max())
+        return height_of(self.terms, own, float(np.abs(levels).max()))
 
     @cached_property
     def spread(self) -> float:
@@ -146,6 +151,11 @@ class Evaluation:
     def is_degenerate(self) -> bool:
         """Whether the margin has shrunk to nothing, and w with it. The optimum is then 0."""
         return self.height == 0 and self.is_surely_flat
+
+    @property
+    def optimum_is_zero(self) -> bool:
+        """Whether it is known to be, so that no gap can be small beside it."""
+        return self.is_degenerate
 
     # The terms
 
@@ -311,9 +321,16 @@ class Evaluation:
 
     @property
     def relative_gap(self) -> float:
-        if self.is_degenerate:
+        if self.optimum_is_zero:
             return 0.0
         return relative_gap(self.primal_objective, self.dual_objective)
+
+
+def height_of(terms: Terms, half_range: float, size: float) -> float:
+    """`Evaluation.height`, from t − b. A ball centred on the origin has t = b, and a radius."""
+    if terms.one_sided:
+        return max(size, float(np.abs(terms.target[terms.included]).max()))
+    return half_range or size
 
 
 def relative_gap(primal: float, dual: float) -> float:

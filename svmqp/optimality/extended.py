@@ -15,7 +15,7 @@ import numpy as np
 from flint import arb
 
 from svmqp.optimality import weak_duality
-from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.evaluation import Evaluation, height_of
 from svmqp.problem import digits
 from svmqp.problem.exact_terms import ExactTerms
 from svmqp.problem.instance import Instance
@@ -104,19 +104,29 @@ class ExtendedEvaluation(Evaluation):
     def is_surely_flat(self) -> bool:
         return self.limbs >= DECISIVE_LIMBS and self.is_flat
 
+    @property
+    def optimum_is_zero(self) -> bool:
+        """Also when all rows are one point in feature space, and a ball of no size holds them."""
+        size = max(abs(self.primal_objective), abs(self.dual_objective))
+        unseen = size <= np.abs(self.point.beta) @ self.allowances
+        decisive = self.limbs >= DECISIVE_LIMBS and self.spread == 0 and self.terms.is_level
+        return self.is_degenerate or bool(decisive and unseen)
+
 
 def _of_the_plane(data: Instance, balls: Balls, coef: list[arb]) -> dict[str, Any]:
     terms, b, g = balls.terms, balls.b, balls.g
     norm_squared, mean = weak_duality.dot(coef, g), sum(b, arb()) / len(b)
     levels = [terms.target[k] - b[terms.group[k]] for k in np.flatnonzero(data.terms.included)]
     scores = [g[i] for i in np.flatnonzero(data.included)]
+    f, values = np.array(g) + mean + data.origin, data.machine.values(np.array(b), norm_squared)
     return {
         "dual_coef": rounded(coef),
-        "f": rounded(value + mean + data.origin for value in g),
+        "f": rounded(f),
+        "decision": rounded(data.machine.decision(f, lambda: digits.ball_diagonal(data, data.X))),
         "w_norm_squared": max(float(norm_squared), 0.0),
-        "height": _range(levels) / 2 or abs(float(levels[0])),
+        "height": height_of(data.terms, _range(levels) / 2, float(np.abs(rounded(levels)).max())),
         "spread": _range(scores),
-        "values": {name: float(v) for name, v in data.machine.values(np.array(b)).items()},
+        "values": {name: float(v) for name, v in values.items()},
         "primal_objective": float(weak_duality.primal_value(terms, norm_squared, g, b)),
         "dual_objective": float(terms.dual_value(balls.beta, g)),
     }

@@ -54,6 +54,8 @@ def kkt_residuals(answer: Evaluation) -> KKTResiduals:
         slack = np.where(
             answer.sharp, (cap - alpha) * xi, np.minimum(xi / terms.ridge, cap) - alpha
         )
+    scale = answer.instance.machine.objective_scale
+    surplus, xi, slack = scale * surplus, scale * xi, scale * slack
     per_term = {
         "primal_feasibility": np.maximum(np.maximum(-surplus, -xi), 0),
         "dual_feasibility": np.abs(point.beta - terms.clip(point.beta)),

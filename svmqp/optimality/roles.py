@@ -31,6 +31,7 @@ def roles(answer: Evaluation) -> NDArray[np.str_]:
     """One role per row. Under a squared loss every support vector has slack."""
     data = answer.instance
     rounding = data.by_row(_allowances(answer)).max(axis=0)
+    alpha = data.machine.alpha(answer.dual_coef, data.y)
     return np.select(
         [
             ~data.included,
@@ -39,7 +40,7 @@ def roles(answer: Evaluation) -> NDArray[np.str_]:
             in_any_term(answer, terms_on_margin(answer) & answer.active & ~answer.free),
         ],
         ["excluded", "non_support", "free", "bounded_on_margin"],
-        data.machine.slack_roles(answer.f, data.y, rounding),
+        data.machine.slack_roles(answer.f, data.y, alpha, rounding),
     )
 
 

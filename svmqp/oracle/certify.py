@@ -81,6 +81,9 @@ def certify(solution: Solution, *, progress: bool | None = None) -> Certificate:
     with Progress(progress, "rows") as bar, precision(bits), one_blas_thread():
         gram = digits.ball_gram(data, data.X, bar.advance)
         lower, upper, distance = _bounds(solution, gram, shift, deficit)
+    scale = arb(data.machine.objective_scale)
+    if scale != 1:
+        lower, upper = proof.below(scale * lower), proof.above(scale * upper)
     return Certificate(lower, upper, distance, statement)
 
 

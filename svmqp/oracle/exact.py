@@ -92,7 +92,7 @@ def exact(solution: Solution) -> ExactSolution:
         alpha=tuple(alpha),
         b=as_fraction(_mean(b) + constant),
         b_interval=(low, high),
-        objective=as_fraction(terms.dual_value(found.beta, g)),
+        objective=as_fraction(terms.dual_value(found.beta, g)) * data.machine.objective_scale,
         w_norm_squared=as_fraction(sum((u * v for u, v in zip(coef, g, strict=True)), fmpq())),
         dual_coef=tuple(map(as_fraction, coef)),
         _w=w,

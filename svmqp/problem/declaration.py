@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -64,8 +64,8 @@ class Span:
 @dataclass(frozen=True)
 class Declaration:
     objective: cp.Minimize | cp.Maximize
-    variables: dict[str, cp.Expression]
-    constraints: dict[str, cp.Constraint]
+    variables: dict[str, cp.Expression] = field(default_factory=dict)
+    constraints: dict[str, cp.Constraint] = field(default_factory=dict)
 
     @cached_property
     def problem(self) -> cp.Problem:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +13,7 @@ from flint import arb
 from svmqp.kernels import Cauchy, Gaussian, Laplacian, Polynomial
 from svmqp.kernels.balls import BallGram
 from svmqp.kernels.gram import compact
+from svmqp.problem.exact_terms import exact_diagonal, rational
 from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Rows
 from svmqp.support.extended import LIMB_BITS, from_limbs, precision, to_limbs
@@ -31,6 +33,11 @@ def unit_roundoff(limbs: int) -> float:
 
 def ball_gram(data: Instance, Z: Rows, tick: Callable[[int], None] = lambda rows: None) -> BallGram:
     return BallGram(data.kernel, Z, data.X, data.memory_limit, tick)
+
+
+def ball_diagonal(data: Instance, Z: Rows) -> Any:
+    """K(z, z) for each row, at the `working_precision`."""
+    return np.array([arb(rational(value)) for value in exact_diagonal(data.kernel, Z)])
 
 
 def suits_two_limbs(data: Instance, rows: int, support: int) -> bool:

@@ -6,6 +6,7 @@ float64 numbers that the terms hold, so that a β can sit on its bound.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 from collections.abc import Callable, Iterable
@@ -14,11 +15,14 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from flint import fmpq
 
+from svmqp.kernels import Kernel, Polynomial
 from svmqp.problem.instance import Instance
 from svmqp.problem.machine import Sample
 from svmqp.problem.stacking import stacked
+from svmqp.support.arrays import Rows
 
 
 def rational(value: Any) -> fmpq:
@@ -45,10 +49,14 @@ class ExactTerms:
         machine = copy.copy(data.machine)
         vars(machine).update({k: _exact(v) for k, v in vars(machine).items() if type(v) is float})
         y, weights, costs = (_each_exact(v[rows]) for v in (data.y, data.weights, data.costs))
-        stated = machine.terms(Sample(y - _exact(data.origin), weights, costs))
+        y -= _exact(data.origin)
+        sample = Sample(y, weights, costs, lambda: exact_diagonal(data.kernel, data.X)[rows])
         target, ridge = terms.target.astype(object), terms.ridge.astype(object)
-        for name, values in (("target", target), ("ridge", ridge)):
-            values[terms.included] = stacked(stated, name, len(y), object)
+        # A user's terms may call for more than fractions can do. They then are what float64 gives.
+        with contextlib.suppress(*[TypeError] * machine.is_own):
+            stated = machine.terms(sample)
+            for name, values in (("target", target), ("ridge", ridge)):
+                values[terms.included] = stacked(stated, name, len(y), object)
         lower, upper = (
             [None if math.isinf(end) else rational(end) for end in ends.tolist()]
             for ends in (terms.lower, terms.upper)
@@ -138,6 +146,16 @@ class ExactTerms:
         if self.curvature:
             value -= sum(lack * lack for lack in self.lacks(beta)) / (2 * self.curvature)
         return value
+
+
+def exact_diagonal(kernel: Kernel, X: Rows) -> Any:
+    """K(xᵢ, xᵢ) as fractions. Only a polynomial's is rounded in float64."""
+    if not isinstance(kernel, Polynomial):
+        return _each_exact(kernel.diagonal(X))
+    X, gamma, offset = sp.csr_array(X), rational(kernel.gamma), rational(kernel.offset)
+    norms = (sum(rational(x) ** 2 for x in row) for row in np.split(X.data, X.indptr[1:-1]))
+    values = ((gamma * norm + offset) ** kernel.degree for norm in norms)
+    return np.array([_Exact(int(value.p), int(value.q)) for value in values])
 
 
 class _Exact(Fraction):

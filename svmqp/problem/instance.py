@@ -16,7 +16,7 @@ from svmqp.kernels import Kernel, Linear, Polynomial, Precomputed, as_kernel
 from svmqp.kernels.base import pivoted_cholesky
 from svmqp.kernels.gram import Gram
 from svmqp.problem.machine import Machine, Sample
-from svmqp.problem.stacking import terms_of
+from svmqp.problem.stacking import require_sound_terms, terms_of
 from svmqp.problem.terms import Terms
 from svmqp.support import inputs
 from svmqp.support.arrays import TINY, Index, Mask, Matrix, Rows, Vector, read_only, stored_entries
@@ -98,6 +98,8 @@ class Instance:
         )
         _require_moderate_costs(data)
         machine.validate(data.sample)
+        if machine.is_own:
+            require_sound_terms(machine, data.sample.take(data.included))
         return data
 
     def with_machine(self, **parameters: Any) -> Instance:
@@ -138,7 +140,11 @@ class Instance:
 
     @property
     def sample(self) -> Sample:
-        return Sample(self.y, self.weights, self.costs)
+        return Sample(self.y, self.weights, self.costs, lambda: self.diagonal)
+
+    @cached_property
+    def diagonal(self) -> Vector:
+        return self.kernel.diagonal(self.X)
 
     @cached_property
     def terms(self) -> Terms:
@@ -148,7 +154,8 @@ class Instance:
     @cached_property
     def suffixes(self) -> list[str]:
         """One for each term that the machine puts on a row."""
-        return [term.suffix for term in self.machine.terms(Sample(*np.ones((3, 1))))]
+        first = self.sample.take([self.included.argmax()])
+        return [term.suffix for term in self.machine.terms(first)]
 
     def by_row(self, values: Any) -> Any:
         """The terms' values, with a column for each row."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -27,6 +27,13 @@ class Sample:
     weights: Vector
     costs: Vector
     """Cᵢ = C × weight."""
+    find_diagonal: Callable[[], Vector]
+    """Few machines need it, so it is computed when asked for."""
+
+    @property
+    def diagonal(self) -> Vector:
+        """K(xᵢ, xᵢ) = ‖φ(xᵢ)‖²."""
+        return self.find_diagonal()
 
     @property
     def n(self) -> float:
@@ -35,6 +42,11 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    def take(self, rows: Any) -> Sample:
+        return Sample(
+            self.y[rows], self.weights[rows], self.costs[rows], lambda: self.diagonal[rows]
+        )
 
 
 class Formula(NamedTuple):
@@ -56,18 +68,22 @@ class Formula(NamedTuple):
 class Machine(ABC):
     """A loss with its parameters: a primal, a dual, and the terms that both come down to.
 
-    The declarations name their parts as `Term.suffix` says, which is how answers are read.
+    docs/machines.md shows how to write one, and docs/contributing.md the names by which the
+    answers of a built-in one are read.
     """
 
     intercepts: ClassVar[Sequence[str]] = tuple(CURVATURE)
     spread: ClassVar[str | None] = None
     """With two groups, the name of the primal variable v in b₀ = b − v and b₁ = b + v."""
+    objective_scale: ClassVar[int] = 1
+    """The declared objective, and with it the slack, over that of the terms."""
 
     @abstractmethod
     def primal(self, plane: Plane, rows: Sample) -> Declaration: ...
 
-    @abstractmethod
-    def dual(self, span: Span, rows: Sample) -> Declaration: ...
+    def dual(self, span: Span, rows: Sample) -> Declaration | None:
+        """None declares the terms as they stand."""
+        return None
 
     @abstractmethod
     def terms(self, rows: Sample) -> Sequence[Term]:
@@ -80,9 +96,13 @@ class Machine(ABC):
     def validate(self, rows: Sample) -> None:  # noqa: B027
         """Raise InputError if the parameters leave the dual infeasible on these rows."""
 
-    def values(self, b: Vector) -> dict[str, float]:
+    def values(self, b: Vector, w_norm_squared: float) -> dict[str, float]:
         """The machine's own results, such as ρ, from the groups' multipliers."""
         return {self.spread: (b[1] - b[0]) / 2} if self.spread else {}
+
+    def decision(self, f: Vector, diagonal: Callable[[], Vector]) -> Vector:
+        """The decision value, from f(z) and K(z, z). It is given balls too."""
+        return f
 
     def formulas(self) -> tuple[Formula, Formula] | None:
         """The primal and the dual, for notebooks."""
@@ -107,12 +127,19 @@ class Machine(ABC):
         """`rounding` is the error to expect in f on the margin."""
 
     @abstractmethod
-    def slack_roles(self, f: Vector, y: Vector, rounding: Vector) -> NDArray[np.str_]:
+    def slack_roles(
+        self, f: Vector, y: Vector, alpha: Vector, rounding: Vector
+    ) -> NDArray[np.str_]:
         """Each row's role, if it is a support vector with slack."""
 
     @abstractmethod
     def columns(self, f: Vector, y: Vector, classes: Any) -> dict[str, Any]:
         """The first columns of `Solution.to_frame`."""
+
+    @property
+    def is_own(self) -> bool:
+        """Whether a user wrote it, so that nothing has yet held its terms to its primal."""
+        return not type(self).__module__.startswith("svmqp.")
 
     def _store(self, **parameters: Any) -> None:
         """Set validated parameters on a frozen dataclass."""

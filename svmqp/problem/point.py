@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.kernels import Linear, Radial
+from svmqp.kernels import Linear, Precomputed, Radial
 from svmqp.kernels.balls import sparse_times
 from svmqp.kernels.gram import require_finite
 from svmqp.problem import digits
 from svmqp.problem.instance import Instance
 from svmqp.support.arrays import EPS, Matrix, Rows, Vector
+from svmqp.support.errors import NotApplicableError
 from svmqp.support.extended import from_limbs, rounded
 
 BLOCK_ROWS = 8192  # features are written out for this many new rows at a time
@@ -42,40 +43,55 @@ def intercept(instance: Instance, b: Vector) -> float:
 
 
 def decision(instance: Instance, point: Point, Z: Rows) -> Vector:
-    """f on new rows."""
-    if point.limbs is not None:
-        return _extended_decision(instance, *point.limbs, Z)
-    if point.plane_limbs is not None:
-        features = sp.csr_array(instance.kernel.explicit_features(Z))
-        with digits.working_precision(len(point.plane_limbs)):
-            *w, b = from_limbs(point.plane_limbs)
-            f = rounded(g + b for g in sparse_times(features, w, lambda rows: None))
-        return require_finite(f, np.arange(len(f)))
+    """The decision value on new rows: f, unless the machine makes more of it."""
+    extended = point.limbs[0] if point.limbs else point.plane_limbs
+
+    def diagonal() -> Vector:
+        if isinstance(instance.kernel, Precomputed):
+            raise NotApplicableError(
+                f"{type(instance.machine).__name__} needs K(z, z) of new rows, which K(new, "
+                "training) does not hold. Use a callable kernel, or decision_values."
+            )
+        return (
+            instance.kernel.diagonal(Z) if extended is None else digits.ball_diagonal(instance, Z)
+        )
+
+    if extended is None:
+        values = instance.machine.decision(_f(instance, point, Z), diagonal)
+    else:
+        with digits.working_precision(len(extended)):
+            values = rounded(instance.machine.decision(_extended_f(instance, point, Z), diagonal))
+    return require_finite(values, np.arange(len(values)))
+
+
+def _f(instance: Instance, point: Point, Z: Rows) -> Vector:
     if point.w is not None and instance.explicit:
         with np.errstate(all="ignore"):
             blocks = (Z[i : i + BLOCK_ROWS] for i in range(0, Z.shape[0], BLOCK_ROWS))
             g = np.concatenate(
                 [instance.kernel.explicit_features(rows) @ point.w for rows in blocks]
             )
-        require_finite(g, np.arange(len(g)))
     else:
         g = instance.kernel.gram(Z, instance.X).times(coefficients(instance, point))[0]
     return g + point.b.mean() + instance.origin
 
 
-def _extended_decision(instance: Instance, beta: Matrix, b: Matrix, Z: Rows) -> Vector:
+def _extended_f(instance: Instance, point: Point, Z: Rows) -> Any:
+    """In balls, at the working precision."""
+    if point.limbs is None:
+        *w, b = from_limbs(cast(Matrix, point.plane_limbs))
+        features = sp.csr_array(instance.kernel.explicit_features(Z))
+        return np.array(sparse_times(features, w, lambda rows: None)) + b
+    beta, multipliers = point.limbs
     limbs, step = len(beta), max(BLOCK_ROWS, instance.n)
     # With K ≤ 1, double-double is enough if it leaves f right to the last bit of the margin.
     rounding = digits.unit_roundoff(2) * np.abs(beta[0]).sum()
     if isinstance(instance.kernel, Radial) and rounding < EPS * instance.terms.height:
         limbs = 2
-    with digits.working_precision(len(beta)):
-        coef = instance.row_sums(np.array(from_limbs(beta))).tolist()
-        constant = np.mean(from_limbs(b)) + instance.origin
-        blocks = (Z[i : i + step] for i in range(0, Z.shape[0], step))
-        scores = (digits.scores(instance, coef, limbs, rows, lambda rows: None) for rows in blocks)
-        f = rounded(g + constant for part in scores for g in part)
-    return require_finite(f, np.arange(len(f)))
+    coef = instance.row_sums(np.array(from_limbs(beta))).tolist()
+    blocks = (Z[i : i + step] for i in range(0, Z.shape[0], step))
+    scores = [digits.scores(instance, coef, limbs, rows, lambda rows: None) for rows in blocks]
+    return np.concatenate(scores) + (np.mean(from_limbs(multipliers)) + instance.origin)
 
 
 def coefficients(instance: Instance, point: Point) -> Vector:

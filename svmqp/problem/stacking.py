@@ -10,6 +10,7 @@ import numpy as np
 
 from svmqp.problem.machine import Machine, Sample
 from svmqp.problem.terms import CURVATURE, PER_TERM, Term, Terms
+from svmqp.support.errors import InputError
 
 
 def stacked(stated: Sequence[Term], name: str, n: int, dtype: Any = float) -> Any:
@@ -24,15 +25,46 @@ def terms_of(machine: Machine, rows: Sample, intercept: str) -> Terms:
     included = rows.weights > 0
     if included.all():
         return _of_included(machine, rows, intercept)
-    real = Sample(rows.y[included], rows.weights[included], rows.costs[included])
-    inner = _of_included(machine, real, intercept)
-    outer = _of_included(machine, Sample(rows.y, *np.ones((2, len(rows)))), intercept)
+    inner, ones = _of_included(machine, rows.take(included), intercept), np.ones(len(rows))
+    outer = _of_included(machine, replace(rows, weights=ones, costs=ones), intercept)
     fields = {name: getattr(outer, name) for name in PER_TERM if name != "row"}
     for name, values in fields.items():
         if name in ("lower", "upper", "ridge", "weight"):
             values[:] = 0
         values[included[outer.row]] = getattr(inner, name)
     return replace(inner, row=outer.row, **fields)
+
+
+def require_sound_terms(machine: Machine, rows: Sample) -> None:
+    """Refuse a user's terms if they are no dual of the kind that `Terms` describes."""
+    name, stated = type(machine).__name__, machine.terms(rows)
+    if not (isinstance(stated, Sequence) and stated and all(type(t) is Term for t in stated)):
+        raise InputError(f"{name}.terms must return a list of Term, with one or more in it.")
+    try:
+        target, sign, floor, cap, ridge, group = (
+            stacked(stated, field, len(rows))
+            for field in ("target", "sign", "floor", "cap", "ridge", "group")
+        )
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"A Term of {name} has the wrong shape or type ({error}). Give each field a number, "
+            "or one for each row."
+        ) from error
+    sums = np.array(machine.sums(rows), dtype=float)
+    rules = {
+        "a finite target": np.isfinite(target),
+        "a sign of +1 or −1": np.abs(sign) == 1,
+        "floor ≤ 0 ≤ cap, with floor < cap": (floor <= 0) & (cap >= 0) & (floor < cap),
+        "a finite ridge ≥ 0": np.isfinite(ridge) & (ridge >= 0),
+        "a suffix of its own": len({term.suffix for term in stated}) == len(stated),
+        "a group for each of `sums`": set(group) == set(range(sums.size)),
+        "one finite sum, or two and a name in `spread`": np.isfinite(sums).all()
+        and sums.shape == (2 if machine.spread else 1,),
+        "intercepts = ('free',) if a sum is not 0": not sums.any()
+        or tuple(machine.intercepts) == ("free",),
+    }
+    if broken := [rule for rule, holds in rules.items() if not np.all(holds)]:
+        raise InputError(f"The terms of {name} need {broken[0]}. Correct them.")
 
 
 def _of_included(machine: Machine, rows: Sample, intercept: str) -> Terms:

@@ -138,6 +138,16 @@ class Terms:
     def clip(self, beta: Vector) -> Vector:
         return np.minimum(np.maximum(beta, self.lower), self.upper)
 
+    def split(self, dual_coef: Vector) -> Vector:
+        """A β with these sums on the rows. Each term takes what its box allows of the rest."""
+        boxes = (end.reshape(-1, len(dual_coef)) for end in (self.lower, self.upper))
+        parts, rest = [], dual_coef
+        for lower, upper in zip(*boxes, strict=True):
+            parts.append(np.clip(rest, lower, upper))
+            rest = rest - parts[-1]
+        parts[-1] += rest
+        return np.concatenate(parts)
+
     def free(self, beta: Vector) -> Mask:
         return (beta > self.lower) & (beta < self.upper)
 
@@ -146,7 +156,17 @@ class Terms:
     @cached_property
     def height(self) -> float:
         """Half the targets' range: 1 for labels ±1, and 0 where f has no scale of its own."""
-        return float(np.ptp(self.target[self.included])) / 2
+        return 0.0 if self.one_sided else float(np.ptp(self.target[self.included])) / 2
+
+    @cached_property
+    def one_sided(self) -> bool:
+        """Whether every β pulls the same way, so that the sum sets the scale of f."""
+        return not (self.lower.any() and self.upper.any())
+
+    @property
+    def is_level(self) -> bool:
+        """Whether all targets are equal."""
+        return not np.ptp(self.target[self.included])
 
     def gradient(self, beta: Vector, g: Vector, b: Vector) -> Vector:
         """t − g − b − rβ, for the scores g = w·φ of each term's row."""

@@ -60,6 +60,8 @@ class Solution(Reported):
         self.raw = raw
         """The values and multipliers, where they are a solver's own."""
         self.general = general
+        self.own_named: tuple[Named, Named] = {}, {}
+        """The values and multipliers that only a user's own machine has names for."""
         rough = general or (RawAnswer(evaluation, tol) if raw else None)
         self._judged = rough or evaluation
         self.verdict = rough.verdict() if rough else check(evaluation)
@@ -78,6 +80,10 @@ class Solution(Reported):
         """For what rests on the machine's own optimality conditions."""
         require_unmodified(self.formulation, feature)
         return self.evaluation
+
+    @property
+    def _scale(self) -> int:
+        return self.formulation.machine.objective_scale
 
     # The plane
 
@@ -157,7 +163,7 @@ class Solution(Reported):
     @property
     def xi(self) -> Vector:
         """The slack: max(0, 1 − yf), or ξ + ξ* in regression. It is zero for a hard margin."""
-        return read_only(self.evaluation.instance.row_sums(self.evaluation.xi))
+        return read_only(self._scale * self.evaluation.instance.row_sums(self.evaluation.xi))
 
     @property
     def support(self) -> Index:
@@ -198,12 +204,12 @@ class Solution(Reported):
     @property
     def primal_objective(self) -> float:
         """The minimising side's, at a feasible point: above the optimum, up to rounding."""
-        return self._judged.primal_objective
+        return self._judged.primal_objective * (1 if self.general else self._scale)
 
     @property
     def dual_objective(self) -> float:
         """The maximising side's: below the optimum. A raw α is first made feasible."""
-        return self._judged.dual_objective
+        return self._judged.dual_objective * (1 if self.general else self._scale)
 
     @property
     def relative_gap(self) -> float:
@@ -227,9 +233,12 @@ class Solution(Reported):
 
     @property
     def named(self) -> tuple[Named, Named]:
+        if self.raw:
+            return self.raw
         answer, side = self.evaluation, cast(Any, self.formulation)
         gradient = np.where(np.abs(answer.gradient) > answer.allowances, answer.gradient, 0.0)
-        return self.raw or side.named(answer.point, answer.xi, gradient)
+        values, multipliers = side.named(answer.point, answer.xi, gradient, answer.values)
+        return {**self.own_named[0], **values}, {**self.own_named[1], **multipliers}
 
     # Prediction
 
@@ -238,8 +247,13 @@ class Solution(Reported):
         """A classifier's two labels: the one for y = −1, then the one for y = +1."""
         return read_only(self.evaluation.instance.labels)
 
+    @property
+    def decision_values(self) -> Vector:
+        """`decision_function` on the training rows."""
+        return read_only(self.evaluation.decision)
+
     def decision_function(self, Z: Any) -> Vector:
-        """f(z) = w·φ(z) + b for each row of Z."""
+        """f(z) = w·φ(z) + b for each row of Z; for SVDD, R² − ‖φ(z) − w‖²."""
         data = self.evaluation.instance
         return point.decision(data, self.evaluation.point, data.new_rows(Z))
 
@@ -255,12 +269,12 @@ class Solution(Reported):
                 "f is 0 everywhere. A larger nu or another kernel may give one."
             )
         rounding = answer.allowances[roles.terms_on_margin(answer)].max(initial=0.0)
-        return data.machine.predict(f, data.classes, rounding)
+        return data.machine.predict(f, data.classes, self._scale * rounding)
 
     @property
     def is_degenerate(self) -> bool:
         """Whether the margin ρ has shrunk to nothing, and f with it."""
-        return bool(self.evaluation.terms.sums.any()) and self.evaluation.is_degenerate
+        return "rho" in self.evaluation.values and self.evaluation.is_degenerate
 
     # Keeping and showing
 
@@ -269,7 +283,7 @@ class Solution(Reported):
         saving.save(self.formulation, self.evaluation, self.tol, self.raw, self.stages, path)
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
-        """The boundary, margins, roles and slack. See `svmqp.plots.solution`."""
+        """The boundary and margins, or the fit and its tube. See `svmqp.plots.solution`."""
         from svmqp import plots
 
         return plots.solution(cast(Any, self), ax, **options)
@@ -279,7 +293,7 @@ class Solution(Reported):
         import pandas as pd
 
         data = self.evaluation.instance
-        columns = data.machine.columns(self.evaluation.f, data.y, data.classes) | {
+        columns = data.machine.columns(self.decision_values, data.y, data.classes) | {
             "alpha": self.alpha,
             **({"dual_coef": self.dual_coef} if data.classes is None else {}),
             "C" if hasattr(data.machine, "C") else "weight": data.costs,

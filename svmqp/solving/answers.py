@@ -99,13 +99,13 @@ def _with_negligible_w_zeroed(answer: Evaluation) -> Evaluation | None:
     """w = 0 exactly, where neither f nor Σβφ can tell it from 0. Equal targets then give b."""
     data, point = answer.instance, answer.point
     if point.w is None:
-        negligible = answer.is_flat and answer.terms.height == 0
+        negligible = answer.is_flat and answer.terms.is_level
     else:
-        unseen = answer.terms.height == 0 or (answer.sizes <= answer.allowances.min()).all()
+        unseen = answer.terms.is_level or (answer.sizes <= answer.allowances.min()).all()
         negligible = unseen and bool((np.abs(point.w) <= ROUNDING * answer.w_of_beta_sizes).all())
     if not negligible:
         return None
-    level = answer.terms.height == 0 and answer.terms.constrained
+    level = answer.terms.is_level and answer.terms.constrained
     b = np.full_like(point.b, answer.terms.target[answer.terms.included][0]) if level else point.b
     return Evaluation.of(
         data, Point(point.beta, b, None if point.w is None else 0.0 * point.w + 0.0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.formulations import Formulation
+from svmqp.formulations import Formulation, Primal
 from svmqp.formulations.side import Side
 from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
@@ -23,6 +23,7 @@ from svmqp.solving.first_guess import (
 from svmqp.solving.general.driver import solve_modified
 from svmqp.solving.merged import Merged
 from svmqp.solving.monitor import Monitor
+from svmqp.solving.own_machine import require_own_primal
 from svmqp.solving.refinement import refined_point
 from svmqp.solving.settings import Settings
 from svmqp.support.errors import MemoryLimitError
@@ -76,9 +77,14 @@ def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> So
     if solution.status != "optimal":
         if settings.refine or monitor.cut_short:
             raise failure.not_converged(solution, monitor.cut_short, monitor.obstacle)
-    elif settings.refine and (
-        is_solved_whole(formulation, settings) or not is_built_in(formulation)
-    ):
+        return solution
+    if formulation.machine.is_own:
+        named = require_own_primal(solution, monitor)
+        if isinstance(formulation, Primal):
+            solution.own_named = named
+        if type(formulation) is Primal:
+            return solution
+    if settings.refine and (is_solved_whole(formulation, settings) or not is_built_in(formulation)):
         _require_declared(formulation, solution)
     return solution
 

@@ -24,6 +24,7 @@ from svmqp.support.arrays import (
     used_columns,
     with_rows,
 )
+from svmqp.support.errors import InputError
 
 DIRECT_ROWS = 500  # "auto" gives the solver the whole problem up to here,
 DIRECT_ENTRIES = 600_000  # unless the features are more than this
@@ -91,13 +92,21 @@ def sampling_order(data: Instance) -> Index:
 
 
 def sampled(data: Instance, rows: Index) -> Instance:
-    """The problem on some rows. Classes keep their shares of the weight, so ν stays feasible."""
+    """The problem on some rows, with weights that keep it feasible.
+
+    Classes keep their shares, for ν; and the rows get the whole weight if they need it for a sum.
+    """
     weights = data.weights[rows]
     if data.classes is not None:
         side = (data.y > 0).astype(np.intp)
         factors = np.bincount(side, data.weights) / np.bincount(side[rows], weights)
         weights = weights * factors[side[rows]] * (weights.sum() / data.weights.sum())
-    return data.take(rows, weights)
+    sample = data.take(rows, weights)
+    try:
+        data.machine.validate(sample.sample)
+    except InputError:
+        return data.take(rows, weights * (data.weights.sum() / weights.sum()))
+    return sample
 
 
 def _is_small(formulation: Side) -> bool:

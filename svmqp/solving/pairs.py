@@ -46,7 +46,7 @@ def formulate_pairs(
     `KernelDual`. "balanced" counts all classes, and a class with no weight is dropped.
     """
     matrix = inputs.as_rows("X", X)
-    labels, classes = _as_classes(y, matrix.shape[0])
+    labels, classes = inputs.as_classes(y, matrix.shape[0])
     weights = inputs.as_sample_weights(sample_weight, len(labels))
     if not weights.any():
         raise InputError("Every sample weight is zero. Give two classes some weight.")
@@ -109,17 +109,6 @@ def solve_pairs(pairs: Pairs, **options: Any) -> OneAgainstOne:
         count = f"{len(failures)} pairs did not pass. " * (len(failures) > 1)
         raise ConvergenceError(f"{count}{failures[0]}", result)
     return result
-
-
-def _as_classes(y: Any, n: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The labels and their distinct values, checked as two classes' are but for their number."""
-    try:
-        inputs.as_labels(y, n)
-    except InputError as error:
-        if not str(error).endswith("exactly two classes."):
-            raise
-    labels = np.asarray(y).ravel()
-    return labels, np.unique(labels)
 
 
 def _naming(error: SvmqpError, classes: NDArray[Any], pair: Pair) -> SvmqpError:

@@ -104,8 +104,8 @@ def as_vector(name: str, values: Any, length: int, *, finite: bool = True) -> Ve
     return vector
 
 
-def as_labels(y: Any, n: int) -> tuple[Vector, NDArray[Any]]:
-    """The signs ±1, and the two labels they stand for, the smaller first."""
+def as_classes(y: Any, n: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each row's label, and the distinct ones in order."""
     try:
         labels = np.asarray(y)
     except ValueError as error:
@@ -120,6 +120,12 @@ def as_labels(y: Any, n: int) -> tuple[Vector, NDArray[Any]]:
         classes = np.unique(labels)
     except TypeError as error:
         raise InputError("y mixes labels that cannot be ordered. Use one type.") from error
+    return labels, classes
+
+
+def as_labels(y: Any, n: int) -> tuple[Vector, NDArray[Any]]:
+    """The signs ±1, and the two labels they stand for, the smaller first."""
+    labels, classes = as_classes(y, n)
     if len(classes) != 2:
         shown = ", ".join(map(repr, classes[:5].tolist())) + (", …" if len(classes) > 5 else "")
         count = "one class" if len(classes) == 1 else f"{len(classes)} classes"

@@ -1,18 +1,14 @@
-"""A declaration and its terms cannot drift apart unnoticed, and a new machine is one class."""
+"""A declaration and its terms cannot drift apart unnoticed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 import pytest
-from sklearn.metrics import mean_pinball_loss
 from support import KERNELS, SIDES, blobs, declare, task
 
 import svmqp
 from svmqp.machines import EpsilonSVR, NuSVC
-from svmqp.machines.tasks import Regressor
-from svmqp.problem.declaration import Declaration
-from svmqp.problem.terms import Term
 
 CHANGES = {
     "a dearer slack": lambda d, v: {"objective": cp.Minimize(d.objective.expr + cp.sum(v["xi"]))},
@@ -60,48 +56,6 @@ class WrongBudget(NuSVC):
 def test_terms_with_a_slip(machine, kernel, side):
     with pytest.raises(svmqp.InputError, match="not the problem"):
         svmqp.solve(declare(side, machine, *task(machine), kernel=kernel))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Quantile(Regressor):
-    """Its box has 0 inside, as no other machine's has."""
-
-    C: float
-    tau: float
-
-    def primal(self, plane, rows):
-        over, under = (cp.Variable(len(rows), name=name) for name in ("xi", "xi_opposite"))
-        cost = rows.costs @ (self.tau * over + (1 - self.tau) * under)
-        constraints = {
-            "margin": rows.y - plane.f <= over,
-            "margin_opposite": plane.f - rows.y <= under,
-            "slack": over >= 0,
-            "slack_opposite": under >= 0,
-        }
-        variables = plane.variables | {"xi": over, "xi_opposite": under}
-        return Declaration(cp.Minimize(plane.norm_squared / 2 + cost), variables, constraints)
-
-    def dual(self, span, rows):
-        alpha = cp.Variable(len(rows), name="alpha")
-        box = span.box(alpha, rows.costs * self.tau, floor=rows.costs * (self.tau - 1))
-        objective = cp.Maximize(rows.y @ alpha - span.norm_squared(alpha) / 2)
-        return Declaration(objective, {"alpha": alpha}, box | span.balance(cp.sum(alpha) == 0))
-
-    def terms(self, rows):
-        return [Term(target=rows.y, floor=rows.costs * (self.tau - 1), cap=rows.costs * self.tau)]
-
-
-@pytest.mark.parametrize("side", SIDES)
-@pytest.mark.parametrize("kernel", KERNELS[:3:2], ids=repr)
-@pytest.mark.parametrize("n", [50, 900])
-def test_a_new_machine_needs_no_other_change(side, kernel, n):
-    machine, weights = Quantile(C=2.0, tau=0.8), np.arange(n) % 3
-    X, y = task(machine, n)
-    s = svmqp.solve(declare(side, machine, X, y, kernel=kernel, sample_weight=weights))
-    loss = mean_pinball_loss(y, s.predict(X), sample_weight=weights, alpha=0.8) * weights.sum()
-    proof = svmqp.certify(s)
-    assert [proof.lower, proof.upper] == pytest.approx([s.w_norm**2 / 2 + 2 * loss] * 2, rel=1e-12)
-    assert s.kkt.max < 1e-10 and weights @ (s.roles == "above_tube") <= 0.2 * weights.sum()
 
 
 class WiderTube(EpsilonSVR):

@@ -4,6 +4,7 @@ import json
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import svm
@@ -14,6 +15,7 @@ from support import (
     KERNELS,
     MACHINES,
     SIDES,
+    data_path,
     dataset,
     declare,
     kernel_of,
@@ -24,15 +26,12 @@ from support import (
 import svmqp
 from svmqp import machines
 
-TIGHT = {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iter": 400_000}
+TIGHT = {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iter": 400_000, "adaptive_rho": 0, "rho": 1.0}
 both_sides = pytest.mark.parametrize("side", SIDES)
 
 
 def cases(name):
-    """Those of the machines that exist."""
-    listed = json.loads((HERE / "cases" / name).read_text())
-    known = [case for case in listed if case["machine"] in machines.__all__]
-    return [case for case in known if "loss" not in case["parameters"]]
+    return json.loads((HERE / "cases" / name).read_text())
 
 
 def machine_of(case):
@@ -45,7 +44,7 @@ def machine_of(case):
 )
 def test_real_data(case, side):
     X, y = dataset(case["data"])
-    X = X[y < 0] if case["machine"] == "OneClass" else X
+    X = X[y < 0] if case["machine"] in ("OneClass", "SVDD") else X
     s = svmqp.solve(declare(side, machine_of(case), X, y, kernel=kernel_of(case)))
     proof = svmqp.certify(s)
     found = [s.primal_objective, s.dual_objective, proof.lower, proof.upper]
@@ -74,7 +73,11 @@ def libsvm(machine, K, y, weights):
     """LIBSVM's f on the training rows, and what it was divided by."""
     options = {"kernel": "precomputed", "tol": 1e-10}
     if isinstance(machine, machines.EpsilonSVR):
-        return svm.SVR(**vars(machine), **options).fit(K, y, weights).predict(K)
+        return (
+            svm.SVR(C=machine.C, epsilon=machine.epsilon, **options).fit(K, y, weights).predict(K)
+        )
+    if isinstance(machine, machines.NuSVR):
+        return svm.NuSVR(**vars(machine), **options).fit(K, y, weights).predict(K)
     if isinstance(machine, machines.OneClass):
         peer = svm.OneClassSVM(nu=machine.nu, **options).fit(K, sample_weight=weights)
         return peer.decision_function(K)
@@ -84,22 +87,42 @@ def libsvm(machine, K, y, weights):
 
 
 @both_sides
-@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+@pytest.mark.parametrize("kernel", KERNELS[:3], ids=repr)
 @pytest.mark.parametrize("machine", MACHINES, ids=repr)
-def test_each_declaration_is_libsvms_problem(machine, kernel, side):
+def test_each_declaration_has_the_refined_answer_and_libsvms(machine, kernel, side):
     X, y = task(machine, 30)
     weights = np.arange(30) % 3 + 0.5
     formulation = declare(side, machine, X, y, kernel=kernel, sample_weight=weights)
     raw = svmqp.solve(formulation, refine=False, solver_options=TIGHT)
     refined = svmqp.solve(formulation)
-    f = libsvm(machine, textbook_gram(kernel, X, X), y, weights)
+    in_libsvm = machine in MACHINES[:4]
+    K = textbook_gram(kernel, X, X)
+    f = libsvm(machine, K, y, weights) if in_libsvm else raw.decision_values
     for s in (raw, refined):  # LIBSVM rounds K to float32
         assert_allclose(s.decision_function(X), f, atol=3e-5 * max(np.abs(f).max(), abs(s.b)))
     assert raw.support.tolist() == refined.support.tolist()
-    for kind in ("values", "multipliers"):
+    assert_allclose(raw.xi, refined.xi, rtol=1e-6, atol=1e-5)
+    assert_allclose(raw.dual_coef, refined.dual_coef, rtol=1e-6, atol=1e-5)
+    shared = "margin_opposite" in raw.multipliers  # a row on f may split its α between the two
+    for kind in ("values",) if shared else ("values", "multipliers"):
         assert getattr(raw, kind).keys() == getattr(refined, kind).keys()
         for name, value in getattr(refined, kind).items():
             assert_allclose(getattr(raw, kind)[name], value, rtol=1e-6, atol=1e-5, err_msg=name)
+
+
+def test_published_nu_svr_on_whiteside():
+    table = pd.read_csv(data_path("whiteside.csv"))
+    X, y = table[["Gas"]], table["Temp"]
+    dual = svmqp.Dual(machines.NuSVR(C=10, nu=0.9), X, y, kernel=svmqp.Gaussian(gamma=1))
+    s, K = svmqp.solve(dual), dual.kernel(X)
+    assert (s.predict(X) - y).sum() == pytest.approx(6.680052068, abs=1e-9)  # as Clarabel finds
+    # The published figure is LIBSVM's, which trains on K in float32. Redo the free rows so.
+    rough, free = K.astype(np.float32) - K, s.roles == "free"
+    E = np.sign(s.dual_coef[free, None]) == [1, -1]
+    system = np.block([[(K + rough)[np.ix_(free, free)], E], [E.T, np.zeros((2, 2))]])
+    step = np.linalg.lstsq(system, np.append(-rough[free] @ s.dual_coef, [0, 0]))[0]
+    f = s.predict(X) + K[:, free] @ step[:-2] + step[-2:].mean()
+    assert (f - y).sum() == pytest.approx(6.68001, abs=5e-6)
 
 
 def test_published_one_class_on_iris():

@@ -120,7 +120,7 @@ class _Climb:
 def _chosen_b(answer: ExtendedEvaluation, balls: Balls) -> list[Any] | None:
     """The b that a float64 answer would have, where there is a choice or rounding hides ρ = 0."""
     terms, b = answer.terms, list(balls.b)
-    if terms.constrained and terms.height == 0 and answer.is_surely_flat:
+    if terms.constrained and terms.is_level and answer.is_surely_flat:
         return [balls.terms.target[terms.included.argmax()]] * len(b)
     pinned = terms.totals(answer.free) > 0
     if not terms.constrained or pinned.all():

@@ -1,0 +1,76 @@
+"""Hold the optimum of a user's own terms to that user's primal, however it is written."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from svmqp.formulations.base import Named
+from svmqp.formulations.loss_problem import MOVES, loss_problem
+from svmqp.formulations.standard_form import StandardForm
+from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.problem.point import intercept
+from svmqp.results.solution import Solution
+from svmqp.solving.adapter import Backend
+from svmqp.solving.declared import SLACK
+from svmqp.solving.general.newton import NEARLY, refined_general
+from svmqp.solving.general.reading import unpacked
+from svmqp.solving.general.scaled import Scaled
+from svmqp.solving.monitor import Monitor
+from svmqp.support.arrays import ROUNDING
+from svmqp.support.errors import ConvergenceError, InputError
+
+
+def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Named]:
+    """Raise unless the answer is the primal's optimum; else give the primal's named parts."""
+    answer, data = solution.evaluation, solution.evaluation.instance
+    b, height = intercept(data, answer.point.b), answer.height or 1.0
+    norm_squared = answer.w_norm_squared + (b * b if data.intercept == "penalized" else 0.0)
+    declared = loss_problem(data, answer.f, b, norm_squared, answer.dual_coef, height)
+    point = _solved(StandardForm.of(declared), monitor)
+    values = unpacked(point.x, point.qp.variables, declared.variables)
+    moves, name = np.abs(values.pop(MOVES)), type(data.machine).__name__
+    accuracy = SLACK * max(solution.verdict.tolerance, NEARLY)
+    accuracy += SLACK * ROUNDING * np.abs(answer.f).max() / height
+    doubt = accuracy * (abs(solution.dual_objective) + height * np.abs(answer.dual_coef).sum())
+    found = point.qp.objective(point.x)
+    if monitor.out_of_time:
+        raise ConvergenceError(
+            f"The time limit was reached before the answer was held to {name}.primal. Raise it."
+        )
+    if not _meets_kkt(point):
+        fault = "no optimum of the primal's loss was found near theirs"
+    elif moves[-1] > accuracy:
+        fault = "the primal must hold plane.norm_squared / 2"
+    elif moves.max() > accuracy:
+        row = int(moves.argmax())
+        place = "in b" if row == data.n else f"on row {row}, where y = {data.y[row]:g} and f = "
+        place += "" if row == data.n else f"{answer.f[row]:.6g}"
+        fault = f"at their optimum the primal's loss has another slope {place}"
+    elif abs(found - solution.dual_objective) > doubt + ROUNDING * abs(point.qp.offset):
+        fault = f"their optimum is {solution.dual_objective:.9g}, and the primal's {found:.9g}"
+    else:
+        monitor.record("own primal", data.n, "it has the same optimum as the terms")
+        solution.stages = (*solution.stages, monitor.stages[-1])
+        return values | {"f": answer.f}, unpacked(point.y, point.qp.rows, declared.constraints)
+    raise InputError(
+        f"The primal of {data.machine!r} is not the problem that its terms state: {fault}. "
+        "Correct one of the two."
+    )
+
+
+def _solved(qp: StandardForm, monitor: Monitor) -> GeneralPoint:
+    start = GeneralPoint(qp, np.zeros(len(qp.q)), np.zeros(len(qp.u)))
+    if rough := Backend("OSQP", {}).run(qp.declare(), len(qp.u), monitor, rough=True):
+        start = GeneralPoint(qp, rough.values["x"], np.concatenate([*rough.multipliers.values()]))
+    return refined_general(start, Scaled(qp), monitor)
+
+
+def _meets_kkt(point: GeneralPoint) -> bool:
+    """Against the mean size too, since most moves and slacks should be 0."""
+    sums, held = point.sums, point.qp.is_equality | (point.y > 0)
+    misses = np.abs(sums.gradient), np.where(held, np.abs(sums.excess), sums.excess)
+    sizes = sums.gradient_sizes, sums.excess_sizes
+    return all(
+        (miss * len(size) <= SLACK * NEARLY * (size * len(size) + size.sum())).all()
+        for miss, size in zip(misses, sizes, strict=True)
+    )
