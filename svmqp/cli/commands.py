@@ -27,8 +27,6 @@ from svmqp.files.libsvm_conversion import svm_type_of
 from svmqp.files.libsvm_model import parse_libsvm_model
 from svmqp.files.libsvm_predictor import LibsvmModel
 from svmqp.files.text import read_text
-from svmqp.results.pairs import OneAgainstOne
-from svmqp.results.saving import save_pairs
 from svmqp.support.errors import InputError
 
 
@@ -38,8 +36,7 @@ def solve(options: Namespace) -> int:
     result = problem.solved(options, posed)
     try:
         if options.save:
-            save = save_pairs if isinstance(result, OneAgainstOne) else svmqp.Solution.save
-            save(result, options.save)
+            result.save(options.save)
         if options.save_libsvm:
             svmqp.write_libsvm_model(result, options.save_libsvm)
     finally:  # a failure to save must not lose the result

@@ -9,10 +9,10 @@ import numpy as np
 
 from svmqp.formulations import latex
 from svmqp.formulations.base import BYTES_PER_ENTRY, Named
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import Judged, Side
 from svmqp.problem.declaration import Declaration, Span
 from svmqp.problem.point import Point, intercept
-from svmqp.support.arrays import Vector, weighted_sum
+from svmqp.support.arrays import weighted_sum
 
 SUMS = ("balance", "budget")
 
@@ -67,7 +67,8 @@ class Dual(Side):
         w = weighted_sum(data.features, data.row_sums(beta)) if data.explicit else None
         return Point(beta, self._multipliers(b, spread), w)
 
-    def named(self, point: Point, xi: Vector, gradient: Vector, own: Named) -> tuple[Named, Named]:
+    def named(self, answer: Judged) -> tuple[Named, Named]:
+        point, _, _, gradient, own = answer
         data, terms = self.instance, self.instance.terms
         values, multipliers = dict[str, Any](), dict[str, Any]()
         for name, way in (("lower", -terms.sign), ("upper", terms.sign)):

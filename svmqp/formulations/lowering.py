@@ -75,7 +75,7 @@ class _Lowering:
         self._add_cost(objective.expr, sign)
         equal = {k: c for k, c in constraints.items() if type(c) is cp.constraints.Equality}
         below = {k: c for k, c in constraints.items() if type(c) is cp.constraints.Inequality}
-        if len(equal) + len(below) < len(constraints):
+        if not 0 < len(equal) + len(below) == len(constraints):
             raise _Unknown
         rows = _laid_out(equal | below)
         parts = [self._affine(constraints[name].expr) for name in rows]

@@ -11,7 +11,7 @@ import numpy as np
 from svmqp.formulations import latex
 from svmqp.formulations.base import BYTES_PER_ENTRY, Named
 from svmqp.formulations.changes import completed
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import Judged, Side
 from svmqp.kernels import Linear
 from svmqp.problem.declaration import Declaration, Plane
 from svmqp.problem.point import Point, intercept, to_plane
@@ -100,15 +100,15 @@ class Primal(Side):
             xi += joined(values, "excess", 1.0) if "excess" in values else 0.0
         return Point(beta, b, values[self._w_name], xi)
 
-    def named(self, point: Point, xi: Vector, gradient: Vector, own: Named) -> tuple[Named, Named]:
+    def named(self, answer: Judged) -> tuple[Named, Named]:
+        point, dual_coef, xi, gradient, own = answer
         data, terms = self.instance, self.instance.terms
-        w = weighted_sum(data.features, data.row_sums(point.beta)) if point.w is None else point.w
+        w = weighted_sum(data.features, dual_coef) if point.w is None else point.w
         values: dict[str, Any] = {self._w_name: w}
         if terms.has_intercept:
             values[self._b_name] = intercept(data, point.b)
         if self.machine.is_own:
-            dual_coef = self.machine.objective_scale * data.row_sums(point.beta)
-            return values | dict(own), {"plane": dual_coef}
+            return values | dict(own), {"plane": self.machine.objective_scale * dual_coef}
         multipliers, deviations = {}, gradient + terms.ridge * point.beta
         for ending, way in (("", terms.sign), (OPPOSITE, -terms.sign)):
             alpha = np.maximum(way * point.beta, np.where(self._signed, -np.inf, 0)) + 0.0

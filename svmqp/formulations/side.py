@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,17 @@ from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_vector
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
+
+
+class Judged(NamedTuple):
+    """A point, with what follows from it to all its digits."""
+
+    point: Point
+    dual_coef: Vector
+    xi: Vector
+    gradient: Vector
+    values: Named
+    """The machine's own results, such as ρ."""
 
 
 class Side(Formulation):
@@ -54,11 +65,8 @@ class Side(Formulation):
         return formulation
 
     @abstractmethod
-    def named(self, point: Point, xi: Vector, gradient: Vector, own: Named) -> tuple[Named, Named]:
-        """The inverse of `point`: an optimum's values and multipliers, under the declared names.
-
-        `own` is the machine's own results, such as ρ.
-        """
+    def named(self, answer: Judged) -> tuple[Named, Named]:
+        """The inverse of `point`: an optimum's values and multipliers, under the declared names."""
 
     def lagrangian(self, *, w: Any, b: float, alpha: Any, xi: Any = None) -> float:
         """L = ½‖w‖² + ΣCᵢξᵢ − Σαᵢ(yᵢf(xᵢ) − 1 + ξᵢ), with the variant's own objective.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -84,6 +84,19 @@ class StandardForm:
     def objective(self, x: Vector) -> float:
         """The formulation's own objective at x."""
         return self.sign * float(x @ (self.P @ x) / 2 + self.q @ x + self.offset)
+
+    def rescaled(self, units: Vector, row_unit: float, objective_unit: float) -> StandardForm:
+        """The same problem, with x, Ax and the objective measured in these units."""
+        D = sp.diags_array(units)
+        return replace(
+            self,
+            P=D @ self.P @ D / objective_unit,
+            q=self.q * units / objective_unit,
+            offset=self.offset / objective_unit,
+            A=self.A @ D / row_unit,
+            l=self.l / row_unit,
+            u=self.u / row_unit,
+        )
 
     def to_qpsolvers(self) -> dict[str, Any]:
         """Keywords for `qpsolvers.solve_qp`: P, q, Gx ≤ h and Ax = b."""

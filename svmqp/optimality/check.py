@@ -16,6 +16,7 @@ from svmqp.optimality.inheritance import inherited_error
 from svmqp.support.arrays import EPS, ROUNDING, Vector
 
 BEYOND_FLOAT64 = "rounding error in f"
+GAP = "the gap"
 GIVEN_ROUNDING = "the rounding of the Gram matrix's own entries"
 UNDETERMINED = 1e-6  # the share of the objective that this may decide
 SPREAD_SLACK = 100.0  # rounding may be this many times `tol` of f's spread, where that is small
@@ -37,8 +38,11 @@ def check(answer: Evaluation) -> Verdict:
     share = relative(
         EPS * float(np.abs(answer.dual_coef) @ answer.sizes), abs(answer.dual_objective)
     )
-    decisive = share > max(UNDETERMINED, verdict.tolerance) and not answer.is_degenerate
-    return Verdict(share, GIVEN_ROUNDING) if decisive else verdict
+    if share <= UNDETERMINED or answer.is_degenerate:
+        return verdict
+    # A K that its rounding has made indefinite leaves a gap.
+    explained = verdict.tolerance < share or verdict.limited_by == GAP
+    return Verdict(max(share, verdict.tolerance), GIVEN_ROUNDING) if explained else verdict
 
 
 def check_conditions(answer: Evaluation) -> Verdict:
@@ -54,7 +58,7 @@ def check_conditions(answer: Evaluation) -> Verdict:
             "the margin conditions": max(_margins(answer), _margin_differences(answer)),
             "stationarity in w": _weights(answer),
             BEYOND_FLOAT64: _resolution(answer),
-            "the gap": _gap(answer),
+            GAP: _gap(answer),
         }
     rule = max(needed, key=needed.__getitem__)
     return Verdict(needed[rule], rule)

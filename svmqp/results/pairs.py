@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from svmqp.kernels import Precomputed
+from svmqp.results import saving
 from svmqp.results.solution import Solution
 from svmqp.support import inputs
 from svmqp.support.arrays import Index, Matrix
@@ -64,6 +66,10 @@ class OneAgainstOne(Reported):
         for solution in self.solutions.values():
             solution.predictions(f[:0, 0])  # refuses a pair that has no classifier
         return self.classes[votes(f, len(self.classes)).argmax(axis=1)]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write an .npz file, with one copy of the training data, that `svmqp.load` reads."""
+        saving.save_pairs(self, path)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain Python values. A pair's arrays, `support` too, run over its own `rows`."""

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from svmqp.formulations import Formulation
 from svmqp.formulations.base import Named, require_unmodified
+from svmqp.formulations.side import Judged
 from svmqp.kernels import Linear
 from svmqp.optimality import intercept, roles
 from svmqp.optimality.check import check
@@ -237,7 +238,9 @@ class Solution(Reported):
             return self.raw
         answer, side = self.evaluation, cast(Any, self.formulation)
         gradient = np.where(np.abs(answer.gradient) > answer.allowances, answer.gradient, 0.0)
-        values, multipliers = side.named(answer.point, answer.xi, gradient, answer.values)
+        values, multipliers = side.named(
+            Judged(answer.point, answer.dual_coef, answer.xi, gradient, answer.values)
+        )
         return {**self.own_named[0], **values}, {**self.own_named[1], **multipliers}
 
     # Prediction

@@ -28,11 +28,12 @@ def require_declared(solution: Solution) -> None:
     values, multipliers = solution.named
     x, unnamed_x = _packed(solution, "variable", qp.variables, values, len(qp.q))
     y, unnamed_y = _packed(solution, "constraint", qp.rows, multipliers, len(qp.u))
+    sizes = np.abs(x)
     if unnamed_x.any() or unnamed_y.any():
-        _complete(solution, qp, x, y, unnamed_x, unnamed_y)
+        sizes[unnamed_x] = _complete(solution, qp, x, y, unnamed_x, unnamed_y)
     point, answer = GeneralPoint(qp, x, y), solution.evaluation
-    A, bending = abs(qp.A), abs(qp.P) @ np.abs(x)
-    force, reach = bending + np.abs(qp.q) + np.abs(y) @ A, A @ np.abs(x) + np.abs(qp.u)
+    A, bending = abs(qp.A), abs(qp.P) @ sizes
+    force, reach = bending + np.abs(qp.q) + np.abs(y) @ A, A @ sizes + np.abs(qp.u)
     accuracy, share = SLACK * solution.verdict.tolerance, (SLACK + len(x)) * ROUNDING
     f_error = accuracy * answer.height + share * answer.sizes.max()
     gradient_error: Any = f_error + share * bending.max()
@@ -75,13 +76,18 @@ def _packed(
 
 def _complete(
     solution: Solution, qp: StandardForm, x: Vector, y: Vector, columns: Mask, rows: Mask
-) -> None:
-    """Fill in the variables that CVXPY made for the arguments of quadratics, and their rows."""
+) -> Vector:
+    """Fill in the variables that CVXPY made for the arguments of quadratics, and their rows.
+
+    It returns the magnitudes that went into those variables, which cancel in α − α*.
+    """
     if columns.sum() != rows.sum() or not qp.is_equality[rows].all():
         _refuse(solution, "cannot be tested, since a function such as abs or pos hides its slack")
     defining = sp.linalg.splu(sp.csc_array(qp.A[:, columns][rows]))
+    sizes = np.abs(defining.solve((np.abs(qp.u) + abs(qp.A) @ np.abs(x))[rows]))
     x[columns] = defining.solve((qp.u - qp.A @ x)[rows])
     y[rows] = defining.solve(-GeneralPoint(qp, x, y).gradient[columns], trans="T")
+    return sizes
 
 
 def _refuse(solution: Solution, fault: str) -> NoReturn:

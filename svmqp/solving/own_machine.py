@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from svmqp.formulations.base import Named
-from svmqp.formulations.loss_problem import MOVES, loss_problem
+from svmqp.formulations.loss_problem import POSITION, loss_problem
 from svmqp.formulations.standard_form import StandardForm
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.problem.point import intercept
@@ -25,33 +25,43 @@ def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Nam
     answer, data = solution.evaluation, solution.evaluation.instance
     b, height = intercept(data, answer.point.b), answer.height or 1.0
     norm_squared = answer.w_norm_squared + (b * b if data.intercept == "penalized" else 0.0)
-    declared = loss_problem(data, answer.f, b, norm_squared, answer.dual_coef, height)
-    point = _solved(StandardForm.of(declared), monitor)
-    values = unpacked(point.x, point.qp.variables, declared.variables)
-    moves, name = np.abs(values.pop(MOVES)), type(data.machine).__name__
+    sizes = np.abs(answer.dual_coef[answer.dual_coef != 0])
+    work = height * float(sizes.mean() if len(sizes) else data.costs.mean())
+    declared = loss_problem(data, answer.f, b, norm_squared, answer.dual_coef, height, work)
+    qp = StandardForm.of(declared)
+    units = np.full(len(qp.q), height)  # a loss's own variables are as large as f
+    units[qp.variables[POSITION]] = 1
+    point = _solved(qp.rescaled(units, height, work), monitor)
+    x, y = point.x * units, point.y * work / height
+    values = unpacked(x, qp.variables, declared.variables)
+    moves, name = np.abs(values.pop(POSITION) - 1), type(data.machine).__name__
     accuracy = SLACK * max(solution.verdict.tolerance, NEARLY)
     accuracy += SLACK * ROUNDING * np.abs(answer.f).max() / height
+    accuracy += ROUNDING * np.abs(answer.point.beta).sum() * height / work
     doubt = accuracy * (abs(solution.dual_objective) + height * np.abs(answer.dual_coef).sum())
-    found = point.qp.objective(point.x)
+    found = qp.objective(x)
     if monitor.out_of_time:
         raise ConvergenceError(
             f"The time limit was reached before the answer was held to {name}.primal. Raise it."
         )
     if not _meets_kkt(point):
-        fault = "no optimum of the primal's loss was found near theirs"
-    elif moves[-1] > accuracy:
+        raise ConvergenceError(
+            f"The answer could not be held to {name}.primal, whose loss showed no optimum nearby. "
+            "Check that it is bounded and feasible. If so, scale X, or lower C."
+        )
+    if moves[-1] > accuracy:
         fault = "the primal must hold plane.norm_squared / 2"
     elif moves.max() > accuracy:
         row = int(moves.argmax())
         place = "in b" if row == data.n else f"on row {row}, where y = {data.y[row]:g} and f = "
         place += "" if row == data.n else f"{answer.f[row]:.6g}"
         fault = f"at their optimum the primal's loss has another slope {place}"
-    elif abs(found - solution.dual_objective) > doubt + ROUNDING * abs(point.qp.offset):
+    elif abs(found - solution.dual_objective) > doubt + ROUNDING * abs(qp.offset):
         fault = f"their optimum is {solution.dual_objective:.9g}, and the primal's {found:.9g}"
     else:
         monitor.record("own primal", data.n, "it has the same optimum as the terms")
-        solution.stages = (*solution.stages, monitor.stages[-1])
-        return values | {"f": answer.f}, unpacked(point.y, point.qp.rows, declared.constraints)
+        solution.stages = tuple(monitor.stages)
+        return values | {"f": answer.f}, unpacked(y, qp.rows, declared.constraints)
     raise InputError(
         f"The primal of {data.machine!r} is not the problem that its terms state: {fault}. "
         "Correct one of the two."

@@ -28,11 +28,12 @@ def assert_proven(s, rtol=1e-12):
     assert_allclose([s.primal_objective, s.dual_objective], proof.lower, rtol=rtol)
 
 
-def exact_f(truth, kernel, X):
+def exact_f(truth, kernel, X, is_ball=False):
     """A polynomial machine's f on its own rows, in fractions."""
     rows = np.vectorize(Fraction)(X)
     K = (Fraction(kernel.gamma) * rows @ rows.T + Fraction(kernel.offset)) ** kernel.degree
-    return (K @ truth.dual_coef + truth.b).astype(float)
+    f = K @ truth.dual_coef + truth.b
+    return (2 * f - K.diagonal() if is_ball else f).astype(float)
 
 
 @pytest.mark.parametrize(("seeds", "extreme"), [(range(120), False), (range(60), True)])
@@ -104,7 +105,7 @@ def test_every_machine_keeps_its_digits(machine, side, tmp_path):
     X, y = task(machine, 16, 2)
     X, kernel = X + 1e7, svmqp.Polynomial(2, offset=1)
     s = svmqp.solve(declare(side, machine, X, y, kernel=kernel), tol=1e-14)
-    f = exact_f(svmqp.exact(s), kernel, X)
+    f = exact_f(svmqp.exact(s), kernel, X, isinstance(machine, svmqp.machines.SVDD))
     assert s.precision == "extended"
     assert_allclose(s.decision_function(X), f, rtol=1e-13, atol=1e-13 * np.abs(f).max())
     assert_proven(s)
