@@ -109,7 +109,7 @@ def _equality_violated(claim: Claim, data: Instance) -> Finding:
     sums, totals = data.terms.sums, data.terms.totals(claim.beta(data))
     if len(sums) > 1:
         found, wanted = (" and ".join(f"{s:.6g}" for s in side) for side in (totals, sums))
-        message = f"The positive and negative parts of dual_coef add up to {found}, not {wanted}."
+        message = f"With their signs, the α of the two sides add up to {found}, not {wanted}."
     else:
         name, digits = "Σ dual_coef" if data.classes is None else "Σαy", 8 if sums[0] else 3
         message = f"{name} is {totals[0]:.{digits}g}, not {sums[0]:.8g}."

@@ -20,7 +20,6 @@ from svmqp.oracle.hypothesis import BETTER, NO_ERROR, Hypothesis, solved
 from svmqp.oracle.scoring import own_error, score
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution
-from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
 
 LOSSES = {
@@ -117,13 +116,13 @@ def _error_at(claim: Claim, optimum: Solution, name: str, value: float) -> float
     data.machine.validate(data.sample)
     if claim.coef is not None:
         return max(own_error(data, claim), _fullness(claim, data) - 1)
-    # The distance between the planes has one valley, where the objective's error has several.
-    rival = solved(data, optimum)
-    return _distance(evaluate(data, claim).g, rival.evaluation.g) if rival else HOPELESS
-
-
-def _distance(g: Vector, other: Vector) -> float:
-    return float(np.std(g - other) / (np.std(g) or 1.0))
+    if (rival := solved(data, optimum)) is None:
+        return HOPELESS
+    # The distance between the planes is easier to search than the objective's error.
+    plane = evaluate(data, claim)
+    misses = plane.f - rival.evaluation.f
+    misses -= misses.mean() if claim.b is None else 0.0
+    return float(np.linalg.norm(misses) / (np.linalg.norm(plane.g) or 1.0))
 
 
 def _best_value(

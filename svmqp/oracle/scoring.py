@@ -15,7 +15,6 @@ from svmqp.support.arrays import Vector
 
 FEASIBILITY = 1e-5  # the most that α may be off its constraints, relatively, whatever tol is
 DIAMETER_ROWS = 256  # a unit needs the data's extent only roughly
-LEAST_UNIT = 1e-6  # of the objective: any smaller, and its rounding would count as an error
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class Score:
 def score(claim: Claim, optimum: Evaluation) -> Score:
     data, terms, best = optimum.instance, optimum.terms, optimum.dual_objective
     unit, primal, dual = objective_unit(optimum), None, None
+    noise = _rounding(optimum) if unit < abs(best) else 0.0  # a smaller unit would magnify it
     box = equality = margin = 0.0
     if claim.coef is not None:
         beta = claim.beta(data)
@@ -55,10 +55,10 @@ def score(claim: Claim, optimum: Evaluation) -> Score:
             equality = _equality_error(data, beta, 0.0 if optimum.point.beta.any() else size)
             excess = 0.0 if own else (terms.totals(clipped) - terms.sums) @ optimum.point.b
             value -= float(excess)  # keeps it a lower bound
-        dual = _relative_excess(best - value, unit)
+        dual = _relative_excess(best - value - noise, unit)
     if claim.has_plane:
         evaluation = evaluate(data, claim, optimum)
-        primal = _relative_excess(plane_objective(evaluation) - best, unit)
+        primal = _relative_excess(plane_objective(evaluation) - best - noise, unit)
         missed = evaluation.ways * evaluation.deviations - evaluation.allowances
         margin = float(missed[terms.hard].max(initial=0.0)) / (terms.height or 1.0)
     return Score(primal, dual, box, equality, margin)
@@ -79,7 +79,7 @@ def own_error(data: Instance, claim: Claim) -> float:
 def objective_unit(optimum: Evaluation) -> float:
     """What errors in the objective are relative to: its size or, where it is 0, one row's worth."""
     data, best = optimum.instance, optimum.dual_objective
-    if optimum.is_degenerate or abs(best) <= np.abs(optimum.point.beta) @ optimum.allowances:
+    if optimum.is_degenerate or abs(best) <= _rounding(optimum):
         beta = _one_row(data)
         return beta * beta * _diameter_squared(data)
     return _varying_part(data, best)
@@ -88,6 +88,11 @@ def objective_unit(optimum: Evaluation) -> float:
 def beta_unit(optimum: Evaluation) -> float:
     """The largest optimal β or, where all are 0, one row's worth."""
     return float(np.abs(optimum.point.beta).max()) or _one_row(optimum.instance)
+
+
+def _rounding(optimum: Evaluation) -> float:
+    """The most of the objective that is put down to rounding."""
+    return float(np.abs(optimum.point.beta) @ optimum.allowances)
 
 
 def _varying_part(data: Instance, objective: float) -> float:
@@ -99,7 +104,7 @@ def _varying_part(data: Instance, objective: float) -> float:
     size, total = abs(objective), float(data.terms.sums.sum())
     if not total:
         return size
-    return float(np.clip(total * total * _diameter_squared(data) / 2, LEAST_UNIT * size, size))
+    return min(total * total * _diameter_squared(data) / 2, size)
 
 
 def _one_row(data: Instance) -> float:

@@ -123,6 +123,7 @@ def detection() -> Iterator[Recipe]:
         ("laplacian", "easy", plane, Laplacian(gamma=0.5), 0.25),
         ("cauchy", "easy", plane, Cauchy(sigma=1.5), 0.25),
         ("origin_inside", "degenerate", square, LINEAR, 0.5),
+        ("one_point", "degenerate", [[1, 2]] * 4, GAUSSIAN, 0.5),
         ("no_free_vector", "no_free_vector", line, LINEAR, 0.5),
         ("duplicates", "duplicates", np.vstack([X, X[:20]]), GAUSSIAN, 0.25),
         ("offset_gaussian", "offset", X + 2.0**20, GAUSSIAN, 0.25),
@@ -133,7 +134,6 @@ def detection() -> Iterator[Recipe]:
         ("wide", "wide", _clouds(12, 400, gap=1.0, seed=4)[0], LINEAR, 0.5),
     ):
         yield Recipe(name, kind, (rows, None), 1 / (nu * len(rows)), kernel, nu)  # SVDD's C is 1/νn
-    yield Recipe("one_point", "degenerate", ([[1, 2]] * 4, None), 1.0, GAUSSIAN, needs="nu")
 
 
 def _wave(n: int, d: int, seed: int) -> tuple[Matrix, Vector]:

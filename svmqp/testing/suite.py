@@ -47,7 +47,7 @@ def cases(
     return [case for case in suite if case.tags >= set(tags) and not case.tags & exclude]
 
 
-def _machine_class(machine: Any) -> type[Machine]:
+def _machine_class(machine: Any) -> Any:
     if isinstance(machine, str):
         machine = machines.BUILT_IN[one_of("machine", machine, tuple(machines.BUILT_IN))]
     if not (isinstance(machine, type) and issubclass(machine, tuple(RECIPES))):

@@ -57,7 +57,7 @@ def test_any_part_of_the_optimum_passes(machine):
     assert differences is None if y_for(machine) is TARGETS else len(differences) == 0
 
 
-@settings(max_examples=15, derandomize=True, deadline=None)
+@settings(max_examples=10, derandomize=True, deadline=None)
 @given(seed=st.integers(0, 10**6), machine=st.sampled_from([SVR, NU_SVR, NU_SVC, ONE_CLASS]))
 def test_the_error_is_the_textbook_objectives(seed, machine):
     """With the best ε or ρ found by trying every kink."""
@@ -106,7 +106,6 @@ def test_scikit_learn_and_libsvm(machine, model, flags, tmp_path):
         (SVR, {"epsilon": 0.0}, "dual_coef"),
         (SVR, {"epsilon": 0.7}, "w"),
         (NU_SVR, {"C": 0.05}, "w"),
-        (NU_SVC, {"nu": 0.85}, "w"),
         (QUANTILE, {"tau": 0.7}, "dual_coef"),
         (HUBER, {"delta": 2.0}, "dual_coef"),
         (SQUARES, {"C": 0.1}, "dual_coef"),

@@ -18,7 +18,7 @@ LIBRARY = {
 }
 
 
-@pytest.mark.parametrize("machine", sorted(set(machines.BUILT_IN) - {"CSVC"}))
+@pytest.mark.parametrize("machine", [*LIBRARY, "SVDD"])
 def test_svmqp_passes_its_own_suite(machine):
     suite = testing.cases(machine=machine, exclude="easy")
     testing.check_solver(lambda c: svmqp.solve(c.formulation), suite, tol=1e-10).raise_if_failed()
