@@ -6,18 +6,21 @@ import contextlib
 import sys
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import osqp
+import scipy.sparse as sp
 
 from svmqp.formulations import Formulation
+from svmqp.formulations.standard_form import StandardForm
 from svmqp.problem.declaration import Declaration
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.workspace import ROUGH, Workspace
+from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
 
 OSQP_INTERRUPTED = 10
@@ -54,8 +57,35 @@ class Backend:
     def guess(self, formulation: Formulation, monitor: Monitor) -> Answer | None:
         """A rough answer, for refinement to start from."""
         qp, rows = formulation.lowered, formulation.instance.n
-        if self.name != cp.OSQP or self.options or qp is None:
+        if not self._is_plain_osqp or qp is None:
             return self.run(formulation.declaration, rows, monitor, rough=True)
+        if (found := self._rough_osqp(qp, rows, monitor)) is None:
+            return None
+        x, y = found
+        return Answer(
+            {k: x[at].reshape(formulation.variables[k].shape) for k, at in qp.variables.items()},
+            {k: y[at].reshape(formulation.constraints[k].shape) for k, at in qp.rows.items()},
+        )
+
+    def run_standard(
+        self, qp: StandardForm, monitor: Monitor, *, rough: bool
+    ) -> tuple[Vector, Vector] | None:
+        """x and y of a standard form. None if no numbers came back."""
+        if self._is_plain_osqp and rough:
+            packed = replace(qp, P=sp.csc_matrix(qp.P), A=sp.csc_matrix(qp.A))  # or OSQP warns
+            return self._rough_osqp(packed, len(qp.u), monitor)
+        if (answer := self.run(qp.declare(), len(qp.u), monitor, rough=rough)) is None:
+            return None
+        return answer.values["x"], np.concatenate([np.zeros(0), *answer.multipliers.values()])
+
+    @property
+    def _is_plain_osqp(self) -> bool:
+        return self.name == cp.OSQP and not self.options
+
+    def _rough_osqp(
+        self, qp: StandardForm, rows: int, monitor: Monitor
+    ) -> tuple[Vector, Vector] | None:
+        """Without CVXPY, whose compilation costs as much as these few iterations."""
         seconds = float(np.clip(monitor.seconds_left, LEAST_SECONDS, MOST_SECONDS))
         try:
             with _one_at_a_time, contextlib.redirect_stdout(_MutedInThisThread(sys.stdout)):
@@ -73,18 +103,7 @@ class Backend:
         monitor.record(
             self.name, rows, self.describe(raw, status) + ", out of time" * monitor.out_of_time
         )
-        if not found:
-            return None
-        return Answer(
-            {
-                k: raw.x[place].reshape(formulation.variables[k].shape)
-                for k, place in qp.variables.items()
-            },
-            {
-                k: raw.y[place].reshape(formulation.constraints[k].shape)
-                for k, place in qp.rows.items()
-            },
-        )
+        return (raw.x, raw.y) if found else None
 
     def run(
         self, declared: Declaration, rows: int, monitor: Monitor, *, rough: bool

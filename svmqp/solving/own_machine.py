@@ -6,14 +6,14 @@ import numpy as np
 
 from svmqp.formulations.base import Named
 from svmqp.formulations.loss_problem import POSITION, loss_problem
-from svmqp.formulations.standard_form import StandardForm
+from svmqp.formulations.standard_form import StandardForm, unpacked
 from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.problem.instance import Instance
 from svmqp.problem.point import intercept
 from svmqp.results.solution import Solution
-from svmqp.solving.adapter import Backend
 from svmqp.solving.declared import SLACK
-from svmqp.solving.general.newton import NEARLY, refined_general
-from svmqp.solving.general.reading import unpacked
+from svmqp.solving.general.precise import PreciseFinish
+from svmqp.solving.general.refinement import NEARLY, refined_general
 from svmqp.solving.general.scaled import Scaled
 from svmqp.solving.monitor import Monitor
 from svmqp.support.arrays import ROUNDING
@@ -31,7 +31,7 @@ def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Nam
     qp = StandardForm.of(declared)
     units = np.full(len(qp.q), height)  # a loss's own variables are as large as f
     units[qp.variables[POSITION]] = 1
-    point = _solved(qp.rescaled(units, height, work), monitor)
+    point = _solved(qp.rescaled(units, height, work), data, monitor)
     x, y = point.x * units, point.y * work / height
     values = unpacked(x, qp.variables, declared.variables)
     moves, name = np.abs(values.pop(POSITION) - 1), type(data.machine).__name__
@@ -68,11 +68,14 @@ def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Nam
     )
 
 
-def _solved(qp: StandardForm, monitor: Monitor) -> GeneralPoint:
-    start = GeneralPoint(qp, np.zeros(len(qp.q)), np.zeros(len(qp.u)))
-    if rough := Backend("OSQP", {}).run(qp.declare(), len(qp.u), monitor, rough=True):
-        start = GeneralPoint(qp, rough.values["x"], np.concatenate([*rough.multipliers.values()]))
-    return refined_general(start, Scaled(qp), monitor)
+def _solved(qp: StandardForm, data: Instance, monitor: Monitor) -> GeneralPoint:
+    """More digits are needed where C is so far above every α that it hides them."""
+    scaled = Scaled(qp)
+    finish = PreciseFinish(refined_general(scaled, monitor), scaled, data, monitor)
+    for method in (finish.refine, finish.search):
+        if not (_meets_kkt(finish.best) or monitor.out_of_time):
+            method()
+    return finish.best
 
 
 def _meets_kkt(point: GeneralPoint) -> bool:

@@ -6,14 +6,13 @@ the other rows. What is left is solved as a dense matrix, in the smaller of two 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse as sp
 from flint import arb_mat
 
 from svmqp.optimality.general_sums import Balls, balls, times
-from svmqp.problem.instance import Instance
 from svmqp.solving.general.scaled import Scaled
 from svmqp.support.arrays import Mask
 
@@ -24,6 +23,12 @@ BYTES_PER_BALL = 600.0  # with its digits, its copies, and the Python object tha
 WEAK_COUPLING = 2.0**-20
 
 
+class Budget(Protocol):
+    """What knows the memory limit: a formulation, or its rows."""
+
+    def require_memory(self, needed: float, work: str, way_out: str, /) -> None: ...
+
+
 class TooLarge(Exception):
     """The dense matrix would have more than MOST_UNKNOWNS rows."""
 
@@ -31,7 +36,7 @@ class TooLarge(Exception):
 class BallSystem:
     """Make and use it at one precision."""
 
-    def __init__(self, qp: Scaled, active: Mask, gain: float, pull: float, data: Instance) -> None:
+    def __init__(self, qp: Scaled, active: Mask, gain: float, pull: float, data: Budget) -> None:
         self._qp, self._gain, self._pull = qp, gain, pull
         self._A = qp.A[np.flatnonzero(active)]
         bounds = qp.A[np.flatnonzero(active & qp.is_bound)]

@@ -1,54 +1,29 @@
-"""Refine the answer to any convex QP: a proximal method of multipliers, by semismooth Newton."""
+"""The proximal method of multipliers by semismooth Newton, and the KKT equations of a face."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.solving.general.scaled import Scaled, typical
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.proximal import line_search
-from svmqp.support.arrays import EPS, Vector
+from svmqp.support.arrays import EPS, Mask, Vector
 
-PROXIMAL_STEPS, NEWTON_STEPS = 45, 150
-STIFFEST = 1e9
-# Of the magnitudes in each condition: what float64 can reach, and where it is nearly there.
-ROUNDING_LEVEL, NEARLY = 1e-14, 1e-11
-ENOUGH, PASSING = 1e-12, 1e-9  # the same for the verdict; the second is the default tol
-PATIENCE = 3  # steps allowed once nearly there
+PROXIMAL_STEPS, NEWTON_STEPS = 14, 40
+SOFTEST, STIFFEST = 1e2, 1e9
+REGULARISATION = 1e-10  # lets a degenerate face be factored; refinement takes it out again
+MOST_REFINEMENTS = 20
 
 
-def refined_general(start: GeneralPoint, scaled: Scaled, monitor: Monitor) -> GeneralPoint:
-    """The best point found. Each step is stiffer than the last, and tries to finish exactly."""
-    x, y = start.x / scaled.columns, scaled.clip(start.y / scaled.rows)
-    best, least, stalled = start, (np.inf, np.inf), 0
+def proximal_path(
+    qp: Scaled, x: Vector, y: Vector, monitor: Monitor
+) -> Iterator[tuple[Vector, Vector, Mask]]:
+    """x, y and the active rows after each step, which is stiffer than the last."""
     for count in range(PROXIMAL_STEPS):
-        x, y = _proximal_step(scaled, x, y, min(5.0**count, STIFFEST), monitor)
-        exact_x, exact_y = _finish(scaled, x, y)
-        if not np.isfinite([*x, *y, *exact_x, *exact_y]).all():
-            break
-        attempt = GeneralPoint(start.qp, exact_x * scaled.columns, exact_y * scaled.rows)
-        tolerance, error = attempt.kkt_verdict.tolerance, _backward_error(attempt)
-        # Where float64 can verify nothing, the precise finish wants the smallest residuals.
-        merit = min(tolerance, error), tolerance
-        stalled = stalled + 1 if least[0] < NEARLY or least[1] < PASSING else 0
-        if merit <= least:
-            best, least = attempt, merit
-        done = tolerance < ENOUGH or error < ROUNDING_LEVEL
-        if done or stalled >= PATIENCE or monitor.out_of_time:
-            break
-    reached = best.kkt_verdict.tolerance
-    monitor.record("Newton", len(y), f"the standard form meets tol={reached:.1e}")
-    return best
-
-
-def _backward_error(point: GeneralPoint) -> float:
-    """The largest residual, as a share of the magnitudes that were summed in it."""
-    sums = point.sums
-    held = point.qp.is_equality | (point.y > 0)
-    misses = np.append(np.abs(sums.gradient), np.where(held, np.abs(sums.excess), sums.excess))
-    sizes = np.append(sums.gradient_sizes, sums.excess_sizes)
-    return float((misses / sizes)[misses > 0].max(initial=0.0))
+        x, y = _proximal_step(qp, x, y, min(SOFTEST * 10.0**count, STIFFEST), monitor)
+        yield x, y, y > qp.lower
 
 
 def _proximal_step(
@@ -75,19 +50,25 @@ def _proximal_step(
     return x, qp.clip(unclipped)
 
 
-def _finish(qp: Scaled, x: Vector, y: Vector) -> tuple[Vector, Vector]:
-    """Solve the KKT equations on the active rows by iterative refinement."""
-    active, y = y > qp.lower, y.copy()
-    solve = qp.factor(active, 1e-9 * min(qp.ratio, 1), 1e-9 / max(qp.ratio, 1))
+def on_face(qp: Scaled, x: Vector, y: Vector, active: Mask) -> tuple[Vector, Vector]:
+    """The nearest solution of the KKT equations on the active rows, by iterative refinement."""
+    y = np.where(active, y, 0.0)
+    solve = qp.factor(active, REGULARISATION * min(qp.ratio, 1), REGULARISATION / max(qp.ratio, 1))
     previous = np.inf
-    for _ in range(20):
+    for _ in range(MOST_REFINEMENTS):
         force = -(qp.P @ x + qp.q + qp.A.T @ y)
         step = solve(np.append(force, (qp.u - qp.A @ x)[active]))
         x = x + step[: len(x)]
         y[active] += step[len(x) :]
-        if not np.abs(step).max() < previous / 2:
+        if not np.abs(step).max(initial=0.0) < previous / 2:
             break
-        previous = np.abs(step).max()
+        previous = np.abs(step).max(initial=0.0)
     # What is zero but for rounding becomes zero, so that a sparse w is sparse.
     x = np.where(np.abs(x) <= EPS * typical(x) / 16, 0.0, x)
     return qp.on_bounds(x, active), qp.clip(y)
+
+
+def refined_general(start, scaled, monitor):  # type: ignore
+    from svmqp.solving.general.refinement import refined_general as moved
+
+    return moved(scaled, monitor, (start.x, start.y))

@@ -10,9 +10,8 @@ import numpy as np
 
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.optimality.general_sums import Balls, balls, times
-from svmqp.problem.instance import Instance
 from svmqp.solving.general.ball_newton import Step, proximal_steps
-from svmqp.solving.general.ball_system import MOST_UNKNOWNS, TooLarge
+from svmqp.solving.general.ball_system import MOST_UNKNOWNS, Budget, TooLarge
 from svmqp.solving.general.scaled import Scaled
 from svmqp.solving.monitor import Monitor
 from svmqp.support.arrays import EPS, Mask
@@ -31,7 +30,7 @@ BYTES_PER_ENTRY = 100.0  # of P and A: their scaled and sliced copies, and the f
 class PreciseFinish:
     """Two methods, the cheaper first. Each keeps the best point so far in `best`."""
 
-    def __init__(self, start: GeneralPoint, qp: Scaled, data: Instance, monitor: Monitor) -> None:
+    def __init__(self, start: GeneralPoint, qp: Scaled, data: Budget, monitor: Monitor) -> None:
         self.best, self._start = start, start
         self._qp, self._data, self._monitor = qp, data, monitor
         self.drift: GeneralPoint | None = None

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse as sp
-import scipy.sparse.linalg
 
 from svmqp.formulations.standard_form import StandardForm
+from svmqp.solving.general.bordered import Bordered, Solve
 from svmqp.support.arrays import Mask, Vector
 
 SWEEPS = 8  # each halves the logarithm of what imbalance is left
-DENSE_SHARE = 1 / 8  # a matrix this full is factored faster as a dense one
 
 
 class Scaled:
@@ -22,11 +19,12 @@ class Scaled:
 
     def __init__(self, qp: StandardForm) -> None:
         self.original, width = qp, len(qp.q)
-        scales = equilibrated(sp.block_array([[qp.P, qp.A.T], [qp.A, None]]))
+        K = sp.block_array([[qp.P, qp.A.T], [qp.A, None]], format="csr", dtype=float)
+        K.eliminate_zeros()
+        scales = equilibrated(K)
+        K.data *= scales[K.indices] * scales.repeat(np.diff(K.indptr))
         self.columns, self.rows = scales[:width], scales[width:]
-        D, E = sp.diags_array(self.columns), sp.diags_array(self.rows)
-        self.P, self.A = sp.csr_array(D @ qp.P @ D), sp.csr_array(E @ qp.A @ D)
-        self.A.eliminate_zeros()
+        self._K, self.P, self.A = K, K[:width, :width], K[width:, :width]
         self.q, self.u = qp.q * self.columns, qp.u * self.rows
         self.equal = qp.is_equality
         self.lower = np.where(self.equal, -np.inf, 0.0)
@@ -48,27 +46,24 @@ class Scaled:
         x[self.A.indices[first]] = self.u[bounds] / self.A.data[first] + 0.0
         return x
 
-    def factor(self, active: Mask, pull: float, give: float) -> Callable[[Vector], Vector]:
+    def kkt_matrix(self, rows: Mask) -> Bordered:
+        """[P, Aᵀ; A, 0] on these rows of A."""
+        kept = np.flatnonzero(np.append(np.ones(len(self.q), dtype=bool), rows))
+        return Bordered(self._K[kept][:, kept], len(self.q))
+
+    def factor(self, active: Mask, pull: float, give: float) -> Solve:
         """What solves with [P + pull, Aᵀ; A, −give] on the active rows."""
-        A = self.A[np.flatnonzero(active)]
-        top = self.P + pull * sp.eye_array(self.P.shape[0])
-        M: Any = sp.block_array([[top, A.T], [A, -give * sp.eye_array(A.shape[0])]], format="csc")
-        if M.nnz > DENSE_SHARE * M.shape[0] ** 2:
-            lu, pivots, _ = scipy.linalg.lapack.dgetrf(M.toarray())
-            return lambda r: scipy.linalg.lapack.dgetrs(lu, pivots, r)[0]
-        try:
-            options = {"permc_spec": "COLAMD", "diag_pivot_thresh": 0.01}
-            return sp.linalg.splu(M, **options).solve
-        except RuntimeError:  # singular to working precision
-            return np.zeros_like
+        diagonal = np.repeat([pull, -give], [len(self.q), active.sum()])
+        return self.kkt_matrix(active).factor(diagonal, stable=True)
 
 
 def equilibrated(symmetric: Any) -> Vector:
     """Scales that bring each row's largest entry near 1 (Ruiz). Powers of two add no rounding."""
     sizes, scales = abs(sp.csr_array(symmetric)), np.ones(symmetric.shape[0])
+    filled = np.diff(sizes.indptr) > 0
     for _ in range(SWEEPS):
-        largest = (sizes @ sp.diags_array(scales)).max(axis=1).toarray().ravel() * scales
-        scales /= np.sqrt(np.where(largest > 0, largest, 1.0))
+        largest = np.maximum.reduceat(sizes.data * scales[sizes.indices], sizes.indptr[:-1][filled])
+        scales[filled] /= np.sqrt(np.where(largest > 0, largest * scales[filled], 1.0))
     return np.exp2(np.round(np.log2(scales)))
 
 
