@@ -9,6 +9,8 @@ from .files.libsvm_model import write_libsvm_model as write_libsvm_model
 from .formulations import Dual as Dual
 from .formulations import HardMarginPrimal as HardMarginPrimal
 from .formulations import KernelDual as KernelDual
+from .formulations import Model as Model
+from .formulations import Plane as Plane
 from .formulations import Primal as Primal
 from .formulations import SoftMarginPrimal as SoftMarginPrimal
 from .kernels import Cauchy as Cauchy
@@ -23,6 +25,7 @@ from .oracle.candidate import Candidate as Candidate
 from .oracle.certify import certify as certify
 from .oracle.compare import compare as compare
 from .oracle.exact import exact as exact
+from .oracle.trace import trace as trace
 from .results.solution import Solution as Solution
 from .sensitivity.path import regularization_path as regularization_path
 from .solving.driver import solve as solve

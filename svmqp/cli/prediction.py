@@ -51,7 +51,7 @@ def _widened(solution: Solution, width: int) -> Solution:
         return solution
     wide = copy.copy(solution)
     padded = replace(data, X=with_width(sp.csr_array(data.X), width), columns=None)
-    wide.evaluation = replace(solution.evaluation, instance=padded)
+    wide.planes = (replace(solution.evaluation, instance=padded),)
     return wide
 
 

@@ -1,31 +1,33 @@
-"""What every formulation offers, and what `modify` makes of one."""
+"""What every formulation offers, and the kind that is judged on its standard form alone."""
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NoReturn, TypeAlias
 
 import cvxpy as cp
+from numpy.typing import NDArray
 
 from svmqp.formulations import latex, lowering
 from svmqp.formulations.changes import changed
-from svmqp.formulations.standard_form import StandardForm
+from svmqp.formulations.standard_form import StandardForm, unpacked
 from svmqp.kernels import Kernel
 from svmqp.machines import CSVC
+from svmqp.machines.unstated import Unstated
 from svmqp.problem.declaration import Declaration
 from svmqp.problem.instance import Instance
 from svmqp.problem.machine import Machine
 from svmqp.problem.point import Point
-from svmqp.support.errors import NotApplicableError
+from svmqp.support.arrays import Vector
+from svmqp.support.errors import InputError, NotApplicableError
+from svmqp.support.memory import DEFAULT_MEMORY_LIMIT, require_memory
 
 Named: TypeAlias = Mapping[str, Any]
-
-# Peak bytes per matrix entry on the way through CVXPY and OSQP's factorisation, as measured.
-BYTES_PER_ENTRY = 140.0
 
 
 class Formulation(ABC):
@@ -38,11 +40,28 @@ class Formulation(ABC):
 
     @abstractmethod
     def layout(self) -> latex.Layout | None:
-        """The problem as formulas, if the machine has any."""
+        """The problem as formulas, if it has any."""
+
+    @property
+    @abstractmethod
+    def reader(self) -> Reader:
+        """What reads the planes from an answer to a change of this declaration."""
 
     @abstractmethod
-    def point(self, values: Named, multipliers: Named) -> Point:
-        """Read a solver's answer to this declaration."""
+    def dual(self) -> Formulation:
+        """The Lagrangian dual. That of a machine's primal is the machine's declared one."""
+
+    @property
+    def instances(self) -> tuple[Instance, ...]:
+        """The rows of each plane. A user's own model may have several, or none."""
+        return self.reader.instances
+
+    @property
+    def memory_limit(self) -> float:
+        return min((data.memory_limit for data in self.instances), default=DEFAULT_MEMORY_LIMIT)
+
+    def require_memory(self, needed: float, work: str, way_out: str) -> None:
+        require_memory(needed, self.memory_limit, work, way_out)
 
     def aliases(self, values: Named) -> dict[str, Any]:
         """Further named values, which follow from the variables'."""
@@ -72,29 +91,38 @@ class Formulation(ABC):
 
     @property
     def machine(self) -> Machine:
-        return self.instance.machine
+        if isinstance(machine := self.instance.machine, Unstated):
+            raise NotApplicableError("A Model has no machine or parameters. Use .problem.")
+        return machine
 
     @property
     def C(self) -> float:
+        if not hasattr(self.machine, "C"):
+            raise NotApplicableError(f"{self.machine!r} has no C. Use .machine for its parameters.")
         return self.instance.C
 
     @property
     def kernel(self) -> Kernel:
-        return self.instance.kernel
+        return (self.instances or (self.instance,))[0].kernel
 
     def lagrangian(self, *, w: Any, b: float, alpha: Any, xi: Any = None) -> float:
         """It has no meaning for a modified model; see `Side.lagrangian`."""
         refuse_modified("The SVM's Lagrangian")
 
     def modify(
-        self, constraints: Mapping[str, cp.Constraint] | None = None, penalty: Any = None
+        self,
+        constraints: Mapping[str, cp.Constraint] | None = None,
+        penalty: Any = None,
+        *,
+        objective: cp.Minimize | cp.Maximize | None = None,
+        drop: Sequence[str] = (),
     ) -> Formulation:
-        """A new formulation with more constraints, by name, and a convex penalty.
+        """A new formulation, with more constraints by name, a convex penalty, or another objective.
 
-        Write both in this formulation's `variables`, and in any new ones. The penalty is added
-        to a primal's objective and subtracted from the dual's.
+        Write them in this formulation's `variables`, and in any new ones. The penalty is added to
+        what is minimised, or subtracted from what is maximised. `drop` names constraints to remove.
         """
-        return Modified(self, constraints, penalty)
+        return Modified(self, constraints, penalty, objective, drop)
 
     def to_qp(self) -> StandardForm:
         """The problem as matrices P, q, A, l, u."""
@@ -106,56 +134,139 @@ class Formulation(ABC):
 
     def _repr_latex_(self) -> str | None:
         layout = self.layout()
-        return None if layout is None else layout.render(self.instance)
+        return None if layout is None else layout.render()
 
 
-class Modified(Formulation):
-    """What `modify` returns. The machine's own optimality conditions no longer describe it."""
+class Reader(ABC):
+    """Where the planes are in the answer to a general formulation."""
 
-    def __init__(self, parent: Formulation, constraints: Any, penalty: Any) -> None:
-        self.instance = parent.instance
-        self.original: Formulation = getattr(parent, "original", parent)
-        self._changed = changed(parent.declaration, constraints, penalty)
-        self.added: tuple[str, ...] = (*getattr(parent, "added", ()), *(constraints or ()))
-        self._has_penalty: bool = penalty is not None or getattr(parent, "_has_penalty", False)
+    instances: tuple[Instance, ...]
+    names: tuple[tuple[str, str | None], ...] = ()
+    """For each plane whose w is a variable, the names of w and b."""
+    classes: NDArray[Any] | None = None
+    """The labels, if there is a plane for each."""
 
-    def _declare(self) -> Declaration:
-        return self._changed
+    @property
+    def is_over_features(self) -> bool:
+        """Whether the model holds Φ, and not the Gram matrix."""
+        return bool(self.names)
 
-    def layout(self) -> latex.Layout | None:
-        if (plain := self.original.layout()) is None:
-            return None
-        sign = "+" if isinstance(self._changed.objective, cp.Minimize) else "-"
-        objective = plain.objective + (rf" {sign} \text{{penalty}}" if self._has_penalty else "")
-        added = map(latex.text, self.added)
-        return latex.Layout(plain.goal, objective, (*plain.constraints, *added))
-
-    def point(self, values: Named, multipliers: Named) -> Point:
-        return self.original.point(values, multipliers)
+    @abstractmethod
+    def points(self, model: General, x: Vector, y: Vector) -> list[Point]:
+        """Each plane, from the variables and multipliers of `model.to_qp()`."""
 
     def aliases(self, values: Named) -> dict[str, Any]:
-        return self.original.aliases(values)
+        return {}
+
+    def slopes(self, model: General) -> list[Any]:
+        """For each plane that needs it, how q and each row of A depend on each row's f."""
+        return []
+
+
+class General(Formulation):
+    """Any convex QP. No machine's optimality conditions describe it, only its standard form's."""
+
+    def __init__(self, declaration: Declaration, reader: Reader, title: str) -> None:
+        self._declared, self._reader, self._title = declaration, reader, title
+
+    def _declare(self) -> Declaration:
+        return self._declared
+
+    def layout(self) -> latex.Layout | None:
+        return None
+
+    def dual(self) -> Formulation:
+        raise NotImplementedError
+
+    @property
+    def reader(self) -> Reader:
+        return self._reader
+
+    @property
+    def instance(self) -> Instance:  # type: ignore[override]
+        return only_plane(self.instances)
+
+    @cached_property
+    def slopes(self) -> list[Any]:
+        return self.reader.slopes(self)
+
+    @cached_property
+    def qp(self) -> StandardForm:
+        """The standard form that answers refer to. `to_qp` gives a copy."""
+        return StandardForm.of(self.declaration)
+
+    def to_qp(self) -> StandardForm:
+        return copy.deepcopy(self.qp)
+
+    def named(self, x: Vector, y: Vector) -> tuple[Named, Named]:
+        """The values and multipliers of the standard form, by name and in their shapes."""
+        values = unpacked(x, self.qp.variables, self.variables)
+        return values, unpacked(y, self.qp.rows, self.constraints)
+
+    def points(self, x: Vector, y: Vector) -> list[Point]:
+        return self.reader.points(self, x, y)
+
+    def aliases(self, values: Named) -> dict[str, Any]:
+        return self.reader.aliases(values)
 
     def __getstate__(self) -> dict[str, Any]:
-        unsolved = replace(self._changed)  # without the cached problem
-        return super().__getstate__() | {"_changed": unsolved}
+        unsolved = replace(self._declared)  # without the cached problem
+        return super().__getstate__() | {"_declared": unsolved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _changed=state["_changed"].renumbered())
+        self.__dict__.update(state, _declared=state["_declared"].renumbered())
 
     def __repr__(self) -> str:
-        return f"modified {self.original!r}"
+        return self._title
+
+
+class Modified(General):
+    """What `modify` returns."""
+
+    def __init__(
+        self, parent: Formulation, constraints: Any, penalty: Any, objective: Any, drop: Any
+    ) -> None:
+        self.original: Formulation = getattr(parent, "original", parent)
+        before = parent.declaration
+        declaration = changed(before, constraints, penalty, objective, drop)
+        super().__init__(declaration, parent.reader, f"modified {self.original!r}")
+        if lost := [w for w, _ in self.reader.names if w not in declaration.variables]:
+            raise InputError(f"Nothing is left that holds {lost[0]}. Use it, or write a Model.")
+        added = (*getattr(parent, "added", ()), *(constraints or ()))
+        self.added: tuple[str, ...] = tuple(k for k in declaration.constraints if k in added)
+        self._has_penalty: bool = penalty is not None or getattr(parent, "_has_penalty", False)
+        self._only_adds: bool = (
+            objective is None and not drop and getattr(parent, "_only_adds", True)
+        )
+
+    def layout(self) -> latex.Layout | None:
+        if not self._only_adds or (plain := self.original.layout()) is None:
+            return None
+        sign = "+" if isinstance(self._declared.objective, cp.Minimize) else "-"
+        objective = plain.objective + (rf" {sign} \text{{penalty}}" if self._has_penalty else "")
+        added = map(latex.text, self.added)
+        return replace(plain, objective=objective, constraints=(*plain.constraints, *added))
+
+
+def only_plane(planes: Sequence[Any]) -> Any:
+    if len(planes) == 1:
+        return planes[0]
+    raise NotApplicableError(
+        f"This model has {len(planes)} planes, and that needs one. Use values and multipliers."
+        if planes
+        else "This model has no plane. Use values and multipliers, or give Model its plane=."
+    )
 
 
 def refuse_modified(feature: str) -> NoReturn:
     raise NotApplicableError(
-        f"{feature} does not apply to a modified model, which has its own optimality conditions. "
-        "Use the solution's values, multipliers and kkt, or the unmodified formulation."
+        f"{feature} does not apply to a modified model or one of your own, which has its own "
+        "optimality conditions. Use the solution's values, multipliers and kkt, or a machine."
     )
 
 
 def require_unmodified(formulation: Formulation, feature: str) -> None:
-    if isinstance(formulation, Modified):
+    if isinstance(formulation, General):
         refuse_modified(feature)
 
 

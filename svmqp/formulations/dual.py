@@ -8,7 +8,8 @@ import cvxpy as cp
 import numpy as np
 
 from svmqp.formulations import latex
-from svmqp.formulations.base import BYTES_PER_ENTRY, Named
+from svmqp.formulations.base import Named
+from svmqp.formulations.plane import BYTES_PER_ENTRY
 from svmqp.formulations.side import Judged, Side
 from svmqp.problem.declaration import Declaration, Span
 from svmqp.problem.point import Point, intercept

@@ -21,15 +21,15 @@ class Layout:
     goal: str
     objective: str
     constraints: tuple[str, ...]
+    given: tuple[str, ...]
 
-    def render(self, data: Instance) -> str:
+    def render(self) -> str:
         lines = [rf"{self.goal}\quad & {self.objective}"]
         lines += [
             (r"\text{subject to}\quad" if k == 0 else "") + f" & {c}"
             for k, c in enumerate(self.constraints)
         ]
-        given = r",\quad ".join([*_parameters(data), _kernel(data.kernel)])
-        lines += [rf"\text{{where}}\quad & {given}"]
+        lines += [r"\text{where}\quad & " + r",\quad ".join(self.given)] * bool(self.given)
         return r"$$\begin{aligned}" + r" \\ ".join(lines) + r"\end{aligned}$$"
 
 
@@ -64,7 +64,8 @@ def _layout(goal: str, unknowns: str, formula: Formula, data: Instance) -> Layou
 
     sums = rf",\quad {formula.sums}" if formula.sums and data.intercept == "free" else ""
     constraints = (filled(formula.constraints + sums),)
-    return Layout(f"{goal}_{{{unknowns}}}", filled(formula.objective), constraints)
+    given = (*_parameters(data), _kernel(data.kernel))
+    return Layout(f"{goal}_{{{unknowns}}}", filled(formula.objective), constraints, given)
 
 
 def text(name: str) -> str:

@@ -9,13 +9,17 @@ import cvxpy as cp
 import numpy as np
 
 from svmqp.formulations import latex
-from svmqp.formulations.base import BYTES_PER_ENTRY, Named
+from svmqp.formulations.base import Formulation, Named
 from svmqp.formulations.changes import completed
+from svmqp.formulations.dual import Dual
+from svmqp.formulations.kernel_dual import KernelDual
+from svmqp.formulations.plane import names_of, plane_on
 from svmqp.formulations.side import Judged, Side
 from svmqp.kernels import Linear
+from svmqp.machines import CSVC
 from svmqp.problem.declaration import Declaration, Plane
 from svmqp.problem.point import Point, intercept, to_plane
-from svmqp.support.arrays import Mask, Vector, stored_entries, weighted_sum
+from svmqp.support.arrays import Mask, Vector, weighted_sum
 
 OPPOSITE = "_opposite"  # ends the names on the negative side of a two-sided term
 
@@ -38,30 +42,25 @@ class Primal(Side):
         return completed(stated, given, f"{type(self.machine).__name__}.primal")
 
     def _plane(self) -> Plane:
-        data = self.instance
-        entries = stored_entries(data.features) if data.explicit else data.n**2
-        data.require_memory(
-            BYTES_PER_ENTRY * (entries + 4 * data.n) * len(data.suffixes),
-            f"Declaring the primal on {data.n:,} rows",
-            "Solve with refine=True and strategy='working_set', which declares a subset",
-        )
-        w = cp.Variable(data.features.shape[1], name=self._w_name)
-        f, norm_squared, b = data.features @ w, cp.sum_squares(w), cp.Constant(0.0)
-        variables = {self._w_name: w}
-        if data.intercept != "none":
-            variables[self._b_name] = b = cp.Variable(name=self._b_name)
-            f += b
-            if data.intercept == "penalized":
-                norm_squared += cp.square(b)
-        return Plane(f, b, norm_squared, variables | self.aliases(variables))
+        way_out = "Solve with refine=True and strategy='working_set', which declares a subset"
+        plane = plane_on(self.instance, way_out)
+        return replace(plane, variables=plane.variables | self.aliases(plane.variables))
+
+    def dual(self) -> Formulation:
+        is_textbook = type(self).__init__ is not Side.__init__ and type(self.machine) is CSVC
+        return (KernelDual if is_textbook else Dual).of(self.instance)
+
+    @property
+    def plane_names(self) -> tuple[tuple[str, str], ...]:
+        return (names_of(self.instance),)
 
     @property
     def _w_name(self) -> str:
-        return "w" if self.kernel == Linear() else "w_features"
+        return names_of(self.instance)[0]
 
     @property
     def _b_name(self) -> str:
-        return "b_features" if isinstance(self.kernel, Linear) and self.kernel.offset else "b"
+        return names_of(self.instance)[1]
 
     @property
     def _signed(self) -> Mask:
@@ -87,7 +86,7 @@ class Primal(Side):
                 [named[own] + other_side * named.get(own + OPPOSITE, 0.0) for own in names]
             )
 
-        spread = values[self.machine.spread] if self.machine.spread else None
+        spread = np.mean(values[self.machine.spread]) if self.machine.spread else None
         b = self._multipliers(values.get(self._b_name, 0.0), spread)
         if self.machine.is_own:
             dual_coef = multipliers["plane"] / self.machine.objective_scale

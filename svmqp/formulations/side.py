@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from svmqp.formulations.base import Formulation, Named, require_c_svc
+from svmqp.formulations.base import Formulation, General, Named, Reader, require_c_svc
 from svmqp.kernels import Linear
 from svmqp.machines import CSVC
 from svmqp.problem.instance import Instance
@@ -64,6 +64,22 @@ class Side(Formulation):
         formulation.instance = instance
         return formulation
 
+    @property
+    def reader(self) -> Reader:
+        return SideReader(self)
+
+    def dual(self) -> Formulation:
+        return self.modify().dual()
+
+    @property
+    def plane_names(self) -> tuple[tuple[str, str | None], ...]:
+        """As `Reader.names`."""
+        return ()
+
+    @abstractmethod
+    def point(self, values: Named, multipliers: Named) -> Point:
+        """Read a solver's answer to this declaration."""
+
     @abstractmethod
     def named(self, answer: Judged) -> tuple[Named, Named]:
         """The inverse of `point`: an optimum's values and multipliers, under the declared names."""
@@ -109,3 +125,34 @@ class Side(Formulation):
         parts = [f"{data.n} × {data.X.shape[1]}", stated[0], f"kernel={data.kernel!r}", *stated[1:]]
         parts += [f"intercept={data.intercept!r}"] * (data.intercept != "free")
         return f"{type(self).__name__}({', '.join(parts)})"
+
+
+class SideReader(Reader):
+    """A machine's plane, by the names that a change of its declaration has kept."""
+
+    def __init__(self, side: Side) -> None:
+        self.side, self.instances, self.names = side, (side.instance,), side.plane_names
+
+    def points(self, model: General, x: Vector, y: Vector) -> list[Point]:
+        values, multipliers = model.named(x, y)
+        return [
+            self.side.point(
+                *(_OrZeros(named, self.side.instance.n) for named in (values, multipliers))
+            )
+        ]
+
+    def aliases(self, values: Named) -> dict[str, Any]:
+        return self.side.aliases(values)
+
+
+class _OrZeros(dict[str, Any]):
+    """What has been dropped, or now has another shape, has no part in the plane."""
+
+    def __init__(self, named: Named, n: int) -> None:
+        super().__init__(
+            {k: v for k, v in named.items() if k.startswith("w") or np.shape(v) in ((), (n,))}
+        )
+        self._n = n
+
+    def __missing__(self, name: str) -> Any:
+        return np.zeros(self._n)

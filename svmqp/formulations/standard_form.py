@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -116,6 +116,11 @@ class StandardForm:
         constraints["below"] = self.A[~equal] @ x <= self.u[~equal]
         objective = cp.Minimize(cp.quad_form(x, cp.psd_wrap(self.P)) / 2 + self.q @ x)
         return Declaration(objective, {"x": x}, constraints)
+
+
+def unpacked(vector: Vector, places: dict[str, slice], items: Mapping[str, Any]) -> dict[str, Any]:
+    """The named parts of x or y, in the shapes of these variables or constraints."""
+    return {k: vector[place].reshape(items[k].shape, order="F") for k, place in places.items()}
 
 
 def _slices(named: dict[str, Any], starts: dict[int, int]) -> dict[str, slice]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ class Classifier(Machine):
 
     def read_targets(self, y: Any, n: int) -> tuple[Vector, NDArray[Any]]:
         if y is None:
-            raise InputError(f"{type(self).__name__} needs y. Give one of two labels for each row.")
+            raise InputError(f"{self.title} needs y. Give one of two labels for each row.")
         return inputs.as_labels(y, n)
 
     def predict(self, f: Vector, classes: Any, rounding: float) -> NDArray[Any]:
@@ -42,7 +43,7 @@ class Regressor(Machine):
 
     def read_targets(self, y: Any, n: int) -> tuple[Vector, None]:
         if y is None:
-            raise InputError(f"{type(self).__name__} needs y. Give a number for each row.")
+            raise InputError(f"{self.title} needs y. Give a number for each row.")
         targets = inputs.as_vector("y", y, n)
         if abs(targets[row := np.abs(targets).argmax()]) > LARGEST_TARGET:
             raise InputError(f"y is {targets[row]:g} in row {row}, too large to square. Scale it.")
@@ -69,12 +70,12 @@ class Regressor(Machine):
 class Detector(Machine):
     """No y. The prediction is +1 on and inside the boundary, f ≥ 0, and −1 for a novelty."""
 
-    intercepts = ("free",)
+    intercepts: ClassVar[Sequence[str]] = ("free",)
 
     def read_targets(self, y: Any, n: int) -> tuple[Vector, None]:
         if y is not None:
             raise InputError(
-                f"{type(self).__name__} takes no y. Leave it out, and give only the normal rows."
+                f"{self.title} takes no y. Leave it out, and give only the normal rows."
             )
         return np.ones(n), None
 

@@ -81,12 +81,16 @@ class Evaluation:
         return {name: float(value) for name, value in found.items()}
 
     @property
+    def w_features(self) -> Vector:
+        return self.w_of_beta if self.point.w is None else self.point.w
+
+    @property
     def has_own_w(self) -> bool:
         return self.point.w is not None
 
     @cached_property
     def w_of_beta(self) -> Vector:
-        """Σβₖφₖ, for a point that has its own w."""
+        """Σβₖφₖ."""
         return weighted_sum(self.instance.features, self.dual_coef)
 
     @cached_property
@@ -97,8 +101,7 @@ class Evaluation:
     @property
     def w_doubt(self) -> Vector:
         """How far each weight may be from the true Σβφ."""
-        w = self.w_of_beta if self.point.w is None else self.point.w
-        return np.maximum(EPS * self.w_of_beta_sizes, np.abs(self.w_of_beta - w))
+        return np.maximum(EPS * self.w_of_beta_sizes, np.abs(self.w_of_beta - self.w_features))
 
     @cached_property
     def w_norm_squared(self) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NoReturn
@@ -81,19 +82,37 @@ class Declaration:
         """The variables that are not expressions in others."""
         return {name: v for name, v in self.variables.items() if isinstance(v, cp.Variable)}
 
+    def evaluate(self, expression: Any, values: Mapping[str, Any]) -> Any:
+        """An expression in the variables, at these values. The variables themselves keep theirs."""
+        if not isinstance(expression, cp.Expression):
+            raise InputError(f"value takes a CVXPY expression, not {type(expression).__name__}.")
+        known = {v.id: values[name] for name, v in self.unknowns.items() if name in values}
+        if strangers := [v.name() for v in expression.variables() if v.id not in known]:
+            raise InputError(
+                f"The variable {strangers[0]} is not this model's. Use formulation.variables."
+            )
+        constants = {id(v): cp.Constant(known[v.id]) for v in expression.variables()}
+        found = expression.tree_copy(constants).value
+        return np.array(found) if expression.ndim else float(found)
+
     def renumbered(self) -> Declaration:
         """A copy with new CVXPY ids. Unpickled ones may already be in use in this process."""
-        leaves = {
-            id(v): cp.Variable(v.shape, name=v.name(), **v.attributes)
-            for v in self.problem.variables()
-        }
+        return self.substituted(
+            {
+                id(v): cp.Variable(v.shape, name=v.name(), **v.attributes)
+                for v in self.problem.variables()
+            }
+        )
+
+    def substituted(self, changes: dict[int, cp.Expression]) -> Declaration:
+        """A copy in which each node whose `id()` is a key has been replaced."""
 
         def rebuilt(node: Any) -> Any:
-            return type(node)(*(argument.tree_copy(leaves) for argument in node.args))
+            return type(node)(*(argument.tree_copy(changes) for argument in node.args))
 
         return Declaration(
             rebuilt(self.objective),
-            {name: v.tree_copy(leaves) for name, v in self.variables.items()},
+            {name: v.tree_copy(changes) for name, v in self.variables.items()},
             {name: rebuilt(constraint) for name, constraint in self.constraints.items()},
         )
 

@@ -124,7 +124,7 @@ class Instance:
     def labels(self) -> NDArray[Any]:
         """`classes`, for what only a classifier has."""
         if self.classes is None:
-            name = type(self.machine).__name__
+            name = self.machine.title
             raise NotApplicableError(f"{name} is not a classifier, so it has no classes or margin.")
         return self.classes
 

@@ -137,6 +137,10 @@ class Machine(ABC):
         """The first columns of `Solution.to_frame`."""
 
     @property
+    def title(self) -> str:
+        return type(self).__name__
+
+    @property
     def is_own(self) -> bool:
         """Whether a user wrote it, so that nothing has yet held its terms to its primal."""
         return not type(self).__module__.startswith("svmqp.")

@@ -17,7 +17,10 @@ def solution_report(s: Any) -> Report:
         ("relative gap", f"{s.relative_gap:.1e}"),
     ]
     sections = {
-        "": objectives + _plane(s) + (_added_constraints(s) if s.general else _support(s)),
+        "": objectives
+        + (_plane(s) if len(s.planes) == 1 else [])
+        + ([] if s.general else _support(s)),
+        **(_named(s) if s.general else {}),
         "KKT residuals": [(name, f"{value:.1e}") for name, value in s.kkt.to_dict().items()],
         "Stages": [(stage.name, str(stage).removeprefix(f"{stage.name}: ")) for stage in s.stages],
     }
@@ -39,7 +42,11 @@ def _plane(s: Any) -> list[Line]:
     interval = f"  (any b in [{low:.9g}, {high:.9g}] suits this w)" if low < high else ""
     lines.append(("b", f"{s.b:.12g}{interval}"))
     lines += [(k, f"{v:.12g}") for k, v in s.evaluation.values.items()]
-    return lines + ([("margin width", f"{s.margin_width:.12g}")] if hasattr(s, "classes") else [])
+    return lines + (
+        [("margin width", f"{s.margin_width:.12g}")]
+        if hasattr(s, "classes") and hasattr(s.formulation, "machine")
+        else []
+    )
 
 
 def _support(s: Any) -> list[Line]:
@@ -51,8 +58,12 @@ def _support(s: Any) -> list[Line]:
     ]
 
 
-def _added_constraints(s: Any) -> list[Line]:
-    return [
-        (f"multipliers of {name}", listing(np.ravel(s.multipliers[name]), ".4g", most=5))
-        for name in s.formulation.added
-    ]
+def _named(s: Any) -> dict[str, list[Line]]:
+    """All of a user's own model, and what a modified one has added."""
+    shown = getattr(s.formulation, "added", s.multipliers)
+    values = {} if hasattr(s.formulation, "added") else s.values
+    multipliers = {name: s.multipliers[name] for name in shown}
+    return {
+        heading: [(name, listing(np.ravel(v), ".4g", most=5)) for name, v in named.items()]
+        for heading, named in (("Values", values), ("Multipliers", multipliers))
+    }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from os import PathLike
@@ -15,7 +15,7 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.base import Named, require_unmodified
+from svmqp.formulations.base import Named, only_plane, require_unmodified
 from svmqp.formulations.side import Judged
 from svmqp.kernels import Linear
 from svmqp.optimality import intercept, roles
@@ -26,9 +26,10 @@ from svmqp.optimality.kkt import kkt_residuals
 from svmqp.optimality.raw import RawAnswer
 from svmqp.optimality.uniqueness import alpha_is_unique
 from svmqp.problem import point
+from svmqp.problem.instance import Instance
 from svmqp.results import saving
 from svmqp.results.reports import solution_report
-from svmqp.support.arrays import Index, Mask, Rows, Vector, read_only, weighted_sum
+from svmqp.support.arrays import Index, Mask, Rows, Vector, read_only
 from svmqp.support.errors import NotApplicableError
 from svmqp.support.report import Report, Reported, plain_values
 from svmqp.support.stage import Stage
@@ -43,13 +44,13 @@ class Solution(Reported):
     """What `solve` returns. Arrays are read-only and indexed by the user's rows.
 
     Everything but α, w and b is recomputed from the data, `status` included. A machine is judged
-    on its terms, and a modified model on its standard form.
+    on its terms, and any other model on its standard form.
     """
 
     def __init__(
         self,
         formulation: Formulation,
-        evaluation: Evaluation,
+        planes: Evaluation | Sequence[Evaluation],
         tol: float,
         raw: tuple[Named, Named] | None = None,
         general: GeneralPoint | None = None,
@@ -57,15 +58,25 @@ class Solution(Reported):
         self.formulation = formulation
         self.tol = tol
         self.stages: tuple[Stage, ...] = ()
-        self.evaluation = evaluation
+        self.planes = (planes,) if isinstance(planes, Evaluation) else tuple(planes)
         self.raw = raw
         """The values and multipliers, where they are a solver's own."""
         self.general = general
         self.own_named: tuple[Named, Named] = {}, {}
         """The values and multipliers that only a user's own machine has names for."""
-        rough = general or (RawAnswer(evaluation, tol) if raw else None)
-        self._judged = rough or evaluation
-        self.verdict = rough.verdict() if rough else check(evaluation)
+        rough = general or (RawAnswer(self.evaluation, tol) if raw else None)
+        self._judged = rough or self.evaluation
+        self.verdict = rough.verdict() if rough else check(self.evaluation)
+
+    @property
+    def evaluation(self) -> Evaluation:
+        return only_plane(self.planes)
+
+    def _each_plane(self, read: Callable[[Evaluation], Any]) -> Any:
+        """With a plane for each class, the last axis runs over them."""
+        if len(self.planes) > 1:
+            return read_only(np.stack([read(plane) for plane in self.planes], axis=-1))
+        return read_only(found) if np.ndim(found := read(self.evaluation)) else float(found)
 
     @property
     def status(self) -> str:
@@ -84,7 +95,11 @@ class Solution(Reported):
 
     @property
     def _scale(self) -> int:
-        return self.formulation.machine.objective_scale
+        return self.evaluation.instance.machine.objective_scale
+
+    @property
+    def _rows(self) -> Instance:
+        return (self.planes or (self.evaluation,))[0].instance
 
     # The plane
 
@@ -97,22 +112,17 @@ class Solution(Reported):
                 f"With the kernel {kernel!r}, w is not a vector of the input space. "
                 "Use w_norm, w_features or decision_function."
             )
-        return read_only(point.to_plane(kernel, self.w_features, 0.0)[0])
+        return self._each_plane(lambda plane: point.to_plane(kernel, plane.w_features, 0.0)[0])
 
     @property
     def w_features(self) -> Vector:
         """w on the columns of `kernel.features(X)`."""
-        w = self.evaluation.point.w
-        return read_only(
-            weighted_sum(self.evaluation.instance.features, self.evaluation.dual_coef)
-            if w is None
-            else w
-        )
+        return self._each_plane(lambda plane: plane.w_features)
 
     @property
     def b(self) -> float:
         """The intercept: for an unmodified model, the middle of `b_interval`, or its finite end."""
-        return self._user_b(point.intercept(self.evaluation.instance, self.evaluation.point.b))
+        return self._each_plane(lambda p: _user_b(p, point.intercept(p.instance, p.point.b)))
 
     @property
     def w_norm(self) -> float:
@@ -134,26 +144,22 @@ class Solution(Reported):
     def b_interval(self) -> tuple[float, float]:
         """The least and greatest optimal b."""
         low, high = intercept.b_interval(self._on_terms("b_interval"))
-        return self._user_b(low), self._user_b(high)
+        return _user_b(self.evaluation, low), _user_b(self.evaluation, high)
 
     @property
     def b_estimates(self) -> Mapping[str, float]:
         """Those of "multiplier", "free_rows" and "closest_rows" that apply."""
         estimates = intercept.b_estimates(self._on_terms("b_estimates"))
-        return MappingProxyType({name: self._user_b(b) for name, b in estimates.items()})
-
-    def _user_b(self, b: float) -> float:
-        kernel = self.formulation.kernel
-        if not isinstance(kernel, Linear):
-            return b
-        return float(point.to_plane(kernel, self.w_features, b)[1])
+        return MappingProxyType(
+            {name: _user_b(self.evaluation, b) for name, b in estimates.items()}
+        )
 
     # The rows
 
     @property
     def dual_coef(self) -> Vector:
         """The sum of each row's β, so that f = K @ dual_coef + b: αy, or α − α* in regression."""
-        return read_only(self.evaluation.dual_coef + 0.0)
+        return self._each_plane(lambda plane: plane.dual_coef + 0.0)
 
     @property
     def alpha(self) -> Vector:
@@ -169,11 +175,13 @@ class Solution(Reported):
     @property
     def support(self) -> Index:
         """The rows with α > 0, in increasing order."""
-        return read_only(np.flatnonzero(roles.support(self.evaluation)))
+        return read_only(
+            np.flatnonzero(self._each_plane(roles.support).reshape(self._rows.n, -1).any(axis=1))
+        )
 
     @property
     def support_vectors(self) -> Rows:
-        return self.evaluation.instance.X[self.support]
+        return self._rows.X[self.support]
 
     @property
     def roles(self) -> NDArray[np.str_]:
@@ -224,8 +232,12 @@ class Solution(Reported):
     @property
     def values(self) -> Mapping[str, Any]:
         """The formulation's variables, and the machine's own results such as "rho", by name."""
-        values, answer = self.named[0], self.evaluation
-        return _frozen({**values, **answer.values, **self.formulation.aliases(values)})
+        values, own = self.named[0], self.planes[0].values if self.planes else {}
+        return _frozen({**values, **own, **self.formulation.aliases(values)})
+
+    def value(self, expression: Any) -> Any:
+        """That of a CVXPY expression in the formulation's variables."""
+        return self.formulation.declaration.evaluate(expression, self.named[0])
 
     @property
     def multipliers(self) -> Mapping[str, Any]:
@@ -248,23 +260,26 @@ class Solution(Reported):
     @property
     def classes(self) -> NDArray[Any]:
         """A classifier's two labels: the one for y = −1, then the one for y = +1."""
-        return read_only(self.evaluation.instance.labels)
+        several = self.formulation.reader.classes
+        return read_only(self.evaluation.instance.labels if several is None else several)
 
     @property
     def decision_values(self) -> Vector:
         """`decision_function` on the training rows."""
-        return read_only(self.evaluation.decision)
+        return self._each_plane(lambda plane: plane.decision)
 
     def decision_function(self, Z: Any) -> Vector:
         """f(z) = w·φ(z) + b for each row of Z; for SVDD, R² − ‖φ(z) − w‖²."""
-        data = self.evaluation.instance
-        return point.decision(data, self.evaluation.point, data.new_rows(Z))
+        rows = self._rows.new_rows(Z)
+        return np.array(self._each_plane(lambda p: point.decision(p.instance, p.point, rows)))
 
     def predict(self, Z: Any) -> NDArray[Any]:
         """The larger label where f > 0, else the smaller; f in regression; −1 for a novelty."""
         return self.predictions(self.decision_function(Z))
 
     def predictions(self, f: Vector) -> NDArray[Any]:
+        if len(self.planes) > 1:
+            return self.classes[f.argmax(axis=1)]
         answer, data = self.evaluation, self.evaluation.instance
         if self.is_degenerate:
             raise NotApplicableError(
@@ -277,7 +292,7 @@ class Solution(Reported):
     @property
     def is_degenerate(self) -> bool:
         """Whether the margin ρ has shrunk to nothing, and f with it."""
-        return "rho" in self.evaluation.values and self.evaluation.is_degenerate
+        return any("rho" in plane.values and plane.is_degenerate for plane in self.planes)
 
     # Keeping and showing
 
@@ -295,7 +310,15 @@ class Solution(Reported):
         """A DataFrame with one row per sample, under the index that X had."""
         import pandas as pd
 
-        data = self.evaluation.instance
+        data = self._rows
+        if len(self.planes) > 1:
+            labels = self.classes[self._each_plane(lambda plane: plane.instance.y).argmax(axis=1)]
+            each = {
+                f"decision[{c}]": f
+                for c, f in zip(self.classes, self.decision_values.T, strict=True)
+            }
+            roles_ = np.where(np.isin(np.arange(data.n), self.support), "support", "non_support")
+            return pd.DataFrame({"label": labels, **each, "role": roles_}, index=data.index)
         columns = data.machine.columns(self.decision_values, data.y, data.classes) | {
             "alpha": self.alpha,
             **({"dual_coef": self.dual_coef} if data.classes is None else {}),
@@ -309,14 +332,20 @@ class Solution(Reported):
     def to_dict(self) -> dict[str, Any]:
         """The attributes that apply, as plain Python values."""
         found = {name: getattr(self, name) for name in DICT_KEYS if hasattr(self, name)}
-        machine = self.formulation.machine
-        found |= {} if hasattr(self, "classes") else {"dual_coef": self.dual_coef}  # α has no sign
+        stated = {"formulation": type(self.formulation).__name__}
+        if machine := getattr(self.formulation, "machine", None):
+            stated |= {"machine": type(machine).__name__, **vars(machine)}
+        if self.planes:
+            stated["kernel"] = repr(self.formulation.kernel)
+            found |= (
+                {} if hasattr(self, "classes") else {"dual_coef": self.dual_coef}
+            )  # α has no sign
+            found |= self.planes[0].values
+        if self.general:
+            found |= {k: plain_values(dict(getattr(self, k))) for k in ("values", "multipliers")}
         return {
-            "formulation": type(self.formulation).__name__,
-            "machine": type(machine).__name__,
-            **vars(machine),
-            "kernel": repr(self.formulation.kernel),
-            **plain_values(found | self.evaluation.values),
+            **stated,
+            **plain_values(found),
             "kkt": self.kkt.to_dict() | {"max": self.kkt.max},
             "stages": [asdict(stage) for stage in self.stages],
         }
@@ -327,3 +356,10 @@ class Solution(Reported):
 
 def _frozen(named: Named) -> Mapping[str, Any]:
     return MappingProxyType({k: read_only(v) if np.ndim(v) else float(v) for k, v in named.items()})
+
+
+def _user_b(plane: Evaluation, b: float) -> float:
+    kernel = plane.instance.kernel
+    return (
+        float(point.to_plane(kernel, plane.w_features, b)[1]) if isinstance(kernel, Linear) else b
+    )

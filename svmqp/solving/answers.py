@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from svmqp.formulations import Formulation
+from svmqp.formulations.side import Side
 from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.intercept import centred
@@ -25,7 +26,7 @@ STRETCH_COST = 4  # it raises ½‖w‖² by twice its size, and should gain twi
 WORTH_STRETCHING = 2e-13  # the share of the objective that C·rounding must be
 
 
-def as_point(formulation: Formulation, answer: Answer | None) -> Point:
+def as_point(formulation: Side, answer: Answer | None) -> Point:
     """Where refinement starts: at the solver's answer, or at zero if it gave none."""
     if answer is None:
         terms = formulation.instance.terms
@@ -56,7 +57,7 @@ def refined(formulation: Formulation, point: Point, tol: float, monitor: Monitor
     return recorded(Solution(formulation, precise_finish(answer, tol, monitor), tol), monitor)
 
 
-def raw(formulation: Formulation, answer: Answer | None, tol: float, monitor: Monitor) -> Solution:
+def raw(formulation: Side, answer: Answer | None, tol: float, monitor: Monitor) -> Solution:
     """The solver's numbers, untouched. Bounds are read as finely as it seems to have met them."""
     data = formulation.instance
     if answer is None:
@@ -136,6 +137,7 @@ def _on_the_safe_side(answer: Evaluation, tol: float) -> Evaluation:
 def recorded(solution: Solution, monitor: Monitor) -> Solution:
     verdict = solution.verdict
     outcome = "passed" if solution.status == "optimal" else f"failed on {verdict.limited_by}"
-    monitor.record("check", solution.evaluation.instance.n, f"{outcome} at tol={solution.tol:g}")
+    rows = solution.planes[0].instance.n if solution.planes else len(solution.formulation.qp.u)  # type: ignore[attr-defined]
+    monitor.record("check", rows, f"{outcome} at tol={solution.tol:g}")
     solution.stages = tuple(monitor.stages)
     return solution

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from svmqp.formulations import Formulation, Primal
+from svmqp.formulations.base import General
+from svmqp.formulations.model import as_formulation, fill_in
 from svmqp.formulations.side import Side
 from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
@@ -32,7 +34,7 @@ from svmqp.support.threads import one_blas_thread
 
 
 def solve(
-    formulation: Formulation,
+    formulation: Any,
     *,
     tol: float = 1e-9,
     refine: bool = True,
@@ -45,6 +47,7 @@ def solve(
 ) -> Solution:
     """The verified optimum; else NotSeparableError with a proof, or ConvergenceError.
 
+    formulation: or a cvxpy.Problem, which then gets its values as from its own `solve`.
     tol: the tolerance of the check. Refinement goes to rounding level whatever it is.
     refine: False returns the solver's raw answer, with a `status` that says whether it passes.
     strategy: the solver gets all rows ("direct") or a subset ("working_set"); "auto" goes by size.
@@ -54,14 +57,18 @@ def solve(
     progress: None shows a bar on long solves in a terminal or notebook.
     """
     settings = Settings.validated(tol, refine, strategy, solver, solver_options, start, time_limit)
-    settings.require_fit(formulation)
+    model = as_formulation(formulation, "solve")
+    settings.require_fit(model)
     with Progress(progress, "steps") as bar, one_blas_thread(), np.errstate(all="ignore"):
-        return _solve(formulation, settings, Monitor(bar, settings.time_limit))
+        solution = _solve(model, settings, Monitor(bar, settings.time_limit))
+    if model is not formulation and solution.status == "optimal":
+        fill_in(formulation, model, solution.values, solution.multipliers)
+    return solution
 
 
 def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> Solution:
     if not isinstance(formulation, Side):
-        return solve_modified(formulation, settings, monitor)
+        return solve_modified(cast(General, formulation), settings, monitor)
     failure.refuse_conflicting_rows(formulation.instance)
     if settings.refine:
         merged = Merged(formulation.instance)

@@ -7,7 +7,7 @@ from decimal import ROUND_UP, Context
 
 import numpy as np
 
-from svmqp.formulations.base import Modified
+from svmqp.formulations.base import General
 from svmqp.optimality.check import GIVEN_ROUNDING
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.separability import conflict_witness, find_witness
@@ -64,7 +64,7 @@ def not_converged(attempt: Solution, out_of_time: bool, obstacle: str = "") -> C
     reached = float(Context(prec=2, rounding=ROUND_UP).create_decimal(verdict.tolerance))
     ways = "Centre and scale X, make the margin softer"
     if out_of_time:
-        resumable = not isinstance(attempt.formulation, Modified)
+        resumable = not isinstance(attempt.formulation, General)
         resume = ", or in Python go on with start=error.solution" if resumable else ""
         remedy = f"Raise the time limit{resume}."
     elif obstacle:
@@ -83,7 +83,11 @@ def not_converged(attempt: Solution, out_of_time: bool, obstacle: str = "") -> C
         f"the best attempt meets {f'tol={reached:.1e}' if reached < math.inf else 'no tolerance'}, "
         f"not tol={attempt.tol:g}, because of {verdict.limited_by}. {remedy}"
     )
-    if attempt.evaluation.instance.hard and not separates(attempt.evaluation):
+    if (
+        len(attempt.planes) == 1
+        and attempt.evaluation.instance.hard
+        and not separates(attempt.evaluation)
+    ):
         message += (
             " Neither a separating plane nor a proof that none exists was found; a margin would "
             f"be at most {_margin_bound(attempt.evaluation):.1e} wide."

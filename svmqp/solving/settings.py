@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.formulations import Formulation
+from svmqp.formulations.base import require_unmodified
 from svmqp.results.solution import Solution
 from svmqp.solving.adapter import Backend
 from svmqp.support.errors import InputError
@@ -58,14 +59,10 @@ class Settings:
             time_limit,
         )
 
-    def require_fit(self, formulation: Any) -> None:
-        if not isinstance(formulation, Formulation):
-            raise InputError(
-                "solve takes a formulation, such as svmqp.KernelDual(X, y), "
-                f"not {type(formulation).__name__}."
-            )
+    def require_fit(self, formulation: Formulation) -> None:
         if self.start is None:
             return
+        require_unmodified(formulation, "start")
         before, now = self.start.evaluation.instance, formulation.instance
         if type(before.machine) is not type(now.machine):
             raise InputError(

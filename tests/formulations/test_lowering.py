@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import KERNELS, MACHINES, SIDES, blobs, declare, task
 
 import svmqp
-from svmqp.machines import CSVC, EpsilonSVR
+from svmqp.machines import CSVC
 
 
 def in_order(ours, theirs):
@@ -34,7 +34,8 @@ def test_against_cvxpy(machine, intercept, kernel, side):
     options |= {"intercept": intercept} if intercept in machine.intercepts else {}
     formulation = declare(side, machine, sp.csr_array(X), y, **options)
     ours, theirs = formulation.lowered, formulation.to_qp()
-    if side == "dual" and isinstance(machine, EpsilonSVR):  # a square of α − α*
+    two_terms = len(formulation.instance.suffixes) == 2  # a square of α − α*
+    if side == "dual" and (two_terms or not formulation.constraints):
         assert ours is None
         return
     x, rows = in_order(ours.variables, theirs.variables), in_order(ours.rows, theirs.rows)

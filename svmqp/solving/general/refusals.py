@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.formulations import Formulation
-from svmqp.formulations.standard_form import AUXILIARY, StandardForm
+from svmqp.formulations.base import General
+from svmqp.formulations.standard_form import AUXILIARY, StandardForm, unpacked
 from svmqp.optimality.general_certificates import (
     Rationals,
     descent_rays,
@@ -20,7 +20,7 @@ from svmqp.optimality.separability import find_witness
 from svmqp.results.solution import Solution
 from svmqp.solving import failure
 from svmqp.solving.general.exact_point import exact_point
-from svmqp.solving.general.reading import has_rounded_monomials, is_factored, plane_point, unpacked
+from svmqp.solving.general.reading import has_rounded_monomials, is_factored
 from svmqp.solving.monitor import Monitor
 from svmqp.support.arrays import Vector
 from svmqp.support.errors import ConvergenceError, InfeasibleError, UnboundedError
@@ -29,7 +29,7 @@ CLEAR_OF_ROUNDING = 1e-12  # a thousand times what rounding can do to a certific
 
 
 def refuse_if_unsolvable(
-    formulation: Formulation, qp: StandardForm, monitor: Monitor, drift: GeneralPoint | None = None
+    formulation: General, qp: StandardForm, monitor: Monitor, drift: GeneralPoint | None = None
 ) -> None:
     """Raise InfeasibleError or UnboundedError, if a certificate is found and verified.
 
@@ -82,16 +82,16 @@ def not_verified(attempt: Solution, obstacle: str, monitor: Monitor) -> Converge
     return error
 
 
-def _holds_for_the_kernel(formulation: Formulation, certificate: GeneralPoint) -> bool:
+def _holds_for_the_kernel(formulation: General, certificate: GeneralPoint) -> bool:
     """Rounding can make a Gram matrix singular, and so make separable classes look inseparable."""
-    data = formulation.instance
-    if not plane_point(formulation, certificate).beta.any():
+    if not any(point.beta.any() for point in formulation.points(certificate.x, certificate.y)):
         return True
-    if has_rounded_monomials(formulation, certificate.qp):
+    data = formulation.instances[0]
+    if has_rounded_monomials(formulation):
         if _survives_rounding(certificate):
             return True
-    elif certificate.qp.sign > 0 and not (
-        is_factored(formulation, certificate.qp) and len(data.cholesky[1]) < data.n
+    elif formulation.reader.is_over_features and not (
+        is_factored(formulation) and len(data.cholesky[1]) < data.n
     ):
         return True
     return data.hard and find_witness(data) is not None

@@ -1,0 +1,131 @@
+"""A user's own convex QP or LP."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.reductions.solution import Solution as Result
+
+from svmqp.formulations.base import Formulation, General, Named
+from svmqp.formulations.changes import stated
+from svmqp.formulations.plane import Plane
+from svmqp.formulations.readers import PlanesReader
+from svmqp.machines.unstated import UNSTATED
+from svmqp.problem.declaration import Declaration
+from svmqp.problem.instance import Instance
+from svmqp.support import inputs
+from svmqp.support.errors import InputError
+
+
+class Model(General):
+    """Any convex QP or LP, with its constraints by name.
+
+    With the `Plane` that it is written in, its solution predicts and plots: a label if y has two
+    values, f for other numbers, and the sign of f without y. `task` overrides that. With a list of
+    planes, one for each label in order, it predicts the label whose f is largest.
+    """
+
+    def __init__(
+        self,
+        objective: cp.Minimize | cp.Maximize,
+        constraints: Any = None,
+        *,
+        plane: Plane | Sequence[Plane] | None = None,
+        y: Any = None,
+        task: str | None = None,
+    ) -> None:
+        planes: list[Any] = (
+            [] if plane is None else list(plane) if isinstance(plane, list | tuple) else [plane]
+        )
+        if not all(isinstance(each, Plane) for each in planes):
+            raise InputError("plane must be a svmqp.Plane, or a list with one for each class.")
+        if not planes and (y is not None or task is not None):
+            raise InputError("y and task say how a plane predicts. Give plane= too.")
+        first = [variable for each in planes for variable in (each.w, *each.b.variables())]
+        declaration = stated(objective, constraints, first)
+        name_of = {variable.id: name for name, variable in declaration.unknowns.items()}
+        if any(each.w.id not in name_of for each in planes):
+            raise InputError(
+                "The model does not use the plane given. Write it in plane.f or plane.w."
+            )
+        names = [(name_of[p.w.id], name_of.get(getattr(p.b, "id", None))) for p in planes]
+        instances, classes = _with_targets(planes, y, task)
+        sizes = (
+            sum(part.size for part in parts.values())
+            for parts in (declaration.variables, declaration.constraints)
+        )
+        title = "{:,} unknowns, {:,} constraints".format(*sizes)
+        title += f", {len(planes)} planes" * (len(planes) > 1)
+        title += f", kernel={planes[0].instance.kernel!r}" if planes else ""
+        super().__init__(
+            declaration, PlanesReader(instances, tuple(names), classes), f"Model({title})"
+        )
+
+
+def as_formulation(given: Any, taker: str) -> Formulation:
+    """A formulation as it is, or a CVXPY problem with its parameters at their present values."""
+    if isinstance(given, Formulation):
+        return given
+    if not isinstance(given, cp.Problem):
+        raise InputError(
+            f"{taker} takes a formulation, such as svmqp.KernelDual(X, y), or a cvxpy.Problem, "
+            f"not {type(given).__name__}."
+        )
+    if unset := [parameter.name() for parameter in given.parameters() if parameter.value is None]:
+        raise InputError(f"The parameter {unset[0]} has no value. Set one.")
+    fixed = {id(parameter): cp.Constant(parameter.value) for parameter in given.parameters()}
+    constraints = {f"constraint_{k}": c for k, c in enumerate(given.constraints)}
+    distinct = {c.id: name for name, c in reversed(constraints.items())}.values()
+    declared = Declaration(
+        given.objective, {}, {k: c for k, c in constraints.items() if k in distinct}
+    )
+    declared = declared.substituted(fixed) if fixed else declared
+    return Model(declared.objective, declared.constraints)
+
+
+def fill_in(problem: cp.Problem, model: Formulation, values: Named, multipliers: Named) -> None:
+    """Leave the optimum of `as_formulation(problem)` where CVXPY's users look for it."""
+    primal = {variable.id: np.array(values[name]) for name, variable in model.variables.items()}
+    dual = {
+        constraint.id: np.array(multipliers[name])
+        for k, constraint in enumerate(problem.constraints)
+        if (name := f"constraint_{k}") in multipliers
+    }
+    problem.unpack(Result(cp.OPTIMAL, None, primal, dual, {}))
+
+
+def _with_targets(planes: list[Plane], y: Any, task: Any) -> tuple[tuple[Instance, ...], Any]:
+    """Each plane's rows with what it predicts, and the classes if there is a plane for each."""
+    if not planes:
+        return (), None
+    n = planes[0].instance.n
+    labels, classes = (None, None) if y is None else inputs.as_classes(y, n)
+    if len(planes) == 1:
+        two = classes is not None and (len(classes) == 2 or classes.dtype.kind not in "iuf")
+        task = task or ("detection" if y is None else "classification" if two else "regression")
+        return (_for_task(planes[0].instance, y, task),), None
+    if len({id(each) for each in planes}) < len(planes):
+        raise InputError("One plane is in the list twice. Make a new Plane for each class.")
+    if len({(each.instance.X.shape, each.instance.kernel) for each in planes}) > 1:
+        raise InputError("The planes differ in their rows or kernel. Make each from the same ones.")
+    if classes is None or len(classes) != len(planes) or task not in (None, "classification"):
+        raise InputError(
+            f"{len(planes)} planes predict one of {len(planes)} classes. Give a y with that many."
+        )
+    each_class = zip(planes, classes, strict=True)
+    return tuple(
+        _for_task(p.instance, labels == c, "classification") for p, c in each_class
+    ), classes
+
+
+def _for_task(data: Instance, y: Any, task: str) -> Instance:
+    machine = UNSTATED[inputs.one_of("task", task, list(UNSTATED))]()
+    targets, classes = machine.read_targets(y, data.n)
+    label = y.name if isinstance(getattr(y, "name", None), str) else None
+    named = replace(data, machine=machine, y=targets, classes=classes, label=label)
+    vars(named).update({k: v for k, v in vars(data).items() if k in ("features", "cholesky")})
+    return named
