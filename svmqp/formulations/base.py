@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import cvxpy as cp
-from numpy.typing import NDArray
 
 from svmqp.formulations import latex, lowering
 from svmqp.formulations.changes import changed
+from svmqp.formulations.derivation import Derivation
+from svmqp.formulations.reader import Named, Reader
 from svmqp.formulations.standard_form import StandardForm, unpacked
 from svmqp.kernels import Kernel
 from svmqp.machines import CSVC
@@ -26,8 +27,6 @@ from svmqp.problem.point import Point
 from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT, require_memory
-
-Named: TypeAlias = Mapping[str, Any]
 
 
 class Formulation(ABC):
@@ -137,32 +136,6 @@ class Formulation(ABC):
         return None if layout is None else layout.render()
 
 
-class Reader(ABC):
-    """Where the planes are in the answer to a general formulation."""
-
-    instances: tuple[Instance, ...]
-    names: tuple[tuple[str, str | None], ...] = ()
-    """For each plane whose w is a variable, the names of w and b."""
-    classes: NDArray[Any] | None = None
-    """The labels, if there is a plane for each."""
-
-    @property
-    def is_over_features(self) -> bool:
-        """Whether the model holds Φ, and not the Gram matrix."""
-        return bool(self.names)
-
-    @abstractmethod
-    def points(self, model: General, x: Vector, y: Vector) -> list[Point]:
-        """Each plane, from the variables and multipliers of `model.to_qp()`."""
-
-    def aliases(self, values: Named) -> dict[str, Any]:
-        return {}
-
-    def slopes(self, model: General) -> list[Any]:
-        """For each plane that needs it, how q and each row of A depend on each row's f."""
-        return []
-
-
 class General(Formulation):
     """Any convex QP. No machine's optimality conditions describe it, only its standard form's."""
 
@@ -176,7 +149,7 @@ class General(Formulation):
         return None
 
     def dual(self) -> Formulation:
-        raise NotImplementedError
+        return Derived(self)
 
     @property
     def reader(self) -> Reader:
@@ -246,6 +219,21 @@ class Modified(General):
         objective = plain.objective + (rf" {sign} \text{{penalty}}" if self._has_penalty else "")
         added = map(latex.text, self.added)
         return replace(plain, objective=objective, constraints=(*plain.constraints, *added))
+
+
+class Derived(General):
+    """A Lagrangian dual. Its variables are the primal's multipliers, under the constraints' names.
+
+    Its constraints have the names of the primal's variables, and "<name>_sign" for a sign.
+    """
+
+    def __init__(self, primal: General) -> None:
+        derived = Derivation(primal)
+        super().__init__(derived.declaration(), derived.reader(), f"the dual of {primal!r}")
+        self.source, self._layout = primal, derived.layout()
+
+    def layout(self) -> latex.Layout:
+        return self._layout
 
 
 def only_plane(planes: Sequence[Any]) -> Any:

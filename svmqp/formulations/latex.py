@@ -80,28 +80,28 @@ def _is_weighted(data: Instance) -> bool:
 
 def _parameters(data: Instance) -> list[str]:
     numbers = {k: v for k, v in vars(data.machine).items() if isinstance(v, float) and v < np.inf}
-    parts = [f"{SYMBOLS.get(k) or text(k)} = {_number(v)}" for k, v in numbers.items()]
+    parts = [f"{SYMBOLS.get(k) or text(k)} = {number(v)}" for k, v in numbers.items()]
     if "C" in numbers and _is_weighted(data):
         parts.append(r"C_i = C \times \text{weight}_i")
-    count = rf"n = \textstyle\sum_i \text{{weight}}_i = {_number(data.sample.n)}"
+    count = rf"n = \textstyle\sum_i \text{{weight}}_i = {number(data.sample.n)}"
     return [count if "nu" in numbers and _is_weighted(data) else f"n = {data.n}", *parts]
 
 
 def _kernel(kernel: Kernel) -> str:
     match kernel:
         case Polynomial(degree=degree, gamma=gamma, offset=offset):
-            base = ("" if gamma == 1 else _number(gamma) + r"\,") + r"x\cdot z"
-            base += f" + {_number(offset)}" if offset else ""
+            base = ("" if gamma == 1 else number(gamma) + r"\,") + r"x\cdot z"
+            base += f" + {number(offset)}" if offset else ""
             return "K(x, z) = " + (base if degree == 1 else f"({base})^{{{degree}}}")
         case Gaussian(gamma=gamma):
-            return rf"K(x, z) = \exp(-{_number(gamma)}\,\|x - z\|^2)"
+            return rf"K(x, z) = \exp(-{number(gamma)}\,\|x - z\|^2)"
         case Laplacian(gamma=gamma):
-            return rf"K(x, z) = \exp(-{_number(gamma)}\,\|x - z\|)"
+            return rf"K(x, z) = \exp(-{number(gamma)}\,\|x - z\|)"
         case Cauchy(sigma=sigma):
-            return rf"K(x, z) = 1/(1 + \|x - z\|^2/({_number(sigma)})^2)"
+            return rf"K(x, z) = 1/(1 + \|x - z\|^2/({number(sigma)})^2)"
     return r"K \text{ is given}"
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     digits, _, exponent = f"{value:.4g}".partition("e")
     return rf"{digits}\times 10^{{{int(exponent)}}}" if exponent else digits

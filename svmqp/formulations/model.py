@@ -12,8 +12,8 @@ from cvxpy.reductions.solution import Solution as Result
 
 from svmqp.formulations.base import Formulation, General, Named
 from svmqp.formulations.changes import stated
+from svmqp.formulations.own_planes import PlanesReader
 from svmqp.formulations.plane import Plane
-from svmqp.formulations.readers import PlanesReader
 from svmqp.machines.unstated import UNSTATED
 from svmqp.problem.declaration import Declaration
 from svmqp.problem.instance import Instance

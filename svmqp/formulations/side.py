@@ -69,7 +69,7 @@ class Side(Formulation):
         return SideReader(self)
 
     def dual(self) -> Formulation:
-        return self.modify().dual()
+        return General(self.declaration, self.reader, repr(self)).dual()
 
     @property
     def plane_names(self) -> tuple[tuple[str, str | None], ...]:

@@ -37,6 +37,9 @@ class StandardForm:
     """Where each variable is in x. CVXPY may add others, such as a bound on each |wⱼ|."""
     rows: dict[str, slice]
     """Where each constraint is in A."""
+    column_starts: tuple[int, ...] = ()
+    row_starts: tuple[int, ...] = ()
+    """Where every variable and constraint starts, CVXPY's own included."""
 
     @classmethod
     def of(cls, declaration: Declaration) -> StandardForm:
@@ -60,6 +63,8 @@ class StandardForm:
             sign=-1 if isinstance(problem.objective, cp.Maximize) else 1,
             variables=_slices(declaration.unknowns, first_column),
             rows=_slices(declaration.constraints, first_row),
+            column_starts=tuple(sorted(set(map(int, first_column.values())))),
+            row_starts=tuple(starts[:-1]),
         )
 
     def __iter__(self) -> Iterator[Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse as sp
 
 from svmqp.kernels import Polynomial, Radial
@@ -107,6 +108,12 @@ class Evaluation:
     def w_norm_squared(self) -> float:
         w = self.point.w
         return max(float(np.sum(self.dual_coef * self.g if w is None else w * w)), 0.0)
+
+    @property
+    def w_norm(self) -> float:
+        if self.point.w is None:
+            return math.sqrt(self.w_norm_squared)
+        return float(scipy.linalg.norm(self.point.w, check_finite=False))  # it does not underflow
 
     @cached_property
     def height(self) -> float:

@@ -22,7 +22,11 @@ class Comparison(Reported):
     """Differences, all ≥ 0. Where b or α is not unique, a difference there is no disagreement."""
 
     agree: bool
-    """Whether the objective, w and f agree within `tol`, each relative to its size."""
+    """Whether the objective, w and f agree within `tol`, each relative to its size.
+
+    Between a model and its derived dual only the objectives count. Other models with no plane must
+    have the same values, and their differences below are NaN.
+    """
     w: float
     """‖wₐ − w_b‖ in feature space. NaN if the two have different feature spaces."""
     b: float
@@ -66,6 +70,7 @@ class Comparison(Reported):
             ("support only in a", listing(self.support_only_a)),
             ("support only in b", listing(self.support_only_b)),
         ]
+        lines = lines if first.planes else lines[:1]
         sides = [
             (name, f"{type(s.formulation).__name__}, objective {s.primal_objective:.12g}")
             for name, s in (("a", first), ("b", second))
@@ -81,44 +86,92 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
     tol = positive_number("tol", tol)
     if not (isinstance(a, Solution) and isinstance(b, Solution)):
         raise InputError("compare takes two solutions. Call solve on each formulation first.")
-    one, other = a.evaluation, b.evaluation
-    if not np.array_equal(one.instance.y, other.instance.y):
+    if len(a.planes) != len(b.planes) or not all(
+        np.array_equal(one.instance.y, other.instance.y)
+        for one, other in zip(a.planes, b.planes, strict=True)
+    ):
         raise InputError(
             "The solutions have different rows or labels. Solve both on the same data."
         )
-    intervals = (getattr(s, "b_interval", (s.b, s.b)) for s in (a, b))
-    both_optimal_b = any(low <= min(a.b, b.b) and max(a.b, b.b) <= high for low, high in intervals)
-    shift = (one.point.b.mean() - other.point.b.mean()) + (
-        one.instance.origin - other.instance.origin
-    )
-    shift = 0.0 if both_optimal_b else shift
-    decision = float(np.abs(one.g - other.g + shift).max())
     objectives = a.primal_objective, b.primal_objective
-    objective = abs(objectives[0] - objectives[1]) / (max(map(abs, objectives)) or 1.0)
+    size = max(*map(abs, objectives), *(_least_objective(s, tol) for s in (a, b)))
+    objective = abs(objectives[0] - objectives[1]) / (size or 1.0)
     if a.is_degenerate and b.is_degenerate:  # both optima are 0, and the rest is rounding
         objective = 0.0
+    intervals = (s.b_interval for s in (a, b) if not s.general)
+    same_b = any(low <= min(a.b, b.b) and max(a.b, b.b) <= high for low, high in intervals)
+    planes = [_apart(*pair, same_b, tol) for pair in zip(a.planes, b.planes, strict=True)]
+    w, decision, alpha, differ = np.max(planes, axis=0) if planes else (math.nan,) * 4
+    if _is_dual_of(a, b) or _is_dual_of(b, a):
+        # An LP's optimum need not be one point, so only the objectives can disagree.
+        differ = False
+        objective = max(objective, abs(_own_objective(a) - _own_objective(b)) / (size or 1.0))
+    elif not planes:
+        differ = _values_differ(a, b, tol)
+    only_a, only_b = (
+        np.setdiff1d(*(getattr(s, "support", np.arange(0)) for s in pair))
+        for pair in ((a, b), (b, a))
+    )
+    return Comparison(
+        agree=bool(objective <= tol and not differ),
+        w=float(w),
+        b=0.0 if same_b else float(np.max(np.abs(a.b - b.b))) if planes else math.nan,
+        alpha=float(alpha),
+        decision=float(decision),
+        objective=objective,
+        support_only_a=read_only(only_a),
+        support_only_b=read_only(only_b),
+        tol=tol,
+        solutions=(a, b),
+    )
+
+
+def _apart(one: Evaluation, other: Evaluation, same_b: bool, tol: float) -> list[float]:
+    """The differences in w, f and α, and whether any of the first two counts."""
+    shift = one.point.b.mean() - other.point.b.mean()
+    shift = 0.0 if same_b else shift + (one.instance.origin - other.instance.origin)
+    decision = float(np.abs(one.g - other.g + shift).max())
     w, w_rounding = w_distance(one, other)
     rounding = float(one.allowances.max() + other.allowances.max())
     # At tiny C all of g is small beside b, so each is held to its own scale.
     g_size = max(np.abs(one.g).max(), np.abs(other.g).max())
     agree = (
-        objective <= tol
-        and decision <= tol * max(one.height, np.abs(one.g + one.point.b.mean()).max()) + rounding
+        decision <= tol * max(one.height, np.abs(one.g + one.point.b.mean()).max()) + rounding
         and np.ptp(one.g - other.g) <= 2 * tol * g_size + rounding
-        and not w > tol * max(a.w_norm, b.w_norm) + w_rounding
+        and not w > tol * max(one.w_norm, other.w_norm) + w_rounding
     )
-    return Comparison(
-        agree=bool(agree),
-        w=w,
-        b=0.0 if both_optimal_b else abs(a.b - b.b),
-        alpha=float(np.abs(a.dual_coef - b.dual_coef).max()),
-        decision=decision,
-        objective=objective,
-        support_only_a=read_only(np.setdiff1d(a.support, b.support)),
-        support_only_b=read_only(np.setdiff1d(b.support, a.support)),
-        tol=tol,
-        solutions=(a, b),
-    )
+    return [w, decision, np.abs(one.dual_coef - other.dual_coef).max(), not agree]
+
+
+def _is_dual_of(dual: Solution, primal: Solution) -> bool:
+    source = getattr(dual.formulation, "source", None)
+    if source is None or not primal.general:
+        return False
+    one, other = source.qp, primal.general.qp
+    if one.A.shape != other.A.shape or (one.sign, one.offset) != (other.sign, other.offset):
+        return False
+    return not any((u != v).sum() for u, v in zip(one, other, strict=True))
+
+
+def _own_objective(s: Solution) -> float:
+    """At the formulation's own variables, and not from their multipliers."""
+    return s.primal_objective if s.general and s.general.qp.sign > 0 else s.dual_objective
+
+
+def _least_objective(s: Solution, tol: float) -> float:
+    """An optimum of 0 comes out as rounding, which nothing can be relatively close to."""
+    return s.general.sums.least_objective / tol if s.general else 0.0
+
+
+def _values_differ(a: Solution, b: Solution, tol: float) -> bool:
+    if {k: np.shape(v) for k, v in a.values.items()} != {
+        k: np.shape(v) for k, v in b.values.items()
+    }:
+        raise InputError(
+            "The models have no plane, and other variables. Compare a model with itself or its dual."
+        )
+    one, other = (np.hstack([np.ravel(s.values[name]) for name in a.values]) for s in (a, b))
+    return bool(np.abs(one - other).max() > tol * np.abs([one, other]).max())
 
 
 def w_distance(one: Evaluation, other: Evaluation) -> tuple[float, float]:

@@ -11,7 +11,6 @@ from types import MappingProxyType
 from typing import Any, cast
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import NDArray
 
 from svmqp.formulations import Formulation
@@ -127,17 +126,12 @@ class Solution(Reported):
     @property
     def w_norm(self) -> float:
         """‖w‖ in feature space."""
-        w = self.evaluation.point.w
-        return (
-            math.sqrt(self.evaluation.w_norm_squared)
-            if w is None
-            else float(scipy.linalg.norm(w, check_finite=False))
-        )
+        return self._each_plane(lambda plane: plane.w_norm)
 
     @property
     def margin_width(self) -> float:
         """A classifier's 2/‖w‖, the distance between the planes f = ±1; 2ρ/‖w‖ for ν-SVC."""
-        gap = len(self.classes) * self.evaluation.height  # one height for each side
+        gap = len(self.evaluation.instance.labels) * self.evaluation.height  # one for each side
         return gap / self.w_norm if self.w_norm else math.inf if gap else 0.0
 
     @cached_property

@@ -1,4 +1,4 @@
-"""How the planes are read from the answer to a general formulation."""
+"""Read a user's own planes from the answer to a model."""
 
 from __future__ import annotations
 
