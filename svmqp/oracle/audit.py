@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.base import require_unmodified
+from svmqp.formulations.base import General
+from svmqp.formulations.model import as_formulation
 from svmqp.kernels import Linear
 from svmqp.machines.tasks import Detector, Regressor
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.kkt import KKTResiduals, kkt_residuals
+from svmqp.optimality.kkt import kkt_residuals
+from svmqp.oracle import audit_qp
 from svmqp.oracle.adapters import as_candidate
-from svmqp.oracle.candidate import Claim, Finding, stated_values
+from svmqp.oracle.audit_report import Audit, non_finite
+from svmqp.oracle.candidate import Candidate, Claim, Finding, stated_values
 from svmqp.oracle.compare import w_distance
 from svmqp.oracle.completion import evaluate, with_values
 from svmqp.oracle.explanations import findings
+from svmqp.oracle.qp_claim import QPClaim
 from svmqp.oracle.scoring import beta_unit, score
 from svmqp.results.solution import Solution
 from svmqp.solving.driver import solve
 from svmqp.support.arrays import Index
-from svmqp.support.errors import AuditError, ConvergenceError, InputError
+from svmqp.support.errors import ConvergenceError, InputError
 from svmqp.support.inputs import positive_number
-from svmqp.support.report import Report, Reported, listing, plain_values
 from svmqp.support.threads import one_blas_thread
 
 FINER = 100  # the reference is at least this much closer to the optimum than `tol`
@@ -33,90 +36,19 @@ BOUND_SHARE = 1e-6  # of the largest α: a candidate's α this close to a bound 
 WORST_ROWS = 5
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Audit(Reported):
-    """A measure is None where the candidate does not give what it needs."""
-
-    passed: bool
-    tol: float
-    optimum: Solution
-    findings: tuple[Finding, ...]
-    not_checked: tuple[str, ...] = ()
-    primal_suboptimality: float | None = None
-    """(the plane's objective − optimum)/|optimum|; see `scoring.objective_unit`."""
-    dual_suboptimality: float | None = None
-    """(optimum − α's objective)/|optimum|."""
-    w_distance: float | None = None
-    kkt: KKTResiduals | None = None
-    worst_rows: dict[str, list[int]] = field(default_factory=dict)
-    """For each KKT residual that has rows, up to five, the worst first."""
-    support_missing: Index | None = None
-    support_extra: Index | None = None
-    prediction_differences: Index | None = None
-    """The training rows that it classifies unlike every optimal plane. None in regression."""
-    evaluation: Evaluation | None = None
-    worst_error: float = math.inf
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    @property
-    def codes(self) -> tuple[str, ...]:
-        return tuple(finding.code for finding in self.findings)
-
-    def raise_if_failed(self) -> None:
-        if not self.passed:
-            raise AuditError(str(self), self)
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """The candidate over the optimum. See `svmqp.plots.audit`."""
-        from svmqp import plots
-
-        return plots.audit(cast(Any, self), ax, **options)
-
-    def to_dict(self) -> dict[str, Any]:
-        return plain_values(vars(self), but=("evaluation", "worst_error")) | {
-            "optimum": self.optimum.dual_objective,
-            "findings": [vars(finding) for finding in self.findings],
-            "kkt": self.kkt and self.kkt.to_dict(),
-        }
-
-    def _report(self) -> Report:
-        lines = [("optimum", f"{self.optimum.dual_objective:.12g}")]
-        for name in ("primal_suboptimality", "dual_suboptimality", "w_distance"):
-            if (value := getattr(self, name)) is not None:
-                lines.append((name.replace("_", " "), f"{value:.1e}"))
-        for name in ("support_missing", "support_extra", "prediction_differences"):
-            if (rows := getattr(self, name)) is not None:
-                lines.append((name.replace("_", " "), listing(rows) if len(rows) else "none"))
-        residuals = [
-            (
-                name,
-                f"{value:.1e}" + (f"  rows {rows}" if (rows := self.worst_rows.get(name)) else ""),
-            )
-            for name, value in (self.kkt.to_dict() if self.kkt else {}).items()
-        ]
-        sections = {
-            "": lines,
-            "Findings": [(finding.code, finding.message) for finding in self.findings],
-            "KKT residuals": residuals,
-            "Not checked": [(text.partition(": ")[::2]) for text in self.not_checked],
-        }
-        return Report(
-            f"Audit {'passed' if self.passed else 'FAILED'} at tol={self.tol:g}", sections
-        )
-
-
-def audit(formulation: Formulation, candidate: Any, *, tol: float = 1e-3) -> Audit:
+def audit(formulation: Any, candidate: Any, *, tol: float = 1e-3) -> Audit:
     """Pass a candidate that is feasible and within `tol` of the optimal objective; else say why.
 
-    `candidate` is a Candidate, a Solution, a LIBSVM model, or a fitted scikit-learn SVM with no
-    more than two classes.
+    `formulation` may also be a cvxpy.Problem. `candidate` is a Candidate, a Solution, a LIBSVM
+    model, or a fitted scikit-learn SVM of two classes, or with a plane for each of more.
     """
-    if not isinstance(formulation, Formulation):
-        raise InputError("audit takes the formulation first, such as svmqp.KernelDual(X, y, C).")
-    require_unmodified(formulation, "audit")
-    tol = positive_number("tol", tol)
+    formulation, tol = as_formulation(formulation, "audit"), positive_number("tol", tol)
+    if isinstance(candidate, Candidate) and candidate.is_by_name:
+        formulation = formulation if isinstance(formulation, General) else formulation.modify()
+    if isinstance(formulation, General):
+        named, optimum = QPClaim.of(candidate, formulation), _reference(formulation, tol)
+        with one_blas_thread(), np.errstate(all="ignore"):
+            return audit_qp.judged(named, optimum, tol)
     answer, declared = as_candidate(candidate, formulation.instance)
     claim, values = Claim.of(answer, formulation.instance), stated_values(answer)
     optimum = _reference(formulation, tol)
@@ -126,8 +58,7 @@ def audit(formulation: Formulation, candidate: Any, *, tol: float = 1e-3) -> Aud
     if not parts:
         raise InputError("The candidate is empty. Give at least one of w, b, alpha, dual_coef.")
     if broken := [name for name, part in parts.items() if not np.isfinite(cast(Any, part)).all()]:
-        finding = Finding("non_finite", f"There is NaN or inf in {' and '.join(broken)}.")
-        return Audit(False, tol, optimum, (finding,), ("everything else: it needs finite numbers",))
+        return non_finite(optimum, tol, f"There is NaN or inf in {' and '.join(broken)}.")
     with one_blas_thread(), np.errstate(all="ignore"):
         claim = with_values(claim, values, optimum.evaluation)
         if isinstance(candidate, Solution) and _shares_the_plane(candidate, formulation):

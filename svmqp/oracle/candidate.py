@@ -27,6 +27,9 @@ class Candidate:
     Give `dual_coef` (αᵢyᵢ; αᵢ − αᵢ* in regression) or `alpha` (in regression the pair (α, α*)), on
     all rows or on the zero-based rows in `support`. `rho`, `epsilon` and `radius_squared` are as
     in `Solution.values`. What is left out is unknown: an omitted b is not 0.
+
+    `values` and `multipliers` are dicts by the names of a formulation's variables and constraints,
+    as in a Solution. With a plane for each class, the last axis of `w` and `b` runs over them.
     """
 
     w: Any = None
@@ -37,6 +40,12 @@ class Candidate:
     rho: Any = None
     epsilon: Any = None
     radius_squared: Any = None
+    values: Any = None
+    multipliers: Any = None
+
+    @property
+    def is_by_name(self) -> bool:
+        return self.values is not None or self.multipliers is not None
 
 
 @dataclass(frozen=True)

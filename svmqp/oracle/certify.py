@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from svmqp.kernels import Linear, Polynomial, Radial
 from svmqp.kernels.balls import KEPT_ENTRIES, BallGram
 from svmqp.optimality import weak_duality as proof
 from svmqp.optimality.evaluation import Evaluation
+from svmqp.oracle.certificate import Certificate
+from svmqp.oracle.certify_qp import certify_qp
 from svmqp.oracle.semidefinite import eigenvalue_deficit
 from svmqp.problem import digits
 from svmqp.problem.exact_terms import ExactTerms, rational
@@ -25,42 +27,12 @@ from svmqp.support.arrays import Index
 from svmqp.support.errors import InputError
 from svmqp.support.extended import LIMB_BITS, precision
 from svmqp.support.progress import Progress
-from svmqp.support.report import Report, Reported
 from svmqp.support.threads import one_blas_thread
 
 BITS = 160  # float64 three times over: room for sums that cancel
 POLISHES = 6
 BYTES_PER_ENTRY = 32.0  # a given Gram matrix, and its shifted factor
 TIGHT = 1e-13  # no need to polish beyond this relative width
-
-
-@dataclass(frozen=True, repr=False)
-class Certificate(Reported):
-    """lower ≤ optimum ≤ upper, whatever the rounding, for the problem that `statement` names."""
-
-    lower: float
-    upper: float
-    w_distance: float
-    """A bound on ‖w − w*‖. With a kernel, w is Σ dual_coefᵢ·φ(xᵢ)."""
-    statement: str
-
-    @property
-    def relative_gap(self) -> float:
-        size = max(abs(self.upper), abs(self.lower)) or 1.0
-        return (self.upper - self.lower) / size if size < math.inf else math.inf
-
-    def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"relative_gap": self.relative_gap}
-
-    def _report(self) -> Report:
-        lines = [
-            ("lower", repr(self.lower)),
-            ("upper", repr(self.upper)),
-            ("relative gap", f"{self.relative_gap:.1e}"),
-            ("‖w − w*‖ at most", f"{self.w_distance * 1.05:.1e}"),  # printing must not round down
-            ("proven for", self.statement),
-        ]
-        return Report("Proven bounds on the optimum", {"": lines})
 
 
 def require_plain_solution(solution: Any, feature: str) -> None:
@@ -70,7 +42,10 @@ def require_plain_solution(solution: Any, feature: str) -> None:
 
 
 def certify(solution: Solution, *, progress: bool | None = None) -> Certificate:
-    """Prove bounds on the optimum in ball arithmetic. A poor solution gives wide ones."""
+    """Prove bounds on the optimum, in balls or fractions. A poor solution gives wide ones."""
+    if isinstance(solution, Solution) and solution.general is not None:
+        with Progress(progress, "steps") as bar, one_blas_thread(), np.errstate(all="ignore"):
+            return certify_qp(solution, solution.general, bar)
     require_plain_solution(solution, "certify")
     data = solution.evaluation.instance
     statement, shift, deficit = _subject(data)

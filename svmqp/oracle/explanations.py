@@ -50,7 +50,7 @@ def findings(
         found.append(_box_violated(claim, data))
     if "equality" in infeasible and not ("wrong_C" in codes and data.terms.sums.any()):
         found.append(_equality_violated(claim, data))
-    found = found or [_not_converged(result.worst)]
+    found = found or [not_converged(result.worst)]
     if "margin" in infeasible:
         message = f"A row has yf = {1 - result.margin:.6g}, below 1."
         found.append(Finding("margin_violated", message))
@@ -70,7 +70,7 @@ def _explain(claim: Claim, optimum: Solution, tol: float) -> list[Finding]:
         if least <= EXACT:
             break
     if found and least > tol and found[0].code in ("intercept_wrong", "margin_wrong"):
-        found.append(_not_converged(least))
+        found.append(not_converged(least))
     return found
 
 
@@ -88,10 +88,10 @@ def _beyond_settings(
     own = solved(rivals.variant(data, loss, intercept)) if differs else None
     if own is None or (result := score(claim, own.evaluation)).passes(tol):
         return []
-    return _explain(claim, own, tol) or [_not_converged(result.worst)]
+    return _explain(claim, own, tol) or [not_converged(result.worst)]
 
 
-def _not_converged(error: float) -> Finding:
+def not_converged(error: float) -> Finding:
     message = f"An error of {error:.1e} is unexplained. It stopped early, or has another fault."
     return Finding("not_converged", message)
 

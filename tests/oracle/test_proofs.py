@@ -105,6 +105,5 @@ def test_refusals():
         with pytest.raises(svmqp.InputError, match=message):
             svmqp.exact(svmqp.solve(svmqp.KernelDual(X, y, kernel=kernel)))
     modified = svmqp.solve(svmqp.SoftMarginPrimal(*blobs()).modify())
-    for prove in (svmqp.exact, svmqp.certify):
-        with pytest.raises(svmqp.NotApplicableError, match="modified"):
-            prove(modified)
+    with pytest.raises(svmqp.NotApplicableError, match="modified"):
+        svmqp.exact(modified)
