@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import numpy as np
 
-from svmqp.formulations import Formulation
-from svmqp.formulations.base import refuse_modified
+from svmqp.formulations.base import General, refuse_modified
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
-from svmqp.solving.general.newton import refined_general
 from svmqp.solving.general.precise import PreciseFinish
 from svmqp.solving.general.reading import as_solution
+from svmqp.solving.general.refinement import refined_general
 from svmqp.solving.general.refusals import not_verified, refuse_if_unsolvable
 from svmqp.solving.general.scaled import Scaled
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.settings import Settings
+from svmqp.support.arrays import Vector
 
 
-def solve_modified(formulation: Formulation, settings: Settings, monitor: Monitor) -> Solution:
-    if settings.strategy == "working_set" or settings.start is not None:
-        refuse_modified("start" if settings.start else "strategy='working_set'")
-    qp, obstacle = formulation.to_qp(), ""
-    answer = settings.backend.run(qp.declare(), len(qp.u), monitor, rough=settings.refine)
-    point = GeneralPoint(qp, np.zeros(len(qp.q)), np.zeros(len(qp.u)))
-    if answer is not None:
-        point = GeneralPoint(qp, answer.values["x"], np.concatenate([*answer.multipliers.values()]))
+def solve_modified(formulation: General, settings: Settings, monitor: Monitor) -> Solution:
+    if settings.strategy == "working_set":
+        refuse_modified("strategy='working_set'")
+    qp, obstacle = formulation.qp, ""
+    answer = settings.backend.run_standard(qp, monitor, rough=settings.refine)
     if settings.refine:
-        point, obstacle = _refined(formulation, point, settings.tol, monitor)
+        point, obstacle = _refined(formulation, answer, settings.tol, monitor)
+    else:
+        point = GeneralPoint(qp, *(answer or (np.zeros(len(qp.q)), np.zeros(len(qp.u)))))
     solution = answers.recorded(as_solution(formulation, point, settings.tol), monitor)
     if solution.status == "optimal":
         return solution
@@ -40,22 +39,22 @@ def solve_modified(formulation: Formulation, settings: Settings, monitor: Monito
 
 
 def _refined(
-    formulation: Formulation, start: GeneralPoint, tol: float, monitor: Monitor
+    formulation: General, guess: tuple[Vector, Vector] | None, tol: float, monitor: Monitor
 ) -> tuple[GeneralPoint, str]:
     """The best point, by ever dearer means, and what stopped the precise finish, if anything."""
 
     def goes_on(point: GeneralPoint) -> bool:
         return point.kkt_verdict.tolerance > tol and not monitor.out_of_time
 
-    scaled = Scaled(start.qp)
-    point = refined_general(start, scaled, monitor)
-    finish = PreciseFinish(point, scaled, formulation.instance, monitor)
+    scaled = Scaled(formulation.qp)
+    point = refined_general(scaled, monitor, guess)
+    finish = PreciseFinish(point, scaled, formulation, monitor)
     if goes_on(finish.best):
         finish.refine()
     if goes_on(finish.best):
-        refuse_if_unsolvable(formulation, start.qp, monitor)
+        refuse_if_unsolvable(formulation, formulation.qp, monitor)
     if goes_on(finish.best):
         finish.search()
     if goes_on(finish.best) and finish.drift is not None:
-        refuse_if_unsolvable(formulation, start.qp, monitor, finish.drift)
+        refuse_if_unsolvable(formulation, formulation.qp, monitor, finish.drift)
     return finish.best, finish.obstacle

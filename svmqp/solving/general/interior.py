@@ -16,6 +16,7 @@ from svmqp.support.arrays import EPS, Mask, Vector
 MOST_STEPS = 120
 TO_BOUNDARY = 0.995
 REGULARISATION = 1e-13  # keeps flat directions and dependent rows from making a system singular
+ACCURACY = 1e-9  # of each factor. The next step makes up for what is left.
 NEAR = 1e-7  # a gap of this share of the objective: from here on, the active rows may be right
 STALLED_STEPS = 15  # without halving the infeasibility or μ, as when there is no optimum
 DEEPEST = EPS**2  # of the first μ: the path is lost in rounding long before
@@ -87,7 +88,7 @@ class _System:
         qp, gone, kept = self._qp, self._gone, ~self._gone
         pull = self._back.power(2) @ (1 / give[gone]) + REGULARISATION * min(qp.ratio, 1)
         softness = give[kept] + REGULARISATION / max(qp.ratio, 1)
-        inner = self._matrix.factor(np.append(pull, -softness))
+        inner = self._matrix.factor(np.append(pull, -softness), ACCURACY)
 
         def solve(force: Vector, room: Vector) -> tuple[Vector, Vector]:
             z = inner(np.append(force + self._back @ (room[gone] / give[gone]), room[kept]))

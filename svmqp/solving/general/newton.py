@@ -66,9 +66,3 @@ def on_face(qp: Scaled, x: Vector, y: Vector, active: Mask) -> tuple[Vector, Vec
     # What is zero but for rounding becomes zero, so that a sparse w is sparse.
     x = np.where(np.abs(x) <= EPS * typical(x) / 16, 0.0, x)
     return qp.on_bounds(x, active), qp.clip(y)
-
-
-def refined_general(start, scaled, monitor):  # type: ignore
-    from svmqp.solving.general.refinement import refined_general as moved
-
-    return moved(scaled, monitor, (start.x, start.y))

@@ -17,6 +17,7 @@ from svmqp.support.arrays import EPS, Mask, Vector
 ROUNDING_LEVEL, NEARLY = 1e-14, 1e-11
 ENOUGH, PASSING = 1e-12, 1e-9  # the same for the verdict; the second is the default tol
 PATIENCE = 2  # more faces that are tried once nearly there
+CLOSE = 1e-3  # of the largest magnitudes: a guess with larger residuals has the wrong rows
 MOST_FACES = 14  # that one method may suggest
 
 
@@ -25,7 +26,7 @@ def refined_general(
 ) -> GeneralPoint:
     """The best point found. Each method runs only if those before it have not got there."""
     search = _Search(scaled, monitor, guess)
-    if guess is not None:
+    if guess is not None and _is_close(search.best):
         x, y = search.best_scaled()
         active = scaled.equal | (y > scaled.ratio * np.maximum(scaled.u - scaled.A @ x, 0))
         search.follow("active set", [(x, y, active)])
@@ -72,6 +73,12 @@ class _Search:
                 break
         reached = self.best.kkt_verdict.tolerance
         self._monitor.record(method, len(qp.u), f"the standard form meets tol={reached:.1e}")
+
+
+def _is_close(guess: GeneralPoint) -> bool:
+    sums = guess.sums
+    pairs = (np.abs(sums.gradient), sums.gradient_sizes), (sums.excess, sums.excess_sizes)
+    return all(miss.max(initial=0.0) <= CLOSE * size.max(initial=0.0) for miss, size in pairs)
 
 
 def _backward_error(point: GeneralPoint, qp: Scaled) -> float:

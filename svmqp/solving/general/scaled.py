@@ -11,6 +11,7 @@ from svmqp.formulations.standard_form import StandardForm
 from svmqp.solving.general.bordered import Bordered, Solve
 from svmqp.support.arrays import Mask, Vector
 
+FACE_ACCURACY = 1e-11  # of a factor that iterative refinement relies on
 SWEEPS = 8  # each halves the logarithm of what imbalance is left
 
 
@@ -54,7 +55,7 @@ class Scaled:
     def factor(self, active: Mask, pull: float, give: float) -> Solve:
         """What solves with [P + pull, Aᵀ; A, −give] on the active rows."""
         diagonal = np.repeat([pull, -give], [len(self.q), active.sum()])
-        return self.kkt_matrix(active).factor(diagonal, stable=True)
+        return self.kkt_matrix(active).factor(diagonal, FACE_ACCURACY)
 
 
 def equilibrated(symmetric: Any) -> Vector:
