@@ -6,9 +6,20 @@ if find_spec("matplotlib") is None:
     raise ImportError('Plots need matplotlib. Install svmqp\'s "plot" extra, or matplotlib itself.')
 
 from svmqp.plots.conditions import complementarity
+from svmqp.plots.convergence import trace
 from svmqp.plots.diagnostics import comparison, kkt, path
 from svmqp.plots.hulls import witness
 from svmqp.plots.lifting import lifted
 from svmqp.plots.views import audit, solution
 
-__all__ = ["audit", "comparison", "complementarity", "kkt", "lifted", "path", "solution", "witness"]
+__all__ = [
+    "audit",
+    "comparison",
+    "complementarity",
+    "kkt",
+    "lifted",
+    "path",
+    "solution",
+    "trace",
+    "witness",
+]

@@ -10,8 +10,15 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from svmqp.kernels import Linear
-from svmqp.plots import margins, style
-from svmqp.plots.subjects import Comparison, RegularizationPath, Solution, one_solution
+from svmqp.plots import margins, regions, style
+from svmqp.plots.subjects import (
+    Comparison,
+    Planes,
+    RegularizationPath,
+    Solution,
+    one_solution,
+    unpacked,
+)
 from svmqp.problem.point import to_plane
 from svmqp.support.arrays import spread
 from svmqp.support.errors import NotApplicableError
@@ -44,15 +51,21 @@ def comparison(
 ) -> Axes:
     """One solution's α, or with show="decision" its f, against the other's."""
     by_alpha = one_of("show", show, ("alpha", "decision")) == "alpha"
+    first = c.solutions[0]
+    subject, data, _ = unpacked(first)
     if not by_alpha:
-        name, attribute = margins.decision_name(c.solutions[0]), "decision_values"
-    elif margins.is_regression(c.solutions[0].evaluation.instance):
+        name = "f(x)" if isinstance(subject, Planes) else margins.decision_name(first)
+        attribute = "decision_values"
+    elif isinstance(subject, Planes) or margins.is_regression(data):
         name, attribute = "dual coefficient", "dual_coef"  # α would hide a wrong sign
     else:
         name, attribute = "α", "alpha"
     values = [getattr(s, attribute) for s in c.solutions]
     drawn = style.axes(ax)
-    entries = style.draw_rows(drawn, c.solutions[0], *values)
+    if isinstance(subject, Planes):
+        entries = regions.draw_each_plane(drawn, subject, *values)
+    else:
+        entries = style.draw_rows(drawn, first, *values)
     entries.append(style.draw_diagonal(drawn, values[0]))
     for axis, s in zip("xy", c.solutions, strict=True):
         side = type(s.formulation).__name__ + ("" if s.status == "optimal" else ", inaccurate")

@@ -47,7 +47,9 @@ def _draw(
     rows = np.column_stack([across, heights])
     if slipping.any():
         ends = rows[slipping] - np.outer(steps, [0, 1])
-        entries.append(style.draw_slack(ax, rows[slipping], ends, style.row_colours(s)[slipping]))
+        entries.append(
+            style.draw_slack(ax, s, rows[slipping], ends, style.row_colours(s)[slipping])
+        )
     band = np.add.outer(fit, [0, *edges]).ravel()
     counted = np.append(s.evaluation.instance.included, np.ones(len(band), dtype=bool))
     ax.set_ylim(np.ravel(grid.frame(np.append(heights, band)[:, None], counted, 0.05)))

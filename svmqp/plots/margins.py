@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from svmqp.machines.tasks import Regressor
+from svmqp.machines.unstated import Unstated
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.plots.subjects import Solution
 from svmqp.problem.instance import Instance
@@ -70,6 +71,14 @@ def slack(s: Solution) -> tuple[Mask, Vector]:
     steps = data.by_row(answer.ways * answer.xi)[xi.argmax(axis=0), np.arange(data.n)]
     slipping = data.included & (xi.max(axis=0) > VISIBLE * answer.height)
     return slipping, data.machine.objective_scale * steps[slipping]
+
+
+def slack_name(s: Solution) -> str:
+    """A user's own model has a loss that is unknown here, so this need not be its slack."""
+    data = s.evaluation.instance
+    if not isinstance(data.machine, Unstated):
+        return "slack"
+    return "residual" if is_regression(data) else "shortfall"
 
 
 def is_plain(s: Solution) -> bool:

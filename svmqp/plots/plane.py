@@ -25,13 +25,15 @@ def draw_plane(ax: Any, s: Solution, columns: Any) -> list[Any]:
     is_f = margins.is_plain(s)
     if slipping.any() and is_f and isinstance(data.kernel, Linear) and s.w_norm > 1e-9:
         ends = X[slipping] + np.outer(steps, s.w / (s.w @ s.w))
-        entries.append(style.draw_slack(ax, X[slipping], ends, colours))
+        entries.append(style.draw_slack(ax, s, X[slipping], ends, colours))
     elif slipping.any():  # slack is a distance in feature space, which this plane does not show
         unit = np.abs(steps).max() if data.classes is None else s.evaluation.height
         areas = style.thinning(data.n) * (30 + 160 * np.abs(steps) / unit)
         ax.scatter(*X[slipping].T, areas, colours, alpha=0.25, linewidths=0)
         entries.append(
-            style.line_entry("slack, as area", marker="o", ms=11, mew=0, ls="", alpha=0.25)
+            style.line_entry(
+                f"{margins.slack_name(s)}, as area", marker="o", ms=11, mew=0, ls="", alpha=0.25
+            )
         )
     room = _room(s, X)
     mesh, f = grid.across(grid.domain(X, data.included, data.kernel, room), s.decision_function)
@@ -84,7 +86,7 @@ def draw_decision(ax: Any, s: Solution, columns: Any) -> list[Any]:
     if slipping.any():
         starts = np.column_stack([across, f])[slipping]
         ends = starts + np.outer(steps, [0, 1])
-        entries.append(style.draw_slack(ax, starts, ends, style.row_colours(s)[slipping]))
+        entries.append(style.draw_slack(ax, s, starts, ends, style.row_colours(s)[slipping]))
     limits = np.ravel(grid.frame(across[:, None], data.included))
     ax.set(xlabel=name, ylabel=margins.decision_name(s), xlim=limits)
     most, furthest = np.quantile(np.abs(across[data.included]), [0.9, 1])

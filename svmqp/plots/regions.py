@@ -1,7 +1,8 @@
-"""More than two classes, solved one against one."""
+"""More than two classes, solved one against one or with a plane for each."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,70 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
 from svmqp.plots import grid, style
-from svmqp.plots.subjects import Pairs
-from svmqp.support.arrays import Matrix, dense
+from svmqp.plots.subjects import Pairs, Planes
+from svmqp.problem.instance import Instance
+from svmqp.support.arrays import Index, Mask, Matrix, Vector, dense
 
 POINTS = 260  # along each axis: a region's edge is not interpolated, as a contour is
 VOTES = 4_000_000  # decision values held at a time
 LEGEND_CLASSES = 16  # as many as fit beside the axes
 
 
-class Rows:
-    """The training rows, gathered from the pairs that hold them."""
+class Rows(ABC):
+    """The training rows of all classes."""
+
+    first: Instance
+    member: Index
+    included: Mask
+    support: Mask
+    least_margin: Vector
+    margin_name: str
+
+    def __init__(self, classes: Any, predict: Any, planes: int) -> None:
+        self.classes, self._predict, self._planes = classes, predict, planes
+        self.colours = style.palette(len(classes))
+        self.names = [style.plain(label) for label in classes.tolist()]
+
+    @abstractmethod
+    def features(self) -> Matrix: ...
+
+    def draw(self, ax: Any, *coordinates: Any) -> list[Any]:
+        cases = [~self.included, self.support]
+        roles = np.select(cases, ["excluded", "support"], "non_support")
+        return style.scatter(ax, roles, self.colours[self.member], coordinates)
+
+    def winners(self, Z: Matrix) -> Any:
+        """The place among the classes of each prediction."""
+        blocks = np.array_split(Z, 1 + len(Z) * self._planes // VOTES)
+        predicted = np.concatenate([self._predict(block) for block in blocks])
+        order = np.argsort(self.classes)
+        return order[np.searchsorted(self.classes, predicted, sorter=order)]
+
+
+class RowsOfPlanes(Rows):
+    margin_name = "f(x) of its own class, less the largest other"
+
+    def __init__(self, planes: Planes) -> None:
+        s = planes.solution
+        super().__init__(s.classes, s.predict, len(s.planes))
+        self.first = s.planes[0].instance
+        own = np.column_stack([plane.instance.y > 0 for plane in s.planes])
+        self.member, self.included = own.argmax(axis=1), self.first.included
+        self.support = np.isin(np.arange(len(own)), s.support)
+        f = s.decision_values
+        self.least_margin = f[own] - np.where(own, -np.inf, f).max(axis=1)
+
+    def features(self) -> Matrix:
+        return dense(self.first.X)
+
+
+class RowsOfPairs(Rows):
+    """They are gathered from the pairs that hold them."""
+
+    margin_name = "least y f(x) against another class, in margins"
 
     def __init__(self, pairs: Pairs) -> None:
+        super().__init__(pairs.classes, pairs.predict, len(pairs.rows))
         self.pairs = pairs
         self.first = next(iter(pairs.solutions.values())).evaluation.instance
         known = np.unique(np.concatenate(list(pairs.rows.values())))
@@ -37,8 +90,6 @@ class Rows:
             self.support[at[s.support]] = True
             margin = 0.0 if s.is_degenerate else answer.instance.y * answer.f / (answer.height or 1)
             self.least_margin[at] = np.minimum(self.least_margin[at], margin)
-        self.colours = style.palette(len(pairs.classes))
-        self.names = [style.plain(label) for label in pairs.classes.tolist()]
 
     def features(self) -> Matrix:
         X = np.empty((len(self.member), self.first.X.shape[1]))
@@ -46,23 +97,15 @@ class Rows:
             X[self.places[pair]] = dense(s.evaluation.instance.X)
         return X
 
-    def draw(self, ax: Any, *coordinates: Any) -> list[Any]:
-        cases = [~self.included, self.support]
-        roles = np.select(cases, ["excluded", "support"], "non_support")
-        return style.scatter(ax, roles, self.colours[self.member], coordinates)
 
-    def winners(self, Z: Matrix) -> Any:
-        """The place among the classes of each prediction."""
-        blocks = np.array_split(Z, 1 + len(Z) * len(self.places) // VOTES)
-        predicted = np.concatenate([self.pairs.predict(block) for block in blocks])
-        order = np.argsort(self.pairs.classes)
-        return order[np.searchsorted(self.pairs.classes, predicted, sorter=order)]
+def rows_of(subject: Pairs | Planes) -> Rows:
+    return RowsOfPairs(subject) if isinstance(subject, Pairs) else RowsOfPlanes(subject)
 
 
-def draw_regions(ax: Any, pairs: Pairs, columns: Any) -> list[Any]:
+def draw_regions(ax: Any, subject: Pairs | Planes, columns: Any) -> list[Any]:
     """What is predicted where. With one feature, each class's rows have a line of their own."""
-    rows = Rows(pairs)
-    X, count = rows.features(), len(pairs.classes)
+    rows = rows_of(subject)
+    X, count = rows.features(), len(rows.classes)
     box = grid.domain(X, rows.included, rows.first.kernel)
     mesh, winners = grid.across(box, rows.winners, POINTS if X.shape[1] == 2 else None)
     shades = to_rgba_array(rows.colours, alpha=2 * style.SHADE)[winners]
@@ -82,22 +125,31 @@ def draw_regions(ax: Any, pairs: Pairs, columns: Any) -> list[Any]:
     return (patches if count <= LEGEND_CLASSES else []) + entries
 
 
-def draw_least_margins(ax: Any, pairs: Pairs, columns: Any) -> list[Any]:
-    """Each row's least yf over its class's pairs, in margins. Past 0, it wins them all."""
-    rows = Rows(pairs)
+def draw_least_margins(ax: Any, subject: Pairs | Planes, columns: Any) -> list[Any]:
+    """Each row's least lead over another class. Past 0, it beats them all."""
+    rows = rows_of(subject)
     place = np.empty(len(rows.member))
-    for k in range(len(pairs.classes)):
+    for k in range(len(rows.classes)):
         members = rows.member == k
         place[members] = k + np.linspace(-0.35, 0.35, members.sum() + 2)[1:-1]
     entries = rows.draw(ax, rows.least_margin, place)
     entries.append(ax.axvline(0, color=style.ink(), lw=1.6, label="boundary"))
     entries.append(ax.axvline(1, color=style.ink(), lw=0.9, ls="--", label="margin"))
-    ax.set(xlabel="least y f(x) against another class, in margins")
-    ax.set_ylim(-0.5, len(pairs.classes) - 0.5)
+    ax.set(xlabel=rows.margin_name)
+    ax.set_ylim(-0.5, len(rows.classes) - 0.5)
     _class_axis(ax.yaxis, rows)
     if np.abs(rows.least_margin).max() > style.LONG_TAIL:
         style.keep_margin_in_view(ax, "x", 1)
     return entries
+
+
+def draw_each_plane(ax: Any, planes: Planes, xs: Matrix, ys: Matrix) -> list[Any]:
+    """A mark for each row and plane, in the colour of the plane's class."""
+    rows, entries = RowsOfPlanes(planes), []
+    for x, y, colour, name in zip(xs.T, ys.T, rows.colours, rows.names, strict=True):
+        size = 30 * style.thinning(xs.size)
+        entries.append(ax.scatter(x, y, s=size, color=colour, label=f"plane of class {name}"))
+    return entries if len(entries) <= LEGEND_CLASSES else []
 
 
 def _class_axis(axis: Any, rows: Rows) -> None:

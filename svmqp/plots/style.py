@@ -125,12 +125,12 @@ def scatter(
     return entries
 
 
-def draw_slack(ax: Any, starts: Matrix, ends: Matrix, shades: Any) -> Line2D:
+def draw_slack(ax: Any, s: Solution, starts: Matrix, ends: Matrix, shades: Any) -> Line2D:
     segments = list(np.stack([starts, ends], axis=1))
     lines = LineCollection(segments, colors=shades, linewidths=0.8)
     lines.set(alpha=float(np.clip(60 / len(shades), 0.15, 0.8)), rasterized=len(shades) > 2000)
     ax.add_collection(lines, autolim=False)
-    return line_entry("slack", color=GREY, lw=0.8)
+    return line_entry(margins.slack_name(s), color=GREY, lw=0.8)
 
 
 def draw_diagonal(ax: Any, values: Vector) -> Any:

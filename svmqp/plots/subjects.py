@@ -42,6 +42,14 @@ class RegularizationPath(Protocol):
     def rough_point(self, C: float) -> Point: ...
 
 
+class Trace(Protocol):
+    label: str
+    iteration: Any
+    columns: Mapping[str, Any]
+    optimal_support_size: int
+    support_of: str
+
+
 class Pairs(NamedTuple):
     """What a one-against-one result and a fitted classifier have in common."""
 
@@ -51,10 +59,22 @@ class Pairs(NamedTuple):
     predict: Callable[[Any], Any]
 
 
-def unpacked(given: Any) -> tuple[Solution | Pairs, Instance, Any]:
-    """The one solution or the pairs in what a user gave, one of its problems, and the columns."""
+class Planes(NamedTuple):
+    """A solution with a plane for each class."""
+
+    solution: Solution
+
+
+def unpacked(given: Any) -> tuple[Solution | Pairs | Planes, Instance, Any]:
+    """What there is to draw in what a user gave, one of its problems, and the columns."""
     if hasattr(given, "is_degenerate"):
-        return given, given.evaluation.instance, given.evaluation.instance.columns
+        if not given.planes:
+            raise NotApplicableError(
+                "This model has no plane, so there is nothing to draw. Write it in a svmqp.Plane, "
+                "and give that to Model as plane=."
+            )
+        data = given.planes[0].instance
+        return Planes(given) if len(given.planes) > 1 else given, data, data.columns
     fitted = hasattr(given, "solutions_")
     solutions = given.solutions_ if fitted else getattr(given, "solutions", None)
     if not isinstance(solutions, Mapping):
@@ -78,6 +98,10 @@ def one_solution(given: Any, plot: str) -> Solution:
         raise NotApplicableError(
             f"{plot} shows one solution, and this has one for each pair of classes. "
             f"Give one of them, such as .{name}[0, 1]."
+        )
+    if isinstance(subject, Planes):
+        raise NotApplicableError(
+            f"{plot} shows one plane, and this model has one for each class. Plot its solution."
         )
     return subject
 

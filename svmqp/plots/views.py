@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from svmqp.plots import fit, grid, margins, plane, regions, style
-from svmqp.plots.subjects import Audit, Pairs, Solution, unpacked
+from svmqp.plots.subjects import Audit, Pairs, Planes, Solution, one_solution, unpacked
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import decision
 from svmqp.support.arrays import dense
@@ -29,7 +29,7 @@ def solution(s: Any, ax: Axes | None = None, *, view: str = "auto", legend: bool
     auto = one_of("view", view, ("auto", "decision")) == "auto"
     subject, data, columns = unpacked(s)
     draw: Any
-    if isinstance(subject, Pairs):
+    if isinstance(subject, Pairs | Planes):
         flat = auto and grid.width(data.X, data.kernel) in (1, 2)
         draw = regions.draw_regions if flat else regions.draw_least_margins
     else:
@@ -52,7 +52,7 @@ def _view(s: Solution, flat: bool) -> Callable[[Any, Solution, Any], list[Any]]:
 
 def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """The candidate's boundary or fit over the optimum's; with more features, its f against f*."""
-    theirs, best = report.evaluation, report.optimum
+    theirs, best = report.evaluation, one_solution(report.optimum, "audit")
     if theirs is None or not np.isfinite(theirs.f).all():
         raise InputError("This candidate has no plane to draw. It needs a finite w or alpha.")
     data, drawn = theirs.instance, style.axes(ax)
