@@ -1,0 +1,176 @@
+"""Watch a solver converge: each of its iterates against the verified optimum."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from svmqp.formulations import Formulation
+from svmqp.formulations.base import General
+from svmqp.formulations.model import as_formulation
+from svmqp.formulations.side import Side
+from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.oracle.candidate import Candidate
+from svmqp.oracle.trace_measures import OnStandardForm, OnTerms, Row
+from svmqp.oracle.trace_report import MEASURES, Trace
+from svmqp.results.solution import Solution
+from svmqp.solving.driver import solve
+from svmqp.solving.iterates import Run
+from svmqp.support.arrays import read_only
+from svmqp.support.errors import InputError, NotApplicableError
+from svmqp.support.inputs import positive_integer
+from svmqp.support.progress import Progress
+from svmqp.support.threads import one_blas_thread
+
+SAMPLES = 100  # evenly spaced, and as many in a constant ratio: enough for a curve on either axis
+
+
+def trace(
+    formulation: Any,
+    solver: str | Iterable[Any] = "OSQP",
+    *,
+    solver_options: Mapping[str, Any] | None = None,
+    iterations: int | None = None,
+    every: int | None = None,
+    optimum: Solution | None = None,
+    label: str | None = None,
+    progress: bool | None = None,
+) -> Trace:
+    """Measure a solver's iterates against the optimum, which is solved for once.
+
+    solver: "OSQP", for one cold run on `formulation.to_qp()`; or a sequence or generator of
+        candidates, as `audit` takes them, or of dicts with "values" and "multipliers" by name.
+        Each is measured before the next is asked for.
+    solver_options: OSQP's own.
+    iterations: how many to take. OSQP then stops early only at tolerances in `solver_options`.
+    every: measure the multiples of this, and the last. By default every candidate is measured, and
+        up to 200 iterates of OSQP.
+    optimum: a solution of this problem, to save the solve. A machine's may be of either side.
+    label: its name in the report and the legend.
+    """
+    iterations = None if iterations is None else positive_integer("iterations", iterations)
+    every = None if every is None else positive_integer("every", every)
+    _require_solver(solver, solver_options)
+    model = as_formulation(formulation, "trace")
+    optimum = None if optimum is None else _verified(optimum, model)
+    steps: Iterator[tuple[int, Any]]
+    measure: Callable[[Any], Row]
+    if isinstance(solver, str):
+        judge, optimum = _judge(model, optimum, progress)
+        run = Run(model.to_qp(), solver_options or {}, iterations)
+        steps, measure = run.points(_spaced(run.length, every)), judge.of_point
+        status, name = run.status, f"OSQP on {type(formulation).__name__}"
+    else:
+        steps = _sampled(map(_from_dict, solver), iterations, every or 1)
+        if (first := next(steps, None)) is None:
+            raise InputError("There are no candidates. A generator can be traced only once.")
+        if isinstance(model, Side) and getattr(first[1], "is_by_name", False):
+            model, optimum = model.modify(), None  # names belong to the standard form
+        judge, optimum = _judge(model, optimum, progress)
+        steps, measure = itertools.chain([first], steps), judge.of_candidate
+        status, name = None, getattr(solver, "__name__", "candidates")
+    rows: dict[int, Row] = {}
+    with Progress(progress, "iterates") as bar:
+        for iteration, iterate in steps:  # a user's solver keeps its own threads and warnings
+            with one_blas_thread(), np.errstate(all="ignore"):
+                try:
+                    rows[iteration] = measure(iterate)
+                except InputError as error:
+                    raise InputError(f"At iteration {iteration:,}: {error}") from error
+            bar.advance()
+    names = dict.fromkeys(itertools.chain(MEASURES, *rows.values()))
+    columns = {k: np.array([row.get(k, np.nan) for row in rows.values()], float) for k in names}
+    return Trace(
+        label=name if label is None else str(label),
+        iteration=read_only(np.array(list(rows))),
+        columns={k: read_only(column) for k, column in columns.items()},
+        optimum=optimum,
+        optimal_support_size=int(judge.support.sum()),
+        support_of=judge.support_of,
+        status=status,
+        infeasible_iterates=judge.infeasible,
+    )
+
+
+def _judge(
+    model: Formulation, optimum: Solution | None, progress: bool | None
+) -> tuple[OnTerms | OnStandardForm, Solution]:
+    optimum = solve(model, progress=progress) if optimum is None else optimum
+    with np.errstate(all="ignore"):
+        if isinstance(model, Side):
+            return OnTerms(model, optimum), optimum
+        return OnStandardForm(cast(General, model), cast(GeneralPoint, optimum.general)), optimum
+
+
+def _from_dict(given: Any) -> Any:
+    """A dict holds "values" and "multipliers", or else is the values."""
+    if not isinstance(given, Mapping):
+        return given
+    parts = {k: given[k] for k in ("values", "multipliers") if isinstance(given.get(k), Mapping)}
+    return Candidate(**(parts or {"values": given}))
+
+
+def _require_solver(solver: Any, options: Any) -> None:
+    if not isinstance(options, Mapping | None):
+        raise InputError(f"solver_options must be a dict, not {options!r}.")
+    if isinstance(solver, str):
+        if solver.upper() != "OSQP":
+            raise NotApplicableError(
+                f"trace can follow only OSQP by name, not {solver!r}. Give another solver's "
+                "iterates as a sequence of candidates."
+            )
+    elif not isinstance(solver, Iterable) or isinstance(solver, Mapping):
+        raise InputError(
+            f'solver must be "OSQP", or a sequence or generator of candidates, not a '
+            f"{type(solver).__name__}. Call a generator function, or put one candidate in a list."
+        )
+    elif options:
+        raise InputError("solver_options are for OSQP. Leave them out with candidates.")
+
+
+def _verified(optimum: Any, formulation: Formulation) -> Solution:
+    if not isinstance(optimum, Solution) or optimum.status != "optimal":
+        raise InputError("optimum must be a verified Solution, as svmqp.solve returns.")
+    if formulation is not optimum.formulation and not _is_optimal_for(optimum, formulation):
+        raise InputError("optimum is the solution of another problem. Leave it out.")
+    return optimum
+
+
+def _is_optimal_for(optimum: Solution, formulation: Formulation) -> bool:
+    if isinstance(formulation, Side) != (optimum.general is None):
+        return False
+    if optimum.general is not None:
+        ours, theirs = formulation.to_qp(), optimum.general.qp
+        return (ours.sign, ours.offset) == (theirs.sign, theirs.offset) and all(
+            one.shape == other.shape and not (one != other).sum()
+            for one, other in zip(ours, theirs, strict=True)
+        )
+    data, solved = formulation.instance, optimum.evaluation.instance
+    one, other = (
+        (repr(d.machine), d.kernel, d.intercept, d.X.shape, d.y.tolist(), d.costs.tolist())
+        for d in (data, solved)
+    )
+    return one == other and not (data.X != solved.X).sum()
+
+
+def _spaced(length: int, every: int | None) -> Iterable[int]:
+    if every or length <= 2 * SAMPLES:
+        return range(every or 1, length, every or 1)
+    both = np.linspace(1, length, SAMPLES), np.geomspace(1, length, SAMPLES)
+    return np.rint(np.concatenate(both)).astype(int).tolist()
+
+
+def _sampled(candidates: Iterable[Any], most: int | None, every: int) -> Iterator[tuple[int, Any]]:
+    last = None
+    for count, candidate in enumerate(itertools.islice(candidates, most), start=1):
+        last = None
+        if count % every == 0:
+            yield count, candidate
+        else:  # it may be the last, and a solver may go on changing its arrays in place
+            last = count, candidate if isinstance(candidate, Solution) else copy.deepcopy(candidate)
+    if last is not None:
+        yield last

@@ -1,0 +1,181 @@
+"""One iterate against the optimum: a row of a trace.
+
+An iterate is seldom feasible, and its objective may then be better than the optimum. So each
+suboptimality is that of a true bound on the optimum, made from the iterate.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from svmqp.formulations.base import General
+from svmqp.formulations.side import Side
+from svmqp.formulations.standard_form import unpacked
+from svmqp.kernels import Linear
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.kkt import kkt_residuals
+from svmqp.oracle.adapters import as_candidate
+from svmqp.oracle.audit_qp import ABSURD
+from svmqp.oracle.candidate import Claim, stated_values
+from svmqp.oracle.completion import evaluate, stated_b, with_values
+from svmqp.oracle.qp_claim import Parts, QPClaim, laid_out
+from svmqp.oracle.qp_sides import Measured, QPSide
+from svmqp.oracle.scoring import beta_unit, score
+from svmqp.problem.point import to_plane
+from svmqp.results.solution import Solution
+from svmqp.support.arrays import Mask, Vector
+from svmqp.support.errors import InputError
+
+Row: TypeAlias = dict[str, float]
+"""It leaves out what the iterate does not say."""
+
+SUPPORT_SHARE = 1e-6  # of the optimum's largest multiplier: an iterate's zeros are seldom exact
+OVERFLOWED: Row = {"primal_suboptimality": np.inf, "dual_suboptimality": np.inf, "kkt": np.inf}
+
+
+class OnTerms:
+    """A machine's iterates, measured as `audit` measures a candidate."""
+
+    support_of = "rows"
+    infeasible = (
+        "the slack is recomputed from f; α is clipped to its box, and an error in its sum is "
+        "priced at the optimal b"
+    )
+
+    def __init__(self, formulation: Side, optimum: Solution) -> None:
+        self._formulation, self._best = formulation, optimum.evaluation
+        self._least = SUPPORT_SHARE * beta_unit(self._best)
+        self.support = self._support(self._best)
+
+    def of_point(self, point: GeneralPoint) -> Row:
+        data, side, qp = self._best.instance, self._formulation, point.qp
+        values = unpacked(point.x, qp.variables, side.variables)
+        found = side.point(values, unpacked(point.y, qp.rows, side.constraints))
+        w = found.w
+        if isinstance(data.kernel, Linear):
+            w = to_plane(data.kernel, w, 0.0)[0]
+        b = stated_b(replace(self._best, point=found))
+        spread = float(found.b[1] - found.b[0]) / 2 if data.machine.spread else None
+        return self._row(Claim(w, b, found.beta, spread))
+
+    def of_candidate(self, candidate: Any) -> Row:
+        data = self._best.instance
+        answer = as_candidate(candidate, data)[0]
+        if answer.is_by_name:
+            raise InputError("It is by name, and the first was not. Give all in one form.")
+        claim, values = Claim.of(answer, data), stated_values(answer)
+        if not (claim.has_w or claim.has_plane or values):
+            raise InputError("The candidate is empty. Give at least one of w, b, alpha, dual_coef.")
+        if not _finite(*values.values(), claim.w, claim.b, claim.coef):
+            return OVERFLOWED
+        claim = with_values(claim, values, self._best)
+        is_refined = isinstance(candidate, Solution) and not candidate.raw
+        if is_refined and candidate.evaluation.instance is data:  # it may keep more digits
+            claim = claim.backed_by(candidate.evaluation.point)
+        return self._row(claim)
+
+    def _row(self, claim: Claim) -> Row:
+        if not _finite(claim.w, claim.b, claim.coef):
+            return OVERFLOWED
+        try:
+            result = score(claim, self._best)
+            found = None if claim.coef is None else evaluate(self._best.instance, claim)
+        except InputError:  # the data is valid, so the iterate's size made Kβ overflow
+            return OVERFLOWED
+        row = {"primal_suboptimality": result.primal, "dual_suboptimality": result.dual}
+        if found is not None:
+            found = replace(found, bound_tolerance=self._least)  # ξ is then as f implies it
+            row |= _residuals(kkt_residuals(found))
+            row |= _support_counts(self._support(found), self.support)
+        return {name: value for name, value in row.items() if value is not None}
+
+    def _support(self, found: Evaluation) -> Mask:
+        return np.abs(found.instance.row_sums(found.terms.clip(found.point.beta))) > self._least
+
+
+class OnStandardForm:
+    """Any other model's iterates, likewise. With (x*, y*) the optimum, L(x, y*) ≥ f* gives
+
+    f(x) + |y*|ᵀ(the violation of each row) ≥ f*,
+
+    which is tight at an optimum. The dual, as a QP of its own, is measured in the same way.
+    """
+
+    infeasible = "each violated constraint, of either side, is priced at its optimal multiplier"
+
+    def __init__(self, formulation: General, best: GeneralPoint) -> None:
+        self._formulation, self._best = formulation, best
+        self._own = QPSide.own(best)
+        self._other = self._own.dual()
+        self._curved = best.qp.P.diagonal() != 0
+        self._limit = ABSURD * np.abs([1.0, *best.x, *best.y]).max()
+        self.support_of = "rows" if formulation.instances else "inequalities"
+        sizes = self._support_sizes(best.x, best.y)
+        self._least = SUPPORT_SHARE * (sizes.max(initial=0.0) or 1.0)
+        self.support = sizes > self._least
+
+    def of_point(self, point: GeneralPoint) -> Row:
+        if not self._is_measurable(point.x, point.y):
+            return OVERFLOWED
+        other = np.append(point.y, point.x[self._curved])
+        return self._row(self._own.measured(point.x), self._other.measured(other))
+
+    def of_candidate(self, candidate: Any) -> Row:
+        claim = QPClaim.of(candidate, self._formulation)
+        if claim.faults:
+            raise InputError(claim.faults[0].message)
+        if not self._is_measurable(*claim.values.values(), *claim.multipliers.values()):
+            return OVERFLOWED
+        return self._row(
+            _measured(self._own, claim.values), _measured(self._other, claim.multipliers)
+        )
+
+    def _is_measurable(self, *parts: Vector) -> bool:
+        return all((np.abs(part) <= self._limit).all() for part in parts)
+
+    def _row(self, own: Measured | None, other: Measured | None) -> Row:
+        qp = self._best.qp
+        x = np.full(len(qp.q), np.nan) if own is None else own.x
+        y = np.full(len(qp.u), np.nan) if other is None else other.x[: len(qp.u)]
+        names = ("primal_suboptimality", "dual_suboptimality")[:: qp.sign]  # the primal minimises
+        row = {k: side.suboptimality for k, side in zip(names, (own, other), strict=True) if side}
+        if own and other:
+            row |= _residuals(GeneralPoint(qp, x, y).residuals())
+        if _finite(sizes := self._support_sizes(x, y)):  # else it needs the side that is left out
+            row |= _support_counts(sizes > self._least, self.support)
+        return row
+
+    def _support_sizes(self, x: Vector, y: Vector) -> Vector:
+        model, equal = self._formulation, self._best.qp.is_equality
+        y = np.where(equal, y, y.clip(0))
+        if not model.instances:
+            return y[~equal]
+        planes = zip(model.instances, model.points(x, y), strict=True)
+        return np.abs([data.row_sums(plane.beta) for data, plane in planes]).max(axis=0)
+
+
+def _measured(side: QPSide, parts: Parts) -> Measured | None:
+    """What the parts leave out gets its best value."""
+    return (
+        side.measured(laid_out(parts, side.best.qp.variables, len(side.best.x))) if parts else None
+    )
+
+
+def _finite(*parts: Any) -> bool:
+    return all(np.isfinite(part).all() for part in parts if part is not None)
+
+
+def _residuals(kkt: Any) -> Row:
+    return {"kkt": kkt.max, **kkt.to_dict()}
+
+
+def _support_counts(support: Mask, optimal: Mask) -> Row:
+    return {
+        "support_size": int(support.sum()),
+        "support_missing": int((optimal & ~support).sum()),
+        "support_extra": int((support & ~optimal).sum()),
+    }
