@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -21,8 +21,18 @@ from svmqp.support.arrays import Index, Rows, read_only
 from svmqp.support.stage import Stage
 from svmqp.support.threads import one_blas_thread
 
+Value = TypeVar("Value")
 
-class PairRows(Mapping[Pair, Index]):
+
+class _LikeADict(Mapping[Pair, Value]):
+    def copy(self) -> dict[Pair, Value]:
+        return dict(self)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+class PairRows(_LikeADict[Index]):
     """The training rows of each pair. A machine without classes has one pair, (0, 1), of all."""
 
     def __init__(self, positions: Index) -> None:
@@ -42,9 +52,6 @@ class PairRows(Mapping[Pair, Index]):
     def __len__(self) -> int:
         return len(self._pairs)
 
-    def __repr__(self) -> str:
-        return repr(dict(self))
-
 
 @dataclass(frozen=True)
 class Answer:
@@ -57,7 +64,7 @@ class Answer:
     stages: tuple[Stage, ...]
 
 
-class StoredSolutions(Mapping[Pair, Solution]):
+class StoredSolutions(_LikeADict[Solution]):
     """Each Solution is put together and checked afresh on access, and lives while it is held."""
 
     def __init__(self, X: Rows, rows: PairRows, solutions: Mapping[Pair, Solution]) -> None:
@@ -100,9 +107,6 @@ class StoredSolutions(Mapping[Pair, Solution]):
 
     def __len__(self) -> int:
         return len(self.answers)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_held"}

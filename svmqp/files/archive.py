@@ -6,29 +6,25 @@ import json
 import zipfile
 import zlib
 from collections import defaultdict
-from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
+from svmqp.files.saved_model import read_model_solution
+from svmqp.files.saved_problem import read_instance, read_kernel, read_labels, read_matrix
 from svmqp.kernels import as_kernel
-from svmqp.machines import BUILT_IN, CSVC
-from svmqp.machines.tasks import Detector
 from svmqp.optimality.extended import evaluate
-from svmqp.problem.instance import Instance
 from svmqp.problem.machine import Machine
 from svmqp.problem.point import Point
 from svmqp.results.pairs import OneAgainstOne
 from svmqp.results.saving import (
     FORMAT,
     FORMULATIONS,
-    KERNELS,
     LATEST_VERSION,
-    own_machine,
 )
 from svmqp.results.solution import Solution
+from svmqp.solving.driver import solve
 from svmqp.support.arrays import Rows
 from svmqp.support.atomic import FilePath
 from svmqp.support.errors import InputError
@@ -58,8 +54,10 @@ def load(path: FilePath, *, kernel: Any = None, machine: Any = None) -> Any:
                 )
             with one_blas_thread(), np.errstate(all="ignore"):
                 arrays = dict(archive)
+                if version == 4:
+                    return read_model_solution(arrays, kernel, machine)
                 read = _pairs if version == 3 else _solution
-                return read(arrays, _rows(arrays), kernel, machine)
+                return _held(read(arrays, read_matrix(arrays), kernel, machine))
     except InputError:
         raise
     except OSError as error:
@@ -72,27 +70,27 @@ def load(path: FilePath, *, kernel: Any = None, machine: Any = None) -> Any:
         ) from error
 
 
-def _rows(arrays: dict[str, Any]) -> Rows:
-    if "X" in arrays:
-        return arrays["X"]
-    parts = tuple(arrays[f"X_{part}"] for part in ("data", "indices", "indptr"))
-    X = sp.csr_array(parts, shape=tuple(arrays["X_shape"]))
-    X.check_format()
-    return X
+def _held(result: Any) -> Any:
+    """A user's own machine may have changed since, so its terms are held to its primal again."""
+    for solution in getattr(result, "solutions", {0: result}).values():
+        if solution.formulation.machine.is_own:
+            again = solve(solution.formulation, start=solution, progress=False)
+            solution.own_named = again.own_named
+    return result
 
 
 def _pairs(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> OneAgainstOne:
     folders: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, value in arrays.items():
-        folder, _, entry = name.rpartition("/")
-        folders[folder][entry] = value
-    classes = _labels("classes", arrays, json.loads(str(arrays["header"])))
+        pair, _, entry = name.partition("/")
+        folders[pair][entry] = value
+    classes = read_labels("classes", arrays, json.loads(str(arrays["header"])))
     if len(classes) < 2:
         raise ValueError("it has no pair of classes")
     rows, solutions = {}, {}
     for i, j in combinations(range(len(classes)), 2):
         entries = folders[f"{i}_{j}"]
-        kernel = as_kernel(_kernel(json.loads(str(entries["header"]))["kernel"], function))
+        kernel = as_kernel(read_kernel(json.loads(str(entries["header"]))["kernel"], function))
         rows[i, j] = entries["rows"]
         solutions[i, j] = _solution(entries, kernel.restrict(X, rows[i, j]), function, kind)
         if solutions[i, j].classes.tolist() != classes[[i, j]].tolist():
@@ -102,24 +100,7 @@ def _pairs(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> OneAgai
 
 def _solution(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> Solution:
     header = json.loads(str(arrays["header"]))
-    classes, index, columns = (_labels(k, arrays, header) for k in ("classes", "index", "columns"))
-    machine = _machine(arrays, header, kind)
-    y = None if isinstance(machine, Detector) else arrays["y"]
-    data = Instance.build(
-        machine=machine,
-        X=X,
-        y=y if classes is None else classes[(arrays["y"] > 0).astype(np.intp)],
-        kernel=_kernel(header["kernel"], function),
-        sample_weight=arrays["weights"],
-        class_weight=None,
-        intercept=header["intercept"],
-        memory_limit=float(arrays["memory_limit"]),
-    )
-    columns = tuple(columns.tolist()) if isinstance(columns, np.ndarray) else columns
-    data = replace(data, index=index, columns=columns, label=header.get("label"))
-    data = replace(data, origin=float(arrays.get("origin", 0.0)))
-    if "features" in arrays:
-        data.__dict__["cholesky"] = arrays["features"], arrays["pivots"]
+    data = read_instance(arrays, header, X, function, kind)
     if arrays["version"] == 1:
         beta = data.y * as_vector("The saved alpha", arrays["alpha"], data.n, finite=False)
     else:
@@ -147,52 +128,3 @@ def _limbs(arrays: dict[str, Any], beta: Any, b: Any) -> Any:
     if not (np.array_equal(limbs[0][0], beta) and np.array_equal(limbs[1][0], b)):
         raise ValueError("its limbs do not start with beta and b")
     return limbs
-
-
-def _machine(arrays: dict[str, Any], header: dict[str, Any], kind: Any) -> Any:
-    parameters = header.get("machine", {})
-    if parameters.get("name") == "own":
-        return _own_machine(parameters["class"], parameters["parameters"], kind)
-    if kind is not None:
-        raise InputError("This solution holds its own machine. Leave machine= out.")
-    if arrays["version"] == 1:
-        return CSVC(C=float(arrays["C"]), loss=header["loss"])
-    if (name := parameters.pop("name", None)) not in BUILT_IN:
-        raise InputError(
-            f"The file's machine, {name!r}, is not one of this svmqp's. Upgrade svmqp."
-        )
-    return BUILT_IN[name](**parameters)
-
-
-def _own_machine(name: str, parameters: dict[str, Any], kind: Any) -> Any:
-    if kind is None:
-        raise InputError(
-            f"A file cannot hold the code of the machine {name}. Use load(path, machine={name})."
-        )
-    try:
-        return own_machine(kind, parameters)
-    except TypeError as error:
-        raise InputError(
-            f"The file is of a {name} with {parameters}, which {kind.__name__} does not take. "
-            "Give the class that it was solved with."
-        ) from error
-
-
-def _kernel(record: dict[str, Any], function: Any) -> Any:
-    name = record.pop("name")
-    if (name == "callable") != (function is not None):
-        raise InputError(
-            "A file cannot hold this solution's callable kernel. Use load(path, kernel=)."
-            if function is None
-            else "This solution holds its own kernel. Leave kernel= out."
-        )
-    return function or KERNELS[name](**record)
-
-
-def _labels(name: str, arrays: dict[str, Any], header: dict[str, Any]) -> Any:
-    stored = header.get(name)
-    if isinstance(stored, dict):
-        return range(stored["start"], stored["stop"])
-    if stored is None:
-        return arrays.get(name)
-    return np.fromiter((tuple(v) if isinstance(v, list) else v for v in stored), dtype=object)

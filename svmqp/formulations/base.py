@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import cvxpy as cp
 
 from svmqp.formulations import latex, lowering
 from svmqp.formulations.changes import changed
 from svmqp.formulations.derivation import Derivation
-from svmqp.formulations.reader import Named, Reader
+from svmqp.formulations.reader import DerivedReader, Named, Reader
 from svmqp.formulations.standard_form import StandardForm, unpacked
 from svmqp.kernels import Kernel
 from svmqp.machines import CSVC
@@ -139,14 +139,21 @@ class Formulation(ABC):
 class General(Formulation):
     """Any convex QP. No machine's optimality conditions describe it, only its standard form's."""
 
-    def __init__(self, declaration: Declaration, reader: Reader, title: str) -> None:
+    def __init__(
+        self,
+        declaration: Declaration,
+        reader: Reader,
+        title: str,
+        layout: latex.Layout | None = None,
+    ) -> None:
+        self._layout = layout
         self._declared, self._reader, self._title = declaration, reader, title
 
     def _declare(self) -> Declaration:
         return self._declared
 
     def layout(self) -> latex.Layout | None:
-        return None
+        return self._layout
 
     def dual(self) -> Formulation:
         return Derived(self)
@@ -199,26 +206,17 @@ class Modified(General):
     def __init__(
         self, parent: Formulation, constraints: Any, penalty: Any, objective: Any, drop: Any
     ) -> None:
-        self.original: Formulation = getattr(parent, "original", parent)
-        before = parent.declaration
-        declaration = changed(before, constraints, penalty, objective, drop)
-        super().__init__(declaration, parent.reader, f"modified {self.original!r}")
-        if lost := [w for w, _ in self.reader.names if w not in declaration.variables]:
+        declaration = changed(parent.declaration, constraints, penalty, objective, drop)
+        if lost := [w for w, _ in parent.reader.names if w not in declaration.variables]:
             raise InputError(f"Nothing is left that holds {lost[0]}. Use it, or write a Model.")
         added = (*getattr(parent, "added", ()), *(constraints or ()))
         self.added: tuple[str, ...] = tuple(k for k in declaration.constraints if k in added)
-        self._has_penalty: bool = penalty is not None or getattr(parent, "_has_penalty", False)
-        self._only_adds: bool = (
-            objective is None and not drop and getattr(parent, "_only_adds", True)
-        )
-
-    def layout(self) -> latex.Layout | None:
-        if not self._only_adds or (plain := self.original.layout()) is None:
-            return None
-        sign = "+" if isinstance(self._declared.objective, cp.Minimize) else "-"
-        objective = plain.objective + (rf" {sign} \text{{penalty}}" if self._has_penalty else "")
-        added = map(latex.text, self.added)
-        return replace(plain, objective=objective, constraints=(*plain.constraints, *added))
+        layout = parent.layout() if objective is None and not drop else None
+        if layout is not None:
+            sign = "+" if isinstance(declaration.objective, cp.Minimize) else "-"
+            layout = layout.extended("" if penalty is None else sign, constraints or ())
+        title = f"modified {repr(parent).removeprefix('modified ')}"
+        super().__init__(declaration, parent.reader, title, layout)
 
 
 class Derived(General):
@@ -229,11 +227,13 @@ class Derived(General):
 
     def __init__(self, primal: General) -> None:
         derived = Derivation(primal)
-        super().__init__(derived.declaration(), derived.reader(), f"the dual of {primal!r}")
-        self.source, self._layout = primal, derived.layout()
+        title = f"the dual of {primal!r}"
+        super().__init__(derived.declaration(), derived.reader(), title, derived.layout())
 
-    def layout(self) -> latex.Layout:
-        return self._layout
+    @property
+    def source(self) -> General:
+        """The primal."""
+        return cast(DerivedReader, self.reader).primal
 
 
 def only_plane(planes: Sequence[Any]) -> Any:

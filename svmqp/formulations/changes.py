@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 import cvxpy as cp
@@ -68,6 +68,22 @@ def unused(name: str, taken: Iterable[str]) -> str:
     """The name, or else the first of name_2, name_3, … that is free."""
     taken = {*taken, AUXILIARY}
     return next(n for k in count(1) if (n := f"{name}_{k}" if k > 1 else name) not in taken)
+
+
+def all_blocks(
+    named: Mapping[str, slice],
+    starts: Iterable[int],
+    length: int,
+    stem: str,
+    taken: Iterable[str] = (),
+) -> dict[str, slice]:
+    """Every part of x or y in order. CVXPY's own, as those behind a norm, get numbered names."""
+    names, blocks = {place.start: name for name, place in named.items()}, dict[str, slice]()
+    edges = sorted({0, length, *starts, *names, *(place.stop for place in named.values())})
+    for start, stop in pairwise(edges):
+        name = names[start] if start in names else unused(stem, [*named, *taken, *blocks])
+        blocks[name] = slice(start, stop)
+    return blocks
 
 
 def _without(constraints: dict[str, cp.Constraint], drop: Any) -> dict[str, cp.Constraint]:

@@ -14,13 +14,11 @@ The second step is done on the primal: the block is exchanged for the bound's sl
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.formulations.changes import unused
+from svmqp.formulations.changes import all_blocks
 from svmqp.formulations.standard_form import StandardForm
 from svmqp.support.arrays import Vector
 
@@ -52,9 +50,10 @@ class Dualisation:
         self.T, self.shift = sp.eye_array(len(qp.q), format="csr"), np.zeros(len(qp.q))
         self.pivots: dict[str, Vector] = {}
         """|D| for the rows that were solved for. It divides q + Aᵀy to give their multiplier."""
-        taken = [*qp.variables, *qp.rows]
-        self.rows = _blocks(qp.rows, qp.row_starts, len(qp.u), "lambda", taken)
-        self.columns = _blocks(qp.variables, qp.column_starts, len(qp.q), "t", taken)
+        row_places = all_blocks(qp.rows, qp.row_starts, len(qp.u), "lambda", qp.variables)
+        places = all_blocks(qp.variables, qp.column_starts, len(qp.q), "t", qp.rows)
+        self.rows = [Block(name, place, name in qp.rows) for name, place in row_places.items()]
+        self.columns = [Block(name, place, name in qp.variables) for name, place in places.items()]
         for rows in self.rows:
             rows.is_signed = not qp.is_equality[rows.place].any()
         # What bounds one variable goes first, so that ξ ≥ 0 is solved for and yf ≥ 1 − ξ stays.
@@ -110,16 +109,3 @@ class Dualisation:
         self.shift, self.T = self.shift + self.T @ shift, sp.csr_array(self.T @ T)
         variable.solved_by, rows.solved_by, variable.is_signed = rows, variable, rows.is_signed
         self.pivots[rows.name] = np.abs(pivots)
-
-
-def _blocks(
-    named: dict[str, slice], starts: Any, length: int, stem: str, taken: list[str]
-) -> list[Block]:
-    """CVXPY's own variables and constraints, such as those behind a norm, get numbered names."""
-    names = {place.start: name for name, place in named.items()}
-    edges = sorted({0, length, *starts, *names, *(place.stop for place in named.values())})
-    blocks: list[Block] = []
-    for start, stop in pairwise(edges):
-        name = names.get(start) or unused(stem, [*taken, *(block.name for block in blocks)])
-        blocks.append(Block(name, slice(start, stop), start in names))
-    return blocks

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,12 @@ class Layout:
     objective: str
     constraints: tuple[str, ...]
     given: tuple[str, ...]
+
+    def extended(self, penalty_sign: str, names: Iterable[str]) -> Layout:
+        """With more constraints by name, and a penalty if it has a sign."""
+        penalty = rf" {penalty_sign} \text{{penalty}}" * bool(penalty_sign)
+        objective = self.objective.removesuffix(penalty) + penalty
+        return Layout(self.goal, objective, (*self.constraints, *map(text, names)), self.given)
 
     def render(self) -> str:
         lines = [rf"{self.goal}\quad & {self.objective}"]

@@ -110,7 +110,8 @@ def _with_targets(planes: list[Plane], y: Any, task: Any) -> tuple[tuple[Instanc
         return (_for_task(planes[0].instance, y, task),), None
     if len({id(each) for each in planes}) < len(planes):
         raise InputError("One plane is in the list twice. Make a new Plane for each class.")
-    if len({(each.instance.X.shape, each.instance.kernel) for each in planes}) > 1:
+    first = planes[0].instance
+    if not all(first.has_rows_of(each.instance) for each in planes):
         raise InputError("The planes differ in their rows or kernel. Make each from the same ones.")
     if classes is None or len(classes) != len(planes) or task not in (None, "classification"):
         raise InputError(

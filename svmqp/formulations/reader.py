@@ -24,6 +24,8 @@ class Reader(ABC):
     instances: tuple[Instance, ...]
     names: tuple[tuple[str, str | None], ...] = ()
     """For each plane whose w is a variable, the names of w and b."""
+    side: Any = None
+    """The machine's primal or dual that it all started from, if any."""
     classes: NDArray[Any] | None = None
     """The labels, if there is a plane for each."""
 
@@ -38,6 +40,9 @@ class Reader(ABC):
 
     def aliases(self, values: Named) -> dict[str, Any]:
         return {}
+
+    def knows_support(self, model: Any) -> bool:
+        return all(slope.nnz for slope in model.slopes)
 
     def slopes(self, model: Any) -> list[Any]:
         """For each plane that needs it, how q and each row of A depend on each row's f."""
@@ -56,7 +61,8 @@ class DerivedReader(Reader):
     """Where x has the blocks, such as w, that the dual's objective holds as squared sums."""
 
     def __post_init__(self) -> None:
-        vars(self).update(instances=self.primal.instances, classes=self.primal.reader.classes)
+        source = self.primal.reader
+        vars(self).update(instances=source.instances, classes=source.classes, side=source.side)
 
     @property
     def is_over_features(self) -> bool:
@@ -89,6 +95,9 @@ class DerivedReader(Reader):
                     if (np.abs(own - summed) <= SAME * sizes[place]).all():
                         found[place] = own
         return np.split(found, [len(stiffness)])
+
+    def knows_support(self, model: Any) -> bool:
+        return self.primal.reader.knows_support(self.primal)
 
     def points(self, model: Any, x: Vector, y: Vector) -> list[Point]:
         return self.primal.points(*self.recovered(model, x, y))

@@ -39,7 +39,7 @@ class Classifier(Machine):
 
 
 class Regressor(Machine):
-    """Real targets, and a loss that depends on y − f alone. The prediction is f."""
+    """Real targets. The prediction is f."""
 
     def read_targets(self, y: Any, n: int) -> tuple[Vector, None]:
         if y is None:
@@ -50,7 +50,8 @@ class Regressor(Machine):
         return targets, None
 
     def origin(self, y: Vector) -> float:
-        return float(centre_of(y[:, None])[0])
+        # Nothing says that a user's own loss does not depend on y itself.
+        return 0.0 if self.is_own else float(centre_of(y[:, None])[0])
 
     def alpha(self, dual_coef: Vector, y: Vector) -> Vector:
         return np.abs(dual_coef)

@@ -168,7 +168,7 @@ def _values_differ(a: Solution, b: Solution, tol: float) -> bool:
         k: np.shape(v) for k, v in b.values.items()
     }:
         raise InputError(
-            "The models have no plane, and other variables. Compare a model with itself or its dual."
+            "The models have no plane, and other variables. Compare one with its dual."
         )
     one, other = (np.hstack([np.ravel(s.values[name]) for name in a.values]) for s in (a, b))
     return bool(np.abs(one - other).max() > tol * np.abs([one, other]).max())
@@ -190,6 +190,5 @@ def w_distance(one: Evaluation, other: Evaluation) -> tuple[float, float]:
 
 
 def _same_space(one: Instance, other: Instance) -> bool:
-    if one.kernel != other.kernel or one.X.shape != other.X.shape:
-        return False
-    return one.explicit or one.X is other.X or abs(one.X - other.X).max() == 0
+    same_kind = one.kernel == other.kernel and one.X.shape == other.X.shape
+    return same_kind if one.explicit else one.has_rows_of(other)

@@ -76,6 +76,8 @@ class Instance:
                 f"intercept={intercept!r} does not apply to {type(machine).__name__}, whose "
                 "parameters are stated for a free intercept. Leave it out."
             )
+        if machine.is_own and hasattr(machine, "C"):
+            inputs.positive_number("C", machine.C, infinite=True)
         memory_limit = inputs.positive_number("memory_limit", memory_limit, infinite=True)
         rows = inputs.as_rows("X", X)
         targets, classes = machine.read_targets(y, rows.shape[0])
@@ -228,6 +230,11 @@ class Instance:
                 f"{list(self.columns)}. Pass the same columns in the same order."
             )
         return rows
+
+    def has_rows_of(self, other: Instance) -> bool:
+        """Whether the two have the same rows in the same feature space."""
+        same_kind = self.kernel == other.kernel and self.X.shape == other.X.shape
+        return same_kind and (self.X is other.X or abs(self.X - other.X).max() == 0)
 
     def take(self, rows: Index, weights: Vector | None = None) -> Instance:
         """The same problem on some of the rows, which may be given new weights."""

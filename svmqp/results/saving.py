@@ -12,14 +12,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmqp import formulations, kernels, machines
-from svmqp.formulations.base import Formulation, Named, require_unmodified
+from svmqp.formulations.base import Formulation, Named
+from svmqp.machines.unstated import UNSTATED, Unstated
 from svmqp.optimality.evaluation import Evaluation
+from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Rows, dense
 from svmqp.support.atomic import FilePath, replacing
 from svmqp.support.errors import InputError
 from svmqp.support.stage import Stage
 
-FORMAT, LATEST_VERSION = "svmqp solution", 3
+FORMAT, LATEST_VERSION = "svmqp solution", 4
 FORMULATIONS = {  # subclasses first
     name: getattr(formulations, name)
     for name in ("HardMarginPrimal", "SoftMarginPrimal", "KernelDual", "Primal", "Dual")
@@ -38,32 +40,33 @@ def save(
     stages: Sequence[Stage],
     path: FilePath,
 ) -> None:
-    _write(_entries(formulation, answer, tol, raw, stages) | _stored(answer.instance.X), path)
+    write(_entries(formulation, answer, tol, raw, stages) | stored(answer.instance.X), path)
 
 
 def save_pairs(result: Any, path: FilePath) -> None:
     """A one-against-one result: the rows once, and each pair's other entries under "i_j/"."""
     header: dict[str, Any] = {}
-    arrays = {"format": FORMAT, "version": 3, **_stored(_all_rows(result))}
-    _store_labels("classes", result.classes, arrays, header)
+    arrays = {"format": FORMAT, "version": 3, **stored(_all_rows(result))}
+    store_labels("classes", result.classes, arrays, header)
     for (i, j), s in result.solutions.items():
         entries = _entries(s.formulation, s.evaluation, s.tol, s.raw, s.stages)
         entries["rows"] = result.rows[i, j]
         arrays |= {f"{i}_{j}/{name}": value for name, value in entries.items()}
-    _write(arrays | {"header": json.dumps(header)}, path)
+    write(arrays | {"header": json.dumps(header)}, path)
 
 
-def _write(arrays: dict[str, Any], path: FilePath) -> None:
+def write(arrays: dict[str, Any], path: FilePath) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, **arrays)
         file.flush()
         os.fsync(file.fileno())
 
 
-def _stored(X: Rows) -> dict[str, Any]:
+def stored(X: Rows, name: str = "X") -> dict[str, Any]:
     if sp.issparse(X):
-        return {f"X_{k}": getattr(X, k) for k in ("data", "indices", "indptr", "shape")}
-    return {"X": X}
+        X = sp.csr_array(X)
+        return {f"{name}_{k}": getattr(X, k) for k in ("data", "indices", "indptr", "shape")}
+    return {name: X}
 
 
 def _all_rows(result: Any) -> Rows:
@@ -93,36 +96,38 @@ def _entries(
     stages: Sequence[Stage],
 ) -> dict[str, Any]:
     """All of a solution but X."""
-    require_unmodified(formulation, "Saving")
     data, point = answer.instance, answer.point
-    header = {
-        "formulation": next(k for k, kind in FORMULATIONS.items() if isinstance(formulation, kind)),
-        "kernel": _kernel_record(data.kernel),
-        "intercept": data.intercept,
-        "label": data.label,
-        "stages": [asdict(stage) for stage in stages],
-    }
-    arrays: dict[str, Any] = {
-        "format": FORMAT,
-        "y": data.y,
-        "weights": data.weights,
-        "memory_limit": data.memory_limit,
-        "tol": tol,
-        "blur": answer.bound_tolerance,
-    }
+    arrays, header = instance_entries(data, point.w is not None)
+    header |= {"formulation": kind_of(formulation), "stages": [asdict(stage) for stage in stages]}
+    arrays |= {"format": FORMAT, "tol": tol, "blur": answer.bound_tolerance}
     arrays |= {key: v for key, v in (("w", point.w), ("xi", point.xi)) if v is not None}
     (
         _as_version_1
         if type(data.machine) is machines.CSVC and point.limbs is None
         else _as_version_2
     )(answer, arrays, header)
-    if point.w is not None and not data.explicit:  # another machine may choose other pivots
-        arrays["features"], arrays["pivots"] = data.cholesky
     for prefix, named in zip(("value_", "multiplier_"), raw or (), strict=False):
         arrays |= {prefix + name: value for name, value in named.items()}
-    for name in ("classes", "index", "columns"):
-        _store_labels(name, getattr(data, name), arrays, header)
     return arrays | {"header": json.dumps(header)}
+
+
+def kind_of(side: Formulation) -> str:
+    return next(name for name, kind in FORMULATIONS.items() if isinstance(side, kind))
+
+
+def instance_entries(data: Instance, has_w: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays and the header's part for a problem, but for its X and its machine."""
+    header = {
+        "kernel": _kernel_record(data.kernel),
+        "intercept": data.intercept,
+        "label": data.label,
+    }
+    arrays = {"y": data.y, "weights": data.weights, "memory_limit": data.memory_limit}
+    if has_w and not data.explicit:  # another computer may choose other pivots
+        arrays["features"], arrays["pivots"] = data.cholesky
+    for name in ("classes", "index", "columns"):
+        store_labels(name, getattr(data, name), arrays, header)
+    return arrays, header
 
 
 def _as_version_1(answer: Evaluation, arrays: dict[str, Any], header: dict[str, Any]) -> None:
@@ -138,19 +143,21 @@ def _as_version_2(answer: Evaluation, arrays: dict[str, Any], header: dict[str, 
     machine, point = answer.instance.machine, answer.point
     arrays |= {"version": 2, "beta": point.beta, "b": point.b, "origin": answer.instance.origin}
     arrays |= dict(zip(("beta_limbs", "b_limbs"), point.limbs or (), strict=False))
-    header["machine"] = _machine_record(machine)
+    header["machine"] = machine_record(machine)
 
 
-def _machine_record(machine: Any) -> dict[str, Any]:
+def machine_record(machine: Any) -> dict[str, Any]:
     name = type(machine).__name__
     if machines.BUILT_IN.get(name) is type(machine):
         return {"name": name, **asdict(machine)}
+    if isinstance(machine, Unstated):
+        return {"name": "none", "task": next(k for k, v in UNSTATED.items() if v is type(machine))}
     parameters = {
         field.name: getattr(machine, field.name) for field in fields(machine) if field.init
     }
-    stored = json.loads(json.dumps(parameters, default=_simplest))
+    plain = json.loads(json.dumps(parameters, default=_simplest))
     try:
-        survives = vars(own_machine(type(machine), stored)) == vars(machine)
+        survives = vars(own_machine(type(machine), plain)) == vars(machine)
     except (TypeError, ValueError):
         survives = False
     if not survives:
@@ -158,12 +165,12 @@ def _machine_record(machine: Any) -> dict[str, Any]:
             f"A file cannot hold the parameters of {name}. Make each a dataclass field that holds "
             "a number, text or a tuple of those, or use pickle."
         )
-    return {"name": "own", "class": name, "parameters": stored}
+    return {"name": "own", "class": name, "parameters": plain}
 
 
-def own_machine(kind: Any, stored: dict[str, Any]) -> Any:
+def own_machine(kind: Any, plain: dict[str, Any]) -> Any:
     """A user's machine, from its parameters as JSON has them."""
-    return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()})
+    return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in plain.items()})
 
 
 def _kernel_record(kernel: Any) -> dict[str, Any]:
@@ -176,7 +183,7 @@ def _kernel_record(kernel: Any) -> dict[str, Any]:
     }
 
 
-def _store_labels(name: str, labels: Any, arrays: dict[str, Any], header: dict[str, Any]) -> None:
+def store_labels(name: str, labels: Any, arrays: dict[str, Any], header: dict[str, Any]) -> None:
     """Plain arrays go in as they are, and Python objects through the header."""
     if isinstance(labels, range):
         header[name] = {"start": labels.start, "stop": labels.stop}

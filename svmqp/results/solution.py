@@ -26,9 +26,9 @@ from svmqp.optimality.raw import RawAnswer
 from svmqp.optimality.uniqueness import alpha_is_unique
 from svmqp.problem import point
 from svmqp.problem.instance import Instance
-from svmqp.results import saving
+from svmqp.results import saving, saving_models
 from svmqp.results.reports import solution_report
-from svmqp.support.arrays import Index, Mask, Rows, Vector, read_only
+from svmqp.support.arrays import ROUNDING_UNITS, Index, Mask, Rows, Vector, read_only
 from svmqp.support.errors import NotApplicableError
 from svmqp.support.report import Report, Reported, plain_values
 from svmqp.support.stage import Stage
@@ -150,16 +150,24 @@ class Solution(Reported):
 
     # The rows
 
+    def _require_support(self) -> None:
+        if self.general and not self.formulation.reader.knows_support(self.formulation):
+            raise NotApplicableError(
+                "This model does not use plane.f, so nothing tells which rows hold the plane. "
+                "Write it in plane.f, or read its multipliers."
+            )
+
     @property
     def dual_coef(self) -> Vector:
         """The sum of each row's β, so that f = K @ dual_coef + b: αy, or α − α* in regression."""
+        self._require_support()
         return self._each_plane(lambda plane: plane.dual_coef + 0.0)
 
     @property
     def alpha(self) -> Vector:
         """The multipliers of the margin constraints, exact at a bound; |α − α*| in regression."""
         data = self.evaluation.instance
-        return read_only(data.machine.alpha(self.evaluation.dual_coef, data.y))
+        return read_only(data.machine.alpha(self.dual_coef, data.y))
 
     @property
     def xi(self) -> Vector:
@@ -169,6 +177,7 @@ class Solution(Reported):
     @property
     def support(self) -> Index:
         """The rows with α > 0, in increasing order."""
+        self._require_support()
         return read_only(
             np.flatnonzero(self._each_plane(roles.support).reshape(self._rows.n, -1).any(axis=1))
         )
@@ -286,13 +295,16 @@ class Solution(Reported):
     @property
     def is_degenerate(self) -> bool:
         """Whether the margin ρ has shrunk to nothing, and f with it."""
-        return any("rho" in plane.values and plane.is_degenerate for plane in self.planes)
+        return any("rho" in plane.values and _has_no_w(plane) for plane in self.planes)
 
     # Keeping and showing
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an .npz file, with the training data, that `svmqp.load` reads."""
-        saving.save(self.formulation, self.evaluation, self.tol, self.raw, self.stages, path)
+        if self.general:
+            saving_models.save(self.formulation, self.general, self.tol, self.stages, path)
+        else:
+            saving.save(self.formulation, self.evaluation, self.tol, self.raw, self.stages, path)
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
         """The boundary and margins, or the fit and its tube. See `svmqp.plots.solution`."""
@@ -331,9 +343,8 @@ class Solution(Reported):
             stated |= {"machine": type(machine).__name__, **vars(machine)}
         if self.planes:
             stated["kernel"] = repr(self.formulation.kernel)
-            found |= (
-                {} if hasattr(self, "classes") else {"dual_coef": self.dual_coef}
-            )  # α has no sign
+            if hasattr(self, "dual_coef") and not (hasattr(self, "classes") and "alpha" in found):
+                found["dual_coef"] = self.dual_coef  # α alone does not give its sign
             found |= self.planes[0].values
         if self.general:
             found |= {k: plain_values(dict(getattr(self, k))) for k in ("values", "multipliers")}
@@ -357,3 +368,12 @@ def _user_b(plane: Evaluation, b: float) -> float:
     return (
         float(point.to_plane(kernel, plane.w_features, b)[1]) if isinstance(kernel, Linear) else b
     )
+
+
+def _has_no_w(plane: Evaluation) -> bool:
+    """A linear kernel's offset is a constant feature, whose weight only shifts ρ."""
+    kernel = plane.instance.kernel
+    if not (isinstance(kernel, Linear) and kernel.offset):
+        return plane.is_degenerate
+    rounding = ROUNDING_UNITS * plane.roundoff * plane.w_of_beta_sizes
+    return bool((np.abs(plane.w_features) <= rounding)[:-1].all())

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from svmqp.formulations import Formulation, Primal
+from svmqp.formulations import Dual, Formulation, Primal
 from svmqp.formulations.base import General
 from svmqp.formulations.model import as_formulation, fill_in
 from svmqp.formulations.side import Side
@@ -67,6 +67,14 @@ def solve(
 
 
 def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> Solution:
+    plain = formulation.reader.side
+    if (
+        isinstance(plain, Dual)
+        and plain.machine.is_own
+        and not (plain is formulation and settings.refine)
+    ):
+        # This dual rests on the user's terms, and only their optimum can be held to the primal.
+        _solve(plain, Settings.validated(), monitor)
     if not isinstance(formulation, Side):
         return solve_modified(cast(General, formulation), settings, monitor)
     failure.refuse_conflicting_rows(formulation.instance)

@@ -30,7 +30,7 @@ class ConvergenceError(SvmqpError):
 
 
 class InfeasibleError(SvmqpError):
-    """A modified model is proven to have no point that meets all its constraints.
+    """A model is proven to have no point that meets all its constraints.
 
     `certificate` holds weights y by constraint name, ≥ 0 on the inequalities, with Aᵀy = 0 and
     uᵀy < 0 in the standard form: so weighted, the constraints add up to 0 < 0. The weights are
@@ -41,7 +41,7 @@ class InfeasibleError(SvmqpError):
 
 
 class UnboundedError(SvmqpError):
-    """A modified model's objective is proven to improve without end.
+    """A model's objective is proven to improve without end.
 
     `point` is feasible, and stays so along `ray`, a direction d with Pd = 0 and qᵀd < 0 in the
     standard form. Both are by variable name, and are the roundings of rationals for which this

@@ -176,6 +176,11 @@ def test_no_classifier(machine, kernel, side):
         s.predict(X)
 
 
+def test_an_offset_does_not_hide_that_there_is_no_boundary():
+    s = solved("dual", OneClass(nu=0.3), *blobs(60, 2), kernel=svmqp.Linear(offset=2))
+    assert "no classifier" in str(s)
+
+
 @every_machine
 @both_sides
 @pytest.mark.parametrize("refine", [True, False])

@@ -141,3 +141,38 @@ def test_a_primal_with_more_in_it(extra, message):
 def test_terms_that_are_no_dual(terms, message):
     with pytest.raises(svmqp.InputError, match=message):
         svmqp.Dual(type("Odd", (Pinball,), {"terms": lambda self, rows: terms})(), *blobs())
+
+
+def test_no_route_passes_a_slip(tmp_path):
+    class Slipped(Pinball):
+        def loss(self, plane, rows):
+            return 3 * super().loss(plane, rows)
+
+    dual = svmqp.Dual(Slipped(), *blobs())
+    svmqp.solve(svmqp.Dual(Pinball(), *blobs())).save(tmp_path / "s.npz")
+    for attempt in (
+        lambda: svmqp.solve(dual, refine=False),
+        lambda: svmqp.solve(dual.modify()),
+        lambda: svmqp.solve(dual.dual()),
+        lambda: svmqp.load(tmp_path / "s.npz", machine=Slipped),
+    ):
+        with pytest.raises(svmqp.InputError, match="not the problem"):
+            attempt()
+    with pytest.raises(svmqp.InputError, match="C must be"):
+        svmqp.Dual(Pinball(C="a"), *blobs())
+
+
+def test_a_loss_may_depend_on_y_itself():
+    class Relative(Regressor):
+        def primal(self, plane, rows):
+            loss = cp.sum(cp.pos(cp.abs(rows.y - plane.f) - abs(rows.y) / 10))
+            return Declaration(cp.Minimize(plane.norm_squared / 2 + loss))
+
+        def terms(self, rows):
+            return [
+                Term(sign=way, target=rows.y - way * abs(rows.y) / 10, cap=1, suffix=str(way))
+                for way in (1, -1)
+            ]
+
+    primal = svmqp.Primal(Relative(), *task(Relative()))
+    assert svmqp.solve(primal).primal_objective == pytest.approx(primal.problem.solve("CLARABEL"))
