@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from svmqp.files.saved_problem import folder, read_instance, read_labels, read_matrix
 from svmqp.formulations import Model, latex
-from svmqp.formulations.base import Derived, General, Modified
+from svmqp.formulations.base import DerivedDual, General, Modified
 from svmqp.formulations.matrices import redeclared
 from svmqp.formulations.own_planes import PlanesReader
 from svmqp.formulations.reader import DerivedReader, Reader
@@ -23,7 +23,7 @@ from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_vector, positive_number
 from svmqp.support.stage import Stage
 
-KINDS: dict[str, Any] = {"Model": Model, "Modified": Modified, "Derived": Derived}
+KINDS: dict[str, Any] = {"Model": Model, "Modified": Modified, "DerivedDual": DerivedDual}
 
 
 def read_model_solution(arrays: dict[str, Any], function: Any, kind: Any) -> Solution:
@@ -48,23 +48,17 @@ def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> General:
         {k: tuple(shape) for k, (_, shape) in header[part].items()}
         for part in ("variables", "constraints")
     ]
-    places = (
+    variables, rows = (
         {k: slice(start, start + math.prod(shape)) for k, (start, shape) in header[part].items()}
         for part in ("variables", "constraints")
     )
-    P, A = (sp.csc_matrix(read_matrix(arrays, name)) for name in "PA")
-    starts = (tuple(header[name]) for name in ("column_starts", "row_starts"))
     qp = StandardForm(
-        P,
-        arrays["q"],
-        A,
-        arrays["l"],
-        arrays["u"],
-        header["offset"],
-        header["sign"],
-        *places,
-        *starts,
-    )  # type: ignore[arg-type]
+        **{name: sp.csc_matrix(read_matrix(arrays, name)) for name in "PA"},
+        **{name: arrays[name] for name in "qlu"},
+        **{name: header[name] for name in ("offset", "sign", "column_starts", "row_starts")},
+        variables=variables,
+        rows=rows,
+    )
     reader, slopes = _reader(arrays, header, X, function, kind)
     by_w = {w_name: slope for (w_name, _), slope in zip(reader.names, slopes, strict=False)}
     model = object.__new__(KINDS[header["kind"]])

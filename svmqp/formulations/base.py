@@ -156,7 +156,7 @@ class General(Formulation):
         return self._layout
 
     def dual(self) -> Formulation:
-        return Derived(self)
+        return DerivedDual(self)
 
     @property
     def reader(self) -> Reader:
@@ -219,7 +219,7 @@ class Modified(General):
         super().__init__(declaration, parent.reader, title, layout)
 
 
-class Derived(General):
+class DerivedDual(General):
     """A Lagrangian dual. Its variables are the primal's multipliers, under the constraints' names.
 
     Its constraints have the names of the primal's variables, and "<name>_sign" for a sign.

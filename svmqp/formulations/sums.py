@@ -16,6 +16,7 @@ from svmqp.support.arrays import ROUNDING, Vector, dense
 
 RELATIONS = {-1: r"\ge", 0: "=", 1: r"\le"}
 TEXTBOOK = {"margin": r"\alpha", "margin_star": r"\alpha^*"}
+FEATURES = r"\Phi\Phi^\top = K"
 GREEK = ("alpha", "beta", "lambda", "mu", "nu", "rho", "xi", "epsilon")
 
 
@@ -77,11 +78,15 @@ class Writer:
         if self.data is not None and M.shape[::-1] == self.data.features.shape:
             features, y = self.data.features, self.data.y
             letter = "X" if self.data.kernel == Linear() else r"\Phi"
-            if factor := _ratio(M, features.T):
-                return [Piece(factor, features.T @ flat, rf"{letter}^\top {v}")]
-            if factor := _ratio(M, features.T @ sp.diags_array(y)):
-                signed = cp.multiply(y, flat)
-                return [Piece(factor, features.T @ signed, rf"{letter}^\top(y \circ {v})")]
+            plain, signed = _ratio(M, features.T), _ratio(M, features.T @ sp.diags_array(y))
+            if (plain or signed) and letter != "X" and FEATURES not in self.given:
+                self.given.append(FEATURES)
+            if plain:
+                return [Piece(plain, features.T @ flat, rf"{letter}^\top {v}")]
+            if signed:
+                return [
+                    Piece(signed, features.T @ cp.multiply(y, flat), rf"{letter}^\top(y \circ {v})")
+                ]
         factor, M, letter = self.lettered(M, "A")
         return [Piece(factor, M @ flat, rf"{letter}\,{v}")]
 

@@ -109,8 +109,8 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
     elif not planes:
         differ = _values_differ(a, b, tol)
     only_a, only_b = (
-        np.setdiff1d(*(getattr(s, "support", np.arange(0)) for s in pair))
-        for pair in ((a, b), (b, a))
+        np.setdiff1d(getattr(s, "support", []), getattr(t, "support", [])).astype(np.intp)
+        for s, t in ((a, b), (b, a))
     )
     return Comparison(
         agree=bool(objective <= tol and not differ),

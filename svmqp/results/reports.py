@@ -64,6 +64,10 @@ def _named(s: Any) -> dict[str, list[Line]]:
     values = {} if hasattr(s.formulation, "added") else s.values
     multipliers = {name: s.multipliers[name] for name in shown}
     return {
-        heading: [(name, listing(np.ravel(v), ".4g", most=5)) for name, v in named.items()]
+        heading: [(name, _numbers(v)) for name, v in named.items()]
         for heading, named in (("Values", values), ("Multipliers", multipliers))
     }
+
+
+def _numbers(value: Any) -> str:
+    return listing(np.ravel(value), ".4g", most=5) if np.ndim(value) else f"{value:.12g}"

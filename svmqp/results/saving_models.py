@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from svmqp.formulations.base import Derived, General, Modified
+from svmqp.formulations.base import DerivedDual, General, Modified
 from svmqp.formulations.reader import DerivedReader
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.results import saving
@@ -28,7 +28,7 @@ def save(
 def _entries(model: General) -> dict[str, Any]:
     qp, layout, reader = model.qp, model.layout(), model.reader
     header: dict[str, Any] = {
-        "kind": {Modified: "Modified", Derived: "Derived"}.get(type(model), "Model"),
+        "kind": {Modified: "Modified", DerivedDual: "DerivedDual"}.get(type(model), "Model"),
         "title": repr(model),
         "added": getattr(model, "added", None),
         "layout": layout and asdict(layout),

@@ -172,6 +172,8 @@ class Solution(Reported):
     @property
     def xi(self) -> Vector:
         """The slack: max(0, 1 − yf), or ξ + ξ* in regression. It is zero for a hard margin."""
+        if not hasattr(self.formulation, "machine"):
+            raise NotApplicableError("A Model has no slack but its own. Use values, or value(xi).")
         return read_only(self._scale * self.evaluation.instance.row_sums(self.evaluation.xi))
 
     @property
@@ -329,7 +331,7 @@ class Solution(Reported):
             "alpha": self.alpha,
             **({"dual_coef": self.dual_coef} if data.classes is None else {}),
             "C" if hasattr(data.machine, "C") else "weight": data.costs,
-            "xi": self.xi,
+            **({"xi": self.xi} if hasattr(self, "xi") else {}),
             "role": self.plain_roles,
             "on_margin": self.on_margin,
         }

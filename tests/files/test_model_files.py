@@ -57,7 +57,7 @@ def test_damaged_foreign_newer_and_edited_files(tmp_path):
             svmqp.load(path)
     for changed, message in [
         ({"a": 1}, "not a saved"),
-        (arrays | {"version": 2}, "Upgrade"),
+        (arrays | {"version": 99}, "Upgrade"),
         (arrays | {"alpha": np.array([{}])}, "damaged"),
     ]:
         np.savez(path, **changed)

@@ -72,7 +72,8 @@ def test_the_hinge_written_by_hand_is_the_built_in_one(kernel):
     s = svmqp.solve(svmqp.Model(cp.Minimize(cost), plane=plane, y=y))
     same = svmqp.solve(svmqp.KernelDual(X, y, 2, kernel=kernel))
     assert svmqp.compare(s, same, tol=1e-9).agree and s.support.tolist() == same.support.tolist()
-    assert_allclose([s.alpha, s.xi], [same.alpha, same.xi], atol=1e-9)
+    assert_allclose(s.alpha, same.alpha, atol=1e-9)
+    assert not hasattr(s, "xi")
 
 
 def test_support_is_unknown_where_the_model_does_not_use_f():
