@@ -69,7 +69,12 @@ def audit(formulation: Any, candidate: Any, *, tol: float = 1e-3) -> Audit:
             finding = Finding("non_finite", "Its numbers are so large that f overflows.")
             return Audit(False, tol, optimum, (finding,), ("everything else: f overflows",))
     notes = (f"{name}: this machine does not solve for it, so it is not used" for name in unused)
-    return replace(report, not_checked=(*report.not_checked, *notes))
+    mixed = (
+        f"{name}: not used beside w, b or alpha, so give them alone"
+        for name in ("values", "multipliers")
+        if getattr(answer, name) is not None
+    )
+    return replace(report, not_checked=(*report.not_checked, *notes, *mixed))
 
 
 def _shares_the_plane(solution: Solution, formulation: Formulation) -> bool:

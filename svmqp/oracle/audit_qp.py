@@ -35,7 +35,7 @@ def judged(claim: QPClaim, optimum: Solution, tol: float) -> Audit:
     if broken := [name for name, part in parts if np.abs(part).max() > limit]:
         return non_finite(optimum, tol, f"The numbers in {broken[0]} are too large to judge.")
 
-    side, found = QPSide.own(best), list(claim.faults)
+    side, found = QPSide.own(best, tol), list(claim.faults)
     own = _measured(side, claim.values) if claim.values else None
     other = _measured(side.dual(), claim.multipliers) if claim.multipliers else None
     violations = {} if own is None else _by_constraint(own, side)

@@ -45,7 +45,9 @@ class Candidate:
 
     @property
     def is_by_name(self) -> bool:
-        return self.values is not None or self.multipliers is not None
+        """Whether it gives `values` or `multipliers`, and nothing else."""
+        given = {name for name, part in vars(self).items() if part is not None}
+        return bool(given) and given <= {"values", "multipliers"}
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class QPClaim:
             if getattr(candidate, name) is None:
                 candidate = replace(candidate, **{name: derived[name]})
             del derived[name]
-        stated, unused = _stated(candidate, model, faults)
+        stated, unused = _stated(candidate, model, values, faults)
         for name, part in stated.items():
             if name not in values:
                 values[name] = part
@@ -126,16 +126,21 @@ def _from_solution(solution: Solution, model: General) -> Candidate:
     return Candidate(w=w, b=solution.b, multipliers=prices)
 
 
-def _stated(candidate: Candidate, model: General, faults: list[Finding]) -> tuple[Parts, list[str]]:
+def _stated(
+    candidate: Candidate, model: General, values: Parts, faults: list[Finding]
+) -> tuple[Parts, list[str]]:
     """The variables that `w`, `b`, `alpha` and the like give, and those of them that give none."""
     variables, count = model.declaration.unknowns, len(model.instances)
     parts = {name: np.array([value]) for name, value in stated_values(candidate).items()}
     given = [k for k in ("w", "b", "alpha", "dual_coef") if getattr(candidate, k) is not None]
     if model.reader.names:
+        has_w = candidate.w is not None or all(name in values for name, _ in model.reader.names)
+        if has_w:  # w need not be Σ dual_coef·φ in this model
+            candidate = replace(candidate, alpha=None, dual_coef=None, support=None)
         planes = zip(_each_plane(candidate, count), model.instances, strict=True)
         for (own, data), names in zip(planes, model.reader.names, strict=True):
             parts |= _plane(Claim.of(own, data), data, *names, faults)
-        given = [k for k in given if k not in ("w", "b") and candidate.w is not None]
+        given = [k for k in given if k not in ("w", "b") and has_w]
     elif (
         count == 1
         and "alpha" in variables

@@ -18,8 +18,12 @@ from svmqp.oracle.repair import peeled
 from svmqp.oracle.scoring import FEASIBILITY
 from svmqp.solving.driver import solve
 from svmqp.support.arrays import ROUNDING, Mask, Vector
+from svmqp.support.errors import ConvergenceError
 
 NEGLIGIBLE = 1e-6  # of a variable's largest entry: a smaller one does not tell its own scale
+AS_GOOD = 1e-12  # a completion this near the optimum is the best one, as far as a solve could tell
+# A completion is solved this much more finely than it is judged, up to `solve`'s default tol.
+FINER, FINEST = 100, 1e-9
 
 
 class Measured(NamedTuple):
@@ -49,13 +53,14 @@ class QPSide:
     """The rows that a candidate may make impossible. The others only define what it leaves out."""
     unit: float
     """What errors in the objective are relative to."""
+    tol: float
 
     @classmethod
-    def own(cls, best: GeneralPoint) -> QPSide:
+    def own(cls, best: GeneralPoint, tol: float) -> QPSide:
         named = np.zeros(len(best.y), dtype=bool)
         for place in best.qp.rows.values():
             named[place] = True
-        return cls(best, named, objective_unit(best) or 1.0)
+        return cls(best, named, objective_unit(best) or 1.0, tol)
 
     def dual(self) -> QPSide:
         """min ½zᵀPz + uᵀy − offset, with Pz + Aᵀy = −q and y ≥ 0, over (y, z)."""
@@ -76,7 +81,7 @@ class QPSide:
         )
         prices = np.append(-x, np.maximum(-self.best.excess, 0)[signed])
         best = GeneralPoint(form, np.append(y, x[curved]), prices)
-        return QPSide(best, np.arange(len(prices)) < len(x), self.unit)
+        return QPSide(best, np.arange(len(prices)) < len(x), self.unit, self.tol)
 
     @cached_property
     def scales(self) -> Vector:
@@ -93,7 +98,14 @@ class QPSide:
 
     def measured(self, given: Vector) -> Measured:
         """`given` is x, with NaN for the entries that are to get their best values."""
-        qp, best, x = self.best.qp, self.best, self._completed(given)
+        left_out = np.isnan(given)
+        first = self._at(np.where(left_out, self.best.x, given))
+        if not left_out.any() or first.worst <= min(AS_GOOD, self.tol):
+            return first
+        return self._at(self._completed(given))
+
+    def _at(self, x: Vector) -> Measured:
+        qp, best = self.best.qp, self.best
         sums = GeneralPoint(qp, x, best.y).sums
         misses = np.where(qp.is_equality, np.abs(sums.excess), sums.excess)
         # The optimum's magnitudes set the allowance, so that huge numbers cannot hide a violation.
@@ -112,8 +124,6 @@ class QPSide:
     def _completed(self, given: Vector) -> Vector:
         """The best x with the given entries. A soft row may be missed, at a forbidding price."""
         qp, free, x = self.best.qp, np.flatnonzero(np.isnan(given)), np.nan_to_num(given)
-        if len(free) == 0:
-            return x
         A = sp.csr_array(qp.A[:, free])
         rows = np.flatnonzero((A != 0).sum(axis=1))
         u, equal = (qp.u - qp.A @ x)[rows], qp.is_equality[rows]
@@ -122,7 +132,8 @@ class QPSide:
         at_risk = self.soft[rows] & peeled(feasible_points(rest), 0 * q)[1]
         # To miss a row by what an audit allows costs as much as the whole objective.
         prices = np.maximum(self.unit / self.scales / FEASIBILITY, 2 * np.abs(self.best.y))
-        x[free] = _minimiser(_elastic(rest, at_risk, prices[rows]))[: len(free)]
+        tol = max(min(self.tol, FEASIBILITY) / FINER, FINEST)
+        x[free] = _minimiser(_elastic(rest, at_risk, prices[rows]), tol)[: len(free)]
         return x
 
 
@@ -141,13 +152,19 @@ def _elastic(qp: StandardForm, soft: Mask, prices: Vector) -> StandardForm:
     )
 
 
-def _minimiser(qp: StandardForm) -> Vector:
+def _minimiser(qp: StandardForm, tol: float) -> Vector:
     declared = qp.declare()
     declared = replace(
         declared, constraints={k: c for k, c in declared.constraints.items() if c.size}
     )
     model = General(declared, PlanesReader((), ()), "what the candidate leaves out")
-    return solve(model, progress=False).values["x"]
+    try:
+        return solve(model, tol=tol, progress=False).values["x"]
+    except ConvergenceError as error:
+        raise ConvergenceError(
+            "The best values for what the candidate leaves out could not be verified, so it was "
+            "not judged. Give more of its values, or raise tol."
+        ) from error
 
 
 def objective_unit(best: GeneralPoint) -> float:

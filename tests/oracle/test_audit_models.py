@@ -12,6 +12,7 @@ from sklearn.svm import SVC, LinearSVC
 
 import svmqp
 from svmqp import Candidate, audit
+from svmqp.files.json_io import parse_candidates, to_json
 
 X, LABELS = (part[::3] for part in load_wine(return_X_y=True))
 Z, Y = scale(X), np.where(LABELS == 1, 1, -1)
@@ -41,6 +42,7 @@ def test_clarabel_passes_and_a_longer_w_fails(build):
     assert report.passed, report
     s = report.optimum
     assert audit(model, s, tol=1e-9).passed
+    assert audit(model, parse_candidates(to_json(s.to_dict()), "s.json")[0][0], tol=1e-9).passed
     assert not audit(model, Candidate(w=1.1 * s.w, b=1.1 * s.b)).passed
 
 
@@ -147,10 +149,11 @@ def test_w_is_in_the_users_units_and_names_work_on_a_machine():
     assert not audit(primal, Candidate(values={"w": [2 / 3], "b": -5 / 3, "xi": np.zeros(6)}))
 
 
-def test_raw_and_dual_solutions():
+def test_raw_loaded_and_dual_solutions(tmp_path):
     model = models.elastic_net(Z, Y)
     raw = svmqp.solve(model, refine=False, solver="CLARABEL")
-    assert audit(model, raw).passed
+    raw.save(tmp_path / "raw.npz")
+    assert audit(model, svmqp.load(tmp_path / "raw.npz")).passed
     assert not audit(model, raw, tol=1e-13).passed
     report = audit(model, svmqp.solve(model.dual()), tol=1e-9)
     assert report.passed
