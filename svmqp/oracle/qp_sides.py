@@ -56,7 +56,7 @@ class QPSide:
     tol: float
 
     @classmethod
-    def own(cls, best: GeneralPoint, tol: float) -> QPSide:
+    def own(cls, best: GeneralPoint, tol: float = FINEST) -> QPSide:
         named = np.zeros(len(best.y), dtype=bool)
         for place in best.qp.rows.values():
             named[place] = True
