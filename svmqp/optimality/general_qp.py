@@ -19,9 +19,10 @@ from svmqp.optimality.kkt import KKTResiduals
 from svmqp.support.arrays import EPS, Matrix, Vector
 
 ROUNDED_P = "the rounding of the entries of P"
-ROUNDED_FEATURES = "the rounding of the kernel's Cholesky factor"
+ROUNDED_FEATURES = "the rounding of the kernel's features or Cholesky factor"
 # Data whose own rounding can move the objective by a larger share does not decide the answer.
 MOST_DOUBT = 1e-6
+SHORT_BITS = 32  # a matrix whose entries all have so few digits, as whole numbers do, is exact
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class GeneralPoint:
     """The limbs of x and of y, if they have more digits than float64. All else then uses them."""
     feature_doubt: float = 0.0
     """How far the rounding of a factored Gram matrix in A can move the objective."""
+    holds_gram: bool = False
+    """Whether P has kernel values, which count as rounded even if they look exact, as 1.0 does."""
 
     @classmethod
     def of_limbs(cls, qp: StandardForm, x: Matrix, y: Matrix) -> GeneralPoint:
@@ -115,7 +118,7 @@ class GeneralPoint:
             places[AUXILIARY] = unnamed
         return GeneralResiduals(
             stationarity=float(np.abs(self.gradient).max()),
-            **{kind: float(values.max()) for kind, values in per_row.items()},
+            **{kind: float(values.max(initial=0.0)) for kind, values in per_row.items()},
             per_constraint={
                 name: {kind: float(values[place].max()) for kind, values in per_row.items()}
                 for name, place in places.items()
@@ -137,13 +140,17 @@ class GeneralPoint:
     @cached_property
     def data_verdict(self) -> Verdict:
         """The share of the objective that the data's rounding can move, where that is too much."""
-        sums = self.sums
+        sums, digits = self.sums, np.ldexp(np.frexp(self.qp.P.data)[0], SHORT_BITS)
+        is_rounded = self.holds_gram or bool((digits != np.round(digits)).any())
         doubt, cause = max(
-            (EPS * float(np.abs(self.x) @ sums.bending_sizes), ROUNDED_P),
+            (is_rounded * EPS * float(np.abs(self.x) @ sums.bending_sizes), ROUNDED_P),
             (self.feature_doubt, ROUNDED_FEATURES),
         )
-        # A constant that cancels the objective makes the data no worse.
-        share = relative(doubt, max(abs(sums.objective), sums.curvature / 2))
+        # A constant that cancels the objective makes the data no worse. But where kernel values
+        # cancel each other, as in a small ball far from the origin, what is left is the answer.
+        of_a_kernel = self.holds_gram or self.feature_doubt
+        whole = abs(sums.objective - self.qp.offset) if of_a_kernel else sums.curvature / 2
+        share = relative(doubt, max(abs(sums.objective), whole))
         return Verdict(share if share > MOST_DOUBT else 0.0, cause)
 
     def _complementary(self) -> GeneralPoint:

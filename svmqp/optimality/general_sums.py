@@ -78,7 +78,8 @@ class Sums:
             gradient_sizes=bending_sizes + np.abs(qp.q) + A.T @ y_sizes,
             excess_sizes=A @ x_sizes + np.abs(qp.u),
             linear_size=linear_size,
-            least_objective=VANISHING * (abs(qp.offset) + linear_size + abs(float(curvature))),
+            least_objective=VANISHING
+            * (abs(qp.offset) + linear_size + float(x_sizes @ bending_sizes)),
             unit=unit,
         )
 

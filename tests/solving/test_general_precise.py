@@ -113,8 +113,9 @@ def test_an_optimum_at_the_origin():
 
 def test_a_dual_whose_rounding_decides_is_refused():
     X, y = blobs(20, gap=0)
+    given = svmqp.KernelDual(X @ X.T * 1e12, y, 100, kernel=svmqp.Precomputed())
     with pytest.raises(svmqp.ConvergenceError, match=r"rounding of .* P.*Modify the primal") as no:
-        svmqp.solve(svmqp.KernelDual(X * 1e6, y, 100).modify())
+        svmqp.solve(given.modify())
     assert no.value.solution.status == "inaccurate"
     assert_within_exact_bounds(X * 1e6, y, 100.0, strength=0, nonneg=False)
 
@@ -124,6 +125,13 @@ def test_a_primal_whose_factor_decides_is_refused():
     with pytest.raises(svmqp.ConvergenceError, match="Cholesky factor decides") as caught:
         svmqp.solve(primal.modify())
     assert caught.value.solution.status == "inaccurate"
+
+
+def test_a_rounded_diagonal_that_decides_is_refused():
+    """The ball's targets are ‖x‖², of which rounding leaves little this far from the origin."""
+    far = svmqp.Primal(machines.SVDD(C=0.1), blobs(30)[0] + 1e7)
+    with pytest.raises(svmqp.ConvergenceError, match="decides the answer"):
+        svmqp.solve(far.modify())
 
 
 def hard_case(**options):

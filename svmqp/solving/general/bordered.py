@@ -40,14 +40,22 @@ class Bordered:
         """
         best: Solve = np.zeros_like
         least = np.inf
-        for solve in self._ways(diagonal, lambda: least > USABLE):
-            if (error := self._backward_error(solve, diagonal)) < least:
-                best, least = solve, error
-            if least <= accuracy:
-                break
+        # The pivots of one sparse LU of the whole matrix may fill it, so that comes last.
+        for ways, wanted in ((self._by_parts, accuracy), (self._whole, USABLE)):
+            for solve in ways(diagonal) if least > wanted else ():
+                if (error := self._backward_error(solve, diagonal)) < least:
+                    best, least = solve, error
+                if least <= wanted:
+                    break
         return best
 
-    def _ways(self, diagonal: Vector, is_desperate: Callable[[], bool]) -> Iterator[Solve]:
+    def _whole(self, diagonal: Vector) -> Iterator[Solve]:
+        if self._split.has_both_parts and (
+            solve := _sparse_lu(sp.csc_array(self._K + sp.diags_array(diagonal)))
+        ):
+            yield solve
+
+    def _by_parts(self, diagonal: Vector) -> Iterator[Solve]:
         """Eliminating a row with a tiny pivot swamps the border, so such rows then join it."""
         split = self._split
         for widenings in range(MOST_WIDENINGS + 1):
@@ -63,9 +71,6 @@ class Bordered:
             if not _affordable(self._K, border):
                 break
             split = _Split(self._K, border)
-        if is_desperate() and split.has_both_parts:  # its pivots may fill it, so it comes last
-            whole = _sparse_lu(sp.csc_array(self._K + sp.diags_array(diagonal)))
-            yield from [whole] if whole else []
 
     def _corrected(self, solve: Solve, diagonal: Vector, right: Vector) -> Vector:
         z = solve(right)

@@ -8,9 +8,9 @@ from svmqp.formulations.base import General, refuse_modified
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
-from svmqp.solving.general.precise import PreciseFinish
+from svmqp.solving.general.precise import HOPELESS_DOUBT, PreciseFinish
 from svmqp.solving.general.reading import as_solution
-from svmqp.solving.general.refinement import refined_general
+from svmqp.solving.general.refinement import is_close, refined_general
 from svmqp.solving.general.refusals import not_verified, refuse_if_unsolvable
 from svmqp.solving.general.scaled import Scaled
 from svmqp.solving.monitor import Monitor
@@ -53,8 +53,13 @@ def _refined(
         finish.refine()
     if goes_on(finish.best):
         refuse_if_unsolvable(formulation, formulation.qp, monitor)
-    if goes_on(finish.best):
+    if goes_on(finish.best) and not _is_hopeless(finish.best):
         finish.search()
     if goes_on(finish.best) and finish.drift is not None:
         refuse_if_unsolvable(formulation, formulation.qp, monitor, finish.drift)
     return finish.best, finish.obstacle
+
+
+def _is_hopeless(point: GeneralPoint) -> bool:
+    """Whether it is near the answer, and the rounding of P would have that refused in any case."""
+    return point.data_verdict.tolerance > HOPELESS_DOUBT and is_close(point)

@@ -18,6 +18,7 @@ TO_BOUNDARY = 0.995
 REGULARISATION = 1e-13  # keeps flat directions and dependent rows from making a system singular
 ACCURACY = 1e-9  # of each factor. The next step makes up for what is left.
 NEAR = 1e-7  # a gap of this share of the objective: from here on, the active rows may be right
+DEEP = 1e-12  # of the first μ: the same, where the objective is 0
 STALLED_STEPS = 15  # without halving the infeasibility or μ, as when there is no optimum
 DEEPEST = EPS**2  # of the first μ: the path is lost in rounding long before
 
@@ -28,7 +29,7 @@ def central_path(qp: Scaled, monitor: Monitor) -> Iterator[tuple[Vector, Vector,
     x, y, s = _start(qp, system)
     active, count = qp.equal, max(int(below.sum()), 1)
     first = least = float(s @ y) / count
-    infeasibility, least_infeasibility, stalled, is_new = 1.0, 1.0, 0, True
+    infeasibility, least_infeasibility, stalled, is_near = 1.0, 1.0, 0, False
     for _ in range(MOST_STEPS if below.any() else 0):
         mu, bending = float(s @ y) / count, qp.P @ x
         force, room = -(bending + qp.q + qp.A.T @ y), qp.u - qp.A @ x - s
@@ -55,12 +56,12 @@ def central_path(qp: Scaled, monitor: Monitor) -> Iterator[tuple[Vector, Vector,
         mu, stalled = float(s @ y) / count, stalled + 1
         if mu < least / 2 or EPS < infeasibility < least_infeasibility / 2:
             least, least_infeasibility, stalled = min(mu, least), infeasibility, 0
-        stake = max(abs(x @ bending / 2 + qp.q @ x), EPS * first)
-        if not (is_new := not (count * mu < NEAR * stake and infeasibility < NEAR)):
+        is_small = count * mu < NEAR * abs(x @ bending / 2 + qp.q @ x) or mu < DEEP * first
+        if is_near := is_small and infeasibility < NEAR:
             yield x, y, active
         if stalled >= STALLED_STEPS or not mu > DEEPEST * first or monitor.out_of_time:
             break
-    if is_new:
+    if not is_near:
         yield x, y, active
 
 
@@ -73,7 +74,7 @@ def _start(qp: Scaled, system: _System) -> tuple[Vector, Vector, Vector]:
         x, y = np.zeros_like(x), np.zeros_like(y)
     s = -y / qp.ratio
     lift = 2 * np.abs(y[below]).max(initial=0.0) or qp.ratio
-    return x, y + below * lift, below * (s + lift / qp.ratio)
+    return x, y + below * lift, np.where(below, s + lift / qp.ratio, 0.0)
 
 
 class _System:

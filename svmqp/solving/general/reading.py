@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from svmqp.formulations.base import General
 from svmqp.kernels import Polynomial
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution
 from svmqp.support.arrays import EPS, squared_norms
 
@@ -32,9 +34,25 @@ def as_solution(formulation: General, point: GeneralPoint, tol: float) -> Soluti
             doubt += EPS * (np.abs(plane.dual_coef) @ np.sqrt(squared_norms(data.features))) ** 2
         elif has_rounded_monomials(formulation):  # each moves f by its share of |Φ||w|
             doubt += EPS * float(np.abs(plane.dual_coef) @ plane.sizes)
+        if _depends_on_the_diagonal(data):
+            doubt += EPS * float(np.abs(plane.dual_coef) @ data.diagonal)
         planes.append(replace(plane, point=own))
-    point = replace(point, feature_doubt=float(doubt)) if doubt else point
+    if doubt or holds_gram(formulation) != point.holds_gram:
+        point = replace(point, feature_doubt=float(doubt), holds_gram=holds_gram(formulation))
     return Solution(formulation, planes, tol, formulation.named(point.x, point.y), point)
+
+
+def _depends_on_the_diagonal(data: Instance) -> bool:
+    """Whether the machine's targets hold Kᵢᵢ, which is rounded even where the features are not."""
+    low, high = (
+        data.machine.terms(replace(data.sample, find_diagonal=partial(np.full, data.n, level)))
+        for level in (1.0, 2.0)
+    )
+    return not all(np.array_equal(a.target, b.target) for a, b in zip(low, high, strict=True))
+
+
+def holds_gram(formulation: General) -> bool:
+    return bool(formulation.instances) and not formulation.reader.is_over_features
 
 
 def is_factored(formulation: General) -> bool:

@@ -17,6 +17,7 @@ from svmqp.support.arrays import EPS, Mask, Vector
 ROUNDING_LEVEL, NEARLY = 1e-14, 1e-11
 ENOUGH, PASSING = 1e-12, 1e-9  # the same for the verdict; the second is the default tol
 PATIENCE = 2  # more faces that are tried once nearly there
+NOISE = 16 * EPS
 CLOSE = 1e-3  # of the largest magnitudes: a guess with larger residuals has the wrong rows
 MOST_FACES = 14  # that one method may suggest
 
@@ -26,7 +27,7 @@ def refined_general(
 ) -> GeneralPoint:
     """The best point found. Each method runs only if those before it have not got there."""
     search = _Search(scaled, monitor, guess)
-    if guess is not None and _is_close(search.best):
+    if guess is not None and is_close(search.best):
         x, y = search.best_scaled()
         active = scaled.equal | (y > scaled.ratio * np.maximum(scaled.u - scaled.A @ x, 0))
         search.follow("active set", [(x, y, active)])
@@ -60,13 +61,15 @@ class _Search:
         qp, near = self._qp, 0
         for _, guess in zip(range(MOST_FACES), guesses, strict=False):
             x, y = on_face(qp, *guess)
+            attempt = GeneralPoint(qp.original, x * qp.columns, y * qp.rows)
             if not np.isfinite(x.sum() + y.sum()):
                 break
-            attempt = GeneralPoint(self.best.qp, x * qp.columns, y * qp.rows)
             tolerance, error = attempt.kkt_verdict.tolerance, _backward_error(attempt, qp)
             # Where float64 can verify nothing, the precise finish wants the smallest residuals.
             if (merit := (min(tolerance, error), tolerance)) <= self._merit:
                 self.best, self._merit = attempt, merit
+            if self._merit[0] >= CLOSE:
+                self._fall_back_on(*guess)
             near += self._is_near
             done = tolerance < ENOUGH or error < ROUNDING_LEVEL
             if done or near > PATIENCE or self._monitor.out_of_time:
@@ -74,8 +77,15 @@ class _Search:
         reached = self.best.kkt_verdict.tolerance
         self._monitor.record(method, len(qp.u), f"the standard form meets tol={reached:.1e}")
 
+    def _fall_back_on(self, x: Vector, y: Vector, active: Mask) -> None:
+        """A wrong face's solution can be far off, and the guess is then the better start."""
+        qp = self._qp
+        if is_close(guess := GeneralPoint(qp.original, x * qp.columns, y * active * qp.rows)):
+            self.best, self._merit = guess, (CLOSE, np.inf)
 
-def _is_close(guess: GeneralPoint) -> bool:
+
+def is_close(guess: GeneralPoint) -> bool:
+    """Whether it is roughly feasible and stationary."""
     sums = guess.sums
     pairs = (np.abs(sums.gradient), sums.gradient_sizes), (sums.excess, sums.excess_sizes)
     return all(miss.max(initial=0.0) <= CLOSE * size.max(initial=0.0) for miss, size in pairs)
@@ -88,12 +98,11 @@ def _backward_error(point: GeneralPoint, qp: Scaled) -> float:
     """
     sums, held = point.sums, qp.equal | (point.y > 0)
     violations = np.where(held, np.abs(sums.excess), sums.excess)
-    worst = 0.0
-    for misses, sizes in (
-        (np.abs(sums.gradient) * qp.columns, sums.gradient_sizes * qp.columns),
-        (violations * qp.rows, sums.excess_sizes * qp.rows),
+    worst, length = 0.0, qp.length(point.x / qp.columns, point.y / qp.rows)
+    for misses, sizes, whole in (
+        (np.abs(sums.gradient) * qp.columns, sums.gradient_sizes * qp.columns, length * qp.ratio),
+        (violations * qp.rows, sums.excess_sizes * qp.rows, length),
     ):
-        noise = EPS * typical(sizes)
-        shares = np.where(sizes < 16 * noise, 0.0, misses / sizes)
+        shares = np.where(sizes <= NOISE * max(typical(sizes), whole), 0.0, misses / sizes)
         worst = max(worst, float(shares.max(initial=0.0)))
     return worst

@@ -88,7 +88,7 @@ def _holds_for_the_kernel(formulation: General, certificate: GeneralPoint) -> bo
         return True
     data = formulation.instances[0]
     if has_rounded_monomials(formulation):
-        if _survives_rounding(certificate):
+        if certificate.y.any() and _survives_rounding(certificate):
             return True
     elif formulation.reader.is_over_features and not (
         is_factored(formulation) and len(data.cholesky[1]) < data.n

@@ -1,0 +1,100 @@
+"""Own models and their derived duals, against Clarabel through CVXPY.
+
+Run as `python benchmarks/models.py [ROWS] [--gaussian]`. Times are CPU seconds on one thread, from
+a fresh model, so both include CVXPY's compilation.
+"""
+
+import sys
+import time
+
+import cvxpy as cp
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import svmqp
+
+FEATURES, CLASSES = 50, 3
+
+
+def hinge(plane, y, C, penalty, **more):
+    xi = cp.Variable(len(y), name="xi")
+    constraints = {"margin": cp.multiply(y, plane.f) >= 1 - xi, "slack": xi >= 0} | more
+    return svmqp.Model(cp.Minimize(penalty + C * cp.sum(xi)), constraints, plane=plane, y=y)
+
+
+def signs(labels):
+    return np.where(labels == labels[0], 1.0, -1.0)
+
+
+def l1(X, labels, C):
+    plane = svmqp.Plane(X)
+    return hinge(plane, signs(labels), C, cp.norm1(plane.w))
+
+
+def elastic_net(X, labels, C):
+    plane = svmqp.Plane(X)
+    return hinge(plane, signs(labels), C, cp.norm1(plane.w) + plane.norm_squared / 2)
+
+
+def pinball(X, labels, C, kernel=None):
+    plane, y = svmqp.Plane(X, kernel=kernel), signs(labels)
+    xi, shortfall = cp.Variable(len(y), name="xi"), 1 - cp.multiply(y, plane.f)
+    constraints = {"short": xi >= shortfall, "beyond": xi >= -0.5 * shortfall}
+    cost = plane.norm_squared / 2 + C * cp.sum(xi)
+    return svmqp.Model(cp.Minimize(cost), constraints, plane=plane, y=y)
+
+
+def gaussian_pinball(X, labels, C):
+    return pinball(X, labels, C, svmqp.Gaussian(gamma=1 / X.shape[1]))
+
+
+def crammer_singer(X, labels, C):
+    own = (labels[:, None] == np.unique(labels)).astype(float)
+    W, xi = cp.Variable((X.shape[1], own.shape[1]), name="W"), cp.Variable((len(X), 1), name="xi")
+    lead = cp.sum(cp.multiply(own, X @ W), axis=1, keepdims=True) - X @ W
+    cost = cp.sum_squares(W) / 2 + C * cp.sum(xi)
+    return svmqp.Model(cp.Minimize(cost), {"margin": lead >= 1 - own - xi})
+
+
+def fair(X, labels, C):
+    """f may hardly covary with a group, here the upper half in the first feature."""
+    plane, group = svmqp.Plane(X), X[:, 0] > np.median(X[:, 0])
+    covariance = (group - group.mean()) @ plane.f / len(X)
+    limits = {"above": covariance <= 0.01, "below": covariance >= -0.01}
+    return hinge(plane, signs(labels), C, plane.norm_squared / 2, **limits)
+
+
+MODELS = [l1, elastic_net, pinball, crammer_singer, fair]
+
+
+def timed(solve, make, repeats):
+    best = np.inf
+    for _ in range(repeats):
+        model, start = make(), time.process_time()
+        result = solve(model)
+        best = min(best, time.process_time() - start)
+    return best, result
+
+
+def main():
+    rows = next((int(word) for word in sys.argv[1:] if word.isdigit()), 2000)
+    rng = np.random.default_rng(0)
+    labels = rng.integers(CLASSES, size=rows)
+    X = rng.normal(size=(rows, FEATURES)) + 0.25 * rng.normal(size=(CLASSES, FEATURES))[labels]
+    print("| Model | svmqp | Clarabel | Ratio | Objectives differ by |\n|---|---|---|---|---|")
+    for build in [gaussian_pinball] if "--gaussian" in sys.argv else MODELS:
+        repeats = 1 if build is gaussian_pinball else 2
+        for side, make in (
+            ("", lambda build=build: build(X, labels, 1.0)),
+            (", dual", lambda build=build: build(X, labels, 1.0).dual()),
+        ):
+            ours, s = timed(svmqp.solve, make, repeats)
+            peer, value = timed(lambda model: model.problem.solve(cp.CLARABEL), make, repeats)
+            difference = abs(s.primal_objective / value - 1)
+            cells = f"{ours:.2f} | {peer:.2f} | {ours / peer:.1f} | {difference:.0e}"
+            print(f"| {build.__name__}{side} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main()
