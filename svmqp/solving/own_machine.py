@@ -13,7 +13,7 @@ from svmqp.problem.point import intercept
 from svmqp.results.solution import Solution
 from svmqp.solving.declared import SLACK
 from svmqp.solving.general.precise import PreciseFinish
-from svmqp.solving.general.refinement import NEARLY, refined_general
+from svmqp.solving.general.refinement import NEARLY, PASSING, refined_general
 from svmqp.solving.general.scaled import Scaled
 from svmqp.solving.monitor import Monitor
 from svmqp.support.arrays import ROUNDING
@@ -31,13 +31,13 @@ def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Nam
     qp = StandardForm.of(declared)
     units = np.full(len(qp.q), height)  # a loss's own variables are as large as f
     units[qp.variables[POSITION]] = 1
-    point = _solved(qp.rescaled(units, height, work), data, monitor)
-    x, y = point.x * units, point.y * work / height
-    values = unpacked(x, qp.variables, declared.variables)
-    moves, name = np.abs(values.pop(POSITION) - 1), type(data.machine).__name__
     accuracy = SLACK * max(solution.verdict.tolerance, NEARLY)
     accuracy += SLACK * ROUNDING * np.abs(answer.f).max() / height
     accuracy += ROUNDING * np.abs(answer.point.beta).sum() * height / work
+    point = _solved(qp.rescaled(units, height, work), data, accuracy, monitor)
+    x, y = point.x * units, point.y * work / height
+    values = unpacked(x, qp.variables, declared.variables)
+    moves, name = np.abs(values.pop(POSITION) - 1), type(data.machine).__name__
     doubt = accuracy * (abs(solution.dual_objective) + height * np.abs(answer.dual_coef).sum())
     found = qp.objective(x)
     if monitor.out_of_time:
@@ -68,12 +68,16 @@ def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Nam
     )
 
 
-def _solved(qp: StandardForm, data: Instance, monitor: Monitor) -> GeneralPoint:
+def _solved(qp: StandardForm, data: Instance, accuracy: float, monitor: Monitor) -> GeneralPoint:
     """More digits are needed where C is so far above every α that it hides them."""
     scaled = Scaled(qp)
     finish = PreciseFinish(refined_general(scaled, monitor), scaled, data, monitor)
     for method in (finish.refine, finish.search):
-        if not (_meets_kkt(finish.best) or monitor.out_of_time):
+        point = finish.best
+        stays = np.abs(point.x[qp.variables[POSITION]] - 1).max() <= accuracy
+        # A plane that moves puts the blame on the user, which takes a verified answer.
+        is_settled = _meets_kkt(point) and (stays or point.kkt_verdict.tolerance <= PASSING)
+        if not (is_settled or monitor.out_of_time):
             method()
     return finish.best
 
