@@ -23,35 +23,46 @@ from svmqp.oracle.compare import w_distance
 from svmqp.oracle.completion import evaluate, with_values
 from svmqp.oracle.explanations import findings
 from svmqp.oracle.qp_claim import QPClaim
+from svmqp.oracle.reference import reference
 from svmqp.oracle.scoring import beta_unit, score
 from svmqp.results.solution import Solution
-from svmqp.solving.driver import solve
 from svmqp.support.arrays import Index
-from svmqp.support.errors import ConvergenceError, InputError
+from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.threads import one_blas_thread
 
-FINER = 100  # the reference is at least this much closer to the optimum than `tol`
+SECONDS = 5.0  # for a diagnosis: most take a tenth of that, and someone is waiting
 BOUND_SHARE = 1e-6  # of the largest α: a candidate's α this close to a bound is on it
 WORST_ROWS = 5
 
 
-def audit(formulation: Any, candidate: Any, *, tol: float = 1e-3) -> Audit:
+def audit(
+    formulation: Any,
+    candidate: Any,
+    *,
+    tol: float = 1e-3,
+    optimum: Solution | None = None,
+    diagnose: bool | float = True,
+) -> Audit:
     """Pass a candidate that is feasible and within `tol` of the optimal objective; else say why.
 
-    `formulation` may also be a cvxpy.Problem. `candidate` is a Candidate, a Solution, a LIBSVM
-    model, or a fitted scikit-learn SVM of two classes, or with a plane for each of more.
+    formulation: or a cvxpy.Problem.
+    candidate: a Candidate, a Solution, a LIBSVM model, or a fitted scikit-learn SVM of two
+        classes, or with a plane for each of more.
+    optimum: a solution of this problem, to save the solve. A machine's may be of either side.
+    diagnose: whether to search for the cause of a failure, or the most seconds to spend on that.
+        The verdict and the measures do not depend on it.
     """
     formulation, tol = as_formulation(formulation, "audit"), positive_number("tol", tol)
-    if isinstance(candidate, Candidate) and candidate.is_by_name:
-        formulation = formulation if isinstance(formulation, General) else formulation.modify()
+    seconds = _seconds(diagnose)
+    by_name = isinstance(candidate, Candidate) and candidate.is_by_name
+    formulation, optimum = reference(formulation, optimum, tol, by_name=by_name)
     if isinstance(formulation, General):
-        named, optimum = QPClaim.of(candidate, formulation), _reference(formulation, tol)
+        named = QPClaim.of(candidate, formulation)
         with one_blas_thread(), np.errstate(all="ignore"):
-            return audit_qp.judged(named, optimum, tol)
+            return audit_qp.judged(named, optimum, tol, seconds)
     answer, declared = as_candidate(candidate, formulation.instance)
     claim, values = Claim.of(answer, formulation.instance), stated_values(answer)
-    optimum = _reference(formulation, tol)
     unused = [name for name in values if name not in optimum.evaluation.values]
     parts = {"w": claim.w, "b": claim.b, "alpha": claim.coef} | values
     parts = {name: part for name, part in parts.items() if part is not None and name not in unused}
@@ -64,7 +75,7 @@ def audit(formulation: Any, candidate: Any, *, tol: float = 1e-3) -> Audit:
         if isinstance(candidate, Solution) and _shares_the_plane(candidate, formulation):
             claim = claim.backed_by(candidate.evaluation.point)
         try:
-            report = _judged(claim, declared, optimum, tol)
+            report = _judged(claim, declared, optimum, tol, seconds)
         except InputError:  # the data is valid, so the candidate's size made Kβ overflow
             finding = Finding("non_finite", "Its numbers are so large that f overflows.")
             return Audit(False, tol, optimum, (finding,), ("everything else: f overflows",))
@@ -87,20 +98,18 @@ def _shares_the_plane(solution: Solution, formulation: Formulation) -> bool:
     return one == other and solution.raw is None and np.array_equal(ours.y, theirs.y)
 
 
-def _reference(formulation: Formulation, tol: float) -> Solution:
-    """The optimum, to the default tolerance or at least a hundred times finer than `tol`."""
-    try:
-        return solve(formulation)
-    except ConvergenceError as error:
-        if not error.solution.verdict.tolerance <= tol / FINER:
-            raise
-        return solve(formulation, tol=tol / FINER, start=error.solution)
+def _seconds(diagnose: Any) -> float:
+    if isinstance(diagnose, bool | np.bool_):
+        return SECONDS if diagnose else 0.0
+    return positive_number("diagnose", diagnose, zero=True, infinite=True)
 
 
-def _judged(claim: Claim, declared: list[Finding], optimum: Solution, tol: float) -> Audit:
+def _judged(
+    claim: Claim, declared: list[Finding], optimum: Solution, tol: float, seconds: float
+) -> Audit:
     result = score(claim, optimum.evaluation)
-    passed = result.passes(tol) and all(f.code != "wrong_kernel_scale" for f in declared)
-    found = () if passed else tuple(findings(claim, result, declared, optimum, tol))
+    passed = result.passes(tol) and not declared
+    found = () if passed else tuple(findings(claim, result, declared, optimum, tol, seconds))
     gaps = _gaps(claim, optimum.formulation.machine.spread)
     report = Audit(passed, tol, optimum, found, gaps, result.primal, result.dual)
     report = replace(report, worst_error=result.worst)

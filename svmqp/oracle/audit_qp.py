@@ -26,7 +26,7 @@ from svmqp.support.arrays import Mask
 ABSURD = 1e30
 
 
-def judged(claim: QPClaim, optimum: Solution, tol: float) -> Audit:
+def judged(claim: QPClaim, optimum: Solution, tol: float, seconds: float) -> Audit:
     model, best = cast(General, optimum.formulation), cast(GeneralPoint, optimum.general)
     parts = [*claim.values.items(), *claim.multipliers.items()]
     if broken := [name for name, part in parts if not np.isfinite(part).all()]:
@@ -40,7 +40,7 @@ def judged(claim: QPClaim, optimum: Solution, tol: float) -> Audit:
     other = _measured(side.dual(), claim.multipliers) if claim.multipliers else None
     violations = {} if own is None else _by_constraint(own, side)
     if own is not None and not own.passes(tol):
-        found += _cause(claim, model, side, tol)
+        found += _cause(claim, model, side, tol) if seconds else []
         found += _violated(own, side, tol)
     if other is not None:
         found += _dual_violated(other, best, tol)

@@ -35,11 +35,16 @@ MISREAD = {"labels_flipped", "alpha_signed", "dual_coef_sign", "wrong_scale", "w
 
 
 def findings(
-    claim: Claim, result: Score, declared: list[Finding], optimum: Solution, tol: float
+    claim: Claim,
+    result: Score,
+    declared: list[Finding],
+    optimum: Solution,
+    tol: float,
+    seconds: float,
 ) -> list[Finding]:
     """For a failed claim: its cause, what its model's settings declare, and what it violates."""
-    found = _explain(claim, optimum, tol)
-    if declared and not found:
+    found = _explain(claim, optimum, tol) if seconds and not result.passes(tol) else []
+    if seconds and declared and not found:
         found = declared + _beyond_settings(claim, declared, optimum, tol)
     codes = {finding.code for finding in found}
     found += [finding for finding in declared if finding.code not in codes]

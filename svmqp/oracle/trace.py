@@ -15,10 +15,10 @@ from svmqp.formulations.model import as_formulation
 from svmqp.formulations.side import Side
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.oracle.candidate import Candidate
+from svmqp.oracle.reference import reference
 from svmqp.oracle.trace_measures import OnStandardForm, OnTerms, Row
 from svmqp.oracle.trace_report import MEASURES, Trace
 from svmqp.results.solution import Solution
-from svmqp.solving.driver import solve
 from svmqp.solving.iterates import Run
 from svmqp.support.arrays import read_only
 from svmqp.support.errors import InputError, NotApplicableError
@@ -56,11 +56,10 @@ def trace(
     every = None if every is None else positive_integer("every", every)
     _require_solver(solver, solver_options)
     model = as_formulation(formulation, "trace")
-    optimum = None if optimum is None else _verified(optimum, model)
     steps: Iterator[tuple[int, Any]]
     measure: Callable[[Any], Row]
     if isinstance(solver, str):
-        judge, optimum = _judge(model, optimum, progress)
+        judge, optimum = _judge(model, optimum, False, progress)
         run = Run(model.to_qp(), solver_options or {}, iterations)
         steps, measure = run.points(_spaced(run.length, every)), judge.of_point
         status, name = run.status, f"OSQP on {type(formulation).__name__}"
@@ -68,9 +67,8 @@ def trace(
         steps = _sampled(map(_from_dict, solver), iterations, every or 1)
         if (first := next(steps, None)) is None:
             raise InputError("There are no candidates. A generator can be traced only once.")
-        if isinstance(model, Side) and getattr(first[1], "is_by_name", False):
-            model, optimum = model.modify(), None  # names belong to the standard form
-        judge, optimum = _judge(model, optimum, progress)
+        by_name = getattr(first[1], "is_by_name", False)
+        judge, optimum = _judge(model, optimum, by_name, progress)
         steps, measure = itertools.chain([first], steps), judge.of_candidate
         status, name = None, getattr(solver, "__name__", "candidates")
     rows: dict[int, Row] = {}
@@ -97,9 +95,9 @@ def trace(
 
 
 def _judge(
-    model: Formulation, optimum: Solution | None, progress: bool | None
+    model: Formulation, given: Solution | None, by_name: bool, progress: bool | None
 ) -> tuple[OnTerms | OnStandardForm, Solution]:
-    optimum = solve(model, progress=progress) if optimum is None else optimum
+    model, optimum = reference(model, given, by_name=by_name, progress=progress)
     with np.errstate(all="ignore"):
         if isinstance(model, Side):
             return OnTerms(model, optimum), optimum
@@ -130,31 +128,6 @@ def _require_solver(solver: Any, options: Any) -> None:
         )
     elif options:
         raise InputError("solver_options are for OSQP. Leave them out with candidates.")
-
-
-def _verified(optimum: Any, formulation: Formulation) -> Solution:
-    if not isinstance(optimum, Solution) or optimum.status != "optimal":
-        raise InputError("optimum must be a verified Solution, as svmqp.solve returns.")
-    if formulation is not optimum.formulation and not _is_optimal_for(optimum, formulation):
-        raise InputError("optimum is the solution of another problem. Leave it out.")
-    return optimum
-
-
-def _is_optimal_for(optimum: Solution, formulation: Formulation) -> bool:
-    if isinstance(formulation, Side) != (optimum.general is None):
-        return False
-    if optimum.general is not None:
-        ours, theirs = formulation.to_qp(), optimum.general.qp
-        return (ours.sign, ours.offset) == (theirs.sign, theirs.offset) and all(
-            one.shape == other.shape and not (one != other).sum()
-            for one, other in zip(ours, theirs, strict=True)
-        )
-    data, solved = formulation.instance, optimum.evaluation.instance
-    one, other = (
-        (repr(d.machine), d.kernel, d.intercept, d.X.shape, d.y.tolist(), d.costs.tolist())
-        for d in (data, solved)
-    )
-    return one == other and not (data.X != solved.X).sum()
 
 
 def _spaced(length: int, every: int | None) -> Iterable[int]:
