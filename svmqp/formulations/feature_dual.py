@@ -51,7 +51,7 @@ class FeatureDualReader(Reader):
     plain: Reader
 
     def __post_init__(self) -> None:
-        vars(self).update(instances=self.plain.instances)
+        vars(self).update(instances=self.plain.instances, side=self.plain.side)
 
     @property
     def is_over_features(self) -> bool:
