@@ -143,7 +143,13 @@ def test_raw_answers_get_no_finish():
     assert not finishes(svmqp.solve(hard_case(), refine=False, solver_options={"max_iter": 50}))
 
 
-def test_size_limit(monkeypatch):
+@pytest.fixture
+def in_balls(monkeypatch):
+    """As if refinement on a float64 factor had stalled."""
+    monkeypatch.setattr(precise.PreciseFinish, "refine", lambda _: None)
+
+
+def test_size_limit(monkeypatch, in_balls):
     monkeypatch.setattr(ball_system, "MOST_UNKNOWNS", 1)
     with pytest.raises(svmqp.ConvergenceError, match="precise finish stopped at more than"):
         svmqp.solve(hard_case())
@@ -154,7 +160,7 @@ def test_memory_limit():
         svmqp.solve(hard_case(memory_limit=70_000))
 
 
-def test_time_limit_and_interrupt(monkeypatch):
+def test_time_limit_and_interrupt(monkeypatch, in_balls):
     search = precise.PreciseFinish.search
 
     def late(finish):

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import stress
 from pytest import approx
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_breast_cancer, load_wine
 
 import svmqp
+from svmqp import machines
 
 X, LABELS = load_wine(return_X_y=True)
 
@@ -27,3 +28,10 @@ def test_wine_at_the_ends_of_C(name, C):
 @pytest.mark.parametrize("seed, extreme", [(160, False), (384, False), (120, True), (144, True)])
 def test_an_own_machine_whose_C_is_far_above_every_alpha(seed, extreme):
     assert stress.verdict(seed, extreme, own=True) == "right"
+
+
+def test_an_optimum_far_beyond_the_first_start():
+    primal = svmqp.Primal(machines.NuSVC(nu=0.3), *load_breast_cancer(return_X_y=True))
+    s = svmqp.solve(primal.modify())
+    assert s.primal_objective == approx(svmqp.solve(primal).primal_objective, rel=1e-9)
+    assert not any("in balls" in stage.outcome for stage in s.stages)

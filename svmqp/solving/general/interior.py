@@ -5,7 +5,7 @@ It follows Px + q + Aᵀy = 0, Ax + s = u and sᵢyᵢ = μ as μ falls, with s 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from svmqp.solving.monitor import Monitor
 from svmqp.support.arrays import EPS, Mask, Vector
 
 MOST_STEPS = 120
+# How far inside to start. From a start much smaller than the optimum, the steps jam.
+DEPTHS = (2.0, 1e5, 1e10)
 TO_BOUNDARY = 0.995
 REGULARISATION = 1e-13  # keeps flat directions and dependent rows from making a system singular
 ACCURACY = 1e-9  # of each factor. The next step makes up for what is left.
@@ -25,8 +27,19 @@ DEEPEST = EPS**2  # of the first μ: the path is lost in rounding long before
 
 def central_path(qp: Scaled, monitor: Monitor) -> Iterator[tuple[Vector, Vector, Mask]]:
     """x, y and the rows that look active, at each step near the end, and at the last one."""
-    below, system = ~qp.equal, _System(qp)
-    x, y, s = _start(qp, system)
+    system = _System(qp)
+    for depth in DEPTHS:
+        is_feasible = yield from _path(qp, system, depth, monitor)
+        if is_feasible or qp.equal.all() or monitor.out_of_time:
+            return
+
+
+def _path(
+    qp: Scaled, system: _System, depth: float, monitor: Monitor
+) -> Generator[tuple[Vector, Vector, Mask], None, bool]:
+    """One run from one start, and whether it became feasible."""
+    below = ~qp.equal
+    x, y, s = _start(qp, system, depth)
     active, count = qp.equal, max(int(below.sum()), 1)
     first = least = float(s @ y) / count
     infeasibility, least_infeasibility, stalled, is_near = 1.0, 1.0, 0, False
@@ -63,9 +76,10 @@ def central_path(qp: Scaled, monitor: Monitor) -> Iterator[tuple[Vector, Vector,
             break
     if not is_near:
         yield x, y, active
+    return infeasibility < NEAR
 
 
-def _start(qp: Scaled, system: _System) -> tuple[Vector, Vector, Vector]:
+def _start(qp: Scaled, system: _System, depth: float) -> tuple[Vector, Vector, Vector]:
     """The least-squares point, moved well inside s, y > 0."""
     below = ~qp.equal
     solve = system.factor(below / qp.ratio)
@@ -73,7 +87,7 @@ def _start(qp: Scaled, system: _System) -> tuple[Vector, Vector, Vector]:
     if not np.isfinite(x.sum() + y.sum()):
         x, y = np.zeros_like(x), np.zeros_like(y)
     s = -y / qp.ratio
-    lift = 2 * np.abs(y[below]).max(initial=0.0) or qp.ratio
+    lift = depth * (np.abs(y[below]).max(initial=0.0) or qp.ratio)
     return x, y + below * lift, np.where(below, s + lift / qp.ratio, 0.0)
 
 
