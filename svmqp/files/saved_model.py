@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from svmqp.files.saved_problem import folder, read_instance, read_labels, read_matrix
 from svmqp.formulations import Model, latex
 from svmqp.formulations.base import DerivedDual, General, Modified
+from svmqp.formulations.feature_dual import FeatureDualReader
 from svmqp.formulations.matrices import redeclared
 from svmqp.formulations.own_planes import PlanesReader
 from svmqp.formulations.reader import DerivedReader, Reader
@@ -83,7 +84,8 @@ def _reader(
     planes = [folder(arrays, f"plane_{k}") for k in range(count)]
     instances = [read_instance(p, json.loads(str(p["header"])), X, function, kind) for p in planes]
     if "side" in header:
-        return FORMULATIONS[header["side"]].of(instances[0]).reader, []
+        plain = FORMULATIONS[header["side"]].of(instances[0]).reader
+        return FeatureDualReader(plain) if header.get("feature_dual") else plain, []
     names, classes = tuple(map(tuple, header["names"])), read_labels("classes", arrays, header)
     return PlanesReader(tuple(instances), names, classes), [
         read_matrix(p, "slopes") for p in planes

@@ -15,6 +15,7 @@ import cvxpy as cp
 from svmqp.formulations import latex, lowering
 from svmqp.formulations.changes import changed
 from svmqp.formulations.derivation import Derivation
+from svmqp.formulations.feature_dual import over_features
 from svmqp.formulations.reader import DerivedReader, Named, Reader
 from svmqp.formulations.standard_form import StandardForm, unpacked
 from svmqp.kernels import Kernel
@@ -216,7 +217,7 @@ class Modified(General):
             sign = "+" if isinstance(declaration.objective, cp.Minimize) else "-"
             layout = layout.extended("" if penalty is None else sign, constraints or ())
         title = f"modified {repr(parent).removeprefix('modified ')}"
-        super().__init__(declaration, parent.reader, title, layout)
+        super().__init__(*over_features(declaration, parent.reader), title, layout)
 
 
 class DerivedDual(General):

@@ -1,7 +1,7 @@
 """The check of any convex QP. Rounding error counts against an answer, never for it.
 
 Each residual, plus the error of computing it, must be within tol of a scale that does not grow
-with the magnitudes that cancel in it. docs/changing-the-model.md states the rules.
+with the magnitudes that cancel in it. docs/general-solver.md states the rules.
 """
 
 from __future__ import annotations

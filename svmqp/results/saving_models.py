@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from svmqp.formulations.base import DerivedDual, General, Modified
+from svmqp.formulations.feature_dual import FeatureDualReader
 from svmqp.formulations.reader import DerivedReader
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.results import saving
@@ -43,6 +44,7 @@ def _entries(model: General) -> dict[str, Any]:
         return arrays | {"header": json.dumps(header)}
     if reader.side:
         header["side"] = saving.kind_of(reader.side)
+        header["feature_dual"] = isinstance(reader, FeatureDualReader)
     header["names"] = reader.names
     saving.store_labels("classes", reader.classes, arrays, header)
     for k, data in enumerate(reader.instances):

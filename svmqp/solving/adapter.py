@@ -28,7 +28,7 @@ LEAST_SECONDS, MOST_SECONDS = 1e-3, 1e10  # the solvers reject a limit of zero, 
 OSQP_NAN = 2143289344.0  # fills its answer where it has none
 
 # Overlapping OSQP solves can leave the process deaf to Ctrl-C.
-_one_at_a_time = threading.RLock()
+one_at_a_time = threading.RLock()
 _workspace = Workspace()
 
 
@@ -88,7 +88,7 @@ class Backend:
         """Without CVXPY, whose compilation costs as much as these few iterations."""
         seconds = float(np.clip(monitor.seconds_left, LEAST_SECONDS, MOST_SECONDS))
         try:
-            with _one_at_a_time, contextlib.redirect_stdout(_MutedInThisThread(sys.stdout)):
+            with one_at_a_time, contextlib.redirect_stdout(MutedInThisThread(sys.stdout)):
                 raw = _workspace.run(qp, seconds)
         except osqp.OSQPException:
             raw = None
@@ -112,7 +112,7 @@ class Backend:
 
         CVXPY's own `solve` is avoided: it warns, keeps state on the problem, and hides Ctrl-C.
         """
-        with _one_at_a_time:
+        with one_at_a_time:
             data, chain, inverse = self.compile(declared)
             raw = self.call(data, chain, monitor, rough=rough)
         result = None if raw is None else chain.invert(raw, inverse)
@@ -144,9 +144,9 @@ class Backend:
             options["time_limit"] = max(monitor.seconds_left, LEAST_SECONDS)
         options |= self.options
         verbose = bool(options.pop("verbose", False))
-        mute: Any = sys.stdout if verbose else _MutedInThisThread(sys.stdout)
+        mute: Any = sys.stdout if verbose else MutedInThisThread(sys.stdout)
         try:
-            with _one_at_a_time, contextlib.redirect_stdout(mute):
+            with one_at_a_time, contextlib.redirect_stdout(mute):
                 raw = chain.solver.solve_via_data(dict(data), False, verbose, options, {})
         except Exception as error:
             if self.options:
@@ -185,7 +185,7 @@ def _read_answer(declared: Declaration, result: Any) -> Answer:
     return Answer(values, multipliers)
 
 
-class _MutedInThisThread:
+class MutedInThisThread:
     """OSQP prints even when told not to. Other threads keep their output."""
 
     def __init__(self, stream: Any) -> None:

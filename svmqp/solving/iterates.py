@@ -18,7 +18,7 @@ import scipy.sparse as sp
 
 from svmqp.formulations.standard_form import StandardForm
 from svmqp.optimality.general_qp import GeneralPoint
-from svmqp.solving.adapter import OSQP_INTERRUPTED, OSQP_NAN, _MutedInThisThread, _one_at_a_time
+from svmqp.solving.adapter import OSQP_INTERRUPTED, OSQP_NAN, MutedInThisThread, one_at_a_time
 from svmqp.support.errors import InputError, NotApplicableError
 
 AS_IN_CVXPY = {"eps_abs": 1e-5, "eps_rel": 1e-5, "max_iter": 10_000}
@@ -118,5 +118,5 @@ def _solve(solver: Any) -> Any:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    with _one_at_a_time, contextlib.redirect_stdout(_MutedInThisThread(sys.stdout)):
+    with one_at_a_time, contextlib.redirect_stdout(MutedInThisThread(sys.stdout)):
         yield

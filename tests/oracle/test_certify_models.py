@@ -93,7 +93,7 @@ def test_the_textbook_optimum_is_enclosed(side, refine):
 
 
 def test_a_rounded_gram_matrix_is_allowed_for_within_a_box():
-    dual = svmqp.KernelDual(scale(X), Y)
+    dual = svmqp.KernelDual(scale(X) @ scale(X).T, Y, kernel=svmqp.Precomputed())
     proof, plain = (svmqp.certify(svmqp.solve(side)) for side in (dual.modify(), dual))
     assert "indefinite by rounding" in proof.statement
     assert proof.lower - 1e-12 <= plain.lower <= proof.upper
