@@ -10,6 +10,8 @@ from typing import Any
 
 import svmqp
 from svmqp.cli import problem
+from svmqp.cli.check import check as check
+from svmqp.cli.kit import cases as cases
 from svmqp.cli.machines import (
     catalogue,
     catalogue_text,
@@ -18,15 +20,15 @@ from svmqp.cli.machines import (
     machine_named,
     machine_of,
 )
+from svmqp.cli.models import audit_against_rest, is_archive, problem_of, read_model
 from svmqp.cli.pairwise import candidates_for, holds, joined, parts
 from svmqp.cli.parser import FAILED, NO_CONVERGENCE, OK
 from svmqp.cli.prediction import SCORE_LINES, predictions, scores
 from svmqp.files.dataset import Dataset
-from svmqp.files.json_io import parse_candidates, to_json
+from svmqp.files.json_io import to_json
+from svmqp.files.liblinear_model import LiblinearModel
 from svmqp.files.libsvm_conversion import svm_type_of
-from svmqp.files.libsvm_model import parse_libsvm_model
 from svmqp.files.libsvm_predictor import LibsvmModel
-from svmqp.files.text import read_text
 from svmqp.support.errors import InputError
 
 
@@ -46,7 +48,7 @@ def solve(options: Namespace) -> int:
 
 def compare(options: Namespace) -> int:
     data = None
-    if options.other or _is_archive(options.data):
+    if options.other or is_archive(options.data):
         if not options.other:
             raise InputError("compare takes a data file, or two saved solutions.")
         a, b = _saved(options, options.data), svmqp.load(options.other)
@@ -61,34 +63,30 @@ def compare(options: Namespace) -> int:
 
 
 def audit(options: Namespace) -> int:
-    model, unused = _model(options.model)
-    if isinstance(model, list):
-        machine, kernel = machine_of(options), problem.kernel_of(options)
-    elif isinstance(model, LibsvmModel):
-        machine = machine_of(options, machine_named(model.svm_type))
-        kernel = problem.kernel_of(options, model.kernel)
-    else:
-        own = parts(model)[0, 1].evaluation.instance
-        machine, kernel = machine_of(options, own.machine), problem.kernel_of(options, own.kernel)
-        options.intercept = options.intercept or own.intercept
+    model, unused = read_model(options.model)
+    machine, kernel = problem_of(options, model)
     data = problem.read(options, machine=machine)
     if unused:
         data = replace(
             data, notes=(*data.notes, f"ignored in {options.model}: {', '.join(unused)}")
         )
-    posed = problem.formulate(options, data, machine, kernel)
-    candidates = candidates_for(posed, model, chosen=options.classes is not None)
-    results = {
-        pair: svmqp.audit(side, candidates[pair], tol=options.tol)
-        for pair, side in parts(posed).items()
-    }
-    _show(options, report := joined(posed, results, "passed"), data)
+    if isinstance(model, LiblinearModel) and len(model.labels) > 2:
+        report = audit_against_rest(options, data, machine, kernel, model)
+    else:
+        posed = problem.formulate(options, data, machine, kernel)
+        candidates = candidates_for(posed, model, chosen=options.classes is not None)
+        results = {
+            pair: svmqp.audit(side, candidates[pair], tol=options.tol)
+            for pair, side in parts(posed).items()
+        }
+        report = joined(posed, results, "passed")
+    _show(options, report, data)
     return OK if holds(report, "passed") else FAILED
 
 
 def certify(options: Namespace) -> int:
     data = None
-    if _is_archive(options.data):
+    if is_archive(options.data):
         result = _saved(options, options.data)
     else:
         data, posed = problem.pose(options)
@@ -99,9 +97,11 @@ def certify(options: Namespace) -> int:
 
 
 def predict(options: Namespace) -> int:
-    model = _model(options.model)[0]
+    model = read_model(options.model)[0]
     if isinstance(model, list):
-        raise InputError("predict takes a saved solution or a LIBSVM model, then the data.")
+        raise InputError(
+            "predict takes a saved solution or a LIBSVM or LIBLINEAR model, then data."
+        )
     _require_same_machine(options, model)
     if getattr(model, "status", None) == "inaccurate":
         failed = next(s for s in parts(model).values() if s.status == "inaccurate")
@@ -164,7 +164,9 @@ def _require_same_machine(options: Namespace, model: Any) -> None:
     if isinstance(model, LibsvmModel):
         own = model.svm_type
         if unknown := [*map(flag, given_parameters(options))]:
-            raise InputError(f"A LIBSVM model does not record {unknown[0]}. Leave it out.")
+            raise InputError(
+                f"A LIBSVM or LIBLINEAR model does not record {unknown[0]}. Leave it out."
+            )
         same = machine_named(options.machine or own) is machine_named(own)
     else:
         own = parts(model)[0, 1].formulation.machine
@@ -176,29 +178,11 @@ def _require_same_machine(options: Namespace, model: Any) -> None:
         )
 
 
-def _is_archive(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return path.endswith(".npz") or (file.seekable() and file.read(2) == b"PK")
-    except OSError:
-        return False
-
-
 def _saved(options: Namespace, path: str) -> Any:
     unused = problem.given(options, (*problem.READING, *problem.POSING, *problem.SOLVING))
     if unused := unused | given_parameters(options):
         raise InputError(f"A saved solution holds its own problem. Leave out {', '.join(unused)}.")
     return svmqp.load(path)
-
-
-def _model(path: str) -> tuple[Any, list[str]]:
-    """A saved solution, LIBSVM model or list of JSON candidates, and its unused keys."""
-    if _is_archive(path):
-        return svmqp.load(path), []
-    text = read_text(path)
-    if text.lstrip().startswith("svm_type"):
-        return parse_libsvm_model(text, path), []
-    return parse_candidates(text, path)
 
 
 def _require_writable(options: Namespace, posed: Any) -> None:

@@ -41,6 +41,26 @@ class ByPair:
         return "\n\n".join(blocks)
 
 
+@dataclass(frozen=True)
+class AgainstRest:
+    """The audit of each class against all the others."""
+
+    results: Mapping[int, Any]
+
+    @property
+    def passed(self) -> bool:
+        return all(self.results.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        each = [{"class": label, **audit.to_dict()} for label, audit in self.results.items()]
+        return {"passed": self.passed, "classes": list(self.results), "against_rest": each}
+
+    def __str__(self) -> str:
+        blocks = [f"{label} against the rest: {audit}" for label, audit in self.results.items()]
+        good = sum(audit.passed for audit in self.results.values())
+        return "\n\n".join([*blocks, f"{good} of {len(blocks)} classes passed"])
+
+
 def parts(whole: Any) -> Mapping[Pair, Any]:
     """The formulations or solutions of each pair. Anything else is its own only part."""
     if isinstance(whole, Pairs):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -12,7 +13,7 @@ from svmqp import __version__
 
 OK, FAILED, BAD_INPUT, NO_CONVERGENCE, NOT_SEPARABLE, INTERRUPTED = 0, 1, 2, 3, 4, 130
 
-EXIT_CODES = """exit codes: 0 success; 1 a failed audit or comparison; 2 bad input;
+EXIT_CODES = """exit codes: 0 success; 1 a failed audit, check or comparison; 2 bad input;
   3 no verified optimum; 4 not separable"""
 COMMANDS = {
     "solve": (
@@ -31,6 +32,17 @@ COMMANDS = {
         "svmqp audit heart_scale --model heart_scale.model -C 1",
         "svmqp audit data.csv --label y --model answer.json --tol 1e-6 --json",
     ),
+    "check": (
+        "run a solver in any language on the test kit, and judge each answer",
+        "svmqp check -- ./solver -c {C} {data} {output}",
+        "svmqp check --tag easy --kernel gaussian -- ./solver -c {C} -g {gamma} {data} {output}",
+        "svmqp check --machine all --json -- julia solver.jl {description} {output}",
+    ),
+    "cases": (
+        "write the test kit as files, with each case's optimum",
+        "svmqp cases kit",
+        "svmqp cases kit --machine NuSVR --tag easy",
+    ),
     "certify": (
         "prove bounds on the optimum, from data or a saved solution",
         "svmqp certify model.npz",
@@ -43,10 +55,24 @@ COMMANDS = {
 
 
 ON_DATA = ("solve", "compare", "audit", "certify", "predict")
+KERNEL_NAMES = ["linear", "polynomial", "poly", "gaussian", "rbf", "laplacian", "cauchy"]
+INTERCEPTS = ["free", "none", "penalized"]
+PLACEHOLDERS = {
+    "the files": ("data", "description", "output"),
+    "the case": ("id", "n_rows", "n_features"),
+    "the machine": ("machine", "svm_type", "loss", "intercept"),
+    "its parameters": ("C", "nu", "epsilon", "tau", "delta"),
+    "the kernel": ("kernel", "kernel_type", "gamma", "degree", "offset", "sigma"),
+}
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     words = list(arguments)
+    if words[:1] == ["check"]:  # what follows -- is the program's, whatever it looks like
+        end = words.index("--") if "--" in words else len(words)
+        return build_parser(True).parse_args(
+            words[:end], argparse.Namespace(program=words[end + 1 :])
+        )
     if "--class-weight" in words[:-1]:  # argparse would take "-1=2" for an option
         at = words.index("--class-weight")
         words[at : at + 2] = ["=".join(words[at : at + 2])]
@@ -81,7 +107,7 @@ def build_parser(quick: bool = False, classes: int | str = "+") -> argparse.Argu
         for name, (summary, *examples) in COMMANDS.items()
     }
     commands["predict"].add_argument(
-        "model", metavar="MODEL", help="a saved solution or LIBSVM model"
+        "model", metavar="MODEL", help="a saved solution, or a LIBSVM or LIBLINEAR model"
     )
     for name, command in commands.items():
         command.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -91,6 +117,8 @@ def build_parser(quick: bool = False, classes: int | str = "+") -> argparse.Argu
             _add_machine_options(command, quick)
         if name in ON_DATA and name != "predict":
             _add_problem_options(command.add_argument_group("the problem"), name)
+        if name in ("cases", "check"):
+            _add_kit_options(command.add_argument_group("the cases"))
         if name in ("solve", "compare", "certify"):
             _add_solver_options(command.add_argument_group("solving"))
     add = commands["solve"].add_argument
@@ -101,8 +129,21 @@ def build_parser(quick: bool = False, classes: int | str = "+") -> argparse.Argu
         "other", nargs="?", metavar="OTHER", help="a second saved solution"
     )
     add = commands["audit"].add_argument
-    add("--model", "--candidate", required=True, metavar="FILE", help="LIBSVM model, JSON or .npz")
-    add("--tol", type=float, default=1e-3, help="relative suboptimality allowed (default: 1e-3)")
+    add(
+        "--model",
+        "--candidate",
+        required=True,
+        metavar="FILE",
+        help="LIBSVM or LIBLINEAR model, JSON or .npz",
+    )
+    for name in ("audit", "check"):
+        commands[name].add_argument(
+            "--tol", type=float, default=1e-3, help="relative suboptimality allowed (default: 1e-3)"
+        )
+    add = commands["cases"].add_argument
+    add("folder", metavar="DIR", help="made if it is missing")
+    add("--force", action="store_true", help="replace files of the same names")
+    _add_check_options(commands["check"])
     commands["predict"].add_argument("--decision", action="store_true", help="print f(x) as well")
     return parser
 
@@ -153,15 +194,47 @@ def _add_problem_options(group: Any, command: str) -> None:
     if command in ("solve", "certify"):
         forms = ["primal", "dual", "soft", "hard"]
         add("--formulation", choices=forms, help="(default: primal if linear, else dual)")
-    names = ["linear", "polynomial", "poly", "gaussian", "rbf", "laplacian", "cauchy"]
-    add("--kernel", choices=names, type=str.lower, help="(default: linear, or the audited model's)")
+    add(
+        "--kernel",
+        choices=KERNEL_NAMES,
+        type=str.lower,
+        help="(default: linear, or the audited model's)",
+    )
     add("--gamma", type=float, help="γ, for any kernel but cauchy")
     add("--sigma", type=float, help="the width σ, for gaussian and cauchy")
     add("--degree", type=int, help="for polynomial")
     add("--offset", "--coef0", type=float, help="for linear and polynomial (default: 0)")
-    add("--intercept", choices=["free", "none", "penalized"], help="(default: free)")
+    add("--intercept", choices=INTERCEPTS, help="(default: free)")
     add("--class-weight", metavar="WEIGHTS", help="'balanced', or such as yes=3,no=1")
     add("--memory-limit", type=float, metavar="GIB", help="(default: 4)")
+
+
+def _add_kit_options(group: Any) -> None:
+    add = group.add_argument
+    many = partial(add, action="append", default=[])
+    many("--machine", metavar="NAME", help="or 'all'; may be repeated (default: CSVC)")
+    add("--loss", help="such as squared_hinge (default: the machine's plain one)")
+    add("--intercept", choices=INTERCEPTS, default="free", help="(default: free)")
+    many("--kernel", choices=KERNEL_NAMES, type=str.lower, help="only these; may be repeated")
+    many("--tag", help="only cases with every such tag, such as easy")
+    many("--exclude", metavar="TAG", help="no case with any such tag")
+    many("--case", metavar="ID", help="only these; may be repeated")
+
+
+def _add_check_options(command: Any) -> None:
+    command.usage = "svmqp check [options] -- PROGRAM [ARGUMENT ...]"
+    listed = "".join(
+        f"  {topic:<15}{' '.join(f'{{{name}}}' for name in names)}\n"
+        for topic, names in PLACEHOLDERS.items()
+    )
+    description = (
+        f"It runs once for each case, without a shell, with these placeholders filled in:\n{listed}"
+        "{svm_type} and {kernel_type} are LIBSVM's numbers. The program writes a LIBSVM or\n"
+        "LIBLINEAR model or a JSON candidate to {output}, or exits with 77 to skip the case."
+    )
+    add = command.add_argument_group("the program", description).add_argument
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="for each case (default: 60)")
+    add("--hard-margin", action="store_true", help="it takes inf for {C}")
 
 
 def _add_solver_options(group: Any) -> None:

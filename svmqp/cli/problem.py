@@ -50,6 +50,7 @@ POSING = (
 )
 MOST_CLASSES = 100  # 4,950 pairs; more is likelier to be a column of targets or of names
 SOLVING = ("tol", "strategy", "solver", "time_limit")
+KERNEL_ALIASES = {"poly": "polynomial", "rbf": "gaussian"}
 KERNELS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
     # the class, the parameters that it takes, and those of which it needs one
     "linear": (svmqp.Linear, ("gamma", "offset"), ()),
@@ -77,7 +78,7 @@ def kernel_of(options: Namespace, default: Kernel | None = None) -> Kernel:
     if options.kernel is None and default is not None and not parameters:
         return default
     name = options.kernel or type(default or svmqp.Linear()).__name__.lower()
-    name = {"poly": "polynomial", "rbf": "gaussian"}.get(name, name)
+    name = KERNEL_ALIASES.get(name, name)
     if name not in KERNELS:
         raise InputError("The model has its own kind of kernel. Name one with --kernel.")
     make, takes, needs = KERNELS[name]
@@ -112,7 +113,7 @@ def formulate(
     if options.class_weight is not None:
         if data.targets != "classes":
             raise InputError(f"{type(machine).__name__} has no classes. Leave out --class-weight.")
-        arguments["class_weight"] = _class_weight(options.class_weight, labels)
+        arguments["class_weight"] = class_weight(options.class_weight, labels)
     if options.memory_limit is not None:
         arguments["memory_limit"] = positive_number("--memory-limit", options.memory_limit) * GIB
 
@@ -153,7 +154,7 @@ def solved(options: Namespace, problem: Side | Pairs) -> Any:
     return solve(problem, **given(options, (*SOLVING, "progress", "refine")))
 
 
-def _class_weight(text: str, labels: Any) -> Any:
+def class_weight(text: str, labels: Any) -> Any:
     if text == "balanced":
         return text
     weights = {}

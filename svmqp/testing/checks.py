@@ -53,6 +53,16 @@ class Verdict:
     def codes(self) -> tuple[str, ...]:
         return () if self.audit is None else self.audit.codes
 
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "id": self.case.id,
+            "outcome": self.outcome,
+            "message": self.message,
+            "codes": list(self.codes),
+            "errors": list(self.errors),
+            "audit": None if self.audit is None else self.audit.to_dict(),
+        }
+
 
 @dataclass(frozen=True, repr=False)
 class Verdicts(Reported):
@@ -77,9 +87,17 @@ class Verdicts(Reported):
         if not self.passed:
             raise AuditError(str(self), self)
 
+    @property
+    def counts(self) -> Counter[str]:
+        """The number of cases with each outcome."""
+        return Counter(verdict.outcome for verdict in self)
+
+    def to_dict(self) -> dict[str, Any]:
+        verdicts = [verdict.to_dict() for verdict in self]
+        return {"passed": self.passed, "counts": dict(self.counts), "verdicts": verdicts}
+
     def _report(self) -> Report:
-        counts = Counter(verdict.outcome for verdict in self)
-        title = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+        title = ", ".join(f"{count} {outcome}" for outcome, count in self.counts.items())
         return Report(
             title or "No cases", {"": [(v.case.id, f"{v.outcome:<10} {v.message}") for v in self]}
         )
@@ -148,6 +166,11 @@ def _verdict(fit: Callable[..., Any], case: Case, tol: float, *budget: Any) -> V
         return Verdict(case, "crashed", f"{type(error).__name__}: {error}")
     except Exception as error:
         crash = f"{type(error).__name__}: {error}"
+    return judged(case, answer, tol, crash)
+
+
+def judged(case: Case, answer: Any, tol: float, crash: str = "") -> Verdict:
+    """`answer` is None if the solver gave none, and then `crash` may say why."""
     if math.isinf(case.C) and not _has_answer(case):
         if answer is None:
             return Verdict(case, "passed", f"rightly refused: {crash or 'returned None'}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -38,8 +38,11 @@ def cases(
     `machine` is a class from `svmqp.machines`, its name, or your own. Each case sets its
     parameters, and has them in `case.machine`.
     """
+    return tagged(list(_posed(_machine_class(machine), loss, intercept)), tags, exclude)
+
+
+def tagged(suite: list[Case], tags: Sequence[str], exclude: str | Iterable[str]) -> list[Case]:
     exclude = {exclude} if isinstance(exclude, str) else set(exclude)
-    suite = list(_posed(_machine_class(machine), loss, intercept))
     known = sorted(set().union(*(case.tags for case in suite)))
     for tag in (*tags, *exclude):
         if tag not in known:

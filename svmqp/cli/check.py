@@ -1,0 +1,112 @@
+"""`svmqp check`: a program's verdict on each case of the kit."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import tempfile
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from svmqp.cli import kit, process
+from svmqp.cli.command_line import CommandLine
+from svmqp.cli.machines import machine_named
+from svmqp.cli.models import read_model
+from svmqp.cli.parser import FAILED, OK
+from svmqp.files.json_io import to_json
+from svmqp.files.liblinear_model import LiblinearModel
+from svmqp.files.libsvm_predictor import LibsvmModel
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import positive_number
+from svmqp.testing import Case
+from svmqp.testing.checks import Verdict, Verdicts, judged
+
+SKIP = 77  # the exit code by which a program declines a case, as in Automake and Meson
+
+
+def check(options: Namespace) -> int:
+    tol, limit = (
+        positive_number("--tol", options.tol),
+        positive_number("--timeout", options.timeout),
+    )
+    cases = kit.chosen(options)
+    command = CommandLine.of(options.program, cases, kit.kernels_of(options), options.hard_margin)
+    # The program has a session of its own, so it ends with us only if we unwind.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        progress = tqdm(cases, unit="case", leave=False, disable=None)
+        verdicts = Verdicts(tuple(verdict(command, case, tol, limit) for case in progress))
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    print(to_json(verdicts.to_dict()) if options.json else verdicts)
+    if all(one.outcome == "skipped" for one in verdicts):
+        print("svmqp: Every case was skipped, so the check does not pass.", file=sys.stderr)
+    return OK if verdicts.passed else FAILED
+
+
+def verdict(command: CommandLine, case: Case, tol: float, timeout: float) -> Verdict:
+    if obstacle := command.obstacle(case):
+        return Verdict(case, "skipped", obstacle)
+    with tempfile.TemporaryDirectory(prefix="svmqp-", ignore_cleanup_errors=True) as folder:
+        files, output = kit.case_files(case), Path(folder, "output")
+        data, description = (Path(folder, name) for name in files)
+        for path in (data, description):
+            path.write_bytes(files[path.name])
+        paths = {"data": data, "description": description, "output": output}
+        run = process.run(command.filled(case, paths), output, timeout)
+        found = _judged_run(case, run, output, tol)
+    message = process.printable(found.message.replace(str(output), "{output}"))
+    if run.tail and found.audit is None:
+        message += f"  It said: {run.tail}"
+    return replace(found, message=message)
+
+
+def _judged_run(case: Case, run: process.Run, output: Path, tol: float) -> Verdict:
+    if run.code is None:  # unlike an exit code, this is no way to refuse a case without an answer
+        return Verdict(case, "crashed", f"{run.ending}.")
+    if run.code == SKIP:
+        return Verdict(case, "skipped", "the program declined.")
+    if run.code or not (output.is_file() and output.stat().st_size):
+        return judged(case, None, tol, f"{run.ending}." if run.code else "wrote no {output}.")
+    try:
+        answer = _answer(output)
+        found = judged(case, answer, tol)
+    except Exception as error:  # whatever garbage does to a reader stays with its case
+        cause = (
+            "" if isinstance(error, InputError) else f"unusable answer, {type(error).__name__}: "
+        )
+        return Verdict(case, "crashed", f"{cause}{error}")
+    if flags := _other_problem(answer, case, found.passed):
+        return replace(found, message=f"{found.message}  Its model is for {flags}.")
+    return found
+
+
+def _answer(output: Path) -> Any:
+    model, _ = read_model(str(output))
+    if isinstance(model, list) and len(model) != 1:
+        raise InputError(f"A case takes one candidate, but there are {len(model)}.")
+    return model[0] if isinstance(model, list) else model
+
+
+def _other_problem(model: Any, case: Case, passed: bool) -> str:
+    """What a library's model records of its problem, where that is not the case's."""
+    if isinstance(model, LiblinearModel):
+        if model.machine is None or model.intercept is None:
+            return f"{model.solver_type} with bias {model.bias:g}, which the kit cannot pose"
+        own = {
+            "machine": type(model.machine).__name__,
+            "loss": getattr(model.machine, "loss", None),
+            "intercept": model.intercept,
+        }
+    elif isinstance(model, LibsvmModel) and not passed and type(case.machine) in kit.SVM_TYPE:
+        own = {"machine": machine_named(model.svm_type).__name__}  # others borrow the format
+    else:
+        return ""
+    stated = kit.description(case)
+    return " ".join(
+        f"--{k} {value}" for k, value in own.items() if value not in (None, stated.get(k))
+    )
