@@ -18,6 +18,7 @@ from svmqp.optimality.kkt import kkt_residuals
 from svmqp.oracle import audit_qp
 from svmqp.oracle.adapters import as_candidate
 from svmqp.oracle.audit_report import Audit, non_finite
+from svmqp.oracle.budget import Budget
 from svmqp.oracle.candidate import Candidate, Claim, Finding, stated_values
 from svmqp.oracle.compare import w_distance
 from svmqp.oracle.completion import evaluate, with_values
@@ -67,7 +68,9 @@ def audit(
     parts = {"w": claim.w, "b": claim.b, "alpha": claim.coef} | values
     parts = {name: part for name, part in parts.items() if part is not None and name not in unused}
     if not parts:
-        raise InputError("The candidate is empty. Give at least one of w, b, alpha, dual_coef.")
+        raise InputError(
+            "The candidate is empty. Give at least one of w, b, alpha, dual_coef, expansion."
+        )
     if broken := [name for name, part in parts.items() if not np.isfinite(cast(Any, part)).all()]:
         return non_finite(optimum, tol, f"There is NaN or inf in {' and '.join(broken)}.")
     with one_blas_thread(), np.errstate(all="ignore"):
@@ -109,8 +112,9 @@ def _judged(
 ) -> Audit:
     result = score(claim, optimum.evaluation)
     passed = result.passes(tol) and not declared
-    found = () if passed else tuple(findings(claim, result, declared, optimum, tol, seconds))
-    gaps = _gaps(claim, optimum.formulation.machine.spread)
+    budget = Budget(seconds)
+    found = () if passed else tuple(findings(claim, result, declared, optimum, tol, budget))
+    gaps = _gaps(claim, optimum.formulation.machine.spread) + budget.gaps * (not passed)
     report = Audit(passed, tol, optimum, found, gaps, result.primal, result.dual)
     report = replace(report, worst_error=result.worst)
     if not claim.has_w:

@@ -13,6 +13,7 @@ from svmqp.formulations.standard_form import AUXILIARY
 from svmqp.kernels import Linear
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.oracle.audit_report import Audit, non_finite
+from svmqp.oracle.budget import Budget, running_budget
 from svmqp.oracle.candidate import Finding
 from svmqp.oracle.explanations import not_converged
 from svmqp.oracle.qp_claim import Parts, QPClaim, laid_out
@@ -37,10 +38,12 @@ def judged(claim: QPClaim, optimum: Solution, tol: float, seconds: float) -> Aud
 
     side, found = QPSide.own(best, tol), list(claim.faults)
     own = _measured(side, claim.values) if claim.values else None
+    budget = Budget(seconds)
     other = _measured(side.dual(), claim.multipliers) if claim.multipliers else None
     violations = {} if own is None else _by_constraint(own, side)
     if own is not None and not own.passes(tol):
-        found += _cause(claim, model, side, tol) if seconds else []
+        with budget.running():
+            found += _cause(claim, model, side, tol)
         found += _violated(own, side, tol)
     if other is not None:
         found += _dual_violated(other, best, tol)
@@ -50,7 +53,8 @@ def judged(claim: QPClaim, optimum: Solution, tol: float, seconds: float) -> Aud
         found.append(not_converged(worst))
 
     primal, dual = [each and each.suboptimality for each in (own, other)][:: best.qp.sign]
-    report = Audit(not found, tol, optimum, tuple(found), tuple(_gaps(claim, best)), primal, dual)
+    gaps = (*_gaps(claim, best), *budget.gaps * bool(found))
+    report = Audit(not found, tol, optimum, tuple(found), gaps, primal, dual)
     report = replace(report, violations=violations, worst_error=worst)
     if own is None:
         return report
@@ -61,6 +65,7 @@ def judged(claim: QPClaim, optimum: Solution, tol: float, seconds: float) -> Aud
 
 
 def _measured(side: QPSide, parts: Parts) -> Measured:
+    running_budget().check()
     return side.measured(laid_out(parts, side.best.qp.variables, len(side.best.x)))
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from svmqp.kernels import Linear
 from svmqp.oracle import splitting
 from svmqp.problem.instance import Instance
-from svmqp.problem.point import Point
-from svmqp.support.arrays import Index, Vector, dense
+from svmqp.problem.point import Point, to_plane
+from svmqp.support.arrays import Index, Vector, dense, weighted_sum
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_floats, as_vector
 
@@ -28,6 +28,9 @@ class Candidate:
     all rows or on the zero-based rows in `support`. `rho`, `epsilon` and `radius_squared` are as
     in `Solution.values`. What is left out is unknown: an omitted b is not 0.
 
+    `expansion` is any c with f = K @ c + b, on the same rows. It states w = Σcᵢφ(xᵢ) and, unlike
+    `dual_coef`, is not held to the dual's constraints.
+
     `values` and `multipliers` are dicts by the names of a formulation's variables and constraints,
     as in a Solution. With a plane for each class, the last axis of `w` and `b` runs over them.
     """
@@ -36,6 +39,7 @@ class Candidate:
     b: Any = None
     alpha: Any = None
     dual_coef: Any = None
+    expansion: Any = None
     support: Any = None
     rho: Any = None
     epsilon: Any = None
@@ -84,6 +88,15 @@ class Claim:
             w = as_vector(name, dense(candidate.w), width, finite=False)
         if candidate.b is not None:
             b = _number("b", candidate.b)
+        if candidate.expansion is not None:
+            if w is not None:
+                raise InputError("w and expansion both state the plane. Give one of them.")
+            c = _on_all_rows("expansion", candidate.expansion, candidate.support, data.n)
+            with np.errstate(all="ignore"):
+                w = weighted_sum(data.features, c)
+                if isinstance(data.kernel, Linear):
+                    w, constant = to_plane(data.kernel, w, 0.0)
+                    b = None if b is None else b + constant
         spread = stated_values(candidate).get(data.machine.spread or "")
         return cls(w, b, _coef(candidate, data), spread)
 
@@ -141,7 +154,7 @@ def _coef(candidate: Candidate, data: Instance) -> Vector | None:
                 raise refusal
         return coef
     if alpha is None:
-        if support is not None:
+        if support is not None and candidate.expansion is None:
             raise refusal
         return None
     up, down = (data.machine.alpha(np.full(data.n, way), data.y) for way in (1.0, -1.0))
@@ -181,5 +194,7 @@ def _rows(support: Any, n: int) -> Index:
         return np.flatnonzero(support)
     rows = as_floats("support", support).ravel()
     if not np.isin(rows, np.arange(n)).all() or len(np.unique(rows)) < len(rows):
-        raise InputError(f"support must list distinct rows, counted from 0 to {n - 1}.")
+        shift = "Subtract 1" if rows.max() == n else "Add 1" if rows.min() == -1 else ""
+        hint = f" It may be off by one. {shift} if so." if shift and np.ptp(rows) < n else ""
+        raise InputError(f"support must list distinct rows, counted from 0 to {n - 1}.{hint}")
     return rows.astype(np.intp)

@@ -2,36 +2,46 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
-from svmqp.oracle import rivals, slips
+from svmqp.oracle import rival_kernels, rivals, slips
+from svmqp.oracle.budget import Budget
 from svmqp.oracle.candidate import Claim, Finding, loss_of
-from svmqp.oracle.hypothesis import BETTER, EXACT, FAR_BETTER, PLAUSIBLE, Hypothesis, solved
+from svmqp.oracle.hypothesis import solved
 from svmqp.oracle.scoring import Score, score
+from svmqp.oracle.search import BEYOND_DOUBT, Cause, Search, topic
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution
 
 # The simplest first. To add a cause, write a function that yields its hypotheses, and list it.
-CAUSES: tuple[Callable[[Claim, Solution], Iterable[Hypothesis]], ...] = (
-    slips.flipped_labels,
-    slips.coefficient_signs,
-    slips.inconsistent_w,
-    slips.wrong_intercept,
-    slips.wrong_margin,
-    slips.wrong_scale,
-    slips.float32_kernel,
-    rivals.other_variant,
-    rivals.other_parameter,
-    rivals.other_kernel_scale,
-    rivals.other_C,
+# One that `leads` is also tried before each one that `follows`, for two faults at once.
+CAUSES = (
+    Cause(slips.flipped_labels, leads=True, follows=False),
+    Cause(slips.coefficient_signs, leads=True, follows=False),
+    Cause(slips.shifted_support, leads=True, follows=False),
+    Cause(slips.inconsistent_w, leads=True),
+    Cause(slips.wrong_intercept),
+    Cause(slips.wrong_margin),
+    Cause(slips.wrong_scale, leads=True),
+    Cause(slips.float32_kernel, follows=False),
+    Cause(slips.row_order),
+    Cause(rivals.ignored_weights, leads=True),
+    Cause(rivals.other_variant, leads=True),
+    Cause(rival_kernels.other_degree),
+    Cause(rivals.other_C, leads=True),
+    Cause(rivals.other_parameter, leads=True),
+    Cause(rival_kernels.usual_kernel),
+    Cause(rival_kernels.other_kernel_scale),
+    Cause(rival_kernels.other_offset),
+    Cause(rival_kernels.other_kernel, follows=False),
 )
-LESS_SIMPLE = 10  # a hypothesis must fit this many times better to displace a simpler one
-PER_FAULT = 3  # and, within a cause, this many for each further fault that it needs
 # With these, α is not what it is called, so its constraints say nothing more.
-MISREAD = {"labels_flipped", "alpha_signed", "dual_coef_sign", "wrong_scale", "wrong_nu"}
+MISREAD = {
+    "labels_flipped", "alpha_signed", "dual_coef_sign", "wrong_scale", "wrong_nu",
+    "support_off_by_one", "row_order",
+}  # fmt: skip
 
 
 def findings(
@@ -40,14 +50,14 @@ def findings(
     declared: list[Finding],
     optimum: Solution,
     tol: float,
-    seconds: float,
+    budget: Budget,
 ) -> list[Finding]:
-    """For a failed claim: its cause, what its model's settings declare, and what it violates."""
-    found = _explain(claim, optimum, tol) if seconds and not result.passes(tol) else []
-    if seconds and declared and not found:
-        found = declared + _beyond_settings(claim, declared, optimum, tol)
+    """For a failed claim: what its model's settings declare, its cause, and what it violates."""
+    found = list(declared)
+    if budget.seconds and not result.passes(tol):
+        with budget.running():
+            found = _with_causes(claim, declared, optimum, tol, budget)
     codes = {finding.code for finding in found}
-    found += [finding for finding in declared if finding.code not in codes]
     if codes & MISREAD:
         return found
     data, infeasible = optimum.evaluation.instance, result.infeasible(tol)
@@ -62,38 +72,40 @@ def findings(
     return found
 
 
-def _explain(claim: Claim, optimum: Solution, tol: float) -> list[Finding]:
-    """The simplest hypothesis that removes most of the error, unless another fits far better."""
-    error = score(claim, optimum.evaluation).worst
-    enough = max(min(error / FAR_BETTER, PLAUSIBLE), min(error / BETTER, tol))
-    least, found = math.inf, list[Finding]()
-    for cause in CAUSES:
-        tried = [(guess.misfit(optimum), list(guess.findings)) for guess in cause(claim, optimum)]
-        for misfit, named in sorted(tried, key=lambda pair: pair[0] * PER_FAULT ** len(pair[1])):
-            if misfit <= enough and misfit < least / LESS_SIMPLE:
-                least, found = misfit, named
-        if least <= EXACT:
-            break
-    if found and least > tol and found[0].code in ("intercept_wrong", "margin_wrong"):
-        found.append(not_converged(least))
+def _with_causes(
+    claim: Claim, declared: list[Finding], optimum: Solution, tol: float, budget: Budget
+) -> list[Finding]:
+    """Settings are facts. A search adds to them only what neither repeats nor contradicts them."""
+    own, modelled = _as_set(declared, optimum)
+    claim = claim if own is optimum else replace(claim)
+    if score(claim, own.evaluation).passes(tol):
+        return list(declared)
+    search = Search(claim, own, tol)
+    with budget.running():
+        search.run(CAUSES)
+    searched = {finding.code: finding for finding in search.found}
+    if not declared:
+        is_partial = search.misfit > tol and searched.keys() & {"intercept_wrong", "margin_wrong"}
+        return search.found + [not_converged(search.misfit)] * bool(is_partial)
+    found = [replace(f, details=searched.get(f.code, f).details | f.details) for f in declared]
+    accounts_for_all = all(f.code in modelled | searched.keys() for f in declared)
+    if accounts_for_all or search.misfit <= BEYOND_DOUBT:
+        found += [f for f in search.found if topic(f) not in map(topic, declared)]
     return found
 
 
-def _beyond_settings(
-    claim: Claim, declared: list[Finding], optimum: Solution, tol: float
-) -> list[Finding]:
-    """What is still wrong once a model is judged on the variant that it was set to solve."""
+def _as_set(declared: list[Finding], optimum: Solution) -> tuple[Solution, set[str]]:
+    """The optimum of the variant that a model was set to solve, and the codes that this covers."""
     codes, data = {finding.code for finding in declared}, optimum.evaluation.instance
-    stated = loss_of(data), data.intercept
+    stated, tables = (loss_of(data), data.intercept), (rivals.LOSSES, rivals.INTERCEPTS)
     loss, intercept = (
         next((name for name, finding in table.items() if finding.code in codes), default)
-        for table, default in zip((rivals.LOSSES, rivals.INTERCEPTS), stated, strict=True)
+        for table, default in zip(tables, stated, strict=True)
     )
     differs = (loss, intercept) != stated and intercept in data.machine.intercepts
-    own = solved(rivals.variant(data, loss, intercept)) if differs else None
-    if own is None or (result := score(claim, own.evaluation)).passes(tol):
-        return []
-    return _explain(claim, own, tol) or [not_converged(result.worst)]
+    if differs and (own := solved(rivals.variant(data, loss if stated[0] else "", intercept))):
+        return own, {finding.code for table in tables for finding in table.values()}
+    return optimum, set()
 
 
 def not_converged(error: float) -> Finding:

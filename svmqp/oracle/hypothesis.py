@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
+import scipy.optimize
 
 from svmqp.formulations import Dual
+from svmqp.oracle.budget import running_budget
 from svmqp.oracle.candidate import Claim, Finding
 from svmqp.oracle.completion import evaluate
 from svmqp.oracle.scoring import score
@@ -23,6 +26,9 @@ FAR_BETTER, PLAUSIBLE, BETTER = 20, 1e-2, 4
 EXACT = 1e-9  # nothing can fit better
 NO_ERROR = 1e-12
 RIVAL_TOL = 1e-7  # another problem's optimum need only be finer than any candidate
+HOPELESS = 1e9  # the end of the scale, kept finite for the searches
+SAME_VALUE = 1e-4  # as closely as a search finds a parameter
+OCTAVES = 14  # how far it looks, each way
 
 
 @dataclass(frozen=True)
@@ -31,38 +37,100 @@ class Hypothesis:
 
     findings: Sequence[Finding]
     claim: Claim
-    rival: Solution | None = None
+    rival: Instance | None = None
+    start: Solution | None = None
+    """Where the rival's solve may begin."""
     measured: float | None = None
     """The misfit, from a cause that has a test of its own."""
 
-    def misfit(self, optimum: Solution) -> float:
+    @cached_property
+    def solution(self) -> Solution | None:
+        """The rival's, found only when it is needed."""
+        if self.start is not None and self.start.evaluation.instance is self.rival:
+            return self.start
+        return None if self.rival is None else solved(self.rival, self.start)
+
+    def then(self, second: Hypothesis) -> Hypothesis:
+        """Both at once, where `second` was made from this one's claim and problem."""
+        findings = [*self.findings, *second.findings]
+        if second.rival is not None:
+            return replace(second, findings=findings)
+        return Hypothesis(findings, second.claim, self.rival, self.solution)
+
+    def misfit(self, optimum: Solution, closer: float) -> float:
         """The worst relative error that remains if it is true.
 
         A rival's lenient objective is not enough: a smaller C forgives any small fault, and a tiny
-        C any w. The claim must also resemble the rival's optimum.
+        C any w. The claim's f must also be `closer` times as near to the rival's as to ours.
         """
         if self.measured is not None:
             return self.measured
-        claim, own = self.claim, score(self.claim, optimum.evaluation)
+        claim = self.claim
         if self.rival is None:
-            return own.worst
-        if not claim.has_w:
+            return score(claim, optimum.evaluation).worst
+        if not claim.has_w or self.solution is None:
             return math.inf
-        rival = self.rival.evaluation
-        misfit = score(claim, rival).worst
+        rival = self.solution.evaluation
+        misfit, own = score(claim, rival).worst, score(claim, optimum.evaluation)
         if max(own.dual or 0.0, own.box, own.equality) > FAR_BETTER * max(misfit, NO_ERROR):
             return misfit
-        g = evaluate(optimum.evaluation.instance, claim).g
-        there, here = np.std(g - rival.g), np.std(g - optimum.evaluation.g)
-        return misfit if there <= min(here, np.std(rival.g)) / 2 else math.inf
+        here = np.std(evaluate(optimum.evaluation.instance, claim).g - optimum.evaluation.g)
+        there = np.std(evaluate(self.rival, claim).g - rival.g)
+        return misfit if there <= min(here, np.std(rival.g)) / closer else math.inf
 
 
 def solved(data: Instance, start: Solution | None = None) -> Solution | None:
-    """A rival problem's optimum, if it has one that can be found."""
+    """A rival problem's optimum, if it has one that can be found in time."""
     try:
         data.machine.validate(data.sample)
-        return solve(
-            Dual.of(data), strategy="working_set", start=start, tol=RIVAL_TOL, progress=False
-        )
+        data.kernel.validate(data.X)
+        with running_budget().step() as seconds:
+            return solve(
+                Dual.of(data),
+                strategy="working_set",
+                start=start,
+                tol=RIVAL_TOL,
+                time_limit=seconds if seconds < math.inf else None,
+                progress=False,
+            )
     except (ConvergenceError, InputError, NotSeparableError):
         return None
+
+
+def best_value(
+    error: Callable[[float], float], centre: float, octaves: int = OCTAVES
+) -> tuple[float, float]:
+    """The value within so many octaves of `centre`, or 0, with the least error; and that error."""
+    step = math.log(2)
+
+    @cache
+    def at(log_factor: float) -> float:
+        return error_at(error, centre * math.exp(log_factor))
+
+    rough = min(step * np.arange(-octaves, octaves + 1), key=lambda t: (at(t), abs(t)))
+    search = {"bounds": (-step, step), "options": {"xatol": 1e-9}}
+    fine = rough + scipy.optimize.minimize_scalar(lambda t: at(rough + t), **search).x
+    best = min(rough, -math.inf, fine, key=at)
+    return centre * math.exp(best), at(best)
+
+
+def better_value(
+    error: Callable[[float], float], wanted: float, octaves: int = OCTAVES, for_zero: float = 1.0
+) -> float | None:
+    """The best value near `wanted`; None if it is hardly better."""
+    value, least = best_value(error, wanted or for_zero, octaves)
+    differs = not math.isclose(value, wanted, rel_tol=SAME_VALUE)
+    return value if differs and least < error_at(error, wanted) / BETTER else None
+
+
+def error_at(error: Callable[[float], float], value: float) -> float:
+    running_budget().check()
+    try:
+        return min(HOPELESS, error(value))
+    except InputError:  # not a value that the parameter can take
+        return HOPELESS
+
+
+def solves_with(code: str, name: str, value: float, wanted: float) -> Finding:
+    message = f"It solves the problem with {name} = {value:.4g}, not {wanted:.4g}."
+    return Finding(code, message, {name: value})

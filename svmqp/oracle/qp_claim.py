@@ -12,6 +12,7 @@ from svmqp.formulations.base import General
 from svmqp.kernels import Linear
 from svmqp.oracle.adapters import as_candidate
 from svmqp.oracle.candidate import SIX_DIGITS, Candidate, Claim, Finding, stated_values
+from svmqp.oracle.search import topic
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import from_plane
 from svmqp.results.solution import Solution
@@ -21,6 +22,7 @@ from svmqp.support.inputs import as_floats
 from svmqp.support.report import listing
 
 Parts = dict[str, Vector]  # by name, each flat as in the standard form
+OF_THE_PLANE = ("w", "b", "expansion")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +92,9 @@ def _as_candidate(given: Any, model: General) -> tuple[Candidate, list[Finding]]
     if isinstance(given, Solution):
         return _from_solution(given, model), []
     if len(model.instances) == 1:
+        # Its other settings are measured against a machine, which this model has changed.
         answer, declared = as_candidate(given, model.instance)
-        return answer, [finding for finding in declared if finding.code == "wrong_kernel_scale"]
+        return answer, [finding for finding in declared if topic(finding) == "kernel"]
     if not (model.instances and hasattr(given, "coef_") and not hasattr(given, "support_")):
         raise InputError(
             f"This model has {len(model.instances) or 'no'} planes, so a {type(given).__name__} "
@@ -132,15 +135,19 @@ def _stated(
     """The variables that `w`, `b`, `alpha` and the like give, and those of them that give none."""
     variables, count = model.declaration.unknowns, len(model.instances)
     parts = {name: np.array([value]) for name, value in stated_values(candidate).items()}
-    given = [k for k in ("w", "b", "alpha", "dual_coef") if getattr(candidate, k) is not None]
+    given = [k for k in (*OF_THE_PLANE, "alpha", "dual_coef") if getattr(candidate, k) is not None]
     if model.reader.names:
-        has_w = candidate.w is not None or all(name in values for name, _ in model.reader.names)
+        is_named = all(name in values for name, _ in model.reader.names)
+        if is_named and "expansion" in given:
+            raise InputError("values and expansion both state the plane. Give one of them.")
+        has_w = is_named or "w" in given or "expansion" in given
         if has_w:  # w need not be Σ dual_coef·φ in this model
-            candidate = replace(candidate, alpha=None, dual_coef=None, support=None)
+            support = candidate.support if "expansion" in given else None
+            candidate = replace(candidate, alpha=None, dual_coef=None, support=support)
         planes = zip(_each_plane(candidate, count), model.instances, strict=True)
         for (own, data), names in zip(planes, model.reader.names, strict=True):
             parts |= _plane(Claim.of(own, data), data, *names, faults)
-        given = [k for k in given if k not in ("w", "b") and has_w]
+        given = [k for k in given if k not in OF_THE_PLANE and has_w]
     elif (
         count == 1
         and "alpha" in variables
@@ -149,7 +156,7 @@ def _stated(
         data = model.instance
         alphas = data.by_row(data.terms.sign * claim.beta(data))
         parts |= {"alpha" + end: alpha for end, alpha in zip(data.suffixes, alphas, strict=True)}
-        given = [k for k in given if k in ("w", "b")]
+        given = [k for k in given if k in OF_THE_PLANE]
     else:  # plain variables that happen to have these names
         named = {k: getattr(candidate, k) for k in given if k in variables}
         parts |= _by_name("the candidate", named, variables, "variables")
@@ -162,7 +169,7 @@ def _each_plane(candidate: Candidate, count: int) -> list[Candidate]:
     if count == 1:
         return [candidate]
     columns = {}
-    for name in ("w", "b", "dual_coef"):
+    for name in (*OF_THE_PLANE, "dual_coef"):
         if (value := getattr(candidate, name)) is not None:
             columns[name] = as_floats(name, dense(value))
             if columns[name].shape[-1:] != (count,):

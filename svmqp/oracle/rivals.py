@@ -1,10 +1,10 @@
-"""Causes that change the problem: the answer is right for another loss, kernel or parameter."""
+"""Causes that change the problem: the answer is right for another loss, weight or parameter."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,12 +12,19 @@ from functools import partial
 import numpy as np
 import scipy.optimize
 
-from svmqp.kernels import Cauchy, Gaussian, Laplacian, Polynomial
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.oracle.candidate import Claim, Finding, loss_of
 from svmqp.oracle.completion import evaluate
-from svmqp.oracle.hypothesis import BETTER, NO_ERROR, Hypothesis, solved
-from svmqp.oracle.scoring import own_error, score
+from svmqp.oracle.hypothesis import (
+    HOPELESS,
+    NO_ERROR,
+    OCTAVES,
+    Hypothesis,
+    better_value,
+    solved,
+    solves_with,
+)
+from svmqp.oracle.scoring import own_error
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution
 from svmqp.support.errors import InputError
@@ -33,9 +40,8 @@ INTERCEPTS = {
     "none": Finding("no_intercept", "It solves the problem without an intercept."),
     "free": Finding("free_intercept", "It leaves b free."),
 }
-HOPELESS = 1e9  # the end of the scale, kept finite for the searches
-SAME_C, SAME_VALUE, SAME_FACTOR = 1e-6, 1e-4, 0.05  # as closely as each is found
-OCTAVES, DECADES = 14, 8  # how far a parameter and C are searched, each way
+SAME_C, SAME_FACTOR = 1e-6, 0.05  # as closely as each is found
+DECADES = 8  # how far C is searched, each way
 SOLVED_OCTAVES = 4  # and a parameter, where each try takes a solve
 
 
@@ -55,30 +61,19 @@ def other_variant(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     for loss, intercept in itertools.product(losses, data.machine.intercepts):
         findings = [LOSSES[loss]] if loss != own_loss else []
         findings += [INTERCEPTS[intercept]] if intercept != data.intercept else []
-        possible = findings and not (intercept == "none" and claim.b)
-        if possible and (rival := solved(variant(data, loss, intercept))):
-            yield Hypothesis(findings, replace(claim), rival)
+        if findings and not (intercept == "none" and claim.b):
+            yield Hypothesis(findings, replace(claim), variant(data, loss, intercept))
 
 
-def other_kernel_scale(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
-    data, kernel = optimum.evaluation.instance, optimum.evaluation.instance.kernel
-    if claim.coef is None or not isinstance(kernel, Cauchy | Gaussian | Laplacian | Polynomial):
-        return
-    if _fullness(claim, data) > 1 + SAME_C:
-        return
-    name = "sigma" if isinstance(kernel, Cauchy) else "gamma"
-
-    def posed(value: float) -> Instance:
-        if isinstance(kernel, Cauchy):
-            return replace(data, kernel=Cauchy(sigma=value))
-        return replace(data, kernel=replace(kernel, gamma=value))
-
-    wanted = getattr(kernel, name)
-    value = _best_value(lambda v: own_error(posed(v), claim), wanted, OCTAVES)
-    if value is not None and (rival := solved(posed(value), optimum)):
-        finding = _solves_with("wrong_kernel_scale", name, value, wanted)
-        claim = replace(claim, w=None)  # its features are another kernel's
-        yield Hypothesis([finding], claim, rival, score(claim, rival.evaluation).worst)
+def ignored_weights(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    data = optimum.evaluation.instance
+    readings = {"every row at weight 1": np.ones(data.n)}
+    if not data.included.all():
+        readings["every row of non-zero weight at weight 1"] = data.included * 1.0
+    for text, weights in readings.items():
+        if (weights != data.weights).any():
+            finding = Finding("weights_ignored", f"It solves the problem with {text}.")
+            yield Hypothesis([finding], replace(claim), replace(data, weights=weights))
 
 
 def other_parameter(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
@@ -93,11 +88,11 @@ def other_parameter(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
         readings += [claim.times(1 / fullness)] * (not math.isclose(fullness, 1, rel_tol=SAME_C))
     for (name, wanted), reading in itertools.product(numbers.items(), readings):
         value = _likeliest(reading, optimum, name)
-        if value is not None and (rival := solved(data.with_machine(**{name: value}), optimum)):
-            finding = _solves_with(f"wrong_{name}", name, value, wanted)
+        if value is not None:
+            finding = solves_with(f"wrong_{name}", name, value, wanted)
             if reading is not readings[0]:
                 finding = replace(finding, message=f"{finding.message} That is, once rescaled.")
-            yield Hypothesis([finding], reading, rival)
+            yield Hypothesis([finding], reading, data.with_machine(**{name: value}), optimum)
 
 
 def _likeliest(claim: Claim, optimum: Solution, name: str) -> float | None:
@@ -108,7 +103,7 @@ def _likeliest(claim: Claim, optimum: Solution, name: str) -> float | None:
         return value if value > 0 and not math.isclose(value, wanted, rel_tol=SAME_C) else None
     octaves = SOLVED_OCTAVES if claim.coef is None else OCTAVES
     error = partial(_error_at, claim, optimum, name)
-    return _best_value(error, wanted, octaves, data.terms.height / 2 ** (octaves - 1))
+    return better_value(error, wanted, octaves, data.terms.height / 2 ** (octaves - 1))
 
 
 def _error_at(claim: Claim, optimum: Solution, name: str, value: float) -> float:
@@ -123,31 +118,6 @@ def _error_at(claim: Claim, optimum: Solution, name: str, value: float) -> float
     misses = plane.f - rival.evaluation.f
     misses -= misses.mean() if claim.b is None else 0.0
     return float(np.linalg.norm(misses) / (np.linalg.norm(plane.g) or 1.0))
-
-
-def _best_value(
-    error: Callable[[float], float], wanted: float, octaves: int, for_zero: float = 1.0
-) -> float | None:
-    """The value near `wanted`, or 0, with the least error; None if it is hardly better."""
-    centre, step = wanted or for_zero, math.log(2)
-
-    def at(log_factor: float) -> float:
-        try:
-            return min(HOPELESS, error(centre * math.exp(log_factor)))
-        except InputError:
-            return HOPELESS
-
-    rough = min(step * np.arange(-octaves, octaves + 1), key=lambda t: (at(t), abs(t)))
-    search = {"bounds": (rough - step, rough + step), "options": {"xatol": 1e-8}}
-    fine = min(rough, -math.inf, scipy.optimize.minimize_scalar(at, **search).x, key=at)
-    value = centre * math.exp(fine)
-    differs = not math.isclose(value, wanted, rel_tol=SAME_VALUE)
-    return value if differs and at(fine) < at(0.0 if wanted else -math.inf) / BETTER else None
-
-
-def _solves_with(code: str, name: str, value: float, wanted: float) -> Finding:
-    message = f"It solves the problem with {name} = {value:.4g}, not {wanted:.4g}."
-    return Finding(code, message, {name: value})
 
 
 def _fullness(claim: Claim, data: Instance, wrong_side: float = math.inf) -> float:
@@ -168,12 +138,12 @@ def other_C(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     if not data.hard and (claim.coef is None or data.terms.ridge.any()):
         guesses.append(_C_with_the_same_loss(evaluate(data, claim), optimum))
     for C in guesses:
-        changed = 0 < C < math.inf and not math.isclose(C, data.C, rel_tol=SAME_C)
-        if changed and (rival := solved(data.with_machine(C=C), optimum)):
+        if 0 < C < math.inf and not math.isclose(C, data.C, rel_tol=SAME_C):
             message = f"It solves the problem with C = {C:.4g}, not {data.C:g}."
             if math.isclose(max(C / data.C, data.C / C), data.n, rel_tol=SAME_FACTOR):
                 message += " The factor is n: a solver with λ and a mean loss has C = 1/(nλ)."
-            yield Hypothesis([Finding("wrong_C", message, {"C": C})], claim, rival)
+            finding = Finding("wrong_C", message, {"C": C})
+            yield Hypothesis([finding], replace(claim), data.with_machine(C=C), optimum)
 
 
 def _C_with_the_same_loss(evaluation: Evaluation, optimum: Solution) -> float:

@@ -44,15 +44,12 @@ def score(claim: Claim, optimum: Evaluation) -> Score:
     data, terms, best = optimum.instance, optimum.terms, optimum.dual_objective
     unit, primal, dual = objective_unit(optimum), None, None
     noise = _rounding(optimum) if unit < abs(best) else 0.0  # a smaller unit would magnify it
-    box = equality = margin = 0.0
+    (box, equality), margin = _infeasibility(claim, optimum), 0.0
     if claim.coef is not None:
-        beta = claim.beta(data)
-        clipped, size = terms.clip(beta), beta_unit(optimum)
-        box = _box_error(data, beta, size)
+        clipped = terms.clip(claim.beta(data))
         own = claim.point is not None and box == 0
         value = evaluate(data, claim if own else Claim(b=0.0, coef=clipped)).dual_objective
         if terms.constrained:
-            equality = _equality_error(data, beta, 0.0 if optimum.point.beta.any() else size)
             excess = 0.0 if own else (terms.totals(clipped) - terms.sums) @ optimum.point.b
             value -= float(excess)  # keeps it a lower bound
         dual = _relative_excess(best - value - noise, unit)
@@ -64,9 +61,24 @@ def score(claim: Claim, optimum: Evaluation) -> Score:
     return Score(primal, dual, box, equality, margin)
 
 
+def is_feasible(claim: Claim, optimum: Evaluation) -> bool:
+    """Whether its β, if any, meets the dual's constraints."""
+    return max(_infeasibility(claim, optimum)) <= FEASIBILITY
+
+
+def _infeasibility(claim: Claim, optimum: Evaluation) -> tuple[float, float]:
+    """How far β is from its box, and from its sums."""
+    if claim.coef is None:
+        return 0.0, 0.0
+    data, size = optimum.instance, beta_unit(optimum)
+    beta, least = claim.beta(data), 0.0 if optimum.point.beta.any() else size
+    equality = _equality_error(data, beta, least) if data.terms.constrained else 0.0
+    return _box_error(data, beta, size), equality
+
+
 def own_error(data: Instance, claim: Claim) -> float:
-    """β's infeasibility or relative duality gap, with its own w and best b. It needs no solve."""
-    evaluation = evaluate(data, replace(claim, w=None, b=None, spread=None))
+    """β's infeasibility or relative duality gap, with its own w. It needs no solve."""
+    evaluation = evaluate(data, replace(claim, w=None, spread=None))
     primal, dual = plane_objective(evaluation), evaluation.dual_objective
     # With equal targets the primal can pass through 0, but the dual is about −½‖w‖².
     unit = primal if data.terms.height else _varying_part(data, dual)

@@ -56,6 +56,41 @@ def coefficient_signs(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
         yield _read_as(signed, "alpha_signed", message)
 
 
+def shifted_support(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    for values, signs in _row_values(claim, optimum):
+        for shift, advice in ((1, "Subtract 1 from"), (-1, "Add 1 to")):
+            message = f"{advice} support: it is right then. Rows are counted from 0."
+            moved = replace(claim, coef=(np.roll(values, -shift, axis=1) * signs).ravel())
+            yield _read_as(moved, "support_off_by_one", message, shift=shift)
+
+
+def row_order(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """The optimum's own numbers, on other rows. Numbers that are all on bounds show little."""
+    best = optimum.evaluation
+    if claim.coef is None or not (best.free.any() or claim.has_plane):
+        return
+    for values, signs in _row_values(
+        replace(claim, coef=best.instance.row_sums(claim.coef)), optimum
+    ):
+        wanted, placed = best.dual_coef * signs, np.empty(best.instance.n)
+        placed[np.argsort(wanted)] = np.sort(values[0])
+        before, after = (np.abs(each - wanted).max() for each in (values[0], placed))
+        if after <= SAME * np.abs(wanted).max() < before:
+            message = (
+                "It has the optimal α in another order. Give it in the order of the rows of X."
+            )
+            yield _read_as(replace(claim, coef=placed * signs), "row_order", message)
+
+
+def _row_values(claim: Claim, optimum: Solution) -> Iterator[tuple[Any, Any]]:
+    """What may have been put on the wrong rows, and the signs that make β of it: β itself, or α."""
+    data = optimum.evaluation.instance
+    if claim.coef is not None:
+        yield data.by_row(claim.coef), 1.0
+        if data.classes is not None:
+            yield data.by_row(claim.coef) * data.y, data.y
+
+
 def inconsistent_w(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     if claim.coef is not None and claim.w is not None:
         formula = "Σ dual_coefᵢxᵢ" if optimum.evaluation.instance.classes is None else "Σαᵢyᵢxᵢ"
