@@ -4,6 +4,7 @@ from . import plots as plots
 from . import testing as testing
 from .files.archive import load as load
 from .files.dataset import read_data as read_data
+from .files.liblinear_model import read_liblinear_model as read_liblinear_model
 from .files.libsvm_model import read_libsvm_model as read_libsvm_model
 from .files.libsvm_model import write_libsvm_model as write_libsvm_model
 from .formulations import Dual as Dual
@@ -21,6 +22,7 @@ from .kernels import Polynomial as Polynomial
 from .kernels import Precomputed as Precomputed
 from .kernels import check_mercer as check_mercer
 from .oracle.audit import audit as audit
+from .oracle.audit_model import audit_model as audit_model
 from .oracle.candidate import Candidate as Candidate
 from .oracle.certify import certify as certify
 from .oracle.compare import compare as compare

@@ -1,0 +1,1 @@
+"""Other libraries' fitted models. Their conventions and traps stay in this folder."""
