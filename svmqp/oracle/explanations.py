@@ -20,7 +20,7 @@ from svmqp.results.solution import Solution
 CAUSES = (
     Cause(slips.flipped_labels, leads=True, follows=False),
     Cause(slips.coefficient_signs, leads=True, follows=False),
-    Cause(slips.shifted_support, leads=True, follows=False),
+    Cause(slips.shifted_support, leads=True),
     Cause(slips.inconsistent_w, leads=True),
     Cause(slips.wrong_intercept),
     Cause(slips.wrong_margin),

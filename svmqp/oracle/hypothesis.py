@@ -107,10 +107,16 @@ def best_value(
     def at(log_factor: float) -> float:
         return error_at(error, centre * math.exp(log_factor))
 
-    rough = min(step * np.arange(-octaves, octaves + 1), key=lambda t: (at(t), abs(t)))
+    grid = step * np.arange(-octaves, octaves + 1)
+    rough, errors = min(grid, key=lambda t: (at(t), abs(t))), np.array([at(t) for t in grid])
+    # The true value may lie in a narrow dip, whose grid point is above some distant plateau.
+    dip = grid[1 + np.argmin(errors[1:-1] / (np.minimum(errors[:-2], errors[2:]) + NO_ERROR))]
     search = {"bounds": (-step, step), "options": {"xatol": 1e-9}}
-    fine = rough + scipy.optimize.minimize_scalar(lambda t: at(rough + t), **search).x
-    best = min(rough, -math.inf, fine, key=at)
+
+    def refined(near: float) -> float:
+        return near + float(scipy.optimize.minimize_scalar(lambda t: at(near + t), **search).x)
+
+    best = min(rough, -math.inf, *map(refined, dict.fromkeys([rough, dip])), key=at)
     return centre * math.exp(best), at(best)
 
 

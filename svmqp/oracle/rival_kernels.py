@@ -15,9 +15,10 @@ from svmqp.oracle.hypothesis import Hypothesis, best_value, better_value, solves
 from svmqp.oracle.scoring import is_feasible, own_error
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution
-from svmqp.support.arrays import squared_norms
+from svmqp.support.arrays import Vector, squared_norms
 
 DEGREES = range(1, 7)  # higher ones are hardly used
+FEWEST_VALUES, FEWEST_ROWS = 4, 10  # to tell a kernel by α's values, or by its support alone
 # Each by its γ.
 FAMILIES: dict[type, Callable[[float], Kernel]] = {
     Gaussian: lambda gamma: Gaussian(gamma=gamma),
@@ -86,7 +87,15 @@ def _may_be_the_kernel(claim: Claim, optimum: Solution) -> bool:
         and claim.coef is not None
         and not (claim.w is not None and isinstance(data.kernel, Linear))
         and is_feasible(claim, optimum.evaluation)
+        and _is_distinctive(data.row_sums(claim.coef), data)
     )
+
+
+def _is_distinctive(coef: Vector, data: Instance) -> bool:
+    """A uniform α is optimal for any narrow kernel, and a few bounds for some kernel or other."""
+    sizes = np.abs(coef[data.included]) / data.weights[data.included]
+    values = np.unique(sizes.astype(np.float32))
+    return len(values) >= FEWEST_VALUES or (len(sizes) >= FEWEST_ROWS and values[0] == 0)
 
 
 def _other_value(code: str, name: str, claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:

@@ -25,8 +25,9 @@ from svmqp.oracle.hypothesis import (
     solves_with,
 )
 from svmqp.oracle.scoring import own_error
-from svmqp.problem.instance import Instance
+from svmqp.problem.instance import COST_RANGE, Instance
 from svmqp.results.solution import Solution
+from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
 
 LOSSES = {
@@ -67,7 +68,7 @@ def other_variant(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
 
 def ignored_weights(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     data = optimum.evaluation.instance
-    readings = {"every row at weight 1": np.ones(data.n)}
+    readings: dict[str, Vector] = {"every row at weight 1": np.ones(data.n)}
     if not data.included.all():
         readings["every row of non-zero weight at weight 1"] = data.included * 1.0
     for text, weights in readings.items():
@@ -138,7 +139,7 @@ def other_C(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     if not data.hard and (claim.coef is None or data.terms.ridge.any()):
         guesses.append(_C_with_the_same_loss(evaluate(data, claim), optimum))
     for C in guesses:
-        if 0 < C < math.inf and not math.isclose(C, data.C, rel_tol=SAME_C):
+        if COST_RANGE[0] < C < COST_RANGE[1] and not math.isclose(C, data.C, rel_tol=SAME_C):
             message = f"It solves the problem with C = {C:.4g}, not {data.C:g}."
             if math.isclose(max(C / data.C, data.C / C), data.n, rel_tol=SAME_FACTOR):
                 message += " The factor is n: a solver with λ and a mean loss has C = 1/(nλ)."

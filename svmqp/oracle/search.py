@@ -31,7 +31,7 @@ TOPICS = {
     "intercept": ("penalized_intercept", "no_intercept", "free_intercept"),
     "b": ("intercept_sign", "intercept_wrong"),
     "signs": ("labels_flipped", "alpha_signed", "dual_coef_sign"),
-    "rows": ("support_off_by_one", "row_order"),
+    "rows": ("support_off_by_one", "row_order", "support_misnumbered"),
     "weights": ("weights_ignored", "wrong_weights"),
 }
 
