@@ -83,7 +83,8 @@ class CommandLine:
         if math.isinf(case.C) and not self.hard_margin:
             return "a hard margin; give --hard-margin if the program takes inf for {C}"
         needed = [*vars(case.machine), *(() if case.kernel == Linear() else vars(case.kernel))]
-        if missing := [name for name in needed if name in FILLERS and name not in self.names]:
+        told = self.names | ({"gamma"} if "sigma" in self.names & stated.keys() else set())
+        if missing := [name for name in needed if name in FILLERS and name not in told]:
             return f"the command has no {_braced(missing)}"
         return None
 

@@ -12,7 +12,7 @@ import numpy as np
 import svmqp
 from svmqp.cli.machines import machine_named
 from svmqp.cli.parser import OK
-from svmqp.cli.problem import KERNEL_ALIASES
+from svmqp.cli.problem import KERNEL_ALIASES, PARAMETERS
 from svmqp.files.json_io import to_json
 from svmqp.files.libsvm_predictor import SVM_TYPES
 from svmqp.machines import BUILT_IN
@@ -48,7 +48,7 @@ def cases(options: Namespace) -> int:
     for name in new:
         with replacing(folder / name) as draft:
             draft.write_bytes(files[name])
-    summary = f"{len(wanted)} cases are in {folder}, as ID.libsvm, ID.json and ID.optimum.json."
+    summary = f"{folder} has the {len(wanted)} case(s), as ID.libsvm, ID.json and ID.optimum.json."
     listed = {"folder": str(folder), "cases": [description(case) for case in wanted]}
     print(to_json(listed) if options.json else summary)
     return OK
@@ -90,7 +90,7 @@ def description(case: Case) -> dict[str, Any]:
         "intercept": case.intercept,
         "kernel": kernel_name(case),
         "kernel_type": KERNEL_TYPE.get(kernel_name(case)),
-        **vars(case.kernel),
+        **{k: getattr(case.kernel, k) for k in PARAMETERS if hasattr(case.kernel, k)},
     }
 
 

@@ -117,14 +117,19 @@ def assert_optimal(problem: Formulation | Case, candidate: Any, *, tol: float = 
 
 
 def check_solver(
-    fit: Callable[[Case], Any], cases: Iterable[Case] | None = None, *, tol: float = 1e-3
+    fit: Callable[[Case], Any],
+    cases: Iterable[Case] | None = None,
+    *,
+    tol: float = 1e-3,
+    diagnose: bool = True,
 ) -> Verdicts:
     """Audit `fit(case)` on each case; by default, on all the built-in ones for C-SVC.
 
     `fit` returns anything that `audit` takes. It skips a case by raising NotImplementedError.
+    `diagnose` is as in `audit`.
     """
     tol = positive_number("tol", tol)
-    return Verdicts(tuple(_verdict(fit, c, tol) for c in _chosen(cases)))
+    return Verdicts(tuple(_verdict(fit, c, tol, diagnose=diagnose) for c in _chosen(cases)))
 
 
 def check_convergence(
@@ -156,7 +161,9 @@ def _chosen(cases: Any, *default_tags: str) -> list[Case]:
     return chosen
 
 
-def _verdict(fit: Callable[..., Any], case: Case, tol: float, *budget: Any) -> Verdict:
+def _verdict(
+    fit: Callable[..., Any], case: Case, tol: float, *budget: Any, diagnose: bool = True
+) -> Verdict:
     answer, crash = None, ""
     try:
         answer = fit(copy.deepcopy(case), *budget)  # a solver may scale X in place
@@ -166,10 +173,10 @@ def _verdict(fit: Callable[..., Any], case: Case, tol: float, *budget: Any) -> V
         return Verdict(case, "crashed", f"{type(error).__name__}: {error}")
     except Exception as error:
         crash = f"{type(error).__name__}: {error}"
-    return judged(case, answer, tol, crash)
+    return judged(case, answer, tol, crash, diagnose)
 
 
-def judged(case: Case, answer: Any, tol: float, crash: str = "") -> Verdict:
+def judged(case: Case, answer: Any, tol: float, crash: str = "", diagnose: bool = True) -> Verdict:
     """`answer` is None if the solver gave none, and then `crash` may say why."""
     if math.isinf(case.C) and not _has_answer(case):
         if answer is None:
@@ -178,7 +185,7 @@ def judged(case: Case, answer: Any, tol: float, crash: str = "") -> Verdict:
     if answer is None:
         return Verdict(case, "crashed", crash or "returned None")
     try:
-        report = audit(case.formulation, answer, tol=tol)
+        report = audit(case.formulation, answer, tol=tol, diagnose=diagnose)
     except InputError as error:
         return Verdict(case, "crashed", str(error))
     except ConvergenceError as error:

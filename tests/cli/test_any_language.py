@@ -177,6 +177,16 @@ def test_every_parameter_has_a_placeholder_and_other_braces_stay():
         assert filled[1] == f"{{C}} {{}} {{1}}; -c={case.C}"
 
 
+def test_a_gaussian_may_be_stated_by_its_width():
+    """γ = 2⁻¹⁴ is σ = 2⁶·√2. A Laplacian has no σ."""
+    by_id = {case.id: case for case in testing.cases(machine="OneClass")}
+    words = [sys.executable, "{sigma}", "{kernel}", "{nu}", "{data}", "{output}"]
+    command, wide = CommandLine.of(words, [], set(), False), by_id["OneClass_wide_kernel"]
+    assert command.obstacle(wide) is None
+    assert float(command.filled(wide, {"output": ""})[1]) == pytest.approx(2**6.5)
+    assert "{gamma}" in command.obstacle(by_id["OneClass_laplacian"])
+
+
 @needs_libsvm
 def test_svm_train(run):
     result = run(f"check --machine all --tag easy --kernel poly --json -- {SVM_TRAIN}")

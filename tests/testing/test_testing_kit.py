@@ -123,3 +123,15 @@ def test_planted_optimum_is_the_optimum(options):
     assert_allclose([*s.w, s.b, s.dual_objective], [*case.w, case.b, case.objective], atol=1e-9)
     assert s.support.tolist() == np.flatnonzero(case.alpha).tolist()
     testing.assert_optimal(case, svmqp.Candidate(w=case.w, b=case.b, alpha=case.alpha), tol=1e-11)
+
+
+def test_verdicts_without_a_diagnosis_and_as_plain_values():
+    two_points = [case for case in testing.cases() if case.id == "two_points"]
+    negated = svmqp.Candidate(w=[1, 0], b=1)  # b is −1
+    told, quick = (
+        testing.check_solver(lambda case: negated, two_points, diagnose=diagnose).to_dict()
+        for diagnose in (True, False)
+    )
+    assert told["counts"] == quick["counts"] == {"failed": 1}
+    assert "intercept_sign" in told["verdicts"][0]["codes"]
+    assert "intercept_sign" not in quick["verdicts"][0]["codes"]
