@@ -74,7 +74,7 @@ def _judged_run(case: Case, run: process.Run, output: Path, tol: float) -> Verdi
         return judged(case, None, tol, f"{run.ending}." if run.code else "wrote no {output}.")
     try:
         answer = _answer(output)
-        found = judged(case, answer, tol)
+        found = judged(case, answer, tol, "its {output} holds no part of an answer.")
     except Exception as error:  # whatever garbage does to a reader stays with its case
         cause = (
             "" if isinstance(error, InputError) else f"unusable answer, {type(error).__name__}: "
@@ -87,9 +87,11 @@ def _judged_run(case: Case, run: process.Run, output: Path, tol: float) -> Verdi
 
 def _answer(output: Path) -> Any:
     model, _ = read_model(str(output))
-    if isinstance(model, list) and len(model) != 1:
+    if not isinstance(model, list):
+        return model
+    if len(model) != 1:
         raise InputError(f"A case takes one candidate, but there are {len(model)}.")
-    return model[0] if isinstance(model, list) else model
+    return model[0] if any(part is not None for part in vars(model[0]).values()) else None
 
 
 def _other_problem(model: Any, case: Case, passed: bool) -> str:

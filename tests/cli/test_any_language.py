@@ -84,6 +84,7 @@ def test_cases_keep_a_user_s_files(run):
     [
         ("sys.exit('no licence')", "exit code 1.  It said: no licence"),
         ("print('\\x1b[2Jdone')", "wrote no {output}.  It said:  [2Jdone"),
+        ("out.write_text('{}')", "no part of an answer"),
         ("out.mkdir()", "wrote no {output}"),
         ("input()", "EOFError"),
         ("while True: print('x' * 2**20)", "more than 32 MiB"),
@@ -121,6 +122,7 @@ def test_children_end_with_the_program(run, rest):
     ("body", "outcome"),
     [
         ("sys.exit(sys.argv[4] == 'inf')", "passed"),
+        ("""out.write_text('{"status": "not_separable"}')""", "passed"),
         (RIGHT, "failed"),
         ("sys.exit(77)", "skipped"),
         pytest.param("os.kill(os.getpid(), 9)", "crashed", marks=posix),
