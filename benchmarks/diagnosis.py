@@ -23,5 +23,5 @@ def report(count, seeds):
 
 if __name__ == "__main__":
     sizes = [*map(int, sys.argv[1:]), None, None]
-    for count, (seeds, default) in enumerate(zip(sizes, (960, 480), strict=False), start=1):
+    for count, (seeds, default) in enumerate(zip(sizes, (500, 150), strict=False), start=1):
         report(count, default if seeds is None else seeds)

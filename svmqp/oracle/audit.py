@@ -32,7 +32,7 @@ from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.threads import one_blas_thread
 
-SECONDS = 5.0  # for a diagnosis: most take a tenth of that, and someone is waiting
+SECONDS = 5.0  # for a diagnosis: a small problem needs a second or two at most
 BOUND_SHARE = 1e-6  # of the largest α: a candidate's α this close to a bound is on it
 WORST_ROWS = 5
 

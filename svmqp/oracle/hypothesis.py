@@ -61,7 +61,8 @@ class Hypothesis:
         """The worst relative error that remains if it is true.
 
         A rival's lenient objective is not enough: a smaller C forgives any small fault, and a tiny
-        C any w. The claim's f must also be `closer` times as near to the rival's as to ours.
+        C or a very wide kernel any w. The claim's f must also be `closer` times as near to the
+        rival's as to ours.
         """
         if self.measured is not None:
             return self.measured
@@ -72,7 +73,9 @@ class Hypothesis:
             return math.inf
         rival = self.solution.evaluation
         misfit, own = score(claim, rival).worst, score(claim, optimum.evaluation)
-        if max(own.dual or 0.0, own.box, own.equality) > FAR_BETTER * max(misfit, NO_ERROR):
+        gain = max(FAR_BETTER, closer**2)  # the dual's error is quadratic in the distance
+        is_ruled_out = max(own.dual or 0.0, own.box, own.equality) > gain * max(misfit, NO_ERROR)
+        if is_ruled_out and self.rival.kernel == optimum.formulation.kernel:
             return misfit
         here = np.std(evaluate(optimum.evaluation.instance, claim).g - optimum.evaluation.g)
         there = np.std(evaluate(self.rival, claim).g - rival.g)

@@ -66,7 +66,7 @@ class Search:
         leading: list[Hypothesis] = []
         for cause in causes:
             guesses = list(cause.hypotheses(claim, optimum))
-            leading += guesses * cause.leads
+            leading += [guess for guess in guesses if cause.leads and len(guess.findings) == 1]
             self._choose([(self._fit(g), g.findings) for g in guesses], enough)
             if self.misfit <= settled:
                 return
