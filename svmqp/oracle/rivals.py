@@ -70,7 +70,7 @@ def ignored_weights(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     data = optimum.evaluation.instance
     readings: dict[str, Vector] = {"every row at weight 1": np.ones(data.n)}
     if not data.included.all():
-        readings["every row of non-zero weight at weight 1"] = data.included * 1.0
+        readings["every row of non-zero weight at weight 1"] = data.included.astype(np.float64)
     for text, weights in readings.items():
         if (weights != data.weights).any():
             finding = Finding("weights_ignored", f"It solves the problem with {text}.")
