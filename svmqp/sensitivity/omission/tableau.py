@@ -63,13 +63,13 @@ class Tableau:
         # An answer with more digits passes on only the rounding of its scores to float64.
         sizes = np.maximum(start.sizes * (start.roundoff / EPS), np.abs(start.g))
         answer, before = Evaluation(data, point, start.g, sizes), start.terms
-        for attempt in range(ROUNDS):
+        for _ in range(ROUNDS):
             way, dust = self._way(answer, before), _dust(terms, answer.point.beta)
             if not follow(self.basis, way, answer.floors, dust):
                 return
             answer, before = self._moved(answer, way.steps[END], dust), terms
             settled = answer.balanced or not terms.constrained
-            if (settled and (answer.violations <= answer.allowances).all()) or attempt > 1:
+            if settled and (answer.violations <= answer.allowances).all():
                 if _may_be_loose(answer):
                     return
                 yield centred(answer)
