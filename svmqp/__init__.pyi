@@ -29,6 +29,9 @@ from .oracle.compare import compare as compare
 from .oracle.exact import exact as exact
 from .oracle.trace import trace as trace
 from .results.solution import Solution as Solution
+from .sensitivity.derivatives.derivative import derivative as derivative
+from .sensitivity.derivatives.influence import influence as influence
+from .sensitivity.omission.leave_one_out import leave_one_out as leave_one_out
 from .sensitivity.path import regularization_path as regularization_path
 from .solving.driver import solve as solve
 from .solving.separable import is_separable as is_separable

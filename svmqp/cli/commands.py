@@ -168,6 +168,8 @@ def _require_same_machine(options: Namespace, model: Any) -> None:
                 f"A LIBSVM or LIBLINEAR model does not record {unknown[0]}. Leave it out."
             )
         same = machine_named(options.machine or own) is machine_named(own)
+    elif not (options.machine or given_parameters(options)):
+        return
     else:
         own = parts(model)[0, 1].formulation.machine
         same = machine_of(options, own) == own

@@ -12,6 +12,8 @@ import scipy.sparse as sp
 from svmqp.files.dataset import Dataset
 from svmqp.files.libsvm_data import with_width
 from svmqp.kernels import Polynomial
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.problem.instance import Instance
 from svmqp.results.pairs import OneAgainstOne
 from svmqp.results.solution import Solution
 
@@ -35,24 +37,30 @@ def predictions(model: Any, X: Any) -> tuple[Any, Any]:
 
 def _decision(solution: Solution, X: Any) -> Any:
     """Features past the training file's were zero throughout it."""
-    data = solution.evaluation.instance
+    data = solution.instance
     if X.shape[1] <= data.X.shape[1] or not isinstance(data.kernel, Polynomial):
         return _widened(solution, X.shape[1]).decision_function(X)
     # They leave every inner product with a training row as it is, and add only to K(z, z).
     cut, zero = with_width(X, data.X.shape[1]), np.zeros(X.shape[0])
     added = data.machine.decision(zero, lambda: data.kernel.diagonal(X))
     added = added - data.machine.decision(zero, lambda: data.kernel.diagonal(cut))
-    return solution.decision_function(cut) + added
+    return (solution.decision_function(cut).T + added).T
 
 
 def _widened(solution: Solution, width: int) -> Solution:
-    data = solution.evaluation.instance
+    data = solution.instance
     if width <= data.X.shape[1]:
         return solution
     wide = copy.copy(solution)
-    padded = replace(data, X=with_width(sp.csr_array(data.X), width), columns=None)
-    wide.planes = (replace(solution.evaluation, instance=padded),)
+    padded: dict[str, Any] = {"X": with_width(sp.csr_array(data.X), width), "columns": None}
+    wide.planes = tuple(_on(plane, replace(plane.instance, **padded)) for plane in solution.planes)
     return wide
+
+
+def _on(plane: Evaluation, wide: Instance) -> Evaluation:
+    if plane.point.w is not None and not wide.explicit:  # w is over this very factor
+        vars(wide)["cholesky"] = plane.instance.cholesky
+    return replace(plane, instance=wide)
 
 
 def scores(data: Dataset, predicted: Any, classes: Any) -> dict[str, float | None]:

@@ -52,6 +52,7 @@ def read_instance(
     columns = tuple(columns.tolist()) if isinstance(columns, np.ndarray) else columns
     data = replace(data, index=index, columns=columns, label=header.get("label"))
     data = replace(data, origin=float(arrays.get("origin", 0.0)))
+    data = replace(data, class_weights=tuple(header.get("class_weights", (1.0, 1.0))))
     if "features" in arrays:
         data.__dict__["cholesky"] = arrays["features"], arrays["pivots"]
     return data

@@ -54,7 +54,7 @@ def template_of(model: Any) -> Template:
     if isinstance(model, LibsvmModel):
         targets = "classes" if classes else "numbers" if model.svm_type in REGRESSORS else "none"
         return Template(model.features, len(model.features), targets, classes, may_be_wider=True)
-    data = (model if isinstance(model, Solution) else model.solutions[0, 1]).evaluation.instance
+    data = (model if isinstance(model, Solution) else model.solutions[0, 1]).instance
     inner = isinstance(data.kernel, Polynomial) and not needs_diagonal(data.machine)
     targets = targets_of(data.machine)
     return Template(data.columns, data.X.shape[1], targets, classes, data.label, inner)

@@ -16,7 +16,7 @@ from svmqp.formulations import latex, lowering
 from svmqp.formulations.changes import changed
 from svmqp.formulations.derivation import Derivation
 from svmqp.formulations.feature_dual import over_features
-from svmqp.formulations.reader import DerivedReader, Named, Reader
+from svmqp.formulations.reader import DerivedReader, Named, NoPlane, Reader
 from svmqp.formulations.standard_form import StandardForm, unpacked
 from svmqp.kernels import Kernel
 from svmqp.machines import CSVC
@@ -217,7 +217,13 @@ class Modified(General):
             sign = "+" if isinstance(declaration.objective, cp.Minimize) else "-"
             layout = layout.extended("" if penalty is None else sign, constraints or ())
         title = f"modified {repr(parent).removeprefix('modified ')}"
-        super().__init__(*over_features(declaration, parent.reader), title, layout)
+        dropped = parent.constraints.keys() - {
+            k for k, c in parent.constraints.items() if declaration.constraints.get(k) is c
+        }
+        reader = (
+            parent.reader if parent.reader.survives(objective is not None, dropped) else NoPlane()
+        )
+        super().__init__(*over_features(declaration, reader), title, layout)
 
 
 class DerivedDual(General):
@@ -243,7 +249,8 @@ def only_plane(planes: Sequence[Any]) -> Any:
     raise NotApplicableError(
         f"This model has {len(planes)} planes, and that needs one. Use values and multipliers."
         if planes
-        else "This model has no plane. Use values and multipliers, or give Model its plane=."
+        else "This model has no plane: it was given none, or is a dual whose objective or sums "
+        "were replaced. Use values and multipliers, or write a primal with plane=."
     )
 
 

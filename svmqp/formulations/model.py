@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +21,7 @@ from svmqp.machines.unstated import UNSTATED
 from svmqp.problem.declaration import Declaration
 from svmqp.problem.instance import Instance
 from svmqp.support import inputs
-from svmqp.support.errors import InputError
+from svmqp.support.errors import InfeasibleError, InputError, UnboundedError
 
 
 class Model(General):
@@ -87,15 +90,34 @@ def as_formulation(given: Any, taker: str) -> Formulation:
     return Model(declared.objective, declared.constraints)
 
 
-def fill_in(problem: cp.Problem, model: Formulation, values: Named, multipliers: Named) -> None:
-    """Leave the optimum of `as_formulation(problem)` where CVXPY's users look for it."""
+def fill_in(
+    problem: cp.Problem, model: Formulation, values: Named, multipliers: Named, is_optimal: bool
+) -> None:
+    """Leave an answer to `as_formulation(problem)` where CVXPY's users look for it."""
     primal = {variable.id: np.array(values[name]) for name, variable in model.variables.items()}
+    copies = Counter(constraint.id for constraint in problem.constraints)
     dual = {
-        constraint.id: np.array(multipliers[name])
+        constraint.id: np.array(multipliers[name] / copies[constraint.id])
         for k, constraint in enumerate(problem.constraints)
         if (name := f"constraint_{k}") in multipliers
     }
-    problem.unpack(Result(cp.OPTIMAL, None, primal, dual, {}))
+    problem.unpack(
+        Result(cp.OPTIMAL if is_optimal else cp.OPTIMAL_INACCURATE, None, primal, dual, {})
+    )
+
+
+@contextmanager
+def marking_no_optimum(given: Any) -> Iterator[None]:
+    """So that a CVXPY problem does not keep the status and values of an earlier solve."""
+    try:
+        yield
+    except (InfeasibleError, UnboundedError) as error:
+        if isinstance(given, cp.Problem):
+            infeasible = isinstance(error, InfeasibleError)
+            worst = math.inf if isinstance(given.objective, cp.Minimize) else -math.inf
+            status, value = (cp.INFEASIBLE, worst) if infeasible else (cp.UNBOUNDED, -worst)
+            given.unpack(Result(status, value, {}, {}, {}))
+        raise
 
 
 def _with_targets(planes: list[Plane], y: Any, task: Any) -> tuple[tuple[Instance, ...], Any]:

@@ -41,11 +41,23 @@ class Reader(ABC):
     def aliases(self, values: Named) -> dict[str, Any]:
         return {}
 
+    def survives(self, new_objective: bool, dropped: set[str]) -> bool:
+        """Whether it can still read the planes. In a dual, b is only a multiplier."""
+        only_bounds = all(name.startswith(("lower", "upper")) for name in dropped)
+        return bool(self.names) or (only_bounds and not new_objective)
+
     def knows_support(self, model: Any) -> bool:
         return all(slope.nnz for slope in model.slopes)
 
     def slopes(self, model: Any) -> list[Any]:
         """For each plane that needs it, how q and each row of A depend on each row's f."""
+        return []
+
+
+class NoPlane(Reader):
+    instances = ()
+
+    def points(self, model: Any, x: Vector, y: Vector) -> list[Point]:
         return []
 
 
@@ -69,7 +81,7 @@ class DerivedReader(Reader):
         return self.primal.reader.is_over_features
 
     def _joined(self, values: Named, multipliers: Named) -> Vector:
-        """A part that `modify` has dropped counts as 0."""
+        """A part that is not given counts as 0."""
         named = ((values, multipliers)[kind].get(k, np.zeros(size)) for kind, k, size in self.parts)
         return np.concatenate([*(np.ravel(part, order="F") for part in named), [1.0]])
 
@@ -95,6 +107,9 @@ class DerivedReader(Reader):
                     if (np.abs(own - summed) <= SAME * sizes[place]).all():
                         found[place] = own
         return np.split(found, [len(stiffness)])
+
+    def survives(self, new_objective: bool, dropped: set[str]) -> bool:
+        return not (new_objective or dropped)
 
     def knows_support(self, model: Any) -> bool:
         return self.primal.reader.knows_support(self.primal)

@@ -141,6 +141,12 @@ class SideReader(Reader):
             )
         ]
 
+    def knows_support(self, model: General) -> bool:
+        """A primal's α is the multiplier of its margin, or for a user's machine of "plane"."""
+        margins = (f"margin{suffix}" for suffix in self.side.instance.suffixes)
+        needed = {"plane"} if self.side.machine.is_own else set(margins)
+        return not self.names or needed <= model.constraints.keys()
+
     def aliases(self, values: Named) -> dict[str, Any]:
         return self.side.aliases(values)
 

@@ -10,6 +10,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.atom import Atom
+from cvxpy.atoms.elementwise.huber import HuberAtom
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
 
 from svmqp.kernels import Precomputed, check_mercer
@@ -78,7 +79,13 @@ def _require(what: str, expression: cp.Expression, sense: int, kind: str) -> Non
             f"{what} is not convex by CVXPY's rules, because of {shown(fault)}. "
             "Rewrite it in a convex form."
         )
-    if not getattr(fault := expression, kind)():
+    # CVXPY makes a QP of the Huber function of anything piecewise linear, but does not say so.
+    hubers = {
+        id(node): cp.square(node.args[0])
+        for node in nodes(expression)
+        if isinstance(node, HuberAtom) and node.args[0].is_pwl()
+    }
+    if not getattr(fault := expression.tree_copy(hubers) if hubers else expression, kind)():
         while inner := [part for part in fault.args if not getattr(part, kind)()]:
             fault = inner[0]
         raise InputError(f"{what} {NO_QP.format(f'because of {shown(fault)}')}")

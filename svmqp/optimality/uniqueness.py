@@ -42,10 +42,25 @@ def alpha_is_unique(answer: Evaluation) -> bool:
         features = (twins[shared, None] == np.unique(twins[shared])) * 1.0
     else:
         features = _features(data, rows)
-    if terms.has_intercept:
-        features = np.column_stack([features, np.eye(len(terms.sums))[groups]])
+    return not _has_direction(_conditions(answer, features, groups), may_rise, may_fall)
+
+
+def kept_by(answer: Evaluation, margin: Index) -> Matrix:
+    """A matrix that is 0 on the changes of these terms which keep w and every sum."""
+    data, rows = answer.instance, answer.terms.row[margin]
+    if isinstance(data.kernel, Radial):
+        twins = first_identical(data.X[rows])
+        features = (twins[:, None] == np.unique(twins)) * 1.0
+    else:
+        features = _features(data, rows)
+    return _conditions(answer, features, answer.terms.group[margin])
+
+
+def _conditions(answer: Evaluation, features: Matrix, groups: Index) -> Matrix:
+    if answer.terms.has_intercept:
+        features = np.column_stack([features, np.eye(len(answer.terms.sums))[groups]])
     scales = np.abs(features).max(axis=0)
-    return not _has_direction((features / np.where(scales > 0, scales, 1.0)).T, may_rise, may_fall)
+    return (features / np.where(scales > 0, scales, 1.0)).T
 
 
 def _features(data: Instance, rows: Index) -> Matrix:

@@ -114,6 +114,10 @@ def _as_candidate(given: Any, model: General) -> tuple[Candidate, list[Finding]]
 def _from_solution(solution: Solution, model: General) -> Candidate:
     """All of it if it has the model's names; else its plane, or what it shares by name."""
     (values, multipliers), variables = solution.named, model.declaration.unknowns
+    dual: Any = solution.formulation
+    if hasattr(dual, "source") and not hasattr(model, "source") and solution.general:
+        recovered = dual.reader.recovered(dual, solution.general.x, solution.general.y)
+        values, multipliers = dual.source.named(*recovered)
     shared = {name: value for name, value in values.items() if name in variables}
     if model.instances and solution.planes and solution.formulation.kernel != model.kernel:
         raise InputError(

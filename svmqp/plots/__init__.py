@@ -9,6 +9,7 @@ from svmqp.plots.conditions import complementarity
 from svmqp.plots.convergence import trace
 from svmqp.plots.diagnostics import comparison, kkt, path
 from svmqp.plots.hulls import witness
+from svmqp.plots.influences import influence
 from svmqp.plots.lifting import lifted
 from svmqp.plots.views import audit, solution
 
@@ -16,6 +17,7 @@ __all__ = [
     "audit",
     "comparison",
     "complementarity",
+    "influence",
     "kkt",
     "lifted",
     "path",

@@ -20,7 +20,7 @@ from flint import fmpq
 
 from svmqp.kernels import Kernel, Polynomial
 from svmqp.problem.instance import Instance
-from svmqp.problem.machine import Sample
+from svmqp.problem.machine import Machine, Sample
 from svmqp.problem.stacking import stacked
 from svmqp.support.arrays import Rows
 
@@ -46,9 +46,8 @@ class ExactTerms:
     @classmethod
     def of(cls, data: Instance) -> ExactTerms:
         terms, rows = data.terms, data.included
-        machine = copy.copy(data.machine)
-        vars(machine).update({k: _exact(v) for k, v in vars(machine).items() if type(v) is float})
-        y, weights, costs = (_each_exact(v[rows]) for v in (data.y, data.weights, data.costs))
+        machine = exact_machine(data.machine)
+        y, weights, costs = (each_exact(v[rows]) for v in (data.y, data.weights, data.costs))
         y -= _exact(data.origin)
         sample = Sample(y, weights, costs, lambda: exact_diagonal(data.kernel, data.X)[rows])
         target, ridge = terms.target.astype(object), terms.ridge.astype(object)
@@ -148,10 +147,17 @@ class ExactTerms:
         return value
 
 
+def exact_machine(machine: Machine) -> Machine:
+    """A copy whose parameters are fractions."""
+    machine = copy.copy(machine)
+    vars(machine).update({k: _exact(v) for k, v in vars(machine).items() if type(v) is float})
+    return machine
+
+
 def exact_diagonal(kernel: Kernel, X: Rows) -> Any:
     """K(xᵢ, xᵢ) as fractions. Only a polynomial's is rounded in float64."""
     if not isinstance(kernel, Polynomial):
-        return _each_exact(kernel.diagonal(X))
+        return each_exact(kernel.diagonal(X))
     X, gamma, offset = sp.csr_array(X), rational(kernel.gamma), rational(kernel.offset)
     norms = (sum(rational(x) ** 2 for x in row) for row in np.split(X.data, X.indptr[1:-1]))
     values = ((gamma * norm + offset) ** kernel.degree for norm in norms)
@@ -177,4 +183,4 @@ def _exact(value: float) -> Any:
 for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "rtruediv", "pow"):
     setattr(_Exact, f"__{_name}__", _exactly(getattr(Fraction, f"__{_name}__")))
 _Exact.__neg__ = lambda self: 0 - self  # type: ignore[method-assign]
-_each_exact = np.frompyfunc(_exact, 1, 1)
+each_exact = np.frompyfunc(_exact, 1, 1)

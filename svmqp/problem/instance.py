@@ -49,6 +49,8 @@ class Instance:
     """A DataFrame's column names, or the range of a LIBSVM file's indices."""
     label: str | None = None
     """The name of the column that y came from."""
+    class_weights: tuple[float, ...] = (1.0, 1.0)
+    """What `weights` holds of each class's weight."""
 
     @classmethod
     def build(
@@ -81,7 +83,7 @@ class Instance:
         memory_limit = inputs.positive_number("memory_limit", memory_limit, infinite=True)
         rows = inputs.as_rows("X", X)
         targets, classes = machine.read_targets(y, rows.shape[0])
-        weights = _row_weights(targets, classes, sample_weight, class_weight)
+        weights, class_weights = _row_weights(targets, classes, sample_weight, class_weight)
         kernel.validate(rows)
         is_frame = hasattr(X, "columns")
         data = cls(
@@ -94,6 +96,7 @@ class Instance:
             intercept=intercept,
             memory_limit=memory_limit,
             origin=machine.origin(targets[weights > 0]) if intercept == "free" else 0.0,
+            class_weights=class_weights,
             index=getattr(X, "index", None) if is_frame else None,
             columns=tuple(X.columns) if is_frame else None,
             label=y.name if isinstance(getattr(y, "name", None), str) else None,
@@ -133,6 +136,11 @@ class Instance:
     @cached_property
     def included(self) -> Mask:
         return self.weights > 0
+
+    @property
+    def class_factors(self) -> Vector:
+        """Each row's weight for a sample weight of 1."""
+        return np.where(self.y > 0, *self.class_weights[::-1])
 
     @cached_property
     def costs(self) -> Vector:
@@ -250,14 +258,16 @@ class Instance:
         require_memory(needed, self.memory_limit, work, way_out)
 
 
-def _row_weights(y: Vector, classes: Any, sample_weight: Any, class_weight: Any) -> Vector:
+def _row_weights(
+    y: Vector, classes: Any, sample_weight: Any, class_weight: Any
+) -> tuple[Vector, tuple[float, ...]]:
     weights = inputs.as_sample_weights(sample_weight, len(y))
     if classes is None:
         if class_weight is not None:
             raise InputError("This machine has no classes. Use sample_weight, not class_weight.")
         if not weights.any():
             raise InputError("sample_weight is zero on every row. Give some row a weight.")
-        return weights
+        return weights, (1.0, 1.0)
     position, labels = (y > 0).astype(np.intp), classes.tolist()
     totals = np.bincount(position, weights).astype(float)
     if not totals.all():
@@ -266,8 +276,9 @@ def _row_weights(y: Vector, classes: Any, sample_weight: Any, class_weight: Any)
             "Give both classes some weight."
         )
     with np.errstate(all="ignore"):
-        scaled = weights * inputs.class_factors(class_weight, labels, totals)[position]
-    return np.where(weights > 0, np.maximum(scaled, TINY), 0.0)  # underflow must not exclude a row
+        factors = inputs.class_factors(class_weight, labels, totals)
+        scaled = np.maximum(weights * factors[position], TINY)  # underflow must not exclude a row
+    return np.where(weights > 0, scaled, 0.0), tuple(factors.tolist())
 
 
 def _require_moderate_costs(data: Instance) -> None:

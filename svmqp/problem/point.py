@@ -47,24 +47,31 @@ def decision(instance: Instance, point: Point, Z: Rows) -> Vector:
     extended = point.limbs[0] if point.limbs else point.plane_limbs
 
     def diagonal() -> Vector:
-        if isinstance(instance.kernel, Precomputed):
-            raise NotApplicableError(
-                f"{type(instance.machine).__name__} needs K(z, z) of new rows, which K(new, "
-                "training) does not hold. Use a callable kernel, or decision_values."
-            )
+        require_diagonal(instance)
         return (
             instance.kernel.diagonal(Z) if extended is None else digits.ball_diagonal(instance, Z)
         )
 
     if extended is None:
-        values = instance.machine.decision(_f(instance, point, Z), diagonal)
+        values = instance.machine.decision(
+            scores(instance, point, Z) + point.b.mean() + instance.origin, diagonal
+        )
     else:
         with digits.working_precision(len(extended)):
             values = rounded(instance.machine.decision(_extended_f(instance, point, Z), diagonal))
     return require_finite(values, np.arange(len(values)))
 
 
-def _f(instance: Instance, point: Point, Z: Rows) -> Vector:
+def require_diagonal(instance: Instance) -> None:
+    if isinstance(instance.kernel, Precomputed):
+        raise NotApplicableError(
+            f"{instance.machine.title} needs K(z, z) of new rows, which K(new, training) does not "
+            "hold. Use a callable kernel, or decision_values."
+        )
+
+
+def scores(instance: Instance, point: Point, Z: Rows) -> Vector:
+    """w·φ(z), in float64."""
     if point.w is not None and instance.explicit:
         with np.errstate(all="ignore"):
             blocks = (Z[i : i + BLOCK_ROWS] for i in range(0, Z.shape[0], BLOCK_ROWS))
@@ -73,7 +80,7 @@ def _f(instance: Instance, point: Point, Z: Rows) -> Vector:
             )
     else:
         g = instance.kernel.gram(Z, instance.X).times(coefficients(instance, point))[0]
-    return g + point.b.mean() + instance.origin
+    return g
 
 
 def _extended_f(instance: Instance, point: Point, Z: Rows) -> Any:
@@ -90,8 +97,8 @@ def _extended_f(instance: Instance, point: Point, Z: Rows) -> Any:
         limbs = 2
     coef = instance.row_sums(np.array(from_limbs(beta))).tolist()
     blocks = (Z[i : i + step] for i in range(0, Z.shape[0], step))
-    scores = [digits.scores(instance, coef, limbs, rows, lambda rows: None) for rows in blocks]
-    return np.concatenate(scores) + (np.mean(from_limbs(multipliers)) + instance.origin)
+    parts = [digits.scores(instance, coef, limbs, rows, lambda rows: None) for rows in blocks]
+    return np.concatenate(parts) + (np.mean(from_limbs(multipliers)) + instance.origin)
 
 
 def coefficients(instance: Instance, point: Point) -> Vector:

@@ -117,12 +117,14 @@ def kind_of(side: Formulation) -> str:
 
 def instance_entries(data: Instance, has_w: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays and the header's part for a problem, but for its X and its machine."""
-    header = {
+    header: dict[str, Any] = {
         "kernel": _kernel_record(data.kernel),
         "intercept": data.intercept,
         "label": data.label,
     }
     arrays = {"y": data.y, "weights": data.weights, "memory_limit": data.memory_limit}
+    if data.class_weights != (1, 1):
+        header["class_weights"] = data.class_weights
     if has_w and not data.explicit:  # another computer may choose other pivots
         arrays["features"], arrays["pivots"] = data.cholesky
     for name in ("classes", "index", "columns"):

@@ -29,7 +29,7 @@ from svmqp.problem.instance import Instance
 from svmqp.results import saving, saving_models
 from svmqp.results.reports import solution_report
 from svmqp.support.arrays import ROUNDING_UNITS, Index, Mask, Rows, Vector, read_only
-from svmqp.support.errors import NotApplicableError
+from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.report import Report, Reported, plain_values
 from svmqp.support.stage import Stage
 
@@ -97,7 +97,7 @@ class Solution(Reported):
         return self.evaluation.instance.machine.objective_scale
 
     @property
-    def _rows(self) -> Instance:
+    def instance(self) -> Instance:
         return (self.planes or (self.evaluation,))[0].instance
 
     # The plane
@@ -153,8 +153,8 @@ class Solution(Reported):
     def _require_support(self) -> None:
         if self.general and not self.formulation.reader.knows_support(self.formulation):
             raise NotApplicableError(
-                "This model does not use plane.f, so nothing tells which rows hold the plane. "
-                "Write it in plane.f, or read its multipliers."
+                "This model has neither plane.f nor its machine's margin constraint, so nothing "
+                "tells which rows hold the plane. Keep one of those, or read the multipliers."
             )
 
     @property
@@ -181,12 +181,12 @@ class Solution(Reported):
         """The rows with α > 0, in increasing order."""
         self._require_support()
         return read_only(
-            np.flatnonzero(self._each_plane(roles.support).reshape(self._rows.n, -1).any(axis=1))
+            np.flatnonzero(self._each_plane(roles.support).reshape(self.instance.n, -1).any(axis=1))
         )
 
     @property
     def support_vectors(self) -> Rows:
-        return self._rows.X[self.support]
+        return self.instance.X[self.support]
 
     @property
     def roles(self) -> NDArray[np.str_]:
@@ -196,6 +196,8 @@ class Solution(Reported):
     @property
     def plain_roles(self) -> NDArray[np.str_]:
         """As much of the roles as this kind of model has."""
+        if not hasattr(self, "support"):
+            return np.full(self.evaluation.instance.n, "row")
         cases = [~self.evaluation.instance.included, roles.support(self.evaluation)]
         return getattr(self, "roles", np.select(cases, ["excluded", "support"], "non_support"))
 
@@ -275,7 +277,7 @@ class Solution(Reported):
 
     def decision_function(self, Z: Any) -> Vector:
         """f(z) = w·φ(z) + b for each row of Z; for SVDD, R² − ‖φ(z) − w‖²."""
-        rows = self._rows.new_rows(Z)
+        rows = self.instance.new_rows(Z)
         return np.array(self._each_plane(lambda p: point.decision(p.instance, p.point, rows)))
 
     def predict(self, Z: Any) -> NDArray[Any]:
@@ -318,7 +320,7 @@ class Solution(Reported):
         """A DataFrame with one row per sample, under the index that X had."""
         import pandas as pd
 
-        data = self._rows
+        data = self.instance
         if len(self.planes) > 1:
             labels = self.classes[self._each_plane(lambda plane: plane.instance.y).argmax(axis=1)]
             each = {
@@ -328,8 +330,12 @@ class Solution(Reported):
             roles_ = np.where(np.isin(np.arange(data.n), self.support), "support", "non_support")
             return pd.DataFrame({"label": labels, **each, "role": roles_}, index=data.index)
         columns = data.machine.columns(self.decision_values, data.y, data.classes) | {
-            "alpha": self.alpha,
-            **({"dual_coef": self.dual_coef} if data.classes is None else {}),
+            **({"alpha": self.alpha} if hasattr(self, "alpha") else {}),
+            **(
+                {"dual_coef": self.dual_coef}
+                if data.classes is None and hasattr(self, "alpha")
+                else {}
+            ),
             "C" if hasattr(data.machine, "C") else "weight": data.costs,
             **({"xi": self.xi} if hasattr(self, "xi") else {}),
             "role": self.plain_roles,
@@ -379,3 +385,12 @@ def _has_no_w(plane: Evaluation) -> bool:
         return plane.is_degenerate
     rounding = ROUNDING_UNITS * plane.roundoff * plane.w_of_beta_sizes
     return bool((np.abs(plane.w_features) <= rounding)[:-1].all())
+
+
+def require_optimum(solution: Any, feature: str) -> None:
+    """For what builds on a machine's exact active set."""
+    if not isinstance(solution, Solution):
+        raise InputError(f"{feature} takes a Solution. Call solve on the formulation first.")
+    require_unmodified(solution.formulation, feature)
+    if solution.raw or solution.status != "optimal":
+        raise InputError(f"{feature} needs a refined, optimal solution. Solve with refine=True.")

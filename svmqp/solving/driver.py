@@ -9,7 +9,7 @@ import numpy as np
 
 from svmqp.formulations import Dual, Formulation, Primal
 from svmqp.formulations.base import General
-from svmqp.formulations.model import as_formulation, fill_in
+from svmqp.formulations.model import as_formulation, fill_in, marking_no_optimum
 from svmqp.formulations.side import Side
 from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
@@ -59,10 +59,17 @@ def solve(
     settings = Settings.validated(tol, refine, strategy, solver, solver_options, start, time_limit)
     model = as_formulation(formulation, "solve")
     settings.require_fit(model)
-    with Progress(progress, "steps") as bar, one_blas_thread(), np.errstate(all="ignore"):
+    with (
+        Progress(progress, "steps") as bar,
+        one_blas_thread(),
+        np.errstate(all="ignore"),
+        marking_no_optimum(formulation),
+    ):
         solution = _solve(model, settings, Monitor(bar, settings.time_limit))
-    if model is not formulation and solution.status == "optimal":
-        fill_in(formulation, model, solution.values, solution.multipliers)
+    if model is not formulation:
+        fill_in(
+            formulation, model, solution.values, solution.multipliers, solution.status == "optimal"
+        )
     return solution
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from svmqp.support.arrays import Index, Rows, Vector
 
 
-def first_identical(rows: Rows, tags: Vector | None = None) -> Index:
+def first_identical(rows: Rows, tags: Vector | Index | None = None) -> Index:
     """For each row, the first row with the same entries and the same tag."""
     keys = _hashes(rows)
     if tags is not None:

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_wine
+from sklearn.datasets import dump_svmlight_file, load_wine
 from sklearn.linear_model import Lasso
 from sklearn.svm import LinearSVC
 from support import KERNELS, MACHINES, SIDES, blobs, dataset, declare, task
 
 import svmqp
+from svmqp.cli import main
 
 X, y = blobs(40, 4)
 FIVE = {
@@ -112,8 +113,55 @@ def test_modify_replaces_the_objective_and_drops_constraints():
         svmqp.solve(
             primal.modify(drop="slack", penalty=-cp.sum(xi) / 2, objective=cp.Minimize(cp.sum(w)))
         )
-    no_b = svmqp.solve(svmqp.KernelDual(X, y).modify(drop=["balance"]))
-    assert svmqp.compare(no_b, svmqp.solve(svmqp.KernelDual(X, y, intercept="none"))).agree
+
+
+def test_a_change_that_hides_b_or_the_support_gives_neither():
+    dual, primal = svmqp.KernelDual(X, y), svmqp.SoftMarginPrimal(X, y)
+    alpha, w, b = dual.variables["alpha"], primal.variables["w"], primal.variables["b"]
+    for changed in (
+        dual.modify({"balance": -y @ alpha == 0}, drop="balance"),
+        dual.modify(objective=cp.Maximize(2 * dual.problem.objective.expr)),
+    ):
+        s = svmqp.solve(changed)
+        assert_allclose(s.values["alpha"], svmqp.solve(dual).alpha, atol=1e-10)
+        with pytest.raises(svmqp.NotApplicableError, match="no plane"):
+            s.predict(X)
+    hard = svmqp.KernelDual(X, y, kernel=KERNELS[2]).modify(drop="upper")
+    assert svmqp.compare(
+        svmqp.solve(hard), svmqp.solve(svmqp.HardMarginPrimal(X, y, kernel=KERNELS[2]))
+    ).agree
+    cost = cp.sum_squares(w) / 2 + cp.sum(cp.huber(cp.pos(1 - cp.multiply(y, X @ w + b)), 0.5))
+    s = svmqp.solve(primal.modify(objective=cp.Minimize(cost), drop=["margin", "slack"]))
+    assert_allclose(s.w, svmqp.solve(svmqp.Dual(svmqp.machines.HuberHinge(), X, y)).w)
+    assert not hasattr(s, "support") and len(s.to_frame()) == 40
+
+
+def test_a_bare_problem_with_a_repeated_constraint_and_then_with_no_optimum():
+    x, low = cp.Variable(2), cp.Parameter(value=1.0)
+    floor = x >= low
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x)), [floor, floor, x <= 3])
+    svmqp.solve(problem)
+    assert floor.dual_value.tolist() == [1, 1]
+    low.value = 9.0
+    with pytest.raises(svmqp.InfeasibleError):
+        svmqp.solve(problem)
+    assert (problem.status, problem.value, x.value) == ("infeasible", np.inf, None)
+
+
+def test_the_duals_solution_passes_the_models_audit_whatever_the_names():
+    x, z = cp.Variable(2, name="x"), cp.Variable(2, name="z")
+    model = svmqp.Model(cp.Minimize(cp.sum(x) + cp.sum_squares(z)), {"x": x >= 1, "z": z + x >= 2})
+    assert svmqp.audit(model, svmqp.solve(model.dual())).passed
+
+
+@pytest.mark.parametrize("name", ["l1", "pinball", "Crammer and Singer"])
+def test_the_command_line_predicts(name, tmp_path, capsys):
+    s = svmqp.solve(FIVE[name]())
+    s.save(tmp_path / "s.npz")
+    rows = s.formulation.instances[0].X[::9]
+    dump_svmlight_file(rows, s.predict(rows), str(tmp_path / "new"), zero_based=False)
+    assert main(["predict", str(tmp_path / "s.npz"), str(tmp_path / "new")]) == 0
+    assert "Accuracy: 100" in capsys.readouterr().err
 
 
 def test_a_built_in_primal_gives_its_declared_dual():
@@ -182,6 +230,7 @@ def bare():
 SAVED = FIVE | {
     "modified dual": modified_dual,
     "modified regression": lambda: svmqp.Primal(MACHINES[3], X, 9 + X[:, 0] ** 2).modify(),
+    "dual without its sum": lambda: svmqp.KernelDual(X, y).modify(drop="balance"),
     "bare": bare,
     "derived": lambda: models.elastic_net(X, y).dual(),
 }

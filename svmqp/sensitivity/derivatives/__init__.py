@@ -1,0 +1,1 @@
+"""How the optimum moves with the parameters and the data."""

@@ -1,0 +1,111 @@
+"""How each row's weight moves a prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.roles import in_any_term
+from svmqp.problem.instance import Instance
+from svmqp.results.solution import Solution, require_optimum
+from svmqp.sensitivity.derivatives.derivative import Derivative
+from svmqp.sensitivity.derivatives.motion import Motion, TermRates
+from svmqp.sensitivity.derivatives.rates import Margin
+from svmqp.support.arrays import Matrix, Rows
+from svmqp.support.errors import NotApplicableError
+from svmqp.support.progress import Progress
+from svmqp.support.threads import one_blas_thread
+
+AGREEMENT = 1e-7  # with a full derivative along a random direction
+COMPLEX_STEP = 1e-100
+BYTES_PER_ENTRY = 40.0
+
+
+def influence(solution: Solution, Z: Any, *, progress: bool | None = None) -> Matrix:
+    """∂decision(z)/∂sample_weightᵢ, with a row for each of Z and a column for each training row.
+
+    At a breakpoint it is the derivative for a weight that grows.
+    """
+    require_optimum(solution, "influence")
+    answer, data = solution.evaluation, solution.evaluation.instance
+    rows = data.new_rows(Z)
+    data.require_memory(
+        BYTES_PER_ENTRY * rows.shape[0] * len(data.terms), "influence", "Use fewer rows of Z"
+    )
+    with Progress(progress, "rows") as bar, one_blas_thread(), np.errstate(all="ignore"):
+        rates = TermRates.of(data, Motion(weights=np.ones(data.n)), lambda: 0.0)
+        sums = _sum_rates(data)
+        found = _all_at_once(answer, rows, rates, sums)
+        if found is None:
+            found = _one_by_one(answer, rows, bar, lambda row: _of_row(data, rates, sums, row))
+        elif not _is_confirmed(answer, rows, found):
+            found = _one_by_one(answer, rows, bar, lambda row: None)
+        return found * data.class_factors + 0.0
+
+
+def _is_confirmed(answer: Evaluation, Z: Rows, found: Matrix) -> bool:
+    direction = np.random.default_rng(0).random(answer.instance.n)
+    along = Derivative(answer, Motion(weights=direction), 1, "").decision_function(Z)
+    error = np.abs(found @ direction - along).max()
+    return bool(error <= AGREEMENT * (np.abs(found) @ direction).max())
+
+
+def _of_row(data: Instance, rates: TermRates, sums: Matrix, row: int) -> TermRates | None:
+    """The rates for one row's weight. A user's terms may tie other rows to it."""
+    own = data.terms.row == row
+    parts = {
+        name: np.where(own, v, np.zeros_like(v))
+        for name, v in vars(rates).items()
+        if name != "sums"
+    }
+    return None if data.machine.is_own else TermRates(**parts, sums=sums[:, row])
+
+
+def _one_by_one(
+    answer: Evaluation, Z: Rows, bar: Progress, known: Callable[[int], TermRates | None]
+) -> Matrix:
+    """At a breakpoint, each row's weight may free other terms."""
+    columns, n = [], answer.instance.n
+    for row in range(n):
+        try:
+            motion = Motion(weights=1.0 * (np.arange(n) == row))
+            columns.append(Derivative(answer, motion, 1, "", known(row)).decision_function(Z))
+        except NotApplicableError as error:
+            raise NotApplicableError(f"With the weight of row {row}: {error}") from None
+        bar.advance()
+    return np.column_stack(columns)
+
+
+def _all_at_once(answer: Evaluation, Z: Rows, rates: TermRates, sums: Matrix) -> Matrix | None:
+    """By one solve for each z, since the system is symmetric. None at a breakpoint.
+
+    Let (λ, μ) solve the free terms' system for the right-hand side (K_Fz, the mean over groups).
+    Then δf(z) = Σ_F λ·push + μ·δs + Σ_B (K_zk − K_kF·λ − μ_group)·δβ_k.
+    """
+    data, terms, margin = answer.instance, answer.terms, Margin(answer)
+    tied = margin.level & ~margin.free & (terms.included | (rates.ridge == 0))
+    if len(terms.sums) == 1:  # a term that ties with a free one of its own row adds nothing
+        tied &= ~data.by_term(in_any_term(answer, margin.free))
+    if tied.any() or not terms.totals(margin.free).all():
+        return None
+    held, push = margin.bound_rates(rates), rates.target - rates.ridge * answer.point.beta
+    on_push, on_sums, on_held = margin.adjoint(Z)
+    by_term = on_push * push + on_held * held
+    found = by_term.reshape(len(by_term), -1, data.n).sum(axis=1) + on_sums @ sums
+    zeros = np.zeros_like(found)
+    return data.machine.decision(found, lambda: zeros) - data.machine.decision(zeros, lambda: zeros)
+
+
+def _sum_rates(data: Instance) -> Matrix:
+    """∂sums/∂weightᵢ, by a complex step."""
+    rates = np.zeros((len(data.terms.sums), data.n))
+    for row in range(data.n) if data.terms.sums.any() else ():
+        weights = data.weights + 0j
+        weights[row] += COMPLEX_STEP * 1j
+        rows = replace(data.sample, weights=weights, costs=weights * getattr(data.machine, "C", 1))  # type: ignore[arg-type]
+        rates[:, row] = np.imag(data.machine.sums(rows)) / COMPLEX_STEP
+    return rates
