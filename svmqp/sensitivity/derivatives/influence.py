@@ -48,10 +48,12 @@ def influence(solution: Solution, Z: Any, *, progress: bool | None = None) -> Ma
 
 
 def _is_confirmed(answer: Evaluation, Z: Rows, found: Matrix) -> bool:
+    """By a verified derivative. It fails if a user's terms tie one row to another's weight."""
     direction = np.random.default_rng(0).random(answer.instance.n)
     along = Derivative(answer, Motion(weights=direction), 1, "").decision_function(Z)
     error = np.abs(found @ direction - along).max()
-    return bool(error <= AGREEMENT * (np.abs(found) @ direction).max())
+    natural = answer.height / answer.instance.weights.mean()  # at a vertex every rate is 0
+    return bool(error <= AGREEMENT * max((np.abs(found) @ direction).max(), natural))
 
 
 def _of_row(data: Instance, rates: TermRates, sums: Matrix, row: int) -> TermRates | None:
