@@ -1,7 +1,7 @@
 """Time leave-one-out beside n SVC refits: python benchmarks/leave_one_out.py [SAMPLE] [--all]
 
-SVC is timed on SAMPLE of its refits, chosen at random, and the time is scaled up to n. Ours includes
-the first solve. --all runs the whole of the usual grid. Times are CPU seconds on one thread.
+SVC is timed on SAMPLE of its refits, chosen at random, and the time is scaled up to n. Ours
+includes the first solve. --all runs the whole usual grid. Times are CPU seconds on one thread.
 """
 
 import sys
@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 import svmqp
 
 SETS = {"german.numer": 1000, "spam.csv": 2000}
-# log₂ γ and log₂ C: the grid's corners and its middle, and the best cells' neighbours.
+# log₂ γ and log₂ C: the grid's corners, and cells near its middle.
 CELLS = [(-13, -3), (-13, 13), (-9, 9), (-5, 1), (-5, 5), (-1, 1), (3, -3), (3, 13)]
 LINEAR = [(None, -3), (None, 1)]
 
@@ -49,10 +49,11 @@ def main(count, cells):
         for log_gamma, log_C in cells:
             setting = X, y, None if log_gamma is None else 2.0**log_gamma, 2.0**log_C
             (found, seconds), (decisions, theirs) = ours(*setting), peer(*setting, rows)
+            difference = np.abs(found.decision[rows] - decisions).max()
             print(
                 f"| {name} | {'linear' if log_gamma is None else f'2^{log_gamma}'} | 2^{log_C} "
                 f"| {found.error:.4f} | {found.refits} | {seconds:.2f} s | {theirs:.0f} s "
-                f"| {seconds / theirs:.3f} | {np.abs(found.decision[rows] - decisions).max():.0e} |",
+                f"| {seconds / theirs:.3f} | {difference:.0e} |",
                 flush=True,
             )
 

@@ -30,8 +30,8 @@ class Basis(NamedTuple):
     places: Index
     signs: Vector
     """For each exchange, +1 if its unknown became basic, and −1 if it ceased to be."""
-    count: Index
-    """Of the exchanges so far, as an array of one."""
+    made: Index
+    """The number of exchanges so far, as an array of one."""
 
 
 class Way(NamedTuple):
@@ -56,10 +56,10 @@ def add_rows(total: Vector, sizes: Vector, K: Matrix, weights: Vector, spans: Ve
 @compiled(fastmath=True)
 def _times(basis: Basis, x: Vector, out: Vector) -> None:
     """out = T·x, for T after the exchanges so far. x is overwritten."""
-    count, listed = basis.count[0], x != 0
+    count, listed = basis.made[0], x != 0
     support, size = np.empty(len(x), np.intp), 0
-    for k in np.flatnonzero(listed):
-        support[size], size = k, size + 1
+    for k in range(len(x)):
+        support[size], size = k, size + listed[k]
     amounts = np.empty(count)
     for m in range(count - 1, -1, -1):
         j, column = basis.places[m], basis.columns[m]
@@ -81,7 +81,7 @@ def _times(basis: Basis, x: Vector, out: Vector) -> None:
 @compiled()
 def _column(basis: Basis, j: int) -> Vector:
     """T's column j, in the place of the next exchange."""
-    unit, column = np.zeros(len(basis.basic)), basis.columns[basis.count[0]]
+    unit, column = np.zeros(len(basis.basic)), basis.columns[basis.made[0]]
     unit[j] = 1.0
     _times(basis, unit, column)
     return column
@@ -98,7 +98,7 @@ def _move_end(basis: Basis, way: Way, change: Vector, amount: float) -> None:
 @compiled()
 def _exchange(basis: Basis, way: Way, j: int, column: Vector, goal: float) -> None:
     """Prescribe what has followed so far: j's step if it is basic, and else its residual."""
-    follows, m = way.steps if basis.basic[j] else way.residuals, basis.count[0]
+    follows, m = way.steps if basis.basic[j] else way.residuals, basis.made[0]
     amount = (follows[END, j] - goal) / column[j]
     _move_end(basis, way, column, amount)
     follows[END, j] = goal
@@ -107,7 +107,7 @@ def _exchange(basis: Basis, way: Way, j: int, column: Vector, goal: float) -> No
     else:
         way.steps[END, j] += amount
     basis.basic[j] = not basis.basic[j]
-    basis.places[m], basis.signs[m], basis.count[0] = j, 2.0 * basis.basic[j] - 1, m + 1
+    basis.places[m], basis.signs[m], basis.made[0] = j, 2.0 * basis.basic[j] - 1, m + 1
 
 
 @compiled()
@@ -179,7 +179,7 @@ def follow(basis: Basis, way: Way, allowances: Vector, dust: Vector) -> bool:
     _times(basis, x, change)
     _move_end(basis, way, change, 1.0)
     slack = allowances * ~basic[:terms]
-    while basis.count[0] + 4 <= len(basis.places):  # a handover takes four
+    while basis.made[0] + 4 <= len(basis.places):  # a handover takes four
         j, share, side = _first_event(basis, way, slack)
         if j < 0:
             return True

@@ -18,7 +18,7 @@ from svmqp.support.errors import ConvergenceError, InputError
 from svmqp.support.progress import Progress
 from svmqp.support.threads import one_blas_thread
 
-BYTES_PER_ENTRY = 48.0  # K, the tableau, and the four blocks that it is made from
+BYTES_PER_ENTRY = 56.0  # K, the tableau, four blocks while it is made, and the exchanges
 UNWEIGHTED = ("gram", "features", "diagonal")  # what an instance caches that no weight changes
 
 
@@ -34,7 +34,7 @@ def leave_one_out(solution: Solution, *, progress: bool | None = None) -> LeaveO
     data, fits = solution.evaluation.instance, _Fits(solution)
     decision, predictions, methods = np.empty(data.n), [], []
     with Progress(progress, "rows", data.n) as bar, one_blas_thread(), np.errstate(all="ignore"):
-        for row in np.flatnonzero(data.included):
+        for row in np.flatnonzero(data.included).tolist():
             _require_solvable(data, row)
         for row in range(data.n):
             fit, method = fits.without(row)

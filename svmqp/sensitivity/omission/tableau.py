@@ -43,8 +43,8 @@ class Tableau:
             self.basic[b] = True
         most = FEWEST_EXCHANGES + len(terms) // 2
         record = np.empty((most, len(M))), np.empty(most, np.intp), np.empty(most)
-        count = np.zeros(1, np.intp)
-        self.basis = Basis(M, self.basic.copy(), terms.group, least_pivots, *record, count)
+        made = np.zeros(1, np.intp)
+        self.basis = Basis(M, self.basic.copy(), terms.group, least_pivots, *record, made)
 
     def _bordered(self, terms: Terms) -> Matrix:
         size, groups = len(terms), len(terms.sums)
@@ -58,7 +58,7 @@ class Tableau:
     def attempts(self, data: Instance) -> Iterator[Evaluation]:
         """Ever better answers to the same rows under other weights. They are not yet checked."""
         start, terms = self.start, data.terms
-        self.basis.basic[:], self.basis.count[0] = self.basic, 0
+        self.basis.basic[:], self.basis.made[0] = self.basic, 0
         point = Point(start.point.beta, start.point.b, start.point.w)
         # An answer with more digits passes on only the rounding of its scores to float64.
         sizes = np.maximum(start.sizes * (start.roundoff / EPS), np.abs(start.g))
