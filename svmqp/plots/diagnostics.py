@@ -19,8 +19,9 @@ from svmqp.plots.subjects import (
     one_solution,
     unpacked,
 )
-from svmqp.problem.point import to_plane
-from svmqp.support.arrays import spread
+from svmqp.problem.instance import Instance
+from svmqp.problem.point import Point, to_plane
+from svmqp.support.arrays import Vector, spread
 from svmqp.support.errors import NotApplicableError
 from svmqp.support.inputs import one_of
 
@@ -78,7 +79,7 @@ def comparison(
 def path(
     route: RegularizationPath, ax: Axes | None = None, *, show: str = "alpha", legend: bool = True
 ) -> Axes:
-    """Each row's α/C, or with show="w" a linear model's weights, against C."""
+    """Each row's α/Cᵢ, signed in a regression, or with show="w" the weights, against C."""
     data, breakpoints = route.instance, route.breakpoints
     if one_of("show", show, ("alpha", "w")) == "w" and not isinstance(data.kernel, Linear):
         raise NotApplicableError("Only a linear kernel has w. Use show='alpha'.")
@@ -89,26 +90,37 @@ def path(
     points, drawn = [route.rough_point(C) for C in Cs], style.axes(ax)
     if isinstance(data.kernel, Linear) and show == "w":
         weights = np.array([to_plane(data.kernel, point.w, 0.0)[0] for point in points]).T
-        order, entries = np.argsort(-np.abs(weights).max(axis=1)), []
+        order, entries, ylabel = np.argsort(-np.abs(weights).max(axis=1)), [], "w"
         drawn.plot(Cs, weights[order[8:200]].T, color=style.GREY, linewidth=0.5)
         for k, j in enumerate(order[:8]):
             look: Any = {"color": PALETTE[k % 4], "linestyle": "--" if k > 3 else "-"}
             entries += drawn.plot(Cs, weights[j], label=style.feature_name(data.columns, j), **look)
     else:
-        rows = np.flatnonzero(data.included)
-        shares = np.array([np.abs(point.beta[rows]) for point in points]) / np.outer(
-            Cs, data.weights[rows]
-        )
-        curves = [np.column_stack([Cs, share]) for share in shares.T]
-        look = {"linewidths": 0.8, "alpha": 0.8 * style.thinning(3 * len(rows))}
-        drawn.add_collection(LineCollection(curves, colors=style.colours(data.y[rows]), **look))
-        drawn.set_ylim(-0.07, 1.03)
-        entries = style.class_entries(data)
+        ylabel, entries = _draw_shares(drawn, data, Cs, points)
     rug = {"color": style.ink(), "markersize": 7, "transform": drawn.get_xaxis_transform()}
     entries += drawn.plot(
         breakpoints, 0.02 + 0 * breakpoints, "|", mew=0.5, label="breakpoints", **rug
     )
-    drawn.set(
-        xscale="log", xlim=(route.C_min, end), xlabel="C", ylabel="w" if show == "w" else "α / C"
-    )
+    drawn.set(xscale="log", xlim=(route.C_min, end), xlabel="C", ylabel=ylabel)
     return style.add_legend(drawn, entries, legend)
+
+
+def _draw_shares(
+    ax: Axes, data: Instance, Cs: Vector, points: list[Point]
+) -> tuple[str, list[Any]]:
+    """A curve for each row. Returns the axis's label and the legend's entries."""
+    rows, is_signed = np.flatnonzero(data.included), margins.is_regression(data)
+    values = np.array([data.row_sums(point.beta) for point in points])
+    values = values if is_signed else data.machine.alpha(values, data.y)
+    shares = values[:, rows] / np.outer(Cs, data.weights[rows])
+    if data.classes is None:
+        colours, entries = [style.BLUE], [style.line_entry("a row", color=style.BLUE)]
+    else:
+        colours, entries = style.colours(data.y[rows]), style.class_entries(data)
+    curves = [np.column_stack([Cs, share]) for share in shares.T]
+    look: Any = {"linewidths": 0.8, "alpha": 0.8 * style.thinning(3 * len(rows))}
+    ax.add_collection(LineCollection(curves, colors=colours, **look))
+    low, high = shares.min(initial=0.0), shares.max(initial=0.0)
+    height = (high - low) or 1.0
+    ax.set_ylim(low - 0.07 * height, high + 0.03 * height)  # the breakpoints go underneath
+    return "dual coefficient / C" if is_signed else "α / C", entries

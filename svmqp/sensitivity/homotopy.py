@@ -1,18 +1,20 @@
-"""Follow the optimum as C grows. While no row changes role, β, w and b are linear in C."""
+"""Follow the optimum as C grows. While no term changes role, β, w and b are linear in C."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from svmqp.problem.terms import Terms
-from svmqp.solving.linear.spaces import Space
+from svmqp.sensitivity.affine_terms import AffineTerms
+from svmqp.solving.linear.spaces import FeatureSpace, Space
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.ascent import GRAM_REACH, ascend
-from svmqp.solving.newton.finish import noise, solve_equations
+from svmqp.solving.newton.finish import noise, solve_equations, sum_noise
 from svmqp.solving.newton.iterate import Iterate
 from svmqp.support.arrays import EPS, Mask, Vector, with_rows
 from svmqp.support.errors import ConvergenceError
@@ -22,7 +24,7 @@ LOST = 1e3  # ties by which a violation shows that an event was missed
 TURN = 1e-9  # a smaller relative change in df/dC is no breakpoint
 SIMULTANEOUS = 1e-13  # events this close, relative to C, are one
 STILL = 1e-11  # a rate this far below the largest is rounding
-PIECES_PER_ROW = 100  # two to four are usual
+PIECES_PER_TERM = 100  # two to four are usual
 
 
 @dataclass(frozen=True)
@@ -32,139 +34,170 @@ class Piece:
     C: float
     current: Iterate
     rate: Iterate
-    bounded: Mask
     free: Mask
+    on_upper: Mask
+    """The other terms keep to their lower bound."""
     kink: bool
     """Whether w turns here. Where α or b is not unique, they can turn without it."""
+    moves: bool
+    """Whether f changes along it."""
+    endless: bool
 
 
 class Homotopy:
-    def __init__(self, space: Space, unit: Terms, monitor: Monitor) -> None:
-        """`unit` is the problem at C = 1."""
-        self.space, self.unit, self.monitor = space, unit, monitor
-        self.bound = unit.lower + unit.upper  # the end of each row's box that is not zero
+    def __init__(self, terms: AffineTerms, space: Space, held_rate: Vector | None = None) -> None:
+        """Centred features hold a part of w that moves with the sums. `space` is that at C = 0."""
+        self.terms, self._slope = terms, terms.slope
+        self._space = self._rate_space = space
+        self._held_rate = held_rate if held_rate is not None and held_rate.any() else None
+        if held_rate is not None:
+            self._rate_space = holding(space, held_rate)
+        self._movable = (terms.offset.upper > terms.offset.lower) | (
+            self._slope.upper > self._slope.lower
+        )
+        self._is_driven = bool(self._slope.sums.any() or self._slope.target.any())
 
-    def terms_at(self, C: float) -> Terms:
-        return replace(self.unit, lower=C * self.unit.lower, upper=C * self.unit.upper)
+    def space_at(self, C: float) -> Space:
+        if self._held_rate is None:
+            return self._space
+        return holding(self._space, cast(FeatureSpace, self._space).held + C * self._held_rate)
 
-    def pieces(self, C: float, current: Iterate, C_max: float) -> Iterator[Piece]:
-        entering = np.zeros(len(current.beta), dtype=bool)
-        previous = None
-        for _ in range(PIECES_PER_ROW * (len(current.beta) + 10)):
-            terms = self.terms_at(C)
-            current, gradient, floors = self._corrected(terms, current)
-            tied = ~terms.free(current.beta) & (
-                entering | (gradient * self._inward(current.beta) > -floors)
+    def pieces(self, C: float, current: Iterate, C_max: float, monitor: Monitor) -> Iterator[Piece]:
+        entering, previous, slope = np.zeros(len(current.beta), dtype=bool), None, self._slope
+        terms = self.terms.at(C)
+        for _ in range(PIECES_PER_TERM * (len(current.beta) + 10)):
+            current, gradient, floors = self._corrected(self.space_at(C), terms, current, monitor)
+            beta, interior = current.beta, terms.free(current.beta)
+            on_upper = (beta == terms.upper) & ((beta > terms.lower) | (gradient > 0))
+            bound_rate = np.where(on_upper, slope.upper, slope.lower * ~interior)
+            for group, term in self._forced_off(terms, interior, on_upper, bound_rate, gradient):
+                members, jump = terms.group == group, gradient[term]
+                current = replace(
+                    current, b=current.b + jump * (np.arange(len(current.b)) == group)
+                )
+                gradient, entering = gradient - jump * members, entering & ~members
+                entering[term] = True
+            held = ~interior & self._movable
+            tied = held & (entering | (np.where(on_upper, gradient, -gradient) < floors))
+            rates = replace(
+                slope,
+                lower=np.where(interior | (tied & on_upper), -np.inf, bound_rate),
+                upper=np.where(interior | (tied & ~on_upper), np.inf, bound_rate),
             )
-            rate, free = self._rate(terms, current.beta, tied, entering)
-            bounded = ~free & (current.beta != 0)
-            if not bounded.any():  # the hard margin: nothing moves again
+            rate = self._rate(rates, bound_rate, tied, interior | entering, monitor)
+            free = rates.free(rate.beta)
+            if not (self._is_driven or bound_rate[~free].any()):  # as at the hard margin
                 rate = Iterate(0 * rate.beta, 0 * rate.w, 0 * rate.b, 0.0)
-            dg, rate_floors = self.space.scores(rate.w), self._floors(rate, np.zeros(1))
-            kink = previous is not None and bool(
-                np.abs(dg - previous).max() > TURN * np.abs(dg).max() + rate_floors.max()
-            )
-            yield Piece(C, current, rate, bounded, free, kink)
+            dg = self._rate_space.scores(rate.w)
+            rate_floors = _floors(self._rate_space, rates, rate)
+            speed, blur = np.abs(dg).max(), rate_floors.max()
+            kink = previous is not None and bool(np.abs(dg - previous).max() > TURN * speed + blur)
 
-            slope = np.where(np.abs(dg + rate.b) > rate_floors, -(dg + rate.b), 0.0)
-            to_margin = np.where(~free & ~tied & (slope * gradient < 0), -gradient / slope, np.inf)
-            to_zero, to_bound = self._times_to_the_box(C, current.beta, rate.beta, free)
-            t = min(to_margin.min(), to_zero.min(), to_bound.min())
+            drift = rates.gradient(rate.beta, dg, rate.b)
+            nears = held & ~tied & (np.abs(drift) > rate_floors) & (drift * gradient < 0)
+            to_margin = np.where(nears, -gradient / drift, np.inf)
+            to_lower, to_upper = self._times_to_the_box(terms, beta, rate.beta, free)
+            t = min(to_margin.min(), to_lower.min(), to_upper.min())
+            on_upper &= ~free
+            yield Piece(C, current, rate, free, on_upper, kink, speed > blur, t == math.inf)
             if not C + t < C_max:
                 return
-            previous, reach, C_next = (
-                dg,
-                t + SIMULTANEOUS * (C + t),
-                max(C + t, math.nextafter(C, math.inf)),
-            )
-            beta = np.where(to_zero <= reach, 0.0, current.beta + (C_next - C) * rate.beta)
-            beta = np.where((to_bound <= reach) | bounded, C_next * self.bound, beta)
-            current = Iterate(
-                beta, current.w + (C_next - C) * rate.w, current.b + (C_next - C) * rate.b, 0.0
-            )
-            C, entering = C_next, to_margin <= reach
-            self.monitor.count_step()
+
+            reach, C_next = t + SIMULTANEOUS * (C + t), max(C + t, math.nextafter(C, math.inf))
+            terms, t = self.terms.at(C_next), C_next - C
+            beta = np.where(free & (to_lower > reach), beta + t * rate.beta, terms.lower)
+            beta = np.where(on_upper | (to_upper <= reach), terms.upper, beta)
+            current = Iterate(beta, current.w + t * rate.w, current.b + t * rate.b, 0.0)
+            C, entering, previous = C_next, to_margin <= reach, dg
+            monitor.count_step()
         raise ConvergenceError(
             f"The path made no headway near C = {C:.6g}. Lower C_max, or scale X."
         )
 
-    def _corrected(self, terms: Terms, current: Iterate) -> tuple[Iterate, Vector, Vector]:
+    def _corrected(
+        self, space: Space, terms: Terms, current: Iterate, monitor: Monitor
+    ) -> tuple[Iterate, Vector, Vector]:
         """Remove the drift of the last step. Returns the point, its gradient, and their floors."""
         current = replace(current, beta=terms.clip(current.beta))
         if len(free := np.flatnonzero(terms.free(current.beta))):
-            current = solve_equations(self.space, terms, current, free, rounds=1)
+            current = solve_equations(space, terms, current, free, rounds=1)
             current = replace(current, beta=terms.clip(current.beta))
-        current = replace(current, w=self.space.settle(current.w, current.beta))
-        gradient, floors = self._state(terms, current)
-        if (
-            terms.violations(current.beta, gradient) > LOST * floors
-        ).any():  # lost the way: find it again
-            current = ascend(
-                self.space, terms, replace(current, step=self._step(current.beta)), self.monitor
-            )
-            gradient, floors = self._state(terms, current)
+        current = replace(current, w=space.settle(current.w, current.beta))
+        gradient, floors = _state(space, terms, current)
+        if (terms.violations(current.beta, gradient) > LOST * floors).any():
+            current = ascend(space, terms, replace(current, step=self._step(current.beta)), monitor)
+            gradient, floors = _state(space, terms, current)
         return current, gradient, floors
 
-    def _state(self, terms: Terms, current: Iterate) -> tuple[Vector, Vector]:
-        return terms.gradient(current.beta, self.space.scores(current.w), current.b), self._floors(
-            current, terms.target
-        )
+    def _forced_off(
+        self, terms: Terms, interior: Mask, on_upper: Mask, bound_rate: Vector, gradient: Vector
+    ) -> Iterator[tuple[int, int]]:
+        """Each group with no free term whose bounds part from its sum, and the term that gives.
 
-    def _floors(self, current: Iterate, target: Vector) -> Vector:
-        terms = replace(self.unit, target=target)
-        return TIE * noise(terms, current, self.space.sizes(current.w, current.beta))
-
-    def _inward(self, beta: Vector) -> Vector:
-        """For a row at an end of its box, the sign of a move into it."""
-        return np.sign(self.bound) * np.where(beta == 0, 1.0, -1.0)
-
-    def _rate(self, terms: Terms, beta: Vector, tied: Mask, guess: Mask) -> tuple[Iterate, Mask]:
-        """d(β, w, b)/dC, and the rows that are free from here on.
-
-        The rate solves a QP of the same form: margin rows may move into their box, the others
-        keep bound_rate with their bound. With a single event, the obvious guess is its solution.
+        Its b is not unique here, and jumps to the end of its interval, where that term is tied.
         """
-        interior, inward = terms.free(beta), self._inward(beta)
-        bound_rate = np.where(interior | (beta == 0), 0.0, self.bound)
-        lower = np.where(interior | (tied & (inward < 0)), -np.inf, bound_rate)
-        upper = np.where(interior | (tied & (inward > 0)), np.inf, bound_rate)
-        rates = replace(terms, target=np.zeros(len(beta)), lower=lower, upper=upper)
-        rate, free = (
-            Iterate(bound_rate, self.space.combine(bound_rate), np.zeros(1), 0.0),
-            interior | guess,
-        )
-        if free.any():
-            rate = solve_equations(self.space, rates, rate, np.flatnonzero(free), rounds=2)
+        for group, members in enumerate(self._slope.members if terms.constrained else ()):
+            if interior[members].any():
+                continue
+            lack = (self._slope.sums - terms.totals(bound_rate))[group]
+            able = (terms.group == group) & self._movable & (on_upper == (lack < 0))
+            if able.any() and abs(lack) > TIE * sum_noise(self._slope, bound_rate)[group]:
+                yield group, int(np.where(able, np.sign(lack) * gradient, -np.inf).argmax())
+
+    def _rate(
+        self, rates: Terms, bound_rate: Vector, tied: Mask, guess: Mask, monitor: Monitor
+    ) -> Iterate:
+        """d(β, w, b)/dC, which is the optimum of `rates`.
+
+        In those, tied terms may move into their box, and the other bounded ones keep up with
+        their bound. With a single event, the obvious guess of the free terms is right.
+        """
+        space, no_b = self._rate_space, np.zeros(len(rates.sums))
+        rate = Iterate(bound_rate, space.combine(bound_rate), no_b, 0.0)
+        if guess.any():
+            rate = solve_equations(space, rates, rate, np.flatnonzero(guess), rounds=2)
             level = tied & (np.abs(rate.beta - bound_rate) <= TIE * EPS * np.abs(rate.beta).max())
             rate = replace(rate, beta=np.where(level, bound_rate, rate.beta))
-            gradient, floors = self._state(rates, rate)
+            gradient, floors = _state(space, rates, rate)
             inside = np.array_equal(rates.clip(rate.beta), rate.beta)
             if inside and (rates.violations(rate.beta, gradient) <= floors).all():
-                return rate, rates.free(rate.beta)
+                return rate
         elif not tied.any():
             return replace(
-                rate, b=terms.imbalance(bound_rate, rate.b) / (terms.curvature or math.inf)
-            ), free
-        rows = np.flatnonzero(interior | tied)
-        space, part = self.space.restrict(rates, rows, bound_rate)
-        start = Iterate(
-            bound_rate[rows], space.combine(bound_rate[rows]), np.zeros(1), self._step(self.bound)
-        )
-        found = ascend(space, part, start, self.monitor)
+                rate, b=rates.imbalance(bound_rate, no_b) / (rates.curvature or math.inf)
+            )
+        rows = np.flatnonzero(rates.lower < rates.upper)
+        part_space, part = space.restrict(rates, rows, bound_rate)
+        step = self._step(np.append(self._slope.upper, self._slope.lower))
+        start = Iterate(bound_rate[rows], part_space.combine(bound_rate[rows]), no_b, step)
+        found = ascend(part_space, part, start, monitor)
         whole = with_rows(bound_rate, rows, found.beta)
-        return Iterate(whole, self.space.settle(found.w, whole), found.b, 0.0), rates.free(whole)
+        return Iterate(whole, space.settle(found.w, whole), found.b, 0.0)
 
     def _times_to_the_box(
-        self, C: float, beta: Vector, rate: Vector, free: Mask
+        self, terms: Terms, beta: Vector, rate: Vector, free: Mask
     ) -> tuple[Vector, Vector]:
-        alpha, speed, cap = np.abs(beta), rate * np.sign(self.bound), np.abs(self.bound)
         still = STILL * np.abs(rate).max()
-        to_zero = np.where(free & (speed < -still), alpha / -speed, np.inf)
-        return to_zero, np.where(
-            free & (speed > cap + still), (C * cap - alpha) / (speed - cap), np.inf
+        falling, rising = self._slope.lower - rate, rate - self._slope.upper
+        return (
+            np.where(free & (falling > still), (beta - terms.lower) / falling, np.inf),
+            np.where(free & (rising > still), (terms.upper - beta) / rising, np.inf),
         )
 
     def _step(self, beta: Vector) -> float:
         return min(
-            float(np.abs(beta).max()) or 1.0, GRAM_REACH / (self.space.diagonal.mean() or 1.0)
+            float(np.abs(beta).max()) or 1.0, GRAM_REACH / (self._space.diagonal.mean() or 1.0)
         )
+
+
+def holding(space: Space, held: Vector) -> FeatureSpace:
+    return replace(cast(FeatureSpace, space), held=held, held_sizes=np.abs(held))
+
+
+def _state(space: Space, terms: Terms, current: Iterate) -> tuple[Vector, Vector]:
+    gradient = terms.gradient(current.beta, space.scores(current.w), current.b)
+    return gradient, _floors(space, terms, current)
+
+
+def _floors(space: Space, terms: Terms, current: Iterate) -> Vector:
+    return TIE * noise(terms, current, space.sizes(current.w, current.beta))

@@ -12,28 +12,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmqp.formulations import Formulation, HardMarginPrimal, SoftMarginPrimal
-from svmqp.formulations.base import require_c_svc, require_unmodified
+from svmqp.formulations.base import require_unmodified
 from svmqp.formulations.side import Side
+from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point
 from svmqp.problem.terms import Terms
 from svmqp.results.solution import Solution
-from svmqp.sensitivity.homotopy import Homotopy, Piece
+from svmqp.sensitivity.affine_terms import AffineTerms, feasible_probe
+from svmqp.sensitivity.homotopy import Homotopy, Piece, holding
 from svmqp.solving import answers, failure
 from svmqp.solving.coordinates import Coordinates
+from svmqp.solving.declared import is_built_in
 from svmqp.solving.driver import solve
-from svmqp.solving.linear.spaces import GramSpace
+from svmqp.solving.linear.spaces import FeatureSpace, GramSpace
 from svmqp.solving.merged import Merged
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.newton.finish import finish
 from svmqp.solving.newton.iterate import Iterate
-from svmqp.support.arrays import Index, Vector, read_only
-from svmqp.support.errors import InputError, NotApplicableError
+from svmqp.support.arrays import Index, Vector, read_only, spread
+from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.progress import Progress
 from svmqp.support.report import Report, Reported, listing
 from svmqp.support.threads import one_blas_thread
 
 STATES = ("non_support", "free", "bounded")
+ON_LOWER, FREE, ON_UPPER = range(3)
+PROBES = 9  # values of C across the range at which the terms must be affine, before any solve
+HELD_PIECES = 5  # on which a user's own machine is held to its primal at once
+PAST_THE_END = 1e6  # an endless range is probed to this multiple of its start
 
 
 class RoleChange(NamedTuple):
@@ -44,30 +51,36 @@ class RoleChange(NamedTuple):
 
 @dataclass(frozen=True)
 class _Segment:
-    """A piece of the path in little memory: β is stored on the free rows only."""
+    """A piece of the path in little memory: β is stored on the free terms only."""
 
     C: float
-    states: NDArray[np.int8]
+    places: NDArray[np.int8]
     beta: Vector
     """Like `w` and `b`: the value at C, above its rate."""
     w: Vector | None
     b: Vector
+    moves: bool
 
     @classmethod
     def of(cls, piece: Piece, explicit: bool) -> _Segment:
         current, rate = piece.current, piece.rate
         return cls(
             piece.C,
-            (piece.free + 2 * piece.bounded).astype(np.int8),
+            (FREE * piece.free + ON_UPPER * piece.on_upper).astype(np.int8),
             np.stack([current.beta[piece.free], rate.beta[piece.free]]),
             np.stack([current.w, rate.w]) if explicit else None,
             np.array([current.b, rate.b]),
+            piece.moves,
         )
 
-    def iterate(self, C: float, bound: Vector) -> Iterate:
-        along = np.array([1.0, C - self.C])
-        beta = np.where(self.states == 2, C * bound, 0.0)
-        beta[self.states == 1] = along @ self.beta
+    def bounds(self, terms: Terms) -> Vector:
+        """β on the terms that are not free."""
+        return np.where(self.places == ON_UPPER, terms.upper, terms.lower)
+
+    def iterate(self, C: float, terms: Terms) -> Iterate:
+        along, beta = np.array([1.0, C - self.C]), self.bounds(terms)
+        beta[self.places == FREE] = along @ self.beta
+        beta = terms.clip(beta)
         return Iterate(beta, beta if self.w is None else along @ self.w, along @ self.b, 0.0)
 
 
@@ -75,26 +88,50 @@ class RegularizationPath(Reported):
     """The optimum for every C from `C_min` to `C_max`."""
 
     def __init__(self, formulation: Formulation, C_min: float, C_max: float, bar: Progress) -> None:
-        self.C_min, self.C_max = C_min, C_max
-        self._kind = _kind_at_finite_C(formulation)
-        self.instance = formulation.instance
-        self._merged = Merged(self.instance.with_machine(C=C_min))
+        data = self.instance = formulation.instance
+        is_hard = isinstance(formulation, HardMarginPrimal)
+        self._side = SoftMarginPrimal.of(data) if is_hard else cast(Side, formulation)
+        probe = feasible_probe(data, C_min, C_max)
+        stated = AffineTerms.of(data, probe)
+        self.C_min, self.C_max = _feasible_part(data, stated, C_min, C_max)
+        self._merged = Merged(data.with_machine(C=self.C_min))
         self._coordinates = Coordinates(self._merged.instance)
-        unit = Coordinates(self._merged.instance.with_machine(C=1.0)).terms
-        space = self._coordinates.features or GramSpace.of(self._merged.instance)
-        homotopy = Homotopy(space, unit, Monitor(bar))
-        start = self._merged.gather(
-            solve(self._formulation(C_min), progress=False).evaluation.point
-        )
+        self._homotopy = self._centred_homotopy(probe)
         self._segments: list[_Segment] = []
         self._kinks: list[int] = []
-        for piece in homotopy.pieces(C_min, self._coordinates.to_iterate(start), C_max):
+        for piece in self._homotopy.pieces(self.C_min, self._start(), self.C_max, Monitor(bar)):
             self._kinks += [len(self._segments)] if piece.kink else []
-            self._segments.append(_Segment.of(piece, self.instance.explicit))
+            self._segments.append(_Segment.of(piece, data.explicit))
+            self._is_complete = piece.endless
             bar.note = f"C = {piece.C:.3g}"
-        self._homotopy = Homotopy(
-            space, unit, Monitor(Progress(False, ""))
-        )  # a bar does not pickle
+        if data.machine.is_own:
+            starts = np.array([segment.C for segment in self._segments])
+            stated.require_true(data, starts)
+            middles = (starts + np.append(starts[1:], min(self.C_max, 2 * starts[-1]))) / 2
+            for C in middles[spread(len(middles), HELD_PIECES)]:
+                self.at(C)
+
+    def _centred_homotopy(self, probe: float) -> Homotopy:
+        data, coordinates = self._merged.instance, self._coordinates
+        terms = AffineTerms.of(data, probe)
+        target = coordinates.terms.target - self.C_min * terms.slope.target
+        terms = replace(terms, offset=replace(terms.offset, target=target))
+        if coordinates.features is None:
+            return Homotopy(terms, GramSpace.of(data))
+        C = terms.probed_at
+        low, high = (
+            cast(FeatureSpace, Coordinates(data.with_machine(C=value)).features).held
+            for value in (C, 2 * C)
+        )
+        return Homotopy(terms, holding(coordinates.features, 2 * low - high), (high - low) / C)
+
+    def _start(self) -> Iterate:
+        """The optimum at C_min, on the homotopy's bounds, which may be rounded another way."""
+        point = solve(self._formulation(self.C_min), progress=False).evaluation.point
+        start = self._coordinates.to_iterate(self._merged.gather(point))
+        stated, terms = self._coordinates.terms, self._homotopy.terms.at(self.C_min)
+        ends = [start.beta == stated.lower, start.beta == stated.upper]
+        return replace(start, beta=np.select(ends, [terms.lower, terms.upper], start.beta))
 
     @property
     def breakpoints(self) -> Vector:
@@ -104,15 +141,18 @@ class RegularizationPath(Reported):
     @property
     def changes(self) -> tuple[tuple[RoleChange, ...], ...]:
         """For each breakpoint, the rows that pass between non_support, free and bounded."""
-        states = [self._segments[k].states for k in (0, *self._kinks)]
+        states = [self._states(self._segments[k]) for k in (0, *self._kinks)]
         return tuple(self._changes(before, after) for before, after in pairwise(states))
 
     @property
     def hard_margin_C(self) -> float | None:
-        """The C from which the optimum is the hard margin's, if the path gets that far."""
-        bounded = [k for k, segment in enumerate(self._segments) if (segment.states == 2).any()]
-        after = bounded[-1] + 1 if bounded else 0
-        return self._segments[after].C if after < len(self._segments) else None
+        """The C from which no row is bounded and f never changes, if the path gets that far."""
+        start = None
+        for segment in reversed(self._segments) if self._is_complete else ():
+            if segment.moves or (self._states(segment) == STATES.index("bounded")).any():
+                break
+            start = segment.C
+        return start
 
     def at(self, C: float, *, tol: float = 1e-9) -> Solution:
         """The solution at C, read off the path and checked like any other."""
@@ -124,14 +164,17 @@ class RegularizationPath(Reported):
             )
         formulation, monitor = self._formulation(C), Monitor(Progress(False, ""))
         with one_blas_thread(), np.errstate(all="ignore"):
-            terms, current = self._iterate(C)
-            current = finish(self._homotopy.space, terms, current)
-            point = Merged(formulation.instance).scatter(self._coordinates.to_point(current))
+            merged = Merged(formulation.instance)
+            terms = replace(merged.instance.terms, target=self._homotopy.terms.at(C).target)
+            current = finish(self._homotopy.space_at(C), terms, self._iterate(C, terms))
+            point = merged.scatter(self._coordinates.to_point(current))
             monitor.record("path", len(current.beta), "read off the path; no QP solver was run")
             solution = answers.refined(formulation, point, tol, monitor)
         if solution.status != "optimal":
             raise failure.not_converged(solution, out_of_time=False)
-        return solution
+        if is_built_in(formulation):
+            return solution
+        return solve(formulation, tol=tol, start=solution, progress=False)  # holds it to the primal
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
         """α, or w, against C. See `svmqp.plots.path`."""
@@ -139,20 +182,25 @@ class RegularizationPath(Reported):
 
         return plots.path(cast(Any, self), ax, **options)
 
-    def _iterate(self, C: float) -> tuple[Terms, Iterate]:
-        segment = self._segments[bisect.bisect_right(self._segments, C, key=lambda s: s.C) - 1]
-        terms, current = self._homotopy.terms_at(C), segment.iterate(C, self._homotopy.bound)
-        return terms, replace(current, beta=terms.clip(current.beta))
+    def _iterate(self, C: float, terms: Terms) -> Iterate:
+        after = bisect.bisect_right(self._segments, C, key=lambda segment: segment.C)
+        return self._segments[after - 1].iterate(C, terms)
 
     def rough_point(self, C: float) -> Point:
         """Unchecked, and good enough to draw."""
-        point = self._coordinates.to_point(self._iterate(C)[1])
+        point = self._coordinates.to_point(self._iterate(C, self._homotopy.terms.at(C)))
         return replace(point, beta=self._merged.shares(point.beta))
 
     def _formulation(self, C: float) -> Formulation:
-        return self._kind.of(self.instance.with_machine(C=C))
+        return self._side.on(self.instance.with_machine(C=C))
 
-    def _changes(self, before: NDArray[np.int8], after: NDArray[np.int8]) -> tuple[RoleChange, ...]:
+    def _states(self, segment: _Segment) -> Index:
+        """For each merged row, its place in STATES."""
+        data, bounds = self._merged.instance, segment.bounds(self._homotopy.terms.at(segment.C))
+        free = data.by_row(segment.places == FREE).any(axis=0)
+        return np.where(free, 1, 2 * (data.row_sums(bounds) != 0))
+
+    def _changes(self, before: Index, after: Index) -> tuple[RoleChange, ...]:
         rows: Index = np.flatnonzero(self.instance.included)
         before, after = before[self._merged.group], after[self._merged.group]
         changed = np.flatnonzero(before != after)
@@ -167,22 +215,34 @@ class RegularizationPath(Reported):
         return Report(f"The path from C = {self.C_min:g} to {self.C_max:g}", {"": lines})
 
 
-def _kind_at_finite_C(formulation: Any) -> type[Side]:
-    return SoftMarginPrimal if isinstance(formulation, HardMarginPrimal) else type(formulation)
+def _feasible_part(
+    data: Instance, terms: AffineTerms, C_min: float, C_max: float
+) -> tuple[float, float]:
+    """The part of the range where there is an optimum. The terms must be affine on it."""
+    terms.require_true(data, [3 * terms.probed_at])  # or their limits would mean nothing
+    least, most = terms.feasible_range()
+    low, high = max(C_min, least), min(C_max, most)
+    if not low < high:
+        raise InputError(
+            f"{data.machine.title} has an optimum only for C from {least:g} to {most:g}, so it has "
+            f"no path from {C_min:g} to {C_max:g}. Change the range."
+        )
+    (first := data.with_machine(C=low)).machine.validate(first.sample)
+    end = high if high < math.inf else PAST_THE_END * max(low, terms.probed_at)
+    terms.require_true(data, np.geomspace(low, end, PROBES))
+    return low, high
 
 
 def regularization_path(
     formulation: Any, C_min: float = 1e-3, C_max: float = 1e3, *, progress: bool | None = None
 ) -> RegularizationPath:
-    """The exact path of a hinge-loss formulation, whose own C is not used. C_max may be inf."""
+    """The exact path of a machine whose terms are affine in C. Its own C is not used.
+
+    C_max may be inf. The range is cut to the values of C at which the machine has an optimum.
+    """
     if not isinstance(formulation, Formulation):
         raise InputError("regularization_path takes a formulation, such as svmqp.KernelDual(X, y).")
     require_unmodified(formulation, "regularization_path")
-    require_c_svc(formulation, "regularization_path", "use solve with start= for each value")
-    if formulation.instance.terms.ridge.any():
-        raise NotApplicableError(
-            "The squared hinge's path is not piecewise linear. Use solve with start= for each C."
-        )
     C_min, C_max = positive_number("C_min", C_min), positive_number("C_max", C_max, infinite=True)
     if not C_min < C_max <= math.inf:
         raise InputError(f"C_min must be below C_max, but they are {C_min:g} and {C_max:g}.")
