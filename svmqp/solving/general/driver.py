@@ -10,7 +10,7 @@ from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
 from svmqp.solving.general.precise import HOPELESS_DOUBT, PreciseFinish
 from svmqp.solving.general.reading import as_solution
-from svmqp.solving.general.refinement import is_close, refined_general
+from svmqp.solving.general.refinement import is_close, refined_at_some_size
 from svmqp.solving.general.refusals import not_verified, refuse_if_unsolvable
 from svmqp.solving.general.scaled import Scaled
 from svmqp.solving.monitor import Monitor
@@ -46,8 +46,7 @@ def _refined(
     def goes_on(point: GeneralPoint) -> bool:
         return point.kkt_verdict.tolerance > tol and not monitor.out_of_time
 
-    scaled = Scaled(formulation.qp)
-    point = refined_general(scaled, monitor, guess)
+    point, scaled = refined_at_some_size(Scaled(formulation.qp).at_each_size(), monitor, guess)
     finish = PreciseFinish(point, scaled, formulation, monitor)
     if goes_on(finish.best):
         finish.refine()

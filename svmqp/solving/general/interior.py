@@ -80,15 +80,19 @@ def _path(
 
 
 def _start(qp: Scaled, system: _System, depth: float) -> tuple[Vector, Vector, Vector]:
-    """The least-squares point, moved well inside s, y > 0."""
-    below = ~qp.equal
-    solve = system.factor(below / qp.ratio)
-    x, y = solve(-qp.q, qp.u)
+    """The least-squares point, moved well inside s, y > 0.
+
+    Loose rows would drag it away. They are left out, and get the others' sᵢyᵢ from a tiny yᵢ.
+    """
+    below, far = ~qp.equal, qp.far
+    solve = system.factor(below / qp.ratio * np.where(far, (qp.u / qp.size) ** 2, 1.0))
+    x, y = solve(-qp.q, np.where(far, 0.0, qp.u))
     if not np.isfinite(x.sum() + y.sum()):
         x, y = np.zeros_like(x), np.zeros_like(y)
-    s = -y / qp.ratio
-    lift = depth * (np.abs(y[below]).max(initial=0.0) or qp.ratio)
-    return x, y + below * lift, np.where(below, s + lift / qp.ratio, 0.0)
+    lift = depth * (np.abs(y[below & ~far]).max(initial=0.0) or qp.ratio * qp.size)
+    s = np.where(below, (lift - y) / qp.ratio, 0.0)
+    s = np.where(far, np.maximum(qp.u - qp.A @ x, lift / qp.ratio), s)
+    return x, np.where(far, lift * (lift / qp.ratio / s), y + below * lift), s
 
 
 class _System:

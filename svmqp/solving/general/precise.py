@@ -14,7 +14,7 @@ from svmqp.solving.general.ball_newton import Step, proximal_steps
 from svmqp.solving.general.ball_system import MOST_UNKNOWNS, Budget, TooLarge
 from svmqp.solving.general.scaled import Scaled
 from svmqp.solving.monitor import Monitor
-from svmqp.support.arrays import EPS, Mask
+from svmqp.support.arrays import EPS, Mask, Vector
 from svmqp.support.extended import LIMB_BITS, precision, rounded, to_limbs
 
 LIMBS = 5  # enough to verify to EPS a sum that cancels to EPS²
@@ -22,6 +22,7 @@ BITS = LIMBS * LIMB_BITS + 64
 GOAL = 4 * EPS  # whatever tol is, the finish goes on until the rounded answer is right
 REGULARISATION = 1e-12  # lets float64 factor a singular system; refinement takes it out again
 LEAST_PROGRESS = 4  # refinement has stalled when a step is not this much shorter than the last
+CLEAR = 1e-6  # of a drift of the multipliers: what is smaller has no part in it
 MOST_REFINEMENTS, MOST_EXCHANGES = 40, 4
 HOPELESS_DOUBT = 1e-3  # far past what is accepted, and it grows as x does
 BYTES_PER_ENTRY = 100.0  # of P and A: their scaled and sliced copies, and the factor
@@ -106,6 +107,7 @@ class PreciseFinish:
                     dx, dy = np.split(solve(rounded([*force, *room])), [len(x)])
                     length = qp.length(dx, dy)
                     if not length < previous / LEAST_PROGRESS or self._monitor.out_of_time:
+                        wanted = self._without_conflicts(active, dx, dy)
                         break
                     x, y, previous = x + dx, y.copy(), length
                     y[active] += dy
@@ -117,6 +119,16 @@ class PreciseFinish:
             if np.array_equal(wanted, active) or self._monitor.out_of_time:
                 return
             active, y = wanted, np.where(wanted, y, balls(np.zeros(len(y))))
+
+    def _without_conflicts(self, active: Mask, dx: Vector, dy: Vector) -> Mask:
+        """Rows such as x ≥ 0 and x ≥ 10⁻²⁰ look alike in float64, but cannot both hold exactly.
+
+        Then x stands still while the multipliers drift, and the looser rows' fall.
+        """
+        qp, wanted, drift = self._qp, active.copy(), np.abs(dy).max(initial=0.0)
+        if np.abs(dx).max() * qp.ratio < CLEAR * drift:
+            wanted[active] = qp.equal[active] | (dy >= -CLEAR * drift)
+        return wanted
 
     def _wanted(self, x: Balls, y: Balls, active: Mask, noise: float) -> Mask:
         """The active rows whose multipliers are not negative, and the others that are violated."""

@@ -19,46 +19,66 @@ ENOUGH, PASSING = 1e-12, 1e-9  # the same for the verdict; the second is the def
 PATIENCE = 2  # more faces that are tried once nearly there
 NOISE = 16 * EPS
 CLOSE = 1e-3  # of the largest magnitudes: a guess with larger residuals has the wrong rows
-MOST_FACES = 14  # that one method may suggest
+MOST_FACES = 28  # that one method may suggest: many, where a tiny P breaks the ties of an LP
 
 
 def refined_general(
     scaled: Scaled, monitor: Monitor, guess: tuple[Vector, Vector] | None = None
 ) -> GeneralPoint:
-    """The best point found. Each method runs only if those before it have not got there."""
-    search = _Search(scaled, monitor, guess)
-    if guess is not None and is_close(search.best):
-        x, y = search.best_scaled()
-        active = scaled.equal | (y > scaled.ratio * np.maximum(scaled.u - scaled.A @ x, 0))
-        search.follow("active set", [(x, y, active)])
+    """The best point found, at the size of x that `scaled` assumes."""
+    return refined_at_some_size([scaled], monitor, guess)[0]
+
+
+def refined_at_some_size(
+    variants: list[Scaled], monitor: Monitor, guess: tuple[Vector, Vector] | None
+) -> tuple[GeneralPoint, Scaled]:
+    """The best point and its scaling. Each method runs only if those before it fell short."""
+    untried, searches = list(variants), []
+    latest = guess[0] if guess else np.zeros(len(variants[0].q))
+    while untried:
+        untried.remove(qp := min(untried, key=lambda variant: variant.misfit(latest)))
+        searches.append(search := _Search(qp, monitor, guess))
+        if guess is not None and is_close(search.best):
+            x, y = search.best_scaled()
+            active = qp.equal | (y > qp.ratio * np.maximum(qp.u - qp.A @ x, 0))
+            search.follow("active set", [(x, y, active)])
+        if search.goes_on:
+            search.follow("interior point", central_path(qp, monitor))
+        latest = search.best.x
+        # At too large a size, the whole answer may pass for rounding.
+        fits = all(qp.misfit(latest) <= other.misfit(latest) for other in untried)
+        if search.merit[1] < PASSING or (search.is_near and fits) or monitor.out_of_time:
+            break
+    search = min(searches, key=lambda other: (not other.is_near, other.merit[::-1]))
+    if search.merit[1] >= PASSING:  # its x tells the size better than it tells the face
+        x = search.best.x
+        search = min(searches, key=lambda other: (other.qp.misfit(x), other is not search))
     if search.goes_on:
-        search.follow("interior point", central_path(scaled, monitor))
-    if search.goes_on:
-        search.follow("Newton", proximal_path(scaled, *search.best_scaled(), monitor))
-    return search.best
+        search.follow("Newton", proximal_path(search.qp, *search.best_scaled(), monitor))
+    return search.best, search.qp
 
 
 class _Search:
     def __init__(self, qp: Scaled, monitor: Monitor, guess: tuple[Vector, Vector] | None) -> None:
         self.best = GeneralPoint(qp.original, *(guess or (0 * qp.q, 0 * qp.u)))
-        self._qp, self._monitor = qp, monitor
-        self._merit = np.inf, np.inf
+        self.qp, self._monitor = qp, monitor
+        self.merit = np.inf, np.inf
 
     @property
     def goes_on(self) -> bool:
-        return not (self._is_near or self._monitor.out_of_time)
+        return not (self.is_near or self._monitor.out_of_time)
 
     @property
-    def _is_near(self) -> bool:
-        return self._merit[0] < NEARLY or self._merit[1] < PASSING
+    def is_near(self) -> bool:
+        return self.merit[0] < NEARLY or self.merit[1] < PASSING
 
     def best_scaled(self) -> tuple[Vector, Vector]:
-        qp = self._qp
+        qp = self.qp
         return self.best.x / qp.columns, qp.clip(self.best.y / qp.rows)
 
     def follow(self, method: str, guesses: Iterable[tuple[Vector, Vector, Mask]]) -> None:
         """Solve on each guess's face, until one gives the optimum, and record the stage."""
-        qp, near = self._qp, 0
+        qp, near = self.qp, 0
         for _, guess in zip(range(MOST_FACES), guesses, strict=False):
             x, y = on_face(qp, *guess)
             attempt = GeneralPoint(qp.original, x * qp.columns, y * qp.rows)
@@ -66,11 +86,11 @@ class _Search:
                 break
             tolerance, error = attempt.kkt_verdict.tolerance, _backward_error(attempt, qp)
             # Where float64 can verify nothing, the precise finish wants the smallest residuals.
-            if (merit := (min(tolerance, error), tolerance)) <= self._merit:
-                self.best, self._merit = attempt, merit
-            if self._merit[0] >= CLOSE:
+            if (merit := (min(tolerance, error), tolerance)) <= self.merit:
+                self.best, self.merit = attempt, merit
+            if self.merit[0] >= CLOSE:
                 self._fall_back_on(*guess)
-            near += self._is_near
+            near += self.is_near
             done = tolerance < ENOUGH or error < ROUNDING_LEVEL
             if done or near > PATIENCE or self._monitor.out_of_time:
                 break
@@ -79,16 +99,25 @@ class _Search:
 
     def _fall_back_on(self, x: Vector, y: Vector, active: Mask) -> None:
         """A wrong face's solution can be far off, and the guess is then the better start."""
-        qp = self._qp
-        if is_close(guess := GeneralPoint(qp.original, x * qp.columns, y * active * qp.rows)):
-            self.best, self._merit = guess, (CLOSE, np.inf)
+        qp = self.qp
+        guess = GeneralPoint(qp.original, x * qp.columns, y * active * qp.rows)
+        reached = self.best.kkt_verdict.tolerance
+        if is_close(guess) and (reached >= CLOSE or guess.kkt_verdict.tolerance < reached):
+            self.best, self.merit = guess, (CLOSE, np.inf)
 
 
 def is_close(guess: GeneralPoint) -> bool:
     """Whether it is roughly feasible and stationary."""
     sums = guess.sums
-    pairs = (np.abs(sums.gradient), sums.gradient_sizes), (sums.excess, sums.excess_sizes)
+    pairs = (np.abs(sums.gradient), sums.gradient_sizes), (sums.excess, _row_sizes(guess))
     return all(miss.max(initial=0.0) <= CLOSE * size.max(initial=0.0) for miss, size in pairs)
+
+
+def _row_sizes(point: GeneralPoint) -> Vector:
+    """The magnitudes summed in each row, with u counted no further than Ax reaches."""
+    qp = point.qp
+    reached = abs(qp.A) @ np.abs(point.x)
+    return reached + np.where(qp.is_equality, np.abs(qp.u), np.abs(np.minimum(qp.u, reached)))
 
 
 def _backward_error(point: GeneralPoint, qp: Scaled) -> float:
@@ -101,7 +130,7 @@ def _backward_error(point: GeneralPoint, qp: Scaled) -> float:
     worst, length = 0.0, qp.length(point.x / qp.columns, point.y / qp.rows)
     for misses, sizes, whole in (
         (np.abs(sums.gradient) * qp.columns, sums.gradient_sizes * qp.columns, length * qp.ratio),
-        (violations * qp.rows, sums.excess_sizes * qp.rows, length),
+        (violations * qp.rows, _row_sizes(point) * qp.rows, length),
     ):
         shares = np.where(sizes <= NOISE * max(typical(sizes), whole), 0.0, misses / sizes)
         worst = max(worst, float(shares.max(initial=0.0)))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,9 @@ from svmqp.results.solution import Solution
 from svmqp.solving import failure
 from svmqp.solving.general.exact_point import exact_point
 from svmqp.solving.general.reading import has_rounded_monomials, is_factored
+from svmqp.solving.general.scaled import Scaled
 from svmqp.solving.monitor import Monitor
-from svmqp.support.arrays import Vector
+from svmqp.support.arrays import Index, Vector
 from svmqp.support.errors import ConvergenceError, InfeasibleError, UnboundedError
 
 CLEAR_OF_ROUNDING = 1e-12  # a thousand times what rounding can do to a certificate's rows
@@ -38,7 +40,7 @@ def refuse_if_unsolvable(
     x_hint = None if drift is None else drift.x / -(qp.q @ drift.x)
     y_hint = None if drift is None else drift.y / -(qp.u @ drift.y)
     no_x, no_y = np.zeros(len(qp.q)), np.zeros(len(qp.u))
-    if (farkas := exact_point(farkas_vectors(qp), monitor, y_hint)) is not None:
+    if (farkas := _farkas_vector(qp, monitor, y_hint)) is not None:
         y = _direction(farkas, len(qp.u))
         if _holds_for_the_kernel(formulation, GeneralPoint(qp, no_x, y)):
             certificate = _named(y, qp.rows, formulation.constraints)
@@ -49,7 +51,7 @@ def refuse_if_unsolvable(
             infeasible.certificate = certificate
             raise infeasible
     elif (descent := exact_point(descent_rays(qp), monitor, x_hint)) is not None:
-        d, start = _direction(descent, len(qp.q)), exact_point(feasible_points(qp), monitor)
+        d, start = _direction(descent, len(qp.q)), _feasible_point(qp, monitor)
         if start is not None and _holds_for_the_kernel(formulation, GeneralPoint(qp, d, no_y)):
             ray = _named(d, qp.variables, formulation.variables)
             unbounded = UnboundedError(
@@ -59,6 +61,30 @@ def refuse_if_unsolvable(
             point = _named(_rounded(start, len(qp.q)), qp.variables, formulation.variables)
             unbounded.point, unbounded.ray = point, ray
             raise unbounded
+
+
+def _relaxations(qp: StandardForm) -> Iterator[tuple[Index, StandardForm]]:
+    """All rows, and then fewer and fewer loose ones, beside which the others look like 0."""
+    yield (rows := np.arange(len(qp.u))), qp
+    for variant in sorted(Scaled(qp).at_each_size(), key=lambda variant: -variant.size):
+        if 0 < len(kept := np.flatnonzero(~variant.far)) < len(rows):
+            yield (rows := kept), replace(qp, A=qp.A[kept], l=qp.l[kept], u=qp.u[kept])
+
+
+def _farkas_vector(qp: StandardForm, monitor: Monitor, hint: Vector | None) -> Rationals | None:
+    for rows, relaxed in _relaxations(qp):
+        y = exact_point(farkas_vectors(relaxed), monitor, None if hint is None else hint[rows])
+        if y is not None:
+            return {int(rows[i]): value for i, value in y.items()}
+    return None
+
+
+def _feasible_point(qp: StandardForm, monitor: Monitor) -> Rationals | None:
+    for _, relaxed in _relaxations(qp):
+        x = exact_point(feasible_points(relaxed), monitor)
+        if x is not None and (relaxed is qp or feasible_points(qp).contains(x)):
+            return x
+    return None
 
 
 def not_verified(attempt: Solution, obstacle: str, monitor: Monitor) -> ConvergenceError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from svmqp.support.arrays import Mask, Vector
 
 FACE_ACCURACY = 1e-11  # of a factor that iterative refinement relies on
 SWEEPS = 8  # each halves the logarithm of what imbalance is left
+FAR = 1e3  # times the size of x: a row with so much room says nothing of where x is
+APART = 1e6  # the methods bear a size that is wrong by this factor
 
 
 class Scaled:
@@ -30,8 +33,39 @@ class Scaled:
         self.equal = qp.is_equality
         self.lower = np.where(self.equal, -np.inf, 0.0)
         self.is_bound = np.diff(self.A.indptr) == 1
-        # Multipliers are about as large as q, and x as u.
-        self.ratio = typical(self.q) / typical(self.u)
+        self.size = typical(self.u)
+        """How large x is taken to be. Multipliers are about as large as q."""
+        self._force = typical(self.q)
+
+    @property
+    def ratio(self) -> float:
+        return self._force / self.size
+
+    @property
+    def far(self) -> Mask:
+        """The loose rows, such as a big M makes."""
+        return ~self.equal & (self.u > FAR * self.size)
+
+    def at_each_size(self) -> list[Scaled]:
+        """Itself for each size that x may have.
+
+        Right-hand sides may be huge or tiny, and only the answer tells which of them bind. If none
+        does, P sets the size.
+        """
+        sizes, sides = [self.size], np.abs(self.u[self.u != 0])
+        while len(sides := sides[_distance(sides, sizes[-1]) > 1]):
+            sizes.append(typical(sides[sides < APART * sides.min()]))
+        if self.P.nnz and self.q.any() and (_distance(np.array(sizes), self._force) > 1).all():
+            sizes.append(self._force)
+        variants = [copy.copy(self) for _ in sizes]
+        for variant, size in zip(variants, sizes, strict=True):
+            variant.size = size
+        return variants
+
+    def misfit(self, x: Vector) -> float:
+        """How far this x of the original is from `size`, in factors of APART, and at least 1."""
+        seen = float(np.abs(x / self.columns).max())
+        return max(float(_distance(self.size, seen)), 1.0) if 0 < seen < np.inf else 1.0
 
     def clip(self, y: Vector) -> Vector:
         return np.maximum(y, self.lower)
@@ -56,6 +90,11 @@ class Scaled:
         """What solves with [P + pull, Aᵀ; A, −give] on the active rows."""
         diagonal = np.repeat([pull, -give], [len(self.q), active.sum()])
         return self.kkt_matrix(active).factor(diagonal, FACE_ACCURACY)
+
+
+def _distance(sizes: Any, other: float) -> Any:
+    """In factors of APART."""
+    return np.abs(np.log(sizes) - np.log(other)) / np.log(APART)
 
 
 def equilibrated(symmetric: Any) -> Vector:
