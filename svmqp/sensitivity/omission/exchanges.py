@@ -16,6 +16,8 @@ from svmqp.support.arrays import Index, Mask, Matrix, Vector
 from svmqp.support.compiled import compiled
 
 NOW, END = 0, 1
+# Only compiled code calls these. An entry from Python takes longer to compile than they do.
+INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 class Basis(NamedTuple):
@@ -46,19 +48,20 @@ class Way(NamedTuple):
 @compiled(fastmath=True)
 def add_rows(total: Vector, sizes: Vector, K: Matrix, weights: Vector, spans: Vector) -> None:
     """total += K·weights and sizes += |K|·spans, reading only the rows with a span."""
-    for i in np.flatnonzero(spans):
+    for i in range(len(K)):
         row, weight, span = K[i], weights[i], spans[i]
-        for k in range(len(row)):
+        for k in range(len(row) if span else 0):
             total[k] += weight * row[k]
             sizes[k] += span * abs(row[k])
 
 
-@compiled(fastmath=True)
+@compiled(fastmath=True, **INNER)
 def _times(basis: Basis, x: Vector, out: Vector) -> None:
     """out = T·x, for T after the exchanges so far. x is overwritten."""
-    count, listed = basis.made[0], x != 0
-    support, size = np.empty(len(x), np.intp), 0
+    count, size = basis.made[0], 0
+    support, listed = np.empty(len(x), np.intp), np.empty(len(x), np.intp)
     for k in range(len(x)):
+        listed[k], out[k] = x[k] != 0, 0.0
         support[size], size = k, size + listed[k]
     amounts = np.empty(count)
     for m in range(count - 1, -1, -1):
@@ -69,7 +72,6 @@ def _times(basis: Basis, x: Vector, out: Vector) -> None:
         x[j] = amounts[m] = rest / column[j]
         if not listed[j]:
             support[size], size, listed[j] = j, size + 1, True
-    out[:] = 0.0
     for i in support[:size]:
         row, amount = basis.tableau[i], x[i]
         for k in range(len(row)):
@@ -78,16 +80,17 @@ def _times(basis: Basis, x: Vector, out: Vector) -> None:
         out[basis.places[m]] = -basis.signs[m] * amounts[m]
 
 
-@compiled()
+@compiled(**INNER)
 def _column(basis: Basis, j: int) -> Vector:
     """T's column j, in the place of the next exchange."""
-    unit, column = np.zeros(len(basis.basic)), basis.columns[basis.made[0]]
-    unit[j] = 1.0
+    unit, column = np.empty(len(basis.basic)), basis.columns[basis.made[0]]
+    for k in range(len(unit)):
+        unit[k] = k == j
     _times(basis, unit, column)
     return column
 
 
-@compiled()
+@compiled(**INNER)
 def _move_end(basis: Basis, way: Way, change: Vector, amount: float) -> None:
     steps, residuals, basic = way.steps[END], way.residuals[END], basis.basic
     for k in range(len(change)):
@@ -95,7 +98,7 @@ def _move_end(basis: Basis, way: Way, change: Vector, amount: float) -> None:
         residuals[k] -= amount * change[k] * (not basic[k])
 
 
-@compiled()
+@compiled(**INNER)
 def _exchange(basis: Basis, way: Way, j: int, column: Vector, goal: float) -> None:
     """Prescribe what has followed so far: j's step if it is basic, and else its residual."""
     follows, m = way.steps if basis.basic[j] else way.residuals, basis.made[0]
@@ -110,7 +113,7 @@ def _exchange(basis: Basis, way: Way, j: int, column: Vector, goal: float) -> No
     basis.places[m], basis.signs[m], basis.made[0] = j, 2.0 * basis.basic[j] - 1, m + 1
 
 
-@compiled()
+@compiled(**INNER)
 def _first_event(basis: Basis, way: Way, slack: Vector) -> tuple[int, float, float]:
     """The term that first breaks a condition, the share of the way until then, and its side."""
     first, soonest, side, basic = -1, np.inf, 0.0, basis.basic
@@ -133,22 +136,22 @@ def _first_event(basis: Basis, way: Way, slack: Vector) -> tuple[int, float, flo
     return first, soonest, side
 
 
-@compiled()
+@compiled(**INNER)
 def _advance(lines: Matrix, share: float) -> None:
     now, end = lines[NOW], lines[END]
     for k in range(len(now)):
         now[k] += share * (end[k] - now[k]) if end[k] != now[k] else 0.0  # a bound may be infinite
 
 
-@compiled()
+@compiled(**INNER)
 def _hand_over(basis: Basis, way: Way, j: int, side: float, bound: float) -> bool:
     """A group's last basic term meets a bound, so b jumps until another can carry the sum."""
     group, heir = basis.group, -1
     b, ends = len(group) + group[j], (way.upper if side > 0 else way.lower)[END]
-    pulls = side * way.residuals[NOW]
+    pulls = way.residuals[NOW]
     for k in range(len(group)):
         has_room = k != j and group[k] == group[j] and way.steps[END, k] != ends[k]
-        if has_room and (heir < 0 or pulls[k] > pulls[heir]):
+        if has_room and (heir < 0 or side * (pulls[k] - pulls[heir]) > 0):
             heir = k
     if heir < 0:
         return False
@@ -164,6 +167,12 @@ def _hand_over(basis: Basis, way: Way, j: int, side: float, bound: float) -> boo
     return True
 
 
+@compiled(**INNER)
+def _reset(slack: Vector, basic: Mask, allowances: Vector) -> None:
+    for k in range(len(slack)):
+        slack[k] = 0.0 if basic[k] else allowances[k]
+
+
 @compiled()
 def follow(basis: Basis, way: Way, allowances: Vector, dust: Vector) -> bool:
     """Go to the END, in place. False if the record of exchanges fills up first.
@@ -172,13 +181,14 @@ def follow(basis: Basis, way: Way, allowances: Vector, dust: Vector) -> bool:
     A residual within its allowance frees no term, and a sum may miss by its group's dust.
     """
     basic, group, terms = basis.basic, basis.group, len(basis.group)
-    x, change = np.zeros(len(basic)), np.empty(len(basic))
+    x, change = np.empty(len(basic)), np.empty(len(basic))
     for k in range(len(basic)):
         x[k] = way.residuals[END, k] if basic[k] else way.steps[END, k]
         way.residuals[END, k] *= not basic[k]
     _times(basis, x, change)
     _move_end(basis, way, change, 1.0)
-    slack = allowances * ~basic[:terms]
+    slack = np.empty(terms)
+    _reset(slack, basic, allowances)
     while basis.made[0] + 4 <= len(basis.places):  # a handover takes four
         j, share, side = _first_event(basis, way, slack)
         if j < 0:
@@ -201,6 +211,5 @@ def follow(basis: Basis, way: Way, allowances: Vector, dust: Vector) -> bool:
             continue
         elif not _hand_over(basis, way, j, side, bound):
             return False
-        for k in range(terms):  # what depended on j no longer does
-            slack[k] = 0.0 if basic[k] else allowances[k]
+        _reset(slack, basic, allowances)  # what depended on j no longer does
     return False
