@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,14 @@ def write_mps(qp: Any, path: FilePath) -> None:
     with replacing(path, ".mps") as draft:
         if highs.passModel(model) == failed or highs.writeModel(str(draft)) == failed:
             raise InputError(f"HiGHS could not write {path}. Use the matrices themselves.")
+        if not _is_whole(draft):  # HiGHS reports success after a failed write
+            raise InputError(f"Cannot write {path}: it was cut short. Make room on the disk.")
+
+
+def _is_whole(draft: Path) -> bool:
+    with draft.open("rb") as file:
+        file.seek(max(draft.stat().st_size - len(b"\nENDATA\r\n"), 0))
+        return file.read().endswith((b"\nENDATA\n", b"\nENDATA\r\n"))
 
 
 def _require_representable(qp: Any) -> None:
