@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any
@@ -14,21 +15,22 @@ from svmqp.cli.machines import machine_named, machine_of
 from svmqp.cli.pairwise import AgainstRest, parts
 from svmqp.files.dataset import Dataset
 from svmqp.files.json_io import parse_candidates
-from svmqp.files.liblinear_model import LiblinearModel, parse_liblinear_model
-from svmqp.files.libsvm_model import parse_libsvm_model
+from svmqp.files.liblinear_model import LiblinearModel
+from svmqp.files.libsvm_model import PARSERS, first_word
 from svmqp.files.libsvm_predictor import LibsvmModel
 from svmqp.files.text import read_text
 from svmqp.kernels import Kernel
 from svmqp.problem.machine import Machine
 from svmqp.support.errors import InputError
 
-READERS = {"svm_type": parse_libsvm_model, "solver_type": parse_liblinear_model}  # by first word
+ARRAYS = re.compile(rb"PK.{28}[\w/]+\.npy", re.DOTALL)
 
 
 def is_archive(path: str) -> bool:
     try:
         with open(path, "rb") as file:
-            return path.endswith(".npz") or (file.seekable() and file.read(2) == b"PK")
+            # A zip names its first member here. Ours hold arrays; another may hold a model's text.
+            return path.endswith(".npz") or (file.seekable() and bool(ARRAYS.match(file.read(99))))
     except OSError:
         return False
 
@@ -38,9 +40,8 @@ def read_model(path: str) -> tuple[Any, list[str]]:
     if is_archive(path):
         return svmqp.load(path), []
     text = read_text(path)
-    for word, parse in READERS.items():
-        if text.lstrip().startswith(word):
-            return parse(text, path), []
+    if parse := PARSERS.get(first_word(text)):
+        return parse(text, path), []
     return parse_candidates(text, path)
 
 

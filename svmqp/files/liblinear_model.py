@@ -78,8 +78,9 @@ class LiblinearModel(LibsvmModel):
 
     def decision_function(self, Z: Any) -> NDArray[np.float64]:
         """Positive for the larger label; with more than two classes, a column for each of them."""
-        rows = with_width(sp.csr_array(as_rows("Z", Z)), len(self.features))
-        f = (rows @ self.vectors.T).toarray() - self.rho
+        planes = self._vectors_for(Z)
+        rows = with_width(sp.csr_array(as_rows("Z", Z)), planes.shape[1])
+        f = (rows @ planes.T).toarray() - self.rho
         return f[:, np.argsort(self.labels)] if len(self.labels) > 2 else self._sign * f[:, 0]
 
     def predictions(self, f: NDArray[np.float64]) -> NDArray[Any]:

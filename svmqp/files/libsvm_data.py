@@ -16,6 +16,14 @@ from svmqp.support.errors import InputError
 MAX_INDEX = 20_000_000
 ROW_START = re.compile(r"^[ \t]*(?=[^\s#])", re.MULTILINE)
 ENTRY = re.compile(r"\d+:")
+SPACED_VALUE = re.compile(r":[ \t]+(?=[^\s:]+(?!\S))")  # as fixed-width formats write it
+MISTAKES = {
+    r"\s*[^\s:,]+(,\s*[^\s:,]+)+(\s|$)": (
+        "the label has a comma, as with several labels per row or a decimal comma. "
+        "Give each row one label, and write decimals with a point"
+    ),
+    r"[^#]*:\s*[-+]?\d*,\d+(?![\d:])": "a value has a decimal comma. Write it with a point",
+}
 
 
 def parse_libsvm(text: str, source: str, first_line: int = 1) -> tuple[Rows, Vector]:
@@ -25,6 +33,9 @@ def parse_libsvm(text: str, source: str, first_line: int = 1) -> tuple[Rows, Vec
     except (ValueError, OverflowError) as error:
         lines = text.split("\n")
         number, reason = _first_bad_line(lines, str(error))
+        reason = next(
+            (why for form, why in MISTAKES.items() if re.match(form, lines[number])), reason
+        )
         raise InputError(
             f"{source}, line {number + first_line} ({lines[number][:60].strip()!r}): {reason}. "
             "Each line must read 'label index:value …', in finite numbers, with indices rising "
@@ -71,7 +82,8 @@ def row_texts(rows: Rows, first: int, digits: int) -> list[str]:
 
 
 def _parse(text: str) -> tuple[Rows, Vector]:
-    X, labels = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True)
+    content = SPACED_VALUE.sub(":", text).encode()
+    X, labels = load_svmlight_file(io.BytesIO(content), zero_based=True)
     if X.shape[1] > MAX_INDEX + 1:
         raise ValueError(f"feature index {X.shape[1] - 1:,} is too large")
     if not np.isfinite(X.data).all():

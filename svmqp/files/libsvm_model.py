@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from svmqp.files.liblinear_model import parse_liblinear_model
 from svmqp.files.libsvm_conversion import as_libsvm_model
 from svmqp.files.libsvm_data import parse_libsvm, row_texts, with_width
 from svmqp.files.libsvm_predictor import CLASSIFIERS, SVM_TYPES, LibsvmModel
@@ -22,8 +24,16 @@ PARAMETERS = {"linear": (), "rbf": ("gamma",), "polynomial": ("degree", "gamma",
 
 
 def read_libsvm_model(path: FilePath) -> LibsvmModel:
-    """Read what `svm-train` wrote, of any type, with a linear, polynomial or RBF kernel."""
-    return parse_libsvm_model(read_text(path), str(path))
+    """Read what `svm-train` wrote, of any type, with a linear, polynomial or RBF kernel.
+
+    A LIBLINEAR model is read too.
+    """
+    text = read_text(path)
+    return PARSERS.get(first_word(text), parse_libsvm_model)(text, str(path))
+
+
+def first_word(text: str) -> str:
+    return "".join(text.split(maxsplit=1)[:1])
 
 
 def parse_libsvm_model(text: str, source: str) -> LibsvmModel:
@@ -84,6 +94,9 @@ def parse_libsvm_model(text: str, source: str) -> LibsvmModel:
     return LibsvmModel(kernel, labels, offsets, coefficients, vectors, features, svm_type, counts)
 
 
+PARSERS = {"svm_type": parse_libsvm_model, "solver_type": parse_liblinear_model}  # by first word
+
+
 def _vectors(body: str, count: int, source: str, first_line: int) -> tuple[Rows, Matrix]:
     """The vectors, and the `count` coefficients that start each line, as columns."""
     lines, table = body.split("\n"), []
@@ -108,12 +121,16 @@ def _ends_whole(body: str, last_index: int) -> bool:
     return not last.strip() or (spaced and last.split()[-1].startswith(f"{last_index}:"))
 
 
-def write_libsvm_model(solution: Any, path: FilePath) -> None:
+def write_libsvm_model(solution: Any, path: FilePath, *, zero_based: bool | None = None) -> None:
     """Write a model that LIBSVM loads, with every digit kept.
 
     `solution` is a Solution, a one-against-one result or a fitted svmqp estimator.
+    Features are counted as in the file that X was read from, or else from 1; `zero_based` overrides.
     """
     model = as_libsvm_model(solution)
+    if zero_based is not None:
+        first = 0 if zero_based else 1
+        model = replace(model, features=range(first, first + len(model.features)))
     fields = {
         "svm_type": [model.svm_type],
         **_kernel_fields(model.kernel),
@@ -127,6 +144,8 @@ def write_libsvm_model(solution: Any, path: FilePath) -> None:
     rows = row_texts(model.vectors, model.features.start, 17)
     if rows and len(model.features) - 1 not in model.vectors.nonzero()[1]:
         rows[0] += f" {model.features[-1]}:0"  # so that the file shows the data's width
+    if rows and model.features.start == 0 and not any(row.startswith("0:") for row in rows):
+        rows[0] = f"0:0 {rows[0]}"  # and that it counts from 0
     table = zip(np.atleast_2d(model.coefficients).T.tolist(), rows, strict=True)
     body = [" ".join([*map(repr, coefficients), row, ""]) for coefficients, row in table]
     with replacing(path) as draft:

@@ -19,6 +19,7 @@ from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Rows
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_rows
+from svmqp.support.numbering import ZeroBasedRows
 
 CLASSIFIERS, REGRESSORS = ("c_svc", "nu_svc"), ("epsilon_svr", "nu_svr")
 SVM_TYPES = (*CLASSIFIERS, "one_class", *REGRESSORS)
@@ -83,14 +84,20 @@ class LibsvmModel:
 
         Features that either side lacks are zero.
         """
-        rows = sp.csr_array(as_rows("Z", Z))
         if len(self.labels) > 2:
-            return np.column_stack([part.decision_function(rows) for part in self.parts.values()])
+            return np.column_stack([part.decision_function(Z) for part in self.parts.values()])
+        rows, vectors = sp.csr_array(as_rows("Z", Z)), self._vectors_for(Z)
         if not len(self.coefficients):  # as when the tube holds every row
             return np.full(rows.shape[0], -self._sign * self.rho)
-        width = max(rows.shape[1], len(self.features))
-        gram = self.kernel.gram(with_width(rows, width), with_width(self.vectors, width))
+        width = max(rows.shape[1], vectors.shape[1])
+        gram = self.kernel.gram(with_width(rows, width), with_width(vectors, width))
         return self._sign * (gram.times(self.coefficients)[0] - self.rho)
+
+    def _vectors_for(self, Z: Any) -> Rows:
+        """A file does not show that it counts from 0 unless one of its vectors uses that index."""
+        if not (isinstance(Z, ZeroBasedRows) and self.features.start):
+            return self.vectors
+        return sp.hstack([sp.csr_array((self.vectors.shape[0], 1)), self.vectors], format="csr")
 
     def predict(self, Z: Any) -> NDArray[Any]:
         """As LIBSVM: f in regression, −1 where a one-class f ≤ 0, or the label with most votes."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import io
 from pathlib import Path
 
 import charset_normalizer
 
+from svmqp.files.compression import unpacked
 from svmqp.support.atomic import FilePath
 from svmqp.support.errors import InputError
 
@@ -14,12 +14,16 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_text(path: FilePath) -> str:
-    """The decoded text, with every line ending as a newline."""
+    """The unpacked and decoded text, with every line ending as a newline."""
     try:
         content = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    content = unpacked(content, str(path))
     decoded = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=1.0).best()
-    if decoded is None or "\0" in str(decoded):
-        raise InputError(f"{path} is not a text file. Unpack it, or save it as UTF-8 text.")
-    return io.StringIO(str(decoded), newline=None).read()
+    if decoded is None or "\0" in (text := str(decoded)):
+        raise InputError(
+            f"{path} is not a text file, plain or packed as gz, bz2, xz or zip. "
+            "Unpack it, or save it as UTF-8 text."
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
