@@ -40,6 +40,22 @@ MACHINES = [
 SIDES = ["primal", "dual"]
 
 
+class _Libsvm:
+    """A module of LIBSVM's. A test that touches it skips if that could not be compiled."""
+
+    def __init__(self, module):
+        self._module = module
+
+    def __getattr__(self, name):
+        if name.startswith("_") or name == "pytestmark":  # pytest looks at every global
+            raise AttributeError(name)
+        reason = "install libsvm-official, which needs a C++ compiler"
+        return getattr(pytest.importorskip(f"libsvm.{self._module}", reason=reason), name)
+
+
+svmutil, libsvm_core = _Libsvm("svmutil"), _Libsvm("svm")
+
+
 def data_path(name):
     if not os.environ.get("SVMQP_DATA"):
         pytest.skip("set SVMQP_DATA to the folder of public data sets")

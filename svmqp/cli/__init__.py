@@ -15,7 +15,7 @@ from svmqp.support.errors import InputError, NotSeparableError, SvmqpError
 def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")  # reports use α and ×
+            stream.reconfigure(errors="backslashreplace")  # a label must not be lost
     try:
         code = _run(parse(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()

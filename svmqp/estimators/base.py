@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from svmqp import kernels
 from svmqp.estimators.decisions import Decisions
 from svmqp.estimators.kernel_choice import resolved_gamma, resolved_kernel
-from svmqp.estimators.stored import PairRows, StoredSolutions
+from svmqp.estimators.stored import Names, PairRows, StoredSolutions
 from svmqp.formulations import Dual
 from svmqp.formulations.side import Side
 from svmqp.problem.machine import Machine
@@ -38,6 +38,7 @@ class Estimator(BaseEstimator, ABC):
     tol: float
     time_limit: float | None
     memory_limit: float
+    verbose: bool
 
     def _keep(self, parameters: dict[str, Any]) -> None:
         """Store the arguments of `__init__`, given its `locals()`."""
@@ -62,18 +63,21 @@ class Estimator(BaseEstimator, ABC):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
         self.__dict__.pop("_decisions", None)  # a failed fit must not predict with half the last
+        names = Names.of(X, y)
         X, y = self._validated(X, y)
         self._sparse_type = type(X) if sp.issparse(X) else None
         X, weights = inputs.as_rows("X", X), inputs.as_sample_weights(sample_weight, X.shape[0])
         if not weights.any():
             raise InputError("Every sample weight is zero. Give some rows a weight.")
-        self.shape_fit_, self._gamma = X.shape, resolved_gamma(self.gamma, X, weights)
+        self.shape_fit_, self._gamma = X.shape, resolved_gamma(self, X, weights)
         self.kernel_ = resolved_kernel(self, self._gamma)
         positions, solutions = self._solve(X, y, weights)
         self.fit_status_ = int(any(s.status != "optimal" for s in solutions.values()))
+        steps = [max(1, sum(stage.iterations for stage in s.stages)) for s in solutions.values()]
+        self.n_iter_ = np.array(steps, np.int32) if hasattr(self, "classes_") else steps[0]
         self.rows_ = PairRows(positions)
         self._lay_out(solutions)
-        self.solutions_ = StoredSolutions(X, self.rows_, solutions)
+        self.solutions_ = StoredSolutions(X, self.rows_, solutions, names)
         self._decisions = Decisions(self.solutions_)
         return self
 
@@ -90,7 +94,9 @@ class Estimator(BaseEstimator, ABC):
 
     def _best_attempt(self, solver: Any, problem: Any) -> Any:
         try:
-            return solver(problem, tol=self.tol, time_limit=self.time_limit, progress=False)
+            return solver(
+                problem, tol=self.tol, time_limit=self.time_limit, progress=bool(self.verbose)
+            )
         except ConvergenceError as error:
             if error.solution is None:
                 raise

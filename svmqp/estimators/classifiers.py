@@ -19,7 +19,7 @@ from svmqp.results.solution import Solution
 from svmqp.solving.pairs import formulate_pairs, solve_pairs
 from svmqp.support import inputs
 from svmqp.support.arrays import Index, Matrix, Rows, Vector
-from svmqp.support.errors import ConvergenceError
+from svmqp.support.errors import ConvergenceError, InputError
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 
 
@@ -28,10 +28,16 @@ class Classifier(ClassifierMixin, Estimator):
 
     decision_function_shape: str
     break_ties: bool
+    probability: bool
 
     def _validated(self, X: Any, y: Any) -> tuple[Rows, Any]:
         X, y = validate_data(self, X, y, **ROWS)
         check_classification_targets(y)
+        if self.probability not in (False, "deprecated"):
+            raise InputError(
+                "probability=True is not supported, since an SVM's optimum holds no probabilities. "
+                "Wrap the estimator in sklearn.calibration.CalibratedClassifierCV."
+            )
         inputs.one_of("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
         return X, y
 
@@ -88,6 +94,12 @@ class SVC(Classifier):
         break_ties: bool = False,
         time_limit: float | None = None,
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        max_iter: int = -1,
+        verbose: bool = False,
+        probability: bool = False,
+        random_state: Any = None,
     ) -> None:
         self._keep(locals())
 
@@ -117,6 +129,12 @@ class NuSVC(Classifier):
         break_ties: bool = False,
         time_limit: float | None = None,
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        max_iter: int = -1,
+        verbose: bool = False,
+        probability: bool = False,
+        random_state: Any = None,
     ) -> None:
         self._keep(locals())
 

@@ -16,10 +16,11 @@ from svmqp.support.errors import InputError
 ROUNDING_VARIANCE = 1e-28  # of the mean's square: what rounding leaves of a constant X
 
 
-def resolved_gamma(gamma: Any, X: Rows, weights: Vector) -> float:
+def resolved_gamma(model: Any, X: Rows, weights: Vector) -> float:
     """ "scale" counts the weights, so that they equal repeated rows."""
-    if not isinstance(gamma, str):
-        return inputs.positive_number("gamma", gamma)
+    if not isinstance(gamma := model.gamma, str):
+        is_unused = not isinstance(model.kernel, str) or model.kernel in ("linear", "precomputed")
+        return inputs.positive_number("gamma", gamma, zero=is_unused)
     if inputs.one_of("gamma", gamma, ("scale", "auto")) == "auto":
         return 1 / X.shape[1]
     shares = weights / weights.sum() / X.shape[1]

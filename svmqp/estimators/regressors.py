@@ -34,6 +34,10 @@ class SVR(Regressor):
         tol: float = 1e-9,
         time_limit: float | None = None,
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        max_iter: int = -1,
+        verbose: bool = False,
     ) -> None:
         self._keep(locals())
 
@@ -56,6 +60,10 @@ class NuSVR(Regressor):
         tol: float = 1e-9,
         time_limit: float | None = None,
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        max_iter: int = -1,
+        verbose: bool = False,
     ) -> None:
         self._keep(locals())
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
 import scipy.sparse as sp
 
 from svmqp.formulations.side import Side
+from svmqp.kernels import Precomputed
 from svmqp.optimality.extended import evaluate
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point
@@ -53,6 +54,20 @@ class PairRows(_LikeADict[Index]):
         return len(self._pairs)
 
 
+class Names(NamedTuple):
+    """What a DataFrame and a Series call the rows, the features and the target."""
+
+    rows: Any
+    columns: tuple[Any, ...] | None
+    label: str | None
+
+    @classmethod
+    def of(cls, X: Any, y: Any) -> Names:
+        is_frame, label = hasattr(X, "columns") and hasattr(X, "index"), getattr(y, "name", None)
+        rows, columns = (X.index, tuple(X.columns)) if is_frame else (None, None)
+        return cls(rows, columns, label if isinstance(label, str) else None)
+
+
 @dataclass(frozen=True)
 class Answer:
     """What a Solution has besides its rows."""
@@ -67,7 +82,10 @@ class Answer:
 class StoredSolutions(_LikeADict[Solution]):
     """Each Solution is put together and checked afresh on access, and lives while it is held."""
 
-    def __init__(self, X: Rows, rows: PairRows, solutions: Mapping[Pair, Solution]) -> None:
+    def __init__(
+        self, X: Rows, rows: PairRows, solutions: Mapping[Pair, Solution], names: Names
+    ) -> None:
+        self.names = names
         self.X, self.rows, self.weights = X, rows, np.zeros(X.shape[0])
         self.answers: dict[Pair, Answer] = {}
         self._held: WeakValueDictionary[Pair, Solution] = WeakValueDictionary()
@@ -88,6 +106,9 @@ class StoredSolutions(_LikeADict[Solution]):
             X=X if sp.issparse(X) else read_only(X),
             y=read_only(bare.y if bare.classes is None else signs),
             weights=read_only(self.weights[rows]),
+            index=None if self.names.rows is None else self.names.rows[rows],
+            columns=None if isinstance(bare.kernel, Precomputed) else self.names.columns,
+            label=self.names.label,
         )
 
     def __getitem__(self, pair: Pair) -> Solution:

@@ -23,7 +23,13 @@ from svmqp.solving.workspace import ROUGH, Workspace
 from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
 
-OSQP_INTERRUPTED = 10
+OSQP_INTERRUPTED, SCS_INTERRUPTED = 10, -5  # both catch Ctrl-C themselves
+TIME_LIMITS = {
+    cp.OSQP: "time_limit",
+    cp.CLARABEL: "time_limit",
+    cp.HIGHS: "time_limit",
+    cp.SCS: "time_limit_secs",
+}
 LEAST_SECONDS, MOST_SECONDS = 1e-3, 1e10  # the solvers reject a limit of zero, or of infinity
 OSQP_NAN = 2143289344.0  # fills its answer where it has none
 
@@ -140,8 +146,8 @@ class Backend:
     def call(self, data: Any, chain: Any, monitor: Monitor, rough: bool) -> Any:
         """The solver's own result, or None if it gave up."""
         options = dict(ROUGH if rough and self.name == cp.OSQP else {})
-        if self.name in (cp.OSQP, cp.CLARABEL, cp.HIGHS) and monitor.seconds_left < np.inf:
-            options["time_limit"] = max(monitor.seconds_left, LEAST_SECONDS)
+        if self.name in TIME_LIMITS and monitor.seconds_left < np.inf:
+            options[TIME_LIMITS[self.name]] = max(monitor.seconds_left, LEAST_SECONDS)
         options |= self.options
         verbose = bool(options.pop("verbose", False))
         mute: Any = sys.stdout if verbose else MutedInThisThread(sys.stdout)
@@ -157,6 +163,8 @@ class Backend:
             return None
         if self.name == cp.OSQP:
             _count_iterations(raw, monitor)
+        elif self.name == cp.SCS and raw["info"]["status_val"] == SCS_INTERRUPTED:
+            raise KeyboardInterrupt
         return raw
 
     def describe(self, raw: Any, status: str) -> str:

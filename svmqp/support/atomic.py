@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import shutil
-import tempfile
+import stat
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -22,11 +23,17 @@ def replacing(path: FilePath, suffix: str = "") -> Iterator[Path]:
         target = Path(path).resolve()
         if target.exists() and not target.is_file():
             raise InputError(f"Cannot write {path}: it is not a plain file. Choose another name.")
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".svmqp-") as folder:
-            draft = Path(folder) / f"draft{suffix}"
+        # Not in a temporary folder: on Windows, a file keeps that folder's private rights.
+        draft = target.with_name(f".svmqp-{uuid.uuid4().hex}{suffix}")
+        draft.touch(exist_ok=False)
+        try:
+            if target.exists():
+                draft.chmod(stat.S_IRUSR | stat.S_IWUSR)  # the old file may be private
             yield draft
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error

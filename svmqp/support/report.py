@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from svmqp.support.printing import printable
+
 Line: TypeAlias = tuple[str, str]
 
 TABLE = "color:inherit;border-collapse:collapse;font-size:90%;margin-left:0"
@@ -57,13 +59,13 @@ class Reported(ABC):
     def _report(self) -> Report: ...
 
     def __str__(self) -> str:
-        return self._report().text()
+        return printable(self._report().text())
 
     def _repr_html_(self) -> str:
         return self._report().html()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self._report().title}>"
+        return printable(f"<{type(self).__name__}: {self._report().title}>")
 
 
 def plain_values(attributes: dict[str, Any], but: tuple[str, ...] = ()) -> dict[str, Any]:

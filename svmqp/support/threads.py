@@ -6,6 +6,7 @@ alternate. One BLAS thread also makes results independent of the number of cores
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,12 @@ def _blas_pools() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _threads_of_an_unseen_blas() -> int:
+    """threadpoolctl does not find Apple's Accelerate. This variable limits its threads."""
+    limit = os.environ.get("VECLIB_MAXIMUM_THREADS", "")
+    return int(limit) if limit.isdecimal() else os.cpu_count() or 1
+
+
 class _Loan:
     """BLAS's threads, borrowed by the first caller and given back by the last."""
 
@@ -39,7 +46,8 @@ class _Loan:
         with self._lock:
             if self._holders == 0:
                 counts = [pool.num_threads for pool in _blas_pools().lib_controllers]
-                self._threads = max(counts, default=1)  # SCS brings a single-threaded BLAS
+                # SCS brings a single-threaded BLAS.
+                self._threads = max(counts) if counts else _threads_of_an_unseen_blas()
                 self._limiter = _blas_pools().limit(limits=1)
             self._holders += 1
         try:

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from libsvm import svmutil
 from sklearn.datasets import dump_svmlight_file, load_iris
 from sklearn.svm import SVC
-from support import data_path
+from support import data_path, svmutil
 
 from svmqp.cli import main
 from svmqp.machines import BUILT_IN

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from libsvm import svm, svmutil
 from numpy.testing import assert_allclose, assert_array_equal
+from support import libsvm_core as svm
+from support import svmutil
 
 import svmqp
 from svmqp import estimators, machines

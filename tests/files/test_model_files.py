@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from libsvm import svmutil
 from numpy.testing import assert_allclose, assert_array_equal
-from support import HERE, KERNELS, SIDES, as_dense, blobs, data_path, dataset, formulate
+from support import HERE, KERNELS, SIDES, as_dense, blobs, data_path, dataset, formulate, svmutil
 
 import svmqp
 from svmqp.cli import main

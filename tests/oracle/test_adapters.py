@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from libsvm import svmutil
 from sklearn import svm
 from sklearn.linear_model import SGDClassifier
+from support import svmutil
 
 import svmqp
 from svmqp import Dual, Gaussian, Linear, Polynomial, audit, machines

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from libsvm import svmutil
 from sklearn import svm
-from support import blobs
+from support import blobs, svmutil
 
 import svmqp
 from svmqp import Candidate, audit, machines

@@ -8,7 +8,6 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from libsvm import svmutil
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -18,6 +17,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
+from support import svmutil
 
 import svmqp
 from svmqp import audit_model, estimators

@@ -156,7 +156,7 @@ READERS = {
         + SEARCH,
     ),
     ("svmqp", "Estimator"): Reader(
-        _own, f"C nu epsilon loss time_limit memory_limit {KERNEL} {VOTES}"
+        _own, f"C nu epsilon loss probability time_limit memory_limit {KERNEL} {VOTES}"
     ),
     ("svmqp", "LiblinearModel"): Reader(_liblinear_file, ""),
     ("svmqp", "TrainedByLibsvm"): Reader(lambda model, n: model.settings, ""),
