@@ -33,6 +33,7 @@ from .sensitivity.derivatives.derivative import derivative as derivative
 from .sensitivity.derivatives.influence import influence as influence
 from .sensitivity.omission.leave_one_out import leave_one_out as leave_one_out
 from .sensitivity.path import regularization_path as regularization_path
+from .sensitivity.tuning.search import tune as tune
 from .solving.driver import solve as solve
 from .solving.separable import is_separable as is_separable
 from .solving.sweep import solve_many as solve_many

@@ -46,6 +46,22 @@ def solve(options: Namespace) -> int:
     return OK if result.status == "optimal" else NO_CONVERGENCE
 
 
+def tune(options: Namespace) -> int:
+    from svmqp.cli import tuning  # it needs scikit-learn
+
+    data, posed, grid = tuning.pose_search(options)
+    _require_writable(options, posed)
+    choices = problem.given(options, ("scoring", "tol", "progress"))
+    cv = tuning.splitter(options, posed)
+    result = svmqp.tune(posed, grid, cv=cv, n_jobs=options.jobs, **choices)
+    try:
+        if options.save:
+            result.best.save(options.save)
+    finally:  # a failure to save must not lose the result
+        _show(options, result, data)
+    return OK
+
+
 def compare(options: Namespace) -> int:
     data = None
     if options.other or is_archive(options.data):

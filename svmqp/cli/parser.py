@@ -22,6 +22,12 @@ COMMANDS = {
         "svmqp solve iris.csv --label species --classes setosa virginica --kernel rbf --gamma 0.5",
         "svmqp solve houses.csv --label price --machine EpsilonSVR -C 10 --epsilon 0.5",
     ),
+    "tune": (
+        "choose parameters by cross-validation, by default on LIBSVM's grid of C and γ",
+        "svmqp tune heart_scale --save best.npz",
+        "svmqp tune heart_scale --grid C=0.1,1,10 --grid gamma=2^-7,2^-5 --cv loo",
+        "svmqp tune houses.csv --label price --machine NuSVR --nu 0.5 --jobs -1",
+    ),
     "compare": (
         "solve primal and dual and compare them, or compare two saved solutions",
         "svmqp compare heart_scale -C 10",
@@ -54,7 +60,7 @@ COMMANDS = {
 }
 
 
-ON_DATA = ("solve", "compare", "audit", "certify", "predict")
+ON_DATA = ("solve", "tune", "compare", "audit", "certify", "predict")
 KERNEL_NAMES = ["linear", "polynomial", "poly", "gaussian", "rbf", "laplacian", "cauchy"]
 INTERCEPTS = ["free", "none", "penalized"]
 PLACEHOLDERS = {
@@ -125,6 +131,7 @@ def build_parser(quick: bool = False, classes: int | str = "+") -> argparse.Argu
     add("--no-refine", dest="refine", action="store_false", help="give the QP solver's raw answer")
     add("--save", "-o", metavar="FILE", help="save the solution, as .npz")
     add("--save-libsvm", metavar="FILE", help="write the solution as a LIBSVM model")
+    _add_tuning_options(commands["tune"].add_argument_group("tuning"))
     commands["compare"].add_argument(
         "other", nargs="?", metavar="OTHER", help="a second saved solution"
     )
@@ -191,14 +198,15 @@ def _add_machine_options(command: Any, quick: bool) -> None:
 
 def _add_problem_options(group: Any, command: str) -> None:
     add = group.add_argument
-    if command in ("solve", "certify"):
+    if command in ("solve", "tune", "certify"):
         forms = ["primal", "dual", "soft", "hard"]
         add("--formulation", choices=forms, help="(default: primal if linear, else dual)")
+    default = "linear, or the audited model's"
     add(
         "--kernel",
         choices=KERNEL_NAMES,
         type=str.lower,
-        help="(default: linear, or the audited model's)",
+        help=f"(default: {'gaussian' if command == 'tune' else default})",
     )
     add("--gamma", type=float, help="γ, for any kernel but cauchy")
     add("--sigma", type=float, help="the width σ, for gaussian and cauchy")
@@ -207,6 +215,24 @@ def _add_problem_options(group: Any, command: str) -> None:
     add("--intercept", choices=INTERCEPTS, help="(default: free)")
     add("--class-weight", metavar="WEIGHTS", help="'balanced', or such as yes=3,no=1")
     add("--memory-limit", type=float, metavar="GIB", help="(default: 4)")
+
+
+def _add_tuning_options(group: Any) -> None:
+    add = group.add_argument
+    add("--grid", action="append", default=[], metavar="NAME=VALUES", help="such as C=0.1,1,2^5")
+    add("--cv", type=folds, default=5, metavar="FOLDS", help="a count, or 'loo' (default: 5)")
+    add("--seed", type=int, default=0, help="of the shuffle before the rows are split (default: 0)")
+    add("--no-shuffle", dest="shuffle", action="store_false", help="split in the file's order")
+    add("--scoring", metavar="NAME", help="one of scikit-learn's (default: accuracy, or r2)")
+    add("--jobs", type=int, default=1, metavar="N", help="workers; -1 for all cores (default: 1)")
+    add("--tol", type=float, help="the check's tolerance (default: 1e-9)")
+    add("--progress", action=argparse.BooleanOptionalAction, help="on standard error")
+    add("--save", "-o", metavar="FILE", help="save the best cell's solution on all rows, as .npz")
+    group.set_defaults(save_libsvm=None)
+
+
+def folds(text: str) -> int | str:
+    return text if text == "loo" else int(text)
 
 
 def _add_kit_options(group: Any) -> None:

@@ -11,6 +11,7 @@ from svmqp.plots.diagnostics import comparison, kkt, path
 from svmqp.plots.hulls import witness
 from svmqp.plots.influences import influence
 from svmqp.plots.lifting import lifted
+from svmqp.plots.scores import tuning
 from svmqp.plots.views import audit, solution
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "path",
     "solution",
     "trace",
+    "tuning",
     "witness",
 ]

@@ -1,0 +1,143 @@
+"""Verified fits on the folds of one kernel, each started from an earlier one."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from svmqp.formulations.side import Side
+from svmqp.kernels import Precomputed
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.intercept import centred
+from svmqp.problem.instance import Instance
+from svmqp.problem.machine import Machine
+from svmqp.problem.point import Point, intercept, scores
+from svmqp.results.solution import Solution
+from svmqp.sensitivity.tuning.folds import Fold
+from svmqp.sensitivity.tuning.grid import posed
+from svmqp.solving.coordinates import Coordinates
+from svmqp.solving.declared import is_built_in
+from svmqp.solving.driver import solve
+from svmqp.solving.large.choice import can_factor
+from svmqp.solving.linear.spaces import GramSpace
+from svmqp.solving.merged import Merged
+from svmqp.solving.monitor import Monitor
+from svmqp.solving.newton.iterate import Iterate
+from svmqp.support.arrays import Index, Matrix, Vector, with_rows
+from svmqp.support.errors import ConvergenceError
+from svmqp.support.progress import Progress
+
+SHARED_ROWS = (200, 6000)  # fewer do not repay Numba's import; more are faster by working sets
+SHARED_BYTES = 24  # per entry: the true K, the solver's K, and |K| in passing
+
+
+class SharedGram:
+    """K on all the rows, for every fold and every machine."""
+
+    def __init__(self, data: Instance) -> None:
+        self.data = data
+
+    def serves(self, side: Side) -> bool:
+        """Other problems need `solve`: for its proofs, its features or its working sets."""
+        data, fold = self.data, side.instance
+        left = replace(fold, memory_limit=data.memory_limit - SHARED_BYTES * data.n**2)
+        fits = SHARED_ROWS[0] <= data.n <= SHARED_ROWS[1] and can_factor(left, len(fold.terms))
+        return fits and is_built_in(side) and not (fold.explicit or fold.hard)
+
+    @cached_property
+    def true(self) -> Matrix:
+        return self.data.gram.square(np.arange(self.data.n))
+
+    @cached_property
+    def working(self) -> Matrix:
+        gram = self.data.kernel.working_gram(self.data.X, np.float64)
+        return gram.square(np.arange(self.data.n))
+
+    def times(self, coef: Vector) -> tuple[Vector, Vector]:
+        """Kc and |K||c|, on true values."""
+        sizes = self.true if self.data.gram.nonnegative else np.abs(self.true)
+        return self.true @ coef, sizes @ np.abs(coef)
+
+
+class FoldFits:
+    """One fold's training rows, with repeated ones merged."""
+
+    def __init__(self, side: Side, gram: SharedGram, fold: Fold, tol: float) -> None:
+        self._side, self._gram, self._fold, self._tol = side, gram, fold, tol
+        self._merged = Merged(gram.data.take(fold.train))
+        self._rows = fold.train[self._merged.representatives]
+        self._block: tuple[Index, GramSpace] | None = None
+        self._last: Solution | None = None
+
+    def fit(self, machine: Machine) -> tuple[Solution, Vector]:
+        """The optimum, and its decision values on the held-out rows."""
+        side = posed(self._side, self._merged.instance, machine) if not machine.is_own else None
+        found = self._on_shared_gram(side) if side and self._gram.serves(side) else None
+        if found is None:
+            self._block = None  # `solve` needs the memory
+            found = self._by_solve(posed(self._side, self._merged.original, machine))
+        self._last = found[0]
+        return found
+
+    def _by_solve(self, side: Side) -> tuple[Solution, Vector]:
+        solution = solve_near(side, self._last, self._tol)
+        whole, (train, test) = self._gram.data, self._fold
+        Z = whole.X[test][:, train] if isinstance(whole.kernel, Precomputed) else whole.X[test]
+        if solution.precision != "float64":
+            return solution, solution.decision_function(Z)
+        answer = solution.evaluation
+        return solution, self._decision(answer, scores(answer.instance, answer.point, Z))
+
+    def _on_shared_gram(self, side: Side) -> tuple[Solution, Vector] | None:
+        """None unless the answer passes the check in float64."""
+        from svmqp.solving.block import driver, smo  # they need Numba
+
+        data, coordinates = side.instance, Coordinates(side.instance)
+        order = np.argsort(data.terms.group, kind="stable")
+        if self._block is None or not np.array_equal(self._block[0], order):
+            K = smo.gather(self._gram.working, self._rows[data.terms.row[order]])
+            self._block = order, GramSpace(K, np.zeros(len(K)), self._gram.data.gram.nonnegative)
+        space, zeros = self._block[1], np.zeros(len(order))
+        beta = self._start(data)[order]
+        found = driver.exactly(
+            space.K,
+            coordinates.terms.take(order, zeros),
+            Iterate(beta, space.scores(beta), np.zeros(len(data.terms.sums)), 0.0),
+            lambda beta: (space.scores(beta), space.sizes(beta, beta)),
+            data.terms.height,
+            Monitor(Progress(False, "steps")),
+        )
+        point = coordinates.to_point(replace(found, beta=with_rows(zeros, order, found.beta)))
+        g, sizes = self._gram.times(self._on_all_rows(data, point))
+        answer = centred(Evaluation(data, point, g[self._rows], sizes[self._rows]))
+        solution = Solution(side, answer, self._tol)
+        if solution.status != "optimal" or answer.is_flat:  # `solve` tells whether w is 0
+            return None
+        return solution, self._decision(answer, g[self._fold.test])
+
+    def _start(self, data: Instance) -> Vector:
+        """The neighbouring cell's β."""
+        terms, last = data.terms, self._last
+        if last is None or len(last.evaluation.terms) != len(terms):
+            return np.zeros(len(terms))
+        return terms.clip(last.evaluation.point.beta)
+
+    def _on_all_rows(self, data: Instance, point: Point) -> Vector:
+        return np.bincount(self._rows, data.row_sums(point.beta), self._gram.data.n).astype(float)
+
+    def _decision(self, answer: Evaluation, g: Vector) -> Vector:
+        f = g + intercept(answer.instance, answer.point.b)
+        return answer.instance.machine.decision(
+            f, lambda: self._gram.data.diagonal[self._fold.test]
+        )
+
+
+def solve_near(side: Side, neighbour: Solution | None, tol: float) -> Solution:
+    """From the neighbour if it has the same rows. A poor start must not fail the cell."""
+    if neighbour is not None and neighbour.evaluation.instance.X is side.instance.X:
+        with suppress(ConvergenceError):
+            return solve(side, tol=tol, start=neighbour, progress=False)
+    return solve(side, tol=tol, progress=False)

@@ -1,0 +1,86 @@
+"""Score held-out predictions with scikit-learn's scorers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from svmqp.machines.tasks import Regressor
+from svmqp.problem.instance import Instance
+from svmqp.sensitivity.tuning.folds import targets
+from svmqp.support.arrays import ROUNDING, Index, Vector
+from svmqp.support.errors import InputError
+
+
+class HeldOut(BaseEstimator):
+    """A fit as a scorer sees it: its answers on the held-out rows X."""
+
+    def __init__(self, X: Any, decision: Vector, predictions: Any, classes: Any) -> None:
+        self.X, self.decision, self.predictions, self.classes = X, decision, predictions, classes
+        self.classes_ = classes
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "regressor" if self.classes is None else "classifier"
+        return tags
+
+    def predict(self, X: Any) -> Any:
+        return self._on(X, self.predictions)
+
+    def decision_function(self, X: Any) -> Vector:
+        return self._on(X, self.decision)
+
+    def _on(self, X: Any, answers: Any) -> Any:
+        if X is not self.X:
+            raise InputError("A score may predict only the held-out rows. Pass its X unchanged.")
+        return answers
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str
+    scorer: Callable[..., float]
+
+    @classmethod
+    def of(cls, data: Instance, scoring: Any) -> Score:
+        if scoring is None:
+            if data.classes is None and not isinstance(data.machine, Regressor):
+                raise InputError(
+                    f"{data.machine.title} has no y, so it has no default score. Give scoring: "
+                    "'accuracy' is the share of held-out rows taken as normal, which always "
+                    "favours a wider region; a callable (model, X, y) can judge otherwise."
+                )
+            scoring = "r2" if data.classes is None else "accuracy"
+        if callable(scoring):
+            return cls(getattr(scoring, "__name__", repr(scoring)), scoring)
+        if scoring not in get_scorer_names():
+            raise InputError(
+                "scoring must be a callable (model, X, y) or one of scikit-learn's names, such as "
+                f"'accuracy', 'roc_auc', 'r2' or 'neg_mean_squared_error', not {scoring!r}."
+            )
+        return cls(scoring, get_scorer(scoring))
+
+    def __call__(self, data: Instance, rows: Index, decision: Vector, predictions: Any) -> float:
+        """Rows count by their sample weights. Class weights are for training alone."""
+        kept = data.included[rows]
+        rows = rows[kept]
+        weights = data.weights[rows] / data.class_factors[rows]
+        is_even = np.ptp(weights) <= ROUNDING * weights.max()
+        model = HeldOut(data.X[rows], decision[kept], predictions[kept], data.classes)
+        options = {} if is_even else {"sample_weight": weights}
+        try:
+            value = float(self.scorer(model, model.X, targets(data)[rows], **options))
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The score {self.name} failed ({error}). It is called as scoring(model, X, y"
+                f"{', sample_weight=w' * (not is_even)}), with predict and decision_function."
+            ) from error
+        if math.isnan(value):
+            raise InputError(f"The score {self.name} is NaN. Use larger folds or another score.")
+        return value

@@ -1,0 +1,161 @@
+"""Share the cells among workers, and gather their scores."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import joblib
+import numpy as np
+
+from svmqp.formulations.base import General
+from svmqp.formulations.model import as_formulation
+from svmqp.formulations.side import Side
+from svmqp.kernels import Kernel
+from svmqp.problem.machine import Machine
+from svmqp.sensitivity.omission.leave_one_out import leave_one_out
+from svmqp.sensitivity.tuning.fits import FoldFits, SharedGram, solve_near
+from svmqp.sensitivity.tuning.folds import Fold, folds_of
+from svmqp.sensitivity.tuning.grid import Cell, Grid, posed
+from svmqp.sensitivity.tuning.result import Tuning
+from svmqp.sensitivity.tuning.scores import Score
+from svmqp.support.errors import InputError, NotApplicableError, SvmqpError
+from svmqp.support.inputs import positive_number
+from svmqp.support.progress import Progress
+from svmqp.support.threads import one_blas_thread
+
+Outcomes: TypeAlias = dict[Cell, list[float] | Exception]
+
+
+def tune(
+    formulation: Any,
+    grid: Mapping[str, Sequence[Any]],
+    *,
+    cv: Any = 5,
+    scoring: Any = None,
+    groups: Any = None,
+    n_jobs: int | None = 1,
+    tol: float = 1e-9,
+    progress: bool | None = None,
+) -> Tuning:
+    """Cross-validate each combination of the machine's and the kernel's parameters in `grid`.
+
+    cv: a count of folds, a scikit-learn splitter (with `groups`), (train, test) pairs, or "loo".
+    scoring: one of scikit-learn's names, or a callable (model, X, y). Higher is better.
+    n_jobs: joblib's. Inside `joblib.parallel_config(backend="dask")` a cluster does the work.
+    tol: that of the check, which every fit passes. A cell that fails goes into `failures`.
+    """
+    side = as_formulation(formulation, "tune")
+    if isinstance(side, General) or not isinstance(side, Side):
+        raise NotApplicableError(
+            "tune does not apply to a modified model or one of your own: its declaration fixes "
+            "its rows and parameters, so it cannot be posed on a fold. Write it as a machine."
+        )
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a count of workers, or -1 for all cores, not {n_jobs!r}.")
+    data = side.instance
+    cells, score = Grid.of(data, grid), Score.of(data, scoring)
+    search = Search(side, folds_of(data, cv, groups), score, positive_number("tol", tol))
+    count = 1 if search.folds is None else len(search.folds)
+    with Progress(progress, "fits", count * len(cells.machines)) as bar:
+        outcomes = _gathered(search, cells, n_jobs, bar, count)
+    fold_scores, failures = np.full((*cells.shape, count), np.nan), {}
+    for cell, outcome in sorted(outcomes.items()):
+        if isinstance(outcome, Exception):
+            failures[cell] = outcome
+        else:
+            fold_scores[cell] = outcome
+    if len(failures) == len(outcomes):
+        cell, error = next(iter(failures.items()))
+        if isinstance(error, SvmqpError):
+            error.args = (f"Every cell failed. At {cells.parameters(cell)}: {error}",)
+        raise error
+    return Tuning(side, cells, fold_scores, failures, score.name, search.folds, search.tol)
+
+
+@dataclass(frozen=True)
+class Search:
+    """What a worker needs."""
+
+    side: Side
+    folds: list[Fold] | None
+    score: Score
+    tol: float
+
+    def run(
+        self,
+        kernel: Kernel,
+        machines: dict[Cell, Machine],
+        advance: Callable[[], None] = lambda: None,
+    ) -> Outcomes:
+        """Each cell's score on each fold, or its first error."""
+        data = replace(self.side.instance, kernel=kernel)
+        gram, outcomes = SharedGram(data), dict[Cell, Any]({cell: [] for cell in machines})
+        try:
+            if kernel != self.side.kernel:
+                kernel.validate(data.X)
+        except InputError as error:
+            return dict.fromkeys(machines, error)
+
+        def scored(fits: FoldFits | None, fold: Fold | None, machine: Machine) -> float:
+            if fits is None or fold is None:
+                whole = solve_near(posed(self.side, data, machine), None, self.tol)
+                left_out = leave_one_out(whole, progress=False)
+                return self.score(data, np.arange(data.n), left_out.decision, left_out.predictions)
+            solution, decision = fits.fit(machine)
+            return self.score(data, fold.test, decision, solution.predictions(decision))
+
+        with one_blas_thread(), np.errstate(all="ignore"):
+            for k, fold in enumerate(self.folds or [None]):
+                fits = None if fold is None else FoldFits(self.side, gram, fold, self.tol)
+                for cell, machine in machines.items():
+                    try:
+                        if isinstance(outcomes[cell], list):
+                            outcomes[cell].append(scored(fits, fold, machine))
+                    except Exception as error:
+                        outcomes[cell] = error if fold is None else _in_fold(error, k)
+                    advance()
+        return outcomes
+
+
+def _in_fold(error: Exception, k: int) -> Exception:
+    """Without its traceback, which would keep the Gram matrix alive."""
+    if isinstance(error, SvmqpError):
+        error.args = (f"In fold {k}: {error}",)
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
+
+
+def _gathered(search: Search, grid: Grid, n_jobs: int | None, bar: Progress, fits: int) -> Outcomes:
+    """A job is the cells of one kernel, or a part of them if that would leave workers idle."""
+    workers, groups = joblib.effective_n_jobs(n_jobs), grid.by_kernel()
+    outcomes: Outcomes = {}
+
+    def arguments(cells: list[Cell]) -> tuple[Kernel, dict[Cell, Machine]]:
+        return grid.kernels[cells[0]], {cell: grid.machines[cell] for cell in cells}
+
+    def run(jobs: list[list[Cell]]) -> None:
+        streams = joblib.parallel.get_active_backend()[0].supports_return_generator
+        stream = "generator_unordered" if streams else "list"
+        pool = joblib.Parallel(n_jobs, return_as=stream, max_nbytes=None)
+        for found in pool(joblib.delayed(search.run)(*arguments(job)) for job in jobs):
+            outcomes.update(found)
+            bar.advance(fits * len(found))
+
+    if workers == 1:
+        for cells in groups:  # here, the bar can follow each fit
+            outcomes |= search.run(*arguments(cells), bar.advance)
+        return outcomes
+    size = math.ceil(len(grid.machines) / workers)
+    try:
+        run([cells[k : k + size] for cells in groups for k in range(0, len(cells), size)])
+    except Exception:  # a worker died, or a job did not pickle: find out in which cell
+        for cell in sorted(grid.machines.keys() - outcomes.keys()):
+            try:
+                run([[cell]])
+            except Exception as error:
+                outcomes[cell] = error
+    return outcomes
