@@ -3,10 +3,10 @@ from . import machines as machines
 from . import plots as plots
 from . import testing as testing
 from .files.archive import load as load
-from .files.dataset import read_data as read_data
 from .files.liblinear_model import read_liblinear_model as read_liblinear_model
 from .files.libsvm_model import read_libsvm_model as read_libsvm_model
 from .files.libsvm_model import write_libsvm_model as write_libsvm_model
+from .files.reading import read_data as read_data
 from .formulations import Dual as Dual
 from .formulations import HardMarginPrimal as HardMarginPrimal
 from .formulations import KernelDual as KernelDual

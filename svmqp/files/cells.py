@@ -14,7 +14,8 @@ from svmqp.support.errors import InputError
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 SAMPLE_LINES = 300
-MAX_CELLS = 25_000_000
+SAMPLE_SIZE = 4_000_000
+MAX_CELLS, MAX_COLUMNS = 25_000_000, 100_000
 
 
 def option(name: str) -> str:
@@ -22,7 +23,7 @@ def option(name: str) -> str:
 
 
 def first_lines(text: str) -> list[str]:
-    lines = text[:4_000_000].split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
+    lines = text[:SAMPLE_SIZE].split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
     return [line for line in lines if line.strip()]
 
 
@@ -41,21 +42,27 @@ def find_delimiter(text: str, source: str) -> str:
     return ","
 
 
+def require_size(rows: int, columns: int, source: str) -> None:
+    if rows * columns > MAX_CELLS or columns > MAX_COLUMNS:
+        raise InputError(
+            f"{source} has {rows:,} rows of up to {columns:,} columns, past the limit of "
+            f"{MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns. Use LIBSVM format, or pass an array."
+        )
+
+
 def split_cells(text: str, source: str, delimiter: str) -> pd.DataFrame:
     """Stripped text, indexed by row numbers from 1."""
     if len(delimiter) != 1 or delimiter in '\n\r"' or not delimiter.isascii():
         raise InputError(f"The delimiter must be one character, such as ';', not {delimiter!r}.")
+    if (length := text.count("\n") + 1) > MAX_CELLS:  # before each line becomes an object
+        require_size(length, text.count(delimiter) // length + 1, source)
     lines = text.split("\n")
     if delimiter == " ":
         text = "\n".join(line.strip() for line in lines)
     counts = [
         len(line.split()) if delimiter == " " else line.count(delimiter) + 1 for line in lines
     ]
-    if max(counts) * len(lines) > MAX_CELLS or max(counts) > 100_000:
-        raise InputError(
-            f"{source} has {len(lines):,} rows of up to {max(counts):,} columns, past the limit of "
-            f"{MAX_CELLS:,} cells or 100,000 columns. Use LIBSVM format, or pass an array."
-        )
+    require_size(len(lines), max(counts), source)
     try:
         cells = pd.read_csv(
             io.StringIO(text),

@@ -46,7 +46,8 @@ def guess_label(grid: Grid, among: list[str], classes: Sequence[Any] | None, sou
         return (agreed or named)[0]
     if len(fitting) == 1 and not named:
         # A binary feature must not be taken for the label of a file with many classes.
-        text = [name for name in among if not any(map(NUMERIC.fullmatch, grid.cells[name][:99]))]
+        top = grid.cells[:99].select_dtypes(exclude=np.float64)
+        text = [n for n in among if n in top and not any(map(NUMERIC.fullmatch, top[n]))]
         if classes or text == fitting or (not text and fitting[0] in (among[0], among[-1])):
             return fitting[0]
         fitting = among
@@ -54,6 +55,13 @@ def guess_label(grid: Grid, among: list[str], classes: Sequence[Any] | None, sou
         f"It is not clear which column of {source} is the label. Name it with {option('label')}, "
         f"out of {listing(sorted({*named, *fitting}, key=among.index) or among, most=40)}."
     )
+
+
+def usual_label(grid: Grid, among: list[str], targets: str) -> str | None:
+    """The column that the format's convention makes y, unless another has a label's name."""
+    usual = grid.usual_labels.get(targets)
+    rivals = [name for name in among if name != usual and name.casefold() in LABEL_NAMES]
+    return usual if usual in among and not rivals else None
 
 
 def guess_target(grid: Grid, among: list[str], source: str) -> str:
@@ -82,7 +90,7 @@ def without_row_labels(grid: Grid, among: list[str], source: str) -> list[str]:
     if grid.row_labels not in among:
         return among
     labels = grid.cells[grid.row_labels]
-    if not (labels.is_unique and all(map(str.isdigit, labels))):
+    if not (labels.is_unique and all(str(label).isdigit() for label in labels.tolist())):
         raise InputError(
             f"{source}, column {grid.positions[0]} has no name, and may label the rows. "
             f"Name it in the header, or leave it out with {option('drop')}."
@@ -144,6 +152,8 @@ def _may_be_labels(column: Any, classes: Sequence[Any]) -> bool:
 
 
 def _holds_classes(column: Any, classes: Sequence[Any] | None) -> bool:
+    if column[: 2 * MOST_CLASSES].nunique() > MOST_CLASSES:  # as most features soon show
+        return False
     distinct = column.unique()
     if len(distinct) > MOST_CLASSES:
         return False

@@ -1,15 +1,18 @@
-"""A CSV or TSV file as named columns of text."""
+"""A CSV or TSV file as named columns."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
+from svmqp.files.body import Body, split_top
 from svmqp.files.cells import DELIMITERS, find_delimiter, first_lines, split_cells
 from svmqp.files.header import first_row
+from svmqp.files.numbers import to_numbers
+from svmqp.support.arrays import Matrix
 from svmqp.support.errors import InputError
 
 UNNAMED = ("", "Unnamed: 0")
@@ -18,7 +21,7 @@ UNNAMED = ("", "Unnamed: 0")
 @dataclass
 class Grid:
     cells: pd.DataFrame
-    """Stripped text under the column names, indexed by the file's own row numbers."""
+    """Stripped text or finite float64 under the column names, by the file's own row numbers."""
     positions: list[int]
     """Each column's number in the file, from 1."""
     delimiter: str
@@ -26,29 +29,55 @@ class Grid:
     notes: list[str]
     row_labels: str | None = None
     """A first column with no name, which is how pandas and R write their row labels."""
+    decimal: str | None = None
+    body: Body | None = None
+    """The part that was read straight as numbers, if any."""
+    top: pd.DataFrame | None = None
+    """The text of the rows above it."""
+    usual_labels: dict[str, str] = field(default_factory=dict)
+    """For each kind of target, the column that the format's convention makes y."""
+
+    def numbers(self, cells: pd.DataFrame, source: str) -> tuple[Matrix, str]:
+        """The values of some of the cells, and their decimal mark."""
+        if self.body is None:
+            return to_numbers(cells, source, self.delimiter, self.decimal)
+        return self.body.numbers(cells, self.top, self.delimiter, self.decimal)
 
 
 def read_grid(
-    text: str, source: str, delimiter: str | None, header: bool | None, names: set[str]
+    text: str,
+    source: str,
+    delimiter: str | None,
+    decimal: str | None,
+    header: bool | None,
+    names: set[str],
+    as_text: bool,
 ) -> Grid:
     """`names` are column names that the user has mentioned, in lower case."""
     if hint := re.match(r'"?sep=(.)"?.*(?=\n)', text):  # Excel's own first line
         text, delimiter = text[hint.end() :], delimiter or hint[1]
     delimiter = delimiter or find_delimiter(text, source)
-    cells = _without_blanks(split_cells(text, source, delimiter))
+    cells, body = (
+        (split_cells(text, source, delimiter), None)
+        if as_text
+        else split_top(text, source, delimiter)
+    )
+    cells = _without_blanks(cells)
     if cells.empty:
         raise InputError(f"{source} has no data. Give a file with one row per sample.")
     notes = [f"separated by {DELIMITERS.get(delimiter, repr(delimiter))}"]
-    top, has_header = first_row(cells, source, header, names)
+    top, has_header = first_row(cells, body.cells if body else cells[:0], source, header, names)
     if top:
         notes.append(f"skipped as a title: row {', '.join(map(str, cells.index[:top]))}")
         cells = _without_blanks(cells.iloc[top:])
     if len(cells) <= has_header:
         raise InputError(f"{source} has a header but no rows. Give a file with one row per sample.")
-    titles = [""] * cells.shape[1]
+    titles = cells.iloc[0].tolist() if has_header else [""] * cells.shape[1]
+    cells = above = cells.iloc[int(has_header) :]
+    if body:
+        cells = body.under(above)
     if has_header:
-        cells, titles = cells.iloc[1:], cells.iloc[0].tolist()
-        if titles[0] == "#" and not any(cells.iloc[:, -1]):  # "# a b" over two columns
+        if titles[0] == "#" and (cells.iloc[:, -1] == "").all():  # "# a b" over two columns
             cells, titles = cells.iloc[:, :-1], titles[1:]
         elif titles[0].casefold() not in names:
             titles[0] = titles[0].lstrip("# ")
@@ -58,9 +87,10 @@ def read_grid(
     else:
         notes.append("no header, so columns go by number")
     positions = [position + 1 for position in cells.columns]
-    cells.columns = _column_names(titles, positions, source)
+    above = above[cells.columns]
+    cells.columns = above.columns = _column_names(titles, positions, source)
     row_labels = cells.columns[0] if has_header and titles[0] in UNNAMED else None
-    return Grid(cells, positions, delimiter, has_header, notes, row_labels)
+    return Grid(cells, positions, delimiter, has_header, notes, row_labels, decimal, body, above)
 
 
 def _without_blanks(cells: pd.DataFrame) -> pd.DataFrame:
@@ -71,7 +101,7 @@ def _without_blanks(cells: pd.DataFrame) -> pd.DataFrame:
 def _has_r_row_names(cells: pd.DataFrame, text: str, delimiter: str) -> bool:
     """write.table gives them no cell in the header, and they are quoted or count from 1."""
     lines, labels = first_lines(text), cells.iloc[:, 0]
-    if lines[0].endswith(delimiter) or not (labels.is_unique and all(cells.iloc[:, -1])):
+    if lines[0].endswith(delimiter) or not (labels.is_unique and (cells.iloc[:, -1] != "").all()):
         return False
     return lines[-1].startswith('"') or list(labels) == [str(k + 1) for k in range(len(labels))]
 

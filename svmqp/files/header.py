@@ -13,13 +13,14 @@ from svmqp.support.errors import InputError
 
 
 def first_row(
-    cells: pd.DataFrame, source: str, header: bool | None, names: set[str]
+    cells: pd.DataFrame, below: pd.DataFrame, source: str, header: bool | None, names: set[str]
 ) -> tuple[int, bool]:
     """Where the table starts, below any title, and whether that row is a header.
 
+    `below` holds any rows after `cells`.
     `names` are the column names that the user has mentioned, in lower case.
     """
-    top = _Top(cells, names)
+    top = _Top(cells, below, names)
     start = int(top.like_data.argmax()) if top.like_data.any() else 1
     worded = top.words.any(axis=1) & (bool(header) | top.named | ~top.numeric.any())
     possible = (top.misfits | worded) & (top.filled >= max(top.width - 1, 2))
@@ -49,15 +50,19 @@ def first_row(
 class _Top:
     """The first rows, measured against what the columns hold further down."""
 
-    def __init__(self, cells: pd.DataFrame, names: set[str]) -> None:
+    def __init__(self, cells: pd.DataFrame, below: pd.DataFrame, names: set[str]) -> None:
         self.text = text = cells.iloc[:SAMPLE_LINES].to_numpy()
-        self.is_number = np.frompyfunc(NUMERIC.fullmatch, 1, 1)(text).astype(bool)
+        self.is_number = np.array([[*map(bool, map(NUMERIC.fullmatch, row))] for row in text])
         self.filled = (text != "").sum(axis=1)
         self.width = Counter(self.filled[len(text) // 2 :].tolist()).most_common(1)[0][0]
         self.numeric = self.is_number[len(text) // 2 :].mean(axis=0) > 0.5
-        self.counts = {j: Counter(cells.iloc[:, j]) for j in np.flatnonzero(~self.numeric)}
+        self.counts = {
+            j: Counter(cells.iloc[:, j].tolist() + below[cells.columns[j]].tolist())
+            for j in np.flatnonzero(~self.numeric)
+        }
         # A word is text that its column does not repeat, as it would a class.
-        self.words = ~self.is_number & ~is_missing(text, labels=True)
+        self.words = ~self.is_number
+        self.words[~self.is_number] = ~is_missing(text[~self.is_number], labels=True)
         for j, count in self.counts.items():
             self.words[:, j] &= [count[cell] == 1 for cell in text[:, j]]
         self.misfits = self.words[:, self.numeric].any(axis=1)

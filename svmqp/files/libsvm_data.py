@@ -16,7 +16,7 @@ from svmqp.support.errors import InputError
 MAX_INDEX = 20_000_000
 ROW_START = re.compile(r"^[ \t]*(?=[^\s#])", re.MULTILINE)
 ENTRY = re.compile(r"\d+:")
-SPACED_VALUE = re.compile(r":[ \t]+(?=[^\s:]+(?!\S))")  # as fixed-width formats write it
+SPACED_VALUE = re.compile(r":(?<=\d:)[ \t]+(?=[^\s:]+(?!\S))")  # as fixed-width formats write it
 MISTAKES = {
     r"\s*[^\s:,]+(,\s*[^\s:,]+)+(\s|$)": (
         "the label has a comma, as with several labels per row or a decimal comma. "

@@ -125,7 +125,8 @@ def write_libsvm_model(solution: Any, path: FilePath, *, zero_based: bool | None
     """Write a model that LIBSVM loads, with every digit kept.
 
     `solution` is a Solution, a one-against-one result or a fitted svmqp estimator.
-    Features are counted as in the file that X was read from, or else from 1; `zero_based` overrides.
+    Features are counted as in the file that X was read from, or else from 1, unless
+    `zero_based` says otherwise.
     """
     model = as_libsvm_model(solution)
     if zero_based is not None:

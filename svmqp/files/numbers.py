@@ -20,7 +20,15 @@ MAYBE_GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _replace = np.frompyfunc(str.replace, 3, 1)
 
 
+class NeedsText(Exception):
+    """The table is not clean enough to be read straight into numbers."""
+
+
 def is_missing(cells: Any, labels: bool = False) -> Mask:
+    if isinstance(cells, pd.DataFrame):
+        return np.column_stack([is_missing(column, labels) for _, column in cells.items()])
+    if cells.dtype == np.float64:
+        return np.zeros(cells.shape, dtype=bool)
     marks = MISSING - {"-"} if labels else MISSING  # a class may be called "-"
     codes, distinct = pd.factorize(np.ravel(cells))
     missing = np.array([cell.casefold() in marks for cell in distinct], dtype=bool)
@@ -37,12 +45,9 @@ def to_numbers(
         row, column = divmod(k, cells.shape[1])
         return f"{source}, row {cells.index[row]}, column {cells.columns[column]!r}"
 
-    joined = "".join(flat)
-    mark = decimal or _decimal_mark(flat, joined, delimiter, place)
+    mark = decimal or decimal_mark(flat, "".join(flat), delimiter, place)
     try:
-        if not re.fullmatch(f"[-+0-9eE{mark}]*", joined):
-            raise ValueError  # float alone would also take "1_0" and "nan"
-        values = (flat if mark == "." else _replace(flat, mark, ".")).astype(np.float64)
+        values = plain_numbers(flat, mark)
     except ValueError:
         values = np.array([parse_number(cell, mark, grouped=bool(decimal)) for cell in flat])
     if len(bad := np.flatnonzero(~np.isfinite(values))):
@@ -59,8 +64,19 @@ def to_numbers(
     return values.reshape(cells.shape), mark
 
 
+def plain_numbers(cells: NDArray[Any], mark: str) -> NDArray[np.float64]:
+    """A ValueError unless every cell is a number with no more than digits, signs and this mark."""
+    if not re.fullmatch(f"[-+0-9eE{mark}]*", "".join(cells.ravel())):
+        raise ValueError("not plain numbers")  # float alone would also take "1_0" and "nan"
+    return (cells if mark == "." else _replace(cells, mark, ".")).astype(np.float64)
+
+
 def to_labels(cells: Any) -> NDArray[Any]:
     """Numbers if every cell is one, whole if possible; otherwise the text as it stands."""
+    if (numbers := np.asarray(cells)).dtype == np.float64:
+        if not (np.abs(numbers) < 2**53).all():
+            raise NeedsText
+        return whole_if_possible(numbers.copy())
     codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
     values = np.array([parse_number(cell.replace(",", "."), ".") for cell in distinct])
     if not (np.abs(values) < 2**53).all():
@@ -87,7 +103,7 @@ def parse_number(cell: str, mark: str, grouped: bool = False) -> float:
     return float(cell) if PLAIN.fullmatch(cell) else np.nan
 
 
-def _decimal_mark(cells: Any, joined: str, delimiter: str, place: Any) -> str:
+def decimal_mark(cells: Any, joined: str, delimiter: str, place: Any) -> str:
     """The one mark in use. 1,234 is a fraction only where semicolons or other cells say so."""
 
     def having(mark: str) -> Iterator[int]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.files.libsvm_predictor import REGRESSORS, LibsvmModel
-from svmqp.kernels import Polynomial
+from svmqp.kernels import Polynomial, Precomputed
 from svmqp.machines.tasks import Classifier, Detector
 from svmqp.results.pairs import OneAgainstOne
 from svmqp.results.solution import Solution
@@ -30,6 +30,7 @@ class Template:
     ignores_new_features: bool = False
     may_be_wider: bool = False
     """A LIBSVM model shows only the features that its vectors use."""
+    kernel_values: bool = False
 
 
 def targets_of(machine: Any) -> str:
@@ -57,4 +58,12 @@ def template_of(model: Any) -> Template:
     data = (model if isinstance(model, Solution) else model.solutions[0, 1]).instance
     inner = isinstance(data.kernel, Polynomial) and not needs_diagonal(data.machine)
     targets = targets_of(data.machine)
-    return Template(data.columns, data.X.shape[1], targets, classes, data.label, inner)
+    return Template(
+        data.columns,
+        data.X.shape[1],
+        targets,
+        classes,
+        data.label,
+        inner,
+        kernel_values=isinstance(data.kernel, Precomputed),
+    )

@@ -1,0 +1,99 @@
+"""A table's columns as a Dataset."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from svmqp.files import columns
+from svmqp.files.cells import option
+from svmqp.files.dataset import Dataset
+from svmqp.files.grid import Grid
+from svmqp.files.numbers import is_missing, to_labels
+from svmqp.files.targets import notes_on_targets, rows_of_classes
+from svmqp.files.template import Template
+from svmqp.support.errors import InputError
+from svmqp.support.report import listing
+
+
+def from_table(
+    grid: Grid,
+    *,
+    source: str,
+    label: Any,
+    drop: list[Any],
+    targets: str,
+    classes: Any,
+    drop_incomplete: bool,
+    like: Template | None,
+) -> Dataset:
+    label, features = _choose_columns(grid, source, label, drop, targets, classes, like)
+    if not features:
+        raise InputError(
+            f"{source} has no feature column. Check it, or give {option('delimiter')}."
+        )
+    notes, y = grid.notes, None
+    cells = grid.cells[features if label is None else [*features, label]]
+    notes += [f"label: column {label!r}"] if label else []
+    notes.append(f"features: {listing(features, most=6)}")
+    if left_out := [column for column in grid.cells.columns if column not in cells.columns]:
+        notes.append(f"left out the columns {listing(left_out)}")
+    notes += [f"{name!r} is used as a feature" for name in features if name.casefold() == "id"]
+    numeric = [*features, label] if label and targets == "numbers" else features
+    has_classes = label is not None and (targets == "classes" or classes is not None)
+    unlabelled = is_missing(cells[label], labels=True) if has_classes else False
+    if (
+        drop_incomplete
+        and (incomplete := is_missing(cells[numeric]).any(axis=1) | unlabelled).any()
+    ):
+        notes.append(f"left out the incomplete rows {listing(cells.index[incomplete])}")
+        cells = cells[~incomplete]
+    if has_classes:
+        if (missing := is_missing(cells[label], labels=True)).any():
+            raise InputError(
+                f"{source}, row {cells.index[missing][0]}, column {label!r}: the label is missing. "
+                f"Fill it in, or leave out such rows with {option('drop_incomplete')}."
+            )
+        keep = rows_of_classes(to_labels(cells[label]), classes, source, notes)
+        cells = cells.iloc[keep]
+        y = to_labels(cells[label]) if targets == "classes" else None
+    values, mark = grid.numbers(cells[numeric], source)
+    if len(numeric) > len(features):
+        values, y = values[:, :-1], values[:, -1].copy()
+    notes += notes_on_targets(y, targets, labelled=label is not None)
+    notes += ["decimal commas"] if mark == "," else []
+    names = list(like.features) if like and like.features else features
+    X = pd.DataFrame(values, columns=names, copy=False)
+    return Dataset(X, y, source, tuple(names), tuple(notes), label, targets)
+
+
+def _choose_columns(
+    grid: Grid,
+    source: str,
+    label: Any,
+    drop: list[Any],
+    targets: str,
+    classes: Any,
+    like: Template | None,
+) -> tuple[str | None, list[str]]:
+    dropped = [columns.find_column(grid, name, source) for name in drop]
+    name = None if label is None else columns.find_column(grid, label, source)
+    spare = [column for column in grid.cells.columns if column not in (*dropped, name)]
+    if like is None:
+        spare = columns.without_row_labels(grid, spare, source)
+        if name is None and targets != "none":
+            name = columns.usual_label(grid, spare, targets)
+        if name is None and (targets == "classes" or classes):
+            name = columns.guess_label(grid, spare, classes, source)
+        elif name is None:
+            guess = columns.guess_target if targets == "numbers" else columns.unwanted_label
+            name = guess(grid, spare, source)
+        return name, [column for column in spare if column != name]
+    spare = [column for column in spare if column != grid.row_labels]
+    if name is None and len(spare) > like.width:
+        name = columns.true_label(grid, spare, like)
+    if name is None and classes:
+        name = columns.guess_label(grid, spare, classes, source)
+    spare = [column for column in spare if column != name]
+    return name, columns.lined_up(grid, spare, name, like, source)
