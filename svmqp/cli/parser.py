@@ -172,7 +172,7 @@ def _add_data_options(group: Any, classes: int | str) -> None:
     add("--drop", metavar="COLUMN", nargs="+", action="extend", help="columns to leave out")
     add("--classes", metavar="LABEL", nargs=classes, help="keep the rows of these classes")
     add("--drop-incomplete", action="store_true", default=None, help="leave out rows with gaps")
-    add("--format", choices=["libsvm", "table"], help="(default: by content)")
+    add("--format", choices=["libsvm", "table", "arff"], help="(default: by content)")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the table has a header")
     add("--delimiter", metavar="CHAR", help="the character between cells, or 'tab'")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
@@ -204,7 +204,7 @@ def _add_problem_options(group: Any, command: str) -> None:
     default = "linear, or the audited model's"
     add(
         "--kernel",
-        choices=KERNEL_NAMES,
+        choices=[*KERNEL_NAMES, "precomputed"],
         type=str.lower,
         help=f"(default: {'gaussian' if command == 'tune' else default})",
     )

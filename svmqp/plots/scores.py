@@ -33,7 +33,7 @@ def tuning(result: Any, ax: Axes | None = None) -> Axes:
         frame = drawn.get_xaxis_transform()
     else:
         image = drawn.imshow(scores, origin="lower", aspect="auto", cmap="viridis")
-        drawn.figure.colorbar(image, ax=drawn, label=name)
+        drawn.figure.colorbar(image, cax=drawn.inset_axes((1.03, 0, 0.04, 0.8)), label=name)
         star, crosses, frame = (best[shown[1]], best[shown[0]]), failed, drawn.transData
         entries = []
     entries += drawn.plot(*star, "*", color="white", mec="black", markersize=15, label="best")
@@ -47,8 +47,10 @@ def tuning(result: Any, ax: Axes | None = None) -> Axes:
     drawn.tick_params(axis="x", labelrotation=45)
     at = ", ".join(f"{style.plain(k)} = {_text(v)}" for k, v in result.best_params.items())
     drawn.set_title(f"Best {result.best_score:.4g}, at {at}")
-    return style.add_legend(drawn, entries, True, gap=0.02 if len(shown) == 1 else 0.25)
+    return style.add_legend(drawn, entries, True)
 
 
 def _text(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) and value < 1e3 else style.plain(value)
+    if not isinstance(value, float):
+        return style.plain(value)
+    return f"{value:g}" if value.is_integer() else f"{value:.3g}"

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmqp.formulations.side import Side
+from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.separability import find_witness
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point
@@ -119,12 +120,16 @@ def _is_small(formulation: Side) -> bool:
     )
 
 
-def _from_solution(start: Solution, merged: Merged) -> Guess:
-    """Terms that were at a bound go to the new one."""
-    data, earlier = merged.original, start.evaluation
+def carried_over(earlier: Evaluation, data: Instance) -> Vector:
+    """An earlier β on the same rows. Terms that were at a bound go to the new one."""
     bound = data.terms.ends(earlier.ways)
     bounded = earlier.active & ~earlier.below_cap & np.isfinite(bound)
-    beta = np.nan_to_num(np.where(bounded, bound, earlier.point.beta))
+    return np.nan_to_num(np.where(bounded, bound, earlier.point.beta))
+
+
+def _from_solution(start: Solution, merged: Merged) -> Guess:
+    data, earlier = merged.original, start.evaluation
+    beta = carried_over(earlier, data)
     same_features = data.explicit and earlier.instance.kernel == data.kernel
     w = earlier.point.w if same_features and earlier.instance.X.shape == data.X.shape else None
     point = merged.gather(Point(beta, earlier.point.b + (earlier.instance.origin - data.origin), w))

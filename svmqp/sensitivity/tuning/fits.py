@@ -21,6 +21,7 @@ from svmqp.sensitivity.tuning.grid import posed
 from svmqp.solving.coordinates import Coordinates
 from svmqp.solving.declared import is_built_in
 from svmqp.solving.driver import solve
+from svmqp.solving.first_guess import carried_over
 from svmqp.solving.large.choice import can_factor
 from svmqp.solving.linear.spaces import GramSpace
 from svmqp.solving.merged import Merged
@@ -31,7 +32,7 @@ from svmqp.support.errors import ConvergenceError
 from svmqp.support.progress import Progress
 
 SHARED_ROWS = (200, 6000)  # fewer do not repay Numba's import; more are faster by working sets
-SHARED_BYTES = 24  # per entry: the true K, the solver's K, and |K| in passing
+SHARED_BYTES = 24  # per entry: the true K, |K|, and the solver's K
 
 
 class SharedGram:
@@ -48,8 +49,10 @@ class SharedGram:
         return fits and is_built_in(side) and not (fold.explicit or fold.hard)
 
     @cached_property
-    def true(self) -> Matrix:
-        return self.data.gram.square(np.arange(self.data.n))
+    def _true(self) -> tuple[GramSpace, GramSpace]:
+        """K and |K|."""
+        K, zeros = self.data.gram.square(np.arange(self.data.n)), np.zeros(self.data.n)
+        return GramSpace(K, zeros), GramSpace(K if self.data.gram.nonnegative else np.abs(K), zeros)
 
     @cached_property
     def working(self) -> Matrix:
@@ -58,8 +61,8 @@ class SharedGram:
 
     def times(self, coef: Vector) -> tuple[Vector, Vector]:
         """Kc and |K||c|, on true values."""
-        sizes = self.true if self.data.gram.nonnegative else np.abs(self.true)
-        return self.true @ coef, sizes @ np.abs(coef)
+        K, magnitudes = self._true
+        return K.scores(coef), magnitudes.scores(np.abs(coef))
 
 
 class FoldFits:
@@ -74,8 +77,8 @@ class FoldFits:
 
     def fit(self, machine: Machine) -> tuple[Solution, Vector]:
         """The optimum, and its decision values on the held-out rows."""
-        side = posed(self._side, self._merged.instance, machine) if not machine.is_own else None
-        found = self._on_shared_gram(side) if side and self._gram.serves(side) else None
+        side = posed(self._side, self._merged.instance, machine)
+        found = self._on_shared_gram(side) if self._gram.serves(side) else None
         if found is None:
             self._block = None  # `solve` needs the memory
             found = self._by_solve(posed(self._side, self._merged.original, machine))
@@ -119,11 +122,11 @@ class FoldFits:
         return solution, self._decision(answer, g[self._fold.test])
 
     def _start(self, data: Instance) -> Vector:
-        """The neighbouring cell's β."""
+        """The neighbouring cell's β. The same cell's on the last fold is no better a start."""
         terms, last = data.terms, self._last
         if last is None or len(last.evaluation.terms) != len(terms):
             return np.zeros(len(terms))
-        return terms.clip(last.evaluation.point.beta)
+        return terms.clip(carried_over(last.evaluation, data))
 
     def _on_all_rows(self, data: Instance, point: Point) -> Vector:
         return np.bincount(self._rows, data.row_sums(point.beta), self._gram.data.n).astype(float)
