@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from svmqp.kernels import Function, Kernel
 from svmqp.machines import BUILT_IN, CSVC
 from svmqp.machines.tasks import Detector
 from svmqp.machines.unstated import UNSTATED
@@ -15,6 +16,7 @@ from svmqp.problem.instance import Instance
 from svmqp.results.saving import KERNELS, own_machine
 from svmqp.support.arrays import Rows
 from svmqp.support.errors import InputError
+from svmqp.support.labels import decoded
 
 
 def read_matrix(arrays: dict[str, Any], name: str = "X") -> Rows:
@@ -97,6 +99,8 @@ def read_kernel(record: dict[str, Any], function: Any) -> Any:
             if function is None
             else "This solution holds its own kernel. Leave kernel= out."
         )
+    if "rows" in record and not isinstance(function, Kernel):
+        return Function(function).in_container(record["rows"])
     return function or KERNELS[name](**record)
 
 
@@ -106,4 +110,4 @@ def read_labels(name: str, arrays: dict[str, Any], header: dict[str, Any]) -> An
         return range(stored["start"], stored["stop"])
     if stored is None:
         return arrays.get(name)
-    return np.fromiter((tuple(v) if isinstance(v, list) else v for v in stored), dtype=object)
+    return np.fromiter(map(decoded, stored), dtype=object)

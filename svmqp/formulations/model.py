@@ -20,7 +20,7 @@ from svmqp.formulations.plane import Plane
 from svmqp.machines.unstated import UNSTATED
 from svmqp.problem.declaration import Declaration
 from svmqp.problem.instance import Instance
-from svmqp.support import inputs
+from svmqp.support import inputs, tables
 from svmqp.support.errors import InfeasibleError, InputError, UnboundedError
 
 
@@ -125,7 +125,10 @@ def _with_targets(planes: list[Plane], y: Any, task: Any) -> tuple[tuple[Instanc
     if not planes:
         return (), None
     n = planes[0].instance.n
-    labels, classes = (None, None) if y is None else inputs.as_classes(y, n)
+    index = planes[0].instance.index
+    tables.require_equal_indexes({"X": index, "y": tables.index_of(y)})
+    with tables.naming_rows(y, index=index):
+        labels, classes = (None, None) if y is None else inputs.as_classes(y, n)
     if len(planes) == 1:
         two = classes is not None and (len(classes) == 2 or classes.dtype.kind not in "iuf")
         task = task or ("detection" if y is None else "classification" if two else "regression")
@@ -148,7 +151,7 @@ def _with_targets(planes: list[Plane], y: Any, task: Any) -> tuple[tuple[Instanc
 def _for_task(data: Instance, y: Any, task: str) -> Instance:
     machine = UNSTATED[inputs.one_of("task", task, list(UNSTATED))]()
     targets, classes = machine.read_targets(y, data.n)
-    label = y.name if isinstance(getattr(y, "name", None), str) else None
+    label = tables.series_name(y)
     named = replace(data, machine=machine, y=targets, classes=classes, label=label)
     vars(named).update({k: v for k, v in vars(data).items() if k in ("features", "cholesky")})
     return named

@@ -111,7 +111,8 @@ def _wrongly_curved(node: Any, sense: int) -> Any:
 def _as_convex_as_claimed(form: Any) -> bool:
     """CVXPY takes `psd_wrap` on trust, and a saddle point also meets the KKT conditions."""
     matrix = form.args[1].value
-    return bool(check_mercer(Precomputed(), matrix if form.is_atom_convex() else -matrix))
+    convex = matrix if form.is_atom_convex() else -matrix
+    return bool(check_mercer(Precomputed(), convex, memory_limit=float("inf")))
 
 
 def nodes(root: Any) -> Iterator[Any]:

@@ -12,27 +12,49 @@ from scipy.linalg import lapack
 from svmqp.kernels.gram import CACHED_TILE, Gram
 from svmqp.support.arrays import EPS, ROUNDING, Index, Matrix, Rows, Vector, squared_norms
 from svmqp.support.errors import InputError
-from svmqp.support.inputs import as_rows
+from svmqp.support.inputs import as_rows, positive_number
+from svmqp.support.memory import DEFAULT_MEMORY_LIMIT, require_memory
+from svmqp.support.objects import ObjectRows
+from svmqp.support.tables import row_error
+
+BYTES_PER_ENTRY = 9.0  # a float64, and the flag that says it is finite
+BYTES_PER_FACTOR_ENTRY = 32.0  # a Gram matrix, its factor and two copies on the way
 
 
 class Kernel(ABC):
     """A positive semidefinite K(x, z) = φ(x)·φ(z). Users' own kernels are plain callables."""
 
-    def __call__(self, A: Any, B: Any = None) -> Matrix:
+    def __call__(
+        self, A: Any, B: Any = None, *, memory_limit: float = DEFAULT_MEMORY_LIMIT
+    ) -> Matrix:
         """The matrix K(Aᵢ, Bⱼ). B defaults to A."""
-        A = as_rows("A", A)
-        B = A if B is None else as_rows("B", B)
+        kernel, A = self.read("A", A)
+        B = A if B is None else rows_like(A, "B", B)
         if A.shape[1] != B.shape[1]:
             raise InputError(f"A has {A.shape[1]} columns and B has {B.shape[1]}. They must match.")
-        return self.gram(A, B).block()
+        m, n = A.shape[0], B.shape[0]
+        work = f"A Gram matrix of {m:,} × {n:,}"
+        require_room(BYTES_PER_ENTRY * m * n, memory_limit, work, "Compute it in blocks of rows")
+        return kernel.gram(A, B).block()
 
-    def features(self, X: Any) -> Rows:
+    def features(self, X: Any, *, memory_limit: float = DEFAULT_MEMORY_LIMIT) -> Rows:
         """Φ with ΦΦᵀ = K(X, X): monomials where they are few, else a pivoted Cholesky factor."""
-        X = as_rows("X", X)
-        self.validate(X)
-        if self.is_explicit(X.shape[1]):
-            return self.explicit_features(X)
-        return pivoted_cholesky(self.gram(X, X).block())[0]
+        kernel, X = self.read("X", X)
+        require_room(
+            kernel.feature_bytes(X), memory_limit, f"features of {X.shape[0]:,} rows", "Use fewer"
+        )
+        kernel = kernel.settled(X, balanced=bool(self.assumptions))
+        if kernel.is_explicit(X.shape[1]):
+            return kernel.explicit_features(X)
+        kernel.require_features()
+        return pivoted_cholesky(kernel.gram(X, X).block())[0]
+
+    def feature_bytes(self, X: Rows) -> float:
+        return BYTES_PER_FACTOR_ENTRY * X.shape[0] ** 2
+
+    def read(self, name: str, X: Any) -> tuple[Kernel, Rows]:
+        """A private copy of a user's rows, and the kernel that takes it."""
+        return self, as_rows(name, X)
 
     @abstractmethod
     def gram(self, A: Rows, B: Rows) -> Gram:
@@ -52,6 +74,19 @@ class Kernel(ABC):
         """Raise InputError unless K(X, X) is a finite Gram matrix."""
         refuse_overflow(squared_norms(X))
 
+    def settled(self, X: Rows, balanced: bool) -> Kernel:
+        """The validated kernel to solve with. `balanced` says that every feasible β has Σβ = 0."""
+        self.validate(X)
+        return self
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What `settled` had to assume."""
+        return ()
+
+    def require_features(self) -> None:  # noqa: B027
+        """Raise NotApplicableError if no Φ has ΦΦᵀ = K."""
+
     def is_explicit(self, width: int) -> bool:
         """Whether φ is short enough to write out for rows of this width."""
         return False
@@ -69,12 +104,23 @@ class Kernel(ABC):
         self.__dict__.update(parameters)
 
 
+def require_room(needed: float, memory_limit: Any, work: str, way_out: str) -> None:
+    limit = positive_number("memory_limit", memory_limit, infinite=True)
+    require_memory(needed, limit, work, way_out, "this call's memory_limit (bytes)")
+
+
+def rows_like(X: Rows, name: str, Z: Any) -> Rows:
+    """New rows, held as the training rows are."""
+    return ObjectRows.of(name, Z) if isinstance(X, ObjectRows) else as_rows(name, Z)
+
+
 def refuse_overflow(diagonal: Vector) -> None:
     # Leave room for the sums and differences that follow.
     if not (diagonal < 1e300).all():
-        raise InputError(
-            f"The kernel overflows float64 in row {diagonal.argmax()}. "
-            "Scale X, or lower gamma or the degree."
+        row = diagonal.argmax()
+        raise row_error(
+            row,
+            f"The kernel overflows float64 in row {row}. Scale X, or lower gamma or the degree.",
         )
 
 

@@ -1,28 +1,104 @@
-"""Kernels that the user supplies, and Mercer's condition, which they must meet."""
+"""Kernels that the user supplies: a Gram matrix, or a callable."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import scipy.linalg
+import scipy.sparse as sp
 
-from svmqp.kernels.base import Kernel
+from svmqp.kernels.base import BYTES_PER_FACTOR_ENTRY, Kernel, require_room
 from svmqp.kernels.gram import Gram
-from svmqp.support.arrays import EPS, Index, Matrix, Rows, dense, spread
-from svmqp.support.errors import InputError
+from svmqp.kernels.mercer import MercerReport, Repair, find_repair, mercer_report
+from svmqp.support.arrays import Index, Matrix, Rows, dense, spread
+from svmqp.support.duplicates import first_identical
+from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.inputs import as_floats, as_rows
+from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
+from svmqp.support.objects import ObjectRows, as_given
 
 MERCER_ROWS = 5000  # a callable is tested on at most this many rows
+WHOLE_MATRIX = "k(A, B) must return the whole matrix K(A[i], B[j])."
+# In these, * or indexing means something else than in the ndarray or csr_array that holds X.
+CONTAINERS = {
+    f"{form}_{kind}": getattr(sp, f"{form}_{kind}")
+    for form in ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
+    for kind in ("array", "matrix")
+} | {"matrix": np.asmatrix}
+
+
+class Given(Kernel):
+    """Nothing but a test on the training rows says that it is a kernel."""
+
+    repair = Repair()
+
+    @abstractmethod
+    def _unrepaired(self, A: Rows, B: Rows) -> Gram: ...
+
+    @abstractmethod
+    def _entries(self, X: Rows, rows: Index, columns: Index) -> Matrix:
+        """Part of K(X, X), as given."""
+
+    def _tested_rows(self, n: int) -> Index:
+        return np.arange(n)
+
+    def gram(self, A: Rows, B: Rows) -> Gram:
+        given, repair = self._unrepaired(A, B), self.repair
+        if repair.ridge and A is B:
+            twins = first_identical(A)  # they are solved as one row, so they share the ridge
+
+            def repaired(i: Index, j: Index) -> Matrix:
+                tile = (self._entries(A, i, j) + self._entries(A, j, i).T) / 2 + repair.offset
+                same = i[:, None] == j
+                tile[same] += repair.ridge * np.maximum(np.abs(tile[same]), repair.floor)
+                return tile
+
+            return Gram(twins, twins, repaired, thread_safe=given.thread_safe)
+        if not repair.offset:
+            return given
+        return Gram(
+            given.left,
+            given.right,
+            lambda left, right: given.evaluate(left, right) + repair.offset,
+            thread_safe=given.thread_safe,
+        )
+
+    def validate(self, X: Rows) -> None:
+        self.settled(X, balanced=bool(self.repair.offset))
+
+    def settled(self, X: Rows, balanced: bool) -> Self:
+        rows = self._tested_rows(X.shape[0])
+        K = self._unrepaired(X, X).block(rows, rows)
+        return self._with(repair=find_repair(K, balanced))
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return self.repair.assumptions()
+
+    def require_features(self) -> None:
+        if not self.repair.has_features:
+            raise NotApplicableError(
+                "This kernel is positive semidefinite only where Σβ = 0, and no constant added to "
+                "it gives it features. Solve the dual, or centre it: K(x, z) − K(x, a) − K(a, z) "
+                "+ K(a, a), for any one row a, has the same α and f."
+            )
+
+    def _with(self, **found: Any) -> Self:
+        """What the rows have shown is no parameter: the copy equals the original."""
+        kernel = copy(self)
+        kernel._store(**found)
+        return kernel
 
 
 @dataclass(frozen=True)
-class Precomputed(Kernel):
+class Precomputed(Given):
     """X is itself the n × n Gram matrix. Predictions take the m × n matrix K(new, training)."""
 
-    def gram(self, A: Rows, B: Rows) -> Gram:
+    def _unrepaired(self, A: Rows, B: Rows) -> Gram:
         if A.shape[1] != B.shape[0]:
             raise InputError(
                 f"A precomputed kernel needs one column per training row ({B.shape[0]}), but the "
@@ -30,44 +106,108 @@ class Precomputed(Kernel):
             )
         return Gram(A, np.arange(B.shape[0]), _pick_columns)
 
-    def validate(self, X: Rows) -> None:
-        _require_mercer(self.gram(X, X).block())
+    def _entries(self, X: Rows, rows: Index, columns: Index) -> Matrix:
+        return dense(X[np.ix_(rows, columns)])
 
     def restrict(self, X: Rows, rows: Index) -> Rows:
         return X[np.ix_(rows, rows)]
 
 
 @dataclass(frozen=True)
-class Function(Kernel):
+class Function(Given):
     """A callable k(A, B) that returns the matrix K(Aᵢ, Bⱼ)."""
 
     function: Callable[[Any, Any], Any]
+    container = ""
+    """The name in CONTAINERS of what the callable gets, if not the rows as they are held."""
 
     def __repr__(self) -> str:
         return f"callable {getattr(self.function, '__name__', type(self.function).__name__)}"
 
-    def gram(self, A: Rows, B: Rows) -> Gram:
+    def in_container(self, name: str) -> Function:
+        return self._with(container=name)
+
+    def read(self, name: str, X: Any) -> tuple[Kernel, Rows]:
+        """The callable gets the user's own kind of rows. But where those are a table or list of
+        numbers it gets float64 arrays, unless it fails on them."""
+        if isinstance(X, ObjectRows):
+            return self, X
+        kind, plain = type(X).__name__, self.in_container("")
+        if type(X) is (np.ndarray if self.container == "matrix" else sp.csr_array):
+            return self, as_rows(name, X)  # rows that this kernel has already read
+        if sp.issparse(X) or isinstance(X, np.matrix):
+            rows = as_rows(name, X)
+            own = self.in_container(kind if kind in CONTAINERS else "")
+            return _first_that_works({f"a {kind}": (own, rows), "float64 arrays": (plain, rows)})
+        if (fault := _why_no_matrix(name, X)) is not None:
+            return _first_that_works({f"a {kind}": (plain, ObjectRows.of(name, X))}, fault)
+        rows = as_rows(name, X)
+        if isinstance(X, np.ndarray) and X.dtype == np.float64:
+            return plain, rows
+        own_rows = ObjectRows.of(name, X)
+        return _first_that_works({"float64 arrays": (plain, rows), f"a {kind}": (plain, own_rows)})
+
+    def _unrepaired(self, A: Rows, B: Rows) -> Gram:
         return Gram(A, B, self._evaluate, thread_safe=False)
+
+    def _entries(self, X: Rows, rows: Index, columns: Index) -> Matrix:
+        return self._evaluate(X[rows], X[columns])
+
+    def _tested_rows(self, n: int) -> Index:
+        return spread(n, MERCER_ROWS)
+
+    def _handed(self, rows: Rows) -> Any:
+        if not self.container:
+            return as_given(rows)
+        return CONTAINERS[self.container](dense(rows) if self.container == "matrix" else rows)
 
     def _evaluate(self, A: Rows, B: Rows) -> Matrix:
         try:
-            result = self.function(A, B)
+            result = self.function(self._handed(A), self._handed(B))
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"The kernel failed on matrices of shapes {A.shape} and {B.shape} ({error}). "
-                "k(A, B) must return the whole matrix K(A[i], B[j])."
+                + WHOLE_MATRIX
             ) from error
         tile = as_floats("The kernel's result", dense(result))
         if tile.shape != (A.shape[0], B.shape[0]):
             raise InputError(
                 f"The kernel returned shape {tile.shape} for {A.shape[0]} and {B.shape[0]} rows. "
-                "k(A, B) must return the whole matrix K(A[i], B[j])."
+                + WHOLE_MATRIX
             )
         return tile
 
-    def validate(self, X: Rows) -> None:
-        rows = spread(X.shape[0], MERCER_ROWS)
-        _require_mercer(self.gram(X, X).block(rows, rows))
+
+def _why_no_matrix(name: str, X: Any) -> str | None:
+    try:
+        shape = as_floats(name, X).shape
+    except InputError as error:
+        return str(error)
+    flat = f"If {name} is to be a matrix, its shape is {shape}; one feature needs reshape(-1, 1)."
+    return None if len(shape) == 2 else flat
+
+
+def _first_that_works(
+    forms: dict[str, tuple[Function, Rows]], remark: str = ""
+) -> tuple[Kernel, Rows]:
+    """Try the callable on a few rows in each form. A and B differ in length, to expose a `*`."""
+    failures: dict[str, Exception] = {}
+    for form, (kernel, rows) in forms.items():
+        few = spread(rows.shape[0], 3)
+        try:
+            with np.errstate(all="ignore"):
+                kernel._entries(rows, few, few[: max(len(few) - 1, 1)])
+        except Exception as error:  # the user's code may raise anything
+            failures[form] = error
+        else:
+            return kernel, rows
+    told = "; and on ".join(
+        f"{form} ({str(error.__cause__ or error).removesuffix('. ' + WHOLE_MATRIX)})"
+        for form, error in failures.items()
+    )
+    raise InputError(f"The kernel failed on {told}. {WHOLE_MATRIX} {remark}".strip()) from failures[
+        form
+    ]
 
 
 def as_kernel(kernel: Any) -> Kernel:
@@ -81,73 +221,16 @@ def as_kernel(kernel: Any) -> Kernel:
     )
 
 
-@dataclass(frozen=True)
-class MercerReport:
-    """Mercer's condition on a set of rows. True when it holds up to rounding."""
-
-    symmetric: bool
-    positive_semidefinite: bool
-    asymmetry: float
-    """max |Kᵢⱼ − Kⱼᵢ|."""
-    min_eigenvalue: float
-
-    def __bool__(self) -> bool:
-        return self.symmetric and self.positive_semidefinite
-
-
-def check_mercer(kernel: Any, X: Any) -> MercerReport:
-    """Test whether K(X, X) is symmetric and positive semidefinite, up to rounding."""
-    X = as_rows("X", X)
-    K = as_kernel(kernel).gram(X, X).block()
-    unit = _at_unit_diagonal(K)
-    symmetric, asymmetry = _worst_asymmetry(unit) is None, float(np.abs(K - K.T).max())
-    return MercerReport(
-        symmetric, _is_semidefinite((unit + unit.T) / 2), asymmetry, _min_eigenvalue(K)
-    )
-
-
-def _require_mercer(K: Matrix) -> None:
-    unit = _at_unit_diagonal(K)
-    if (place := _worst_asymmetry(unit)) is not None:
-        i, j = place
-        raise InputError(
-            f"The Gram matrix is not symmetric: row {i}, column {j} holds {K[i, j]}, and row {j}, "
-            f"column {i} holds {K[j, i]}. Correct the kernel, or use (K + K.T)/2."
-        )
-    if not _is_semidefinite(unit):
-        raise InputError(
-            f"The Gram matrix is indefinite: its smallest eigenvalue is {_min_eigenvalue(K):.3g}, "
-            "so it fails Mercer's condition and the problem is not convex. Use a positive "
-            "semidefinite kernel, computed in float64, or add more than that to the diagonal."
-        )
-
-
-def _at_unit_diagonal(K: Matrix) -> Matrix:
-    """So that a large row cannot hide a small row's fault. A row near zero is only rounding."""
-    sizes = np.abs(K.diagonal())
-    typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
-    norms = np.sqrt(np.maximum(sizes, typical / 100))
-    return K / norms / norms[:, None]
-
-
-def _worst_asymmetry(unit: Matrix) -> tuple[int, int] | None:
-    difference = unit - unit.T
-    worst = int(difference.argmax())
-    return divmod(worst, len(unit)) if difference.flat[worst] > _rounding_level(unit) else None
-
-
-def _is_semidefinite(unit: Matrix) -> bool:
-    """Overwrites its argument."""
-    unit[np.diag_indices_from(unit)] += _rounding_level(unit)
-    return not scipy.linalg.lapack.dpotrf(unit.T, lower=True, overwrite_a=True)[1]
-
-
-def _rounding_level(unit: Matrix) -> float:
-    return 32 * EPS * max(len(unit), 128)
-
-
-def _min_eigenvalue(K: Matrix) -> float:
-    return float(scipy.linalg.eigvalsh((K + K.T) / 2, subset_by_index=[0, 0])[0])
+def check_mercer(
+    kernel: Any, X: Any, *, memory_limit: float = DEFAULT_MEMORY_LIMIT
+) -> MercerReport:
+    """Test whether K(X, X) is symmetric and positive semidefinite, up to float64's rounding."""
+    kernel, X = as_kernel(kernel).read("X", X)
+    n = X.shape[0]
+    work = f"check_mercer on {n:,} rows"
+    require_room(BYTES_PER_FACTOR_ENTRY * n**2, memory_limit, work, "Test a sample of them")
+    gram = kernel._unrepaired(X, X) if isinstance(kernel, Given) else kernel.gram(X, X)
+    return mercer_report(gram.block())
 
 
 def _pick_columns(rows: Rows, columns: Index) -> Matrix:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmqp.support.arrays import Index, Matrix, Rows, Vector, dense, used_columns
-from svmqp.support.errors import InputError
+from svmqp.support.tables import row_error
 from svmqp.support.threads import in_parallel
 
 CACHED_TILE = 256  # stays in a core's own cache from the product to the sum
@@ -129,7 +129,8 @@ def _slices(length: int, step: int) -> list[slice]:
 def require_finite(values: Matrix, rows: Index) -> Matrix:
     if not np.isfinite(values).all():
         row = rows[np.argwhere(~np.isfinite(values))[0, 0]]
-        raise InputError(
-            f"The kernel overflows or is NaN in row {row}. Scale the data or change the kernel."
+        raise row_error(
+            row,
+            f"The kernel overflows or is NaN in row {row}. Scale the data or change the kernel.",
         )
     return values

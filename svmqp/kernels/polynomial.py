@@ -10,7 +10,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.kernels.base import Kernel, refuse_overflow
+from svmqp.kernels.base import BYTES_PER_ENTRY, Kernel, refuse_overflow
 from svmqp.kernels.gram import Gram, compact
 from svmqp.support.arrays import Matrix, Rows, Vector, dense, squared_norms
 from svmqp.support.inputs import positive_integer, positive_number
@@ -55,6 +55,12 @@ class Polynomial(Kernel):
         if self.degree == 1:
             return True
         return max(width, self.degree) <= FEW_MONOMIALS and self.monomials(width) <= FEW_MONOMIALS
+
+    def feature_bytes(self, X: Rows) -> float:
+        if not self.is_explicit(X.shape[1]):
+            return super().feature_bytes(X)
+        new_columns = self.monomials(X.shape[1]) if self.degree > 1 else 1
+        return BYTES_PER_ENTRY * X.shape[0] * new_columns
 
     def monomials(self, width: int) -> int:
         return math.comb(width + (self.offset > 0) + self.degree - 1, self.degree)

@@ -12,6 +12,7 @@ from svmqp.problem.machine import Machine
 from svmqp.support import inputs
 from svmqp.support.arrays import Vector, centre_of
 from svmqp.support.errors import InputError
+from svmqp.support.tables import row_error
 
 LARGEST_TARGET = 1e150  # its square must not overflow
 
@@ -46,7 +47,9 @@ class Regressor(Machine):
             raise InputError(f"{self.title} needs y. Give a number for each row.")
         targets = inputs.as_vector("y", y, n)
         if abs(targets[row := np.abs(targets).argmax()]) > LARGEST_TARGET:
-            raise InputError(f"y is {targets[row]:g} in row {row}, too large to square. Scale it.")
+            raise row_error(
+                row, f"y is {targets[row]:g} in row {row}, too large to square. Scale it."
+            )
         return targets, None
 
     def origin(self, y: Vector) -> float:

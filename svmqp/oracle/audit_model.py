@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from svmqp.kernels import Function, Kernel, Linear, as_kernel
 from svmqp.machines.tasks import Classifier, Detector
 from svmqp.oracle.audit import audit
 from svmqp.oracle.audit_report import Audit
@@ -15,9 +16,10 @@ from svmqp.oracle.foreign.parts import parts_of
 from svmqp.oracle.foreign.readers import READERS, lineage, settings_of
 from svmqp.oracle.foreign.settings import Settings
 from svmqp.oracle.foreign.wrappers import unwrapped
-from svmqp.support import inputs
-from svmqp.support.arrays import Vector
+from svmqp.support import inputs, tables
+from svmqp.support.arrays import Rows, Vector
 from svmqp.support.errors import AuditError, InputError
+from svmqp.support.objects import ObjectRows
 from svmqp.support.report import Report, Reported
 
 
@@ -81,13 +83,16 @@ def audit_model(
     for each part. A setting that svmqp cannot model is an InputError.
     """
     tol = inputs.positive_number("tol", tol)
+    tables.require_same_index(X=X, y=y, sample_weight=sample_weight)
     model, X = unwrapped(fitted, X)
     name = type(model).__name__
     _require_readable(model, name)
-    rows = _rows(model, X)
+    kernel, rows = _rows(model, X)
     weights = inputs.as_sample_weights(sample_weight, rows.shape[0])
     settings = settings_of(model, len(weights))
     assert settings is not None
+    if isinstance(kernel, Function):
+        settings = replace(settings, kernel=kernel)
     _require_modelled(settings, name, weights)
     parts = {}
     for part in parts_of(model, settings, rows, _targets(model, settings, y, weights), weights):
@@ -109,20 +114,23 @@ def _require_readable(model: Any, name: str) -> None:
         raise InputError(f"This {name} is not fitted. Fit it first.")
 
 
-def _rows(model: Any, X: Any) -> Any:
+def _rows(model: Any, X: Any) -> tuple[Kernel, Rows]:
     names = getattr(model, "feature_names_in_", None)
-    if names is not None and list(getattr(X, "columns", names)) != list(names):
+    if names is not None and list(given := tables.column_names(X) or names) != list(names):
         raise InputError(
-            f"X has the columns {list(X.columns)}, but the model was fitted to {list(names)}. "
+            f"X has the columns {list(given)}, but the model was fitted to {list(names)}. "
             "Give its training rows."
         )
-    rows = inputs.as_rows("X", X)
-    if rows.shape[1] != (width := getattr(model, "n_features_in_", rows.shape[1])):
+    own = getattr(model, "kernel", None)
+    kernel, rows = (as_kernel(own) if callable(own) else Linear()).read("X", X)
+    if not isinstance(rows, ObjectRows) and rows.shape[1] != (
+        width := getattr(model, "n_features_in_", rows.shape[1])
+    ):
         raise InputError(
             f"X has {rows.shape[1]} columns, but the model was fitted to {width}. "
             "Give its training rows."
         )
-    return rows
+    return kernel, rows
 
 
 def _require_modelled(settings: Settings, name: str, weights: Vector) -> None:

@@ -71,6 +71,7 @@ def _subject(data: Instance) -> tuple[str, float, float]:
     )
     delta = eigenvalue_deficit(data.gram.block())
     given = "the float64 Gram matrix K that the kernel gives, symmetrised"
+    given += "".join(f" ({text})" for text in data.kernel.assumptions)
     if delta == 0:
         return f"{given}, which is proven positive semidefinite", 0.0, 0.0
     if np.isfinite(data.terms.upper - data.terms.lower).all():

@@ -10,7 +10,7 @@ import numpy as np
 from svmqp.kernels import Kernel, Precomputed
 from svmqp.kernels.given import Function
 from svmqp.plots import style
-from svmqp.support.arrays import Mask, Matrix, Vector
+from svmqp.support.arrays import Mask, Matrix, Vector, numeric
 from svmqp.support.errors import InputError
 
 Box = tuple[Vector, Vector]
@@ -20,7 +20,7 @@ ROOM = 0.08
 
 def width(X: Any, kernel: Kernel) -> int:
     """The number of features. A given Gram matrix has none to draw."""
-    return 0 if isinstance(kernel, Precomputed) else X.shape[1]
+    return 0 if isinstance(kernel, Precomputed) else numeric(X).shape[1]
 
 
 def frame(X: Matrix, included: Mask, room: float = ROOM) -> Box:

@@ -9,24 +9,35 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from svmqp.kernels import Kernel, Linear, Polynomial, Precomputed, as_kernel
-from svmqp.kernels.base import pivoted_cholesky
+from svmqp.kernels import Kernel, Polynomial, Precomputed
+from svmqp.kernels.base import BYTES_PER_FACTOR_ENTRY, pivoted_cholesky, rows_like
+from svmqp.kernels.default import kernel_for
 from svmqp.kernels.gram import Gram
 from svmqp.problem.machine import Machine, Sample
 from svmqp.problem.stacking import require_sound_terms, terms_of
 from svmqp.problem.terms import Terms
-from svmqp.support import inputs
-from svmqp.support.arrays import TINY, Index, Mask, Matrix, Rows, Vector, read_only, stored_entries
+from svmqp.support import inputs, tables
+from svmqp.support.arrays import (
+    TINY,
+    Index,
+    Mask,
+    Matrix,
+    Rows,
+    Vector,
+    frozen,
+    read_only,
+    same_rows,
+    stored_entries,
+)
 from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.memory import require_memory
+from svmqp.support.numbering import file_indices
 
 INTERCEPTS = ("free", "none", "penalized")
 COST_RANGE = (1e-150, 1e150)  # a cost's square must neither overflow nor vanish
 BYTES_PER_FEATURE = 40.0  # the features, and the copies that a solve makes of them
-BYTES_PER_FACTOR_ENTRY = 32.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +82,7 @@ class Instance:
                 "The first argument must be a machine with its parameters, such as "
                 f"svmqp.machines.EpsilonSVR(C=1), not {given}."
             )
-        kernel = Linear() if kernel is None else as_kernel(kernel)
+        kernel = kernel_for(X, kernel)
         intercept = inputs.one_of("intercept", intercept, INTERCEPTS)
         if intercept not in machine.intercepts:
             raise NotApplicableError(
@@ -81,31 +92,37 @@ class Instance:
         if machine.is_own and hasattr(machine, "C"):
             inputs.positive_number("C", machine.C, infinite=True)
         memory_limit = inputs.positive_number("memory_limit", memory_limit, infinite=True)
-        rows = inputs.as_rows("X", X)
-        targets, classes = machine.read_targets(y, rows.shape[0])
-        weights, class_weights = _row_weights(targets, classes, sample_weight, class_weight)
-        kernel.validate(rows)
-        is_frame = hasattr(X, "columns")
-        data = cls(
-            machine=machine,
-            X=rows if sp.issparse(rows) else read_only(rows),
-            y=read_only(targets),
-            classes=None if classes is None else read_only(classes),
-            weights=read_only(weights),
-            kernel=kernel,
-            intercept=intercept,
-            memory_limit=memory_limit,
-            origin=machine.origin(targets[weights > 0]) if intercept == "free" else 0.0,
-            class_weights=class_weights,
-            index=getattr(X, "index", None) if is_frame else None,
-            columns=tuple(X.columns) if is_frame else None,
-            label=y.name if isinstance(getattr(y, "name", None), str) else None,
-        )
-        _require_moderate_costs(data)
-        machine.validate(data.sample)
+        tables.require_same_index(X=X, y=y, sample_weight=sample_weight)
+        with tables.naming_rows(X, y, sample_weight):
+            kernel, rows = kernel.read("X", X)
+            targets, classes = machine.read_targets(y, rows.shape[0])
+            weights, class_weights = _row_weights(targets, classes, sample_weight, class_weight)
+            data = cls(
+                machine=machine,
+                X=frozen(rows),
+                y=read_only(targets),
+                classes=None if classes is None else read_only(classes),
+                weights=read_only(weights),
+                kernel=kernel,
+                intercept=intercept,
+                memory_limit=memory_limit,
+                origin=machine.origin(targets[weights > 0]) if intercept == "free" else 0.0,
+                class_weights=class_weights,
+                index=tables.index_of(X),
+                columns=tables.column_names(X) or file_indices(X),
+                label=tables.series_name(y),
+            )
+            _require_moderate_costs(data)
+            sums = machine.sums(data.sample.take(data.included))
+            balanced = intercept == "free" and not np.sum(sums)
+            data = replace(data, kernel=kernel.settled(rows, balanced))
+            machine.validate(data.sample)
         if machine.is_own:
             require_sound_terms(machine, data.sample.take(data.included))
         return data
+
+    def row_name(self, row: int) -> str:
+        return tables.row_name(self.index, row)
 
     def with_machine(self, **parameters: Any) -> Instance:
         return replace(self, machine=replace(self.machine, **parameters))
@@ -205,6 +222,7 @@ class Instance:
 
     @cached_property
     def cholesky(self) -> tuple[Matrix, Index]:
+        self.kernel.require_features()
         self.require_memory(
             BYTES_PER_FACTOR_ENTRY * self.n**2,
             f"Factoring the Gram matrix of {self.n:,} rows",
@@ -222,27 +240,24 @@ class Instance:
 
     def new_rows(self, Z: Any) -> Rows:
         """Validate rows to predict on."""
-        rows = inputs.as_rows("Z", Z)
+        rows = rows_like(self.X, "Z", Z)
         if rows.shape[1] != self.X.shape[1]:
             precomputed = isinstance(self.kernel, Precomputed)
             raise InputError(
                 f"Z has {rows.shape[1]} columns, but the model was trained on {self.X.shape[1]}. "
                 + ("Pass K(new rows, training rows)." if precomputed else "Pass the same features.")
             )
-        if (
-            isinstance(self.columns, tuple)
-            and tuple(getattr(Z, "columns", self.columns)) != self.columns
-        ):
+        names = tables.column_names(Z)
+        if isinstance(self.columns, tuple) and names not in (None, self.columns):
             raise InputError(
-                f"Z has the columns {list(Z.columns)}, but the model was trained on "
+                f"Z has the columns {list(names or ())}, but the model was trained on "
                 f"{list(self.columns)}. Pass the same columns in the same order."
             )
         return rows
 
     def has_rows_of(self, other: Instance) -> bool:
         """Whether the two have the same rows in the same feature space."""
-        same_kind = self.kernel == other.kernel and self.X.shape == other.X.shape
-        return same_kind and (self.X is other.X or abs(self.X - other.X).max() == 0)
+        return self.kernel == other.kernel and same_rows(self.X, other.X)
 
     def take(self, rows: Index, weights: Vector | None = None) -> Instance:
         """The same problem on some of the rows, which may be given new weights."""
@@ -286,7 +301,8 @@ def _require_moderate_costs(data: Instance) -> None:
     costs, (low, high) = data.costs if finite_C else data.weights, COST_RANGE
     if (outside := data.included & ~((costs > low) & (costs < high))).any():
         row = outside.argmax()
-        raise InputError(
+        raise tables.row_error(
+            row,
             f"{'C times the' if finite_C else 'The'} weight of row {row} is {costs[row]:g}. "
-            f"Keep it between {low:g} and {high:g}."
+            f"Keep it between {low:g} and {high:g}.",
         )

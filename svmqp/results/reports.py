@@ -21,6 +21,7 @@ def solution_report(s: Any) -> Report:
         + (_plane(s) if len(s.planes) == 1 else [])
         + ([] if s.general else _support(s)),
         **(_named(s) if s.general else {}),
+        **({"Assumed": [("kernel", text) for text in s.assumptions]} if s.assumptions else {}),
         "KKT residuals": [(name, f"{value:.1e}") for name, value in s.kkt.to_dict().items()],
         "Stages": [(stage.name, str(stage).removeprefix(f"{stage.name}: ")) for stage in s.stages],
     }

@@ -16,9 +16,10 @@ from svmqp.formulations.base import Formulation, Named
 from svmqp.machines.unstated import UNSTATED, Unstated
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.problem.instance import Instance
-from svmqp.support.arrays import Rows, dense
+from svmqp.support.arrays import Rows, dense, numeric
 from svmqp.support.atomic import FilePath, replacing
 from svmqp.support.errors import InputError
+from svmqp.support.labels import encoded
 from svmqp.support.stage import Stage
 
 FORMAT, LATEST_VERSION = "svmqp solution", 4
@@ -66,7 +67,7 @@ def stored(X: Rows, name: str = "X") -> dict[str, Any]:
     if sp.issparse(X):
         X = sp.csr_array(X)
         return {f"{name}_{k}": getattr(X, k) for k in ("data", "indices", "indptr", "shape")}
-    return {name: X}
+    return {name: numeric(X)}
 
 
 def _all_rows(result: Any) -> Rows:
@@ -78,7 +79,7 @@ def _all_rows(result: Any) -> Rows:
         for rows, data in parts:
             K[np.ix_(rows, rows)] = dense(data.X)
         return K
-    sparse = sp.issparse(first.X)
+    sparse = sp.issparse(numeric(first.X))
     blocks = [(sp.csr_array if sparse else np.zeros)((1, first.X.shape[1]))]
     place = np.zeros(result.n, dtype=np.intp)
     for rows, data in parts:
@@ -178,7 +179,9 @@ def own_machine(kind: Any, plain: dict[str, Any]) -> Any:
 def _kernel_record(kernel: Any) -> dict[str, Any]:
     name = type(kernel).__name__
     if KERNELS.get(name) is not type(kernel):
-        return {"name": "callable"}
+        return {"name": "callable"} | (
+            {"rows": kind} if (kind := getattr(kernel, "container", "")) else {}
+        )
     parameters = asdict(kernel)
     return {"name": name} | {
         k: v for k, v in parameters.items() if (name, k) != ("Linear", "degree")
@@ -189,14 +192,17 @@ def store_labels(name: str, labels: Any, arrays: dict[str, Any], header: dict[st
     """Plain arrays go in as they are, and Python objects through the header."""
     if isinstance(labels, range):
         header[name] = {"start": labels.start, "stop": labels.stop}
-    elif (
-        labels is not None and not isinstance(labels, tuple) and np.asarray(labels).dtype != object
-    ):
+    elif labels is None:
+        return
+    elif not isinstance(labels, tuple) and not np.asarray(labels).dtype.hasobject:
         arrays[name] = np.asarray(labels)
-    elif labels is not None:
-        header[name] = json.loads(json.dumps(list(labels), default=_simplest))
-        if name == "classes" and header[name] != list(labels):
-            raise InputError(f"The labels {list(labels)} cannot be saved. Use numbers or text.")
+    else:
+        try:
+            header[name] = [encoded(label) for label in labels]
+        except TypeError as error:
+            raise InputError(
+                f"The labels of the {name} cannot be saved: {error}. Use numbers, text or dates."
+            ) from error
 
 
 def _simplest(value: Any) -> Any:

@@ -17,6 +17,7 @@ from svmqp.formulations import Formulation
 from svmqp.formulations.base import Named, only_plane, require_unmodified
 from svmqp.formulations.side import Judged
 from svmqp.kernels import Linear
+from svmqp.kernels.given import Given
 from svmqp.optimality import intercept, roles
 from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
@@ -30,6 +31,7 @@ from svmqp.results import saving, saving_models
 from svmqp.results.reports import solution_report
 from svmqp.support.arrays import ROUNDING_UNITS, Index, Mask, Rows, Vector, read_only
 from svmqp.support.errors import InputError, NotApplicableError
+from svmqp.support.objects import as_given
 from svmqp.support.report import Report, Reported, plain_values
 from svmqp.support.stage import Stage
 
@@ -86,6 +88,18 @@ class Solution(Reported):
     def precision(self) -> str:
         """ "float64", or "extended" if the answer keeps more digits than `alpha` and `b` show."""
         return "float64" if (self.general or self.evaluation.point).limbs is None else "extended"
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What was assumed of a given kernel that does not meet Mercer's condition as it stands."""
+        if not self.planes:
+            return ()
+        data, stated = self.instance, self.instance.kernel.assumptions
+        if not (isinstance(data.kernel, Given) and (ridge := data.kernel.repair.ridge)):
+            return stated
+        raised = ridge * np.maximum(data.diagonal, data.kernel.repair.floor)
+        moved = max(np.abs(raised * plane.dual_coef).max() for plane in self.planes)
+        return (*stated[:-1], f"{stated[-1]}, which adds up to {moved:.1e} to a row's f")
 
     def _on_terms(self, feature: str) -> Evaluation:
         """For what rests on the machine's own optimality conditions."""
@@ -186,7 +200,7 @@ class Solution(Reported):
 
     @property
     def support_vectors(self) -> Rows:
-        return self.instance.X[self.support]
+        return as_given(self.instance.X[self.support])
 
     @property
     def roles(self) -> NDArray[np.str_]:
@@ -354,6 +368,7 @@ class Solution(Reported):
             if hasattr(self, "dual_coef") and not (hasattr(self, "classes") and "alpha" in found):
                 found["dual_coef"] = self.dual_coef  # α alone does not give its sign
             found |= self.planes[0].values
+            found |= {"assumptions": list(self.assumptions)} if self.assumptions else {}
         if self.general:
             found |= {k: plain_values(dict(getattr(self, k))) for k in ("values", "multipliers")}
         return {

@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmqp.formulations.side import Side
-from svmqp.kernels import Linear, Precomputed, as_kernel
+from svmqp.kernels import Precomputed
+from svmqp.kernels.default import kernel_for
 from svmqp.results.pairs import OneAgainstOne, Pair
 from svmqp.solving.driver import solve
-from svmqp.support import inputs
+from svmqp.support import inputs, tables
 from svmqp.support.arrays import Index, Vector
 from svmqp.support.errors import ConvergenceError, InputError, NotSeparableError, SvmqpError
+from svmqp.support.numbering import file_indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +47,11 @@ def formulate_pairs(
     `formulate` is `partial(Dual, machine)`, `partial(Primal, machine)` or a class such as
     `KernelDual`. "balanced" counts all classes, and a class with no weight is dropped.
     """
-    matrix = inputs.as_rows("X", X)
-    labels, classes = inputs.as_classes(y, matrix.shape[0])
-    weights = inputs.as_sample_weights(sample_weight, len(labels))
+    tables.require_same_index(X=X, y=y, sample_weight=sample_weight)
+    with tables.naming_rows(X, y, sample_weight):
+        kernel, matrix = kernel_for(X, kernel).read("X", X)
+        labels, classes = inputs.as_classes(y, matrix.shape[0])
+        weights = inputs.as_sample_weights(sample_weight, len(labels))
     if not weights.any():
         raise InputError("Every sample weight is zero. Give two classes some weight.")
     if isinstance(class_weight, Mapping):  # it may name a class that is dropped
@@ -60,24 +64,25 @@ def formulate_pairs(
     totals = np.array([weights[rows].sum() for rows in member])
     factors = inputs.class_factors(class_weight, classes.tolist(), totals)
     weights = weights * (factors @ member)
-    kernel = Linear() if kernel is None else as_kernel(kernel)
     if precomputed := isinstance(kernel, Precomputed):
         kernel.gram(matrix, matrix)  # refuses a matrix that is not square
 
     pairs = Pairs(classes, factors, {}, {}, len(labels))
-    is_frame = hasattr(X, "columns")
+    index = tables.index_of(X)
     for pair in combinations(range(len(classes)), 2):
         rows = pairs.rows[pair] = np.flatnonzero(member[list(pair)].any(axis=0))
         part = kernel.restrict(matrix, rows), labels[rows]
+        own_index = None if index is None else index[rows]
         try:
-            side = formulate(*part, kernel=kernel, sample_weight=weights[rows], **options)
+            with tables.naming_rows(index=own_index):
+                side = formulate(*part, kernel=kernel, sample_weight=weights[rows], **options)
         except InputError as error:
             raise _naming(error, classes, pair) from None
         named = replace(
             side.instance,
-            index=X.index[rows] if is_frame and hasattr(X, "index") else None,
-            columns=tuple(X.columns) if is_frame and not precomputed else None,
-            label=y.name if isinstance(getattr(y, "name", None), str) else None,
+            index=own_index,
+            columns=None if precomputed else tables.column_names(X) or file_indices(X),
+            label=tables.series_name(y),
         )
         pairs.formulations[pair] = side.on(named)
     return pairs

@@ -8,11 +8,15 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from svmqp.support.objects import ObjectRows
+
 Vector: TypeAlias = NDArray[np.float64]
 Matrix: TypeAlias = NDArray[np.float64]
 Index: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
-Rows: TypeAlias = Any  # a float64 matrix: an ndarray or a SciPy csr_array
+Rows: TypeAlias = (
+    Any  # a float64 ndarray or SciPy csr_array; for a callable kernel, also ObjectRows
+)
 AnyArray = TypeVar("AnyArray", bound=NDArray[Any])
 
 EPS = 2.0**-52
@@ -43,7 +47,22 @@ def with_rows(values: Vector, places: Index, part: Any) -> Vector:
 
 
 def dense(rows: Rows) -> Matrix:
-    return rows.toarray() if sp.issparse(rows) else rows
+    return rows.toarray() if sp.issparse(rows) else numeric(rows)
+
+
+def numeric(rows: Rows) -> Rows:
+    """For what cannot work on objects, which then say why."""
+    return np.asarray(rows) if isinstance(rows, ObjectRows) else rows
+
+
+def frozen(rows: Rows) -> Rows:
+    return read_only(rows) if isinstance(rows, np.ndarray) else rows
+
+
+def same_rows(A: Rows, B: Rows) -> bool:
+    if isinstance(A, ObjectRows) or isinstance(B, ObjectRows):
+        return A is B or (isinstance(A, ObjectRows) and A.equals(B))
+    return A.shape == B.shape and (A is B or abs(A - B).max() == 0)
 
 
 def stored_entries(rows: Rows) -> int:

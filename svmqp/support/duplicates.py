@@ -7,10 +7,13 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from svmqp.support.arrays import Index, Rows, Vector
+from svmqp.support.objects import ObjectRows
 
 
 def first_identical(rows: Rows, tags: Vector | Index | None = None) -> Index:
     """For each row, the first row with the same entries and the same tag."""
+    if isinstance(rows, ObjectRows):  # only the kernel could tell that two objects are alike
+        rows = rows.numbers[:, None]
     keys = _hashes(rows)
     if tags is not None:
         keys += _scrambled(tags)
@@ -35,7 +38,7 @@ def _hashes(rows: Rows) -> NDArray[np.uint64]:
     return np.concatenate([_scrambled(rows[i : i + step]) @ odd for i in range(0, len(rows), step)])
 
 
-def _scrambled(values: Vector) -> NDArray[np.uint64]:
+def _scrambled(values: Vector | Index) -> NDArray[np.uint64]:
     bits = (values + 0.0).view(np.uint64)  # adding 0.0 turns −0.0 into 0.0
     bits ^= bits >> 32  # round numbers have only high bits, which a product would lose
     bits *= np.uint64(0x9E3779B97F4A7C15)

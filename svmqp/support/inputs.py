@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from decimal import Decimal
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from svmqp.support.arrays import Rows, Vector
 from svmqp.support.errors import InputError
+from svmqp.support.tables import column_names, naming_rows, row_error, separate_columns
 
 
 def positive_number(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> float:
@@ -49,17 +51,16 @@ def as_floats(name: str, values: Any) -> NDArray[np.float64]:
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(object), np.nan)
     try:
-        array = np.asarray(values)
+        columns = separate_columns(values)
+        array = _side_by_side(columns) if columns else np.asarray(values)
     except ValueError as error:
         raise InputError(f"{name} has rows of different lengths. Give each the same.") from error
     if array.dtype.kind not in "biuf":
-        cells = np.asarray(values, dtype=object) if array.dtype.kind in "OUS" else array
+        cells = np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
         for place, cell in np.ndenumerate(cells):
-            if not isinstance(cell, numbers.Real | np.bool_):
-                raise InputError(
-                    f"{name} holds {cell!r}{_where(place, values)}, which is not a real number. "
-                    "Encode, fill in or drop such values."
-                )
+            if not isinstance(cell, numbers.Real | np.bool_ | Decimal):
+                advice = ", which is not a real number. Encode, fill in or drop such values."
+                _refuse_cell(f"{name} holds {cell!r}", place, values, advice)
         array = cells
     try:
         return np.array(array, dtype=np.float64, order="C")
@@ -89,7 +90,7 @@ def as_rows(name: str, values: Any) -> Rows:
         entries = sp.coo_array(rows)
         first = np.flatnonzero(~np.isfinite(entries.data))[0]
         place = (entries.row[first], entries.col[first])
-        raise _not_finite(name, entries.data[first], _where(place, values))
+        _refuse_not_finite(name, entries.data[first], place, values)
     return rows
 
 
@@ -100,7 +101,7 @@ def as_vector(name: str, values: Any, length: int, *, finite: bool = True) -> Ve
     vector = vector.ravel()
     if finite and not np.isfinite(vector).all():
         row = np.flatnonzero(~np.isfinite(vector))[0]
-        raise _not_finite(name, vector[row], f" in row {row}")
+        _refuse_not_finite(name, vector[row], (row,), values)
     return vector
 
 
@@ -139,7 +140,9 @@ def as_sample_weights(sample_weight: Any, n: int) -> Vector:
     weights = as_vector("sample_weight", sample_weight, n)
     if weights.min() < 0:
         row = weights.argmin()
-        raise InputError(f"sample_weight is {weights[row]} in row {row}. It must be zero or more.")
+        raise row_error(
+            row, f"sample_weight is {weights[row]} in row {row}. It must be zero or more."
+        )
     return weights
 
 
@@ -162,25 +165,39 @@ def class_factors(class_weight: Any, classes: Sequence[Any], totals: Vector) -> 
 
 def _refuse_missing_labels(y: Any, labels: NDArray[Any]) -> None:
     if labels.dtype.kind in "biuf":
-        missing = ~np.isfinite(labels) | np.ma.getmaskarray(np.ma.asanyarray(y)).ravel()
+        missing = ~np.isfinite(labels) | (
+            np.ma.getmaskarray(y).ravel() if np.ma.isMaskedArray(y) else False
+        )
     else:
         # Read the original cells: NumPy turns a NaN among strings into the text "nan".
-        absent = ("None", "nan", "<NA>", "NaT")
+        absent = ("None", "nan", "NaN", "<NA>", "NaT")
         cells = np.asarray(y, dtype=object).ravel()
         missing = np.array([not isinstance(c, str) and str(c) in absent for c in cells])
     if missing.any():
-        raise InputError(
-            f"y is missing, NaN or infinite in row {missing.argmax()}. Label or drop that row."
-        )
+        row = missing.argmax()
+        raise row_error(row, f"y is missing, NaN or infinite in row {row}. Label or drop that row.")
 
 
-def _not_finite(name: str, value: float, where: str) -> InputError:
+def _side_by_side(columns: list[Any]) -> NDArray[Any]:
+    arrays = [np.asarray(column) for column in columns]
+    if all(array.dtype.kind in "biuf" for array in arrays):
+        return np.column_stack(arrays)
+    # As an object, a time in nanoseconds would be an integer.
+    return np.column_stack(
+        [(a.astype(str) if a.dtype.kind in "mM" else a).astype(object) for a in arrays]
+    )
+
+
+def _refuse_not_finite(name: str, value: float, place: tuple[Any, ...], values: Any) -> NoReturn:
     shown = "NaN" if math.isnan(value) else value
-    return InputError(f"{name} holds {shown}{where}. Replace the value or drop the row.")
+    _refuse_cell(f"{name} holds {shown}", place, values, ". Replace the value or drop the row.")
 
 
-def _where(place: tuple[Any, ...], values: Any) -> str:
-    if len(place) != 2:
-        return f" in row {place[0]}" if place else ""
-    column = repr(values.columns[place[1]]) if hasattr(values, "columns") else place[1]
-    return f" in row {place[0]}, column {column}"
+def _refuse_cell(fault: str, place: tuple[Any, ...], values: Any, advice: str) -> NoReturn:
+    if not place:
+        raise InputError(fault + advice)
+    where, names = f" in row {place[0]}", column_names(values)
+    if len(place) == 2:
+        where += f", column {repr(names[place[1]]) if names else place[1]}"
+    with naming_rows(values):
+        raise row_error(place[0], fault + where + advice)

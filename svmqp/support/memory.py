@@ -6,14 +6,17 @@ from svmqp.support.errors import MemoryLimitError
 
 GIB = 2**30
 DEFAULT_MEMORY_LIMIT = 4 * GIB
+FORMULATION_LIMIT = "the formulation's memory_limit (bytes; --memory-limit takes GiB)"
 
 
-def require_memory(needed: float, limit: float, work: str, way_out: str) -> None:
+def require_memory(
+    needed: float, limit: float, work: str, way_out: str, setting: str = FORMULATION_LIMIT
+) -> None:
     """`needed` and `limit` are in bytes."""
     if needed > limit:
         raise MemoryLimitError(
             f"{work} needs about {_size(needed)}, past the memory limit of {_size(limit)}. "
-            f"{way_out}, or raise the formulation's memory_limit (bytes; --memory-limit takes GiB)."
+            f"{way_out}, or raise {setting}."
         )
 
 

@@ -53,7 +53,7 @@ PRECOMPUTED = {"kernel": svmqp.Precomputed()}
         ({"kernel": lambda A, B: A @ B.T * math.nan}, "NaN"),
         ({"kernel": lambda A, B: -A @ B.T}, "indefinite"),
         (PRECOMPUTED, "square"),
-        (PRECOMPUTED | {"X": np.diag([1, 1, 1, -1e-3])}, "indefinite"),
+        (PRECOMPUTED | {"X": np.diag([1, 1, -1e-3, -1e-3])}, "indefinite"),
         (PRECOMPUTED | {"X": np.triu(np.ones((4, 4)))}, "not symmetric"),
     ],
 )

@@ -17,6 +17,7 @@ from svmqp.oracle.foreign.readers import lineage
 from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Index, Mask, Rows, dense
 from svmqp.support.errors import InputError
+from svmqp.support.objects import ObjectRows
 
 SINGLE_ROUNDING = 1e-6  # of the largest entry: the model may have seen the rows in float32
 
@@ -52,6 +53,8 @@ def _sides_agree(model: Any, labels: Any) -> bool:
 
 def _distance(model: Any, rows: Rows) -> float:
     """0 if the model keeps no vectors, or has a kernel where the problem has its Gram matrix."""
+    if isinstance(rows, ObjectRows):
+        return 0.0
     vectors = sp.csr_array(model.support_vectors_, copy=True)
     if (hasattr(model, "shape_fit_") and vectors.shape[1] != rows.shape[1]) or 0 in vectors.shape:
         return 0.0
@@ -64,7 +67,7 @@ def _distance(model: Any, rows: Rows) -> float:
 def misnumbering(model: Any, rows: Index, n: int) -> list[Finding]:
     """Without vectors, scikit-learn predicts from the columns `support_` of the kernel matrix."""
     if (
-        0 not in model.support_vectors_.shape
+        0 not in getattr(model.support_vectors_, "shape", ())
         or getattr(model, "shape_fit_", [0])[0] != n
         or np.array_equal(rows, model.support_)
     ):

@@ -1,0 +1,160 @@
+"""Mercer's condition, and what makes a Gram matrix meet it without changing the answer."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from svmqp.support.arrays import EPS, Matrix
+from svmqp.support.errors import InputError
+
+EPS32 = 2.0**-23
+FLOAT32_UNITS = 16  # of rounding that an entry computed in float32 may carry
+OFFSETS = (4, 64, 1024)  # times the largest entry; the last costs three digits
+SMALLEST_SHARE = 1e-2  # of the typical diagonal entry: a smaller one is mostly rounding
+
+
+@dataclass(frozen=True)
+class MercerReport:
+    """Mercer's condition on a set of rows. True when it holds up to rounding."""
+
+    symmetric: bool
+    positive_semidefinite: bool
+    asymmetry: float
+    """max |Kᵢⱼ − Kⱼᵢ|."""
+    min_eigenvalue: float
+
+    def __bool__(self) -> bool:
+        return self.symmetric and self.positive_semidefinite
+
+
+@dataclass(frozen=True)
+class Repair:
+    """K + offset stands for K. On the training rows it is symmetrised if there is a `ridge`,
+    and Kᵢᵢ grows by ridge·max(|Kᵢᵢ|, floor)."""
+
+    offset: float = 0.0
+    ridge: float = 0.0
+    floor: float = 0.0
+    has_features: bool = True
+    """False if K + offset is still semidefinite only where Σβ = 0."""
+
+    def assumptions(self) -> tuple[str, ...]:
+        conditional = (
+            "K is positive semidefinite only where Σβ = 0, which the free intercept ensures; "
+            f"K + {self.offset:g} stands for it, and has the same α, b and f"
+        )
+        rounded = (
+            "K misses Mercer's condition only by rounding, as in float32 or after centring; "
+            f"it is symmetrised, and its diagonal raised by {self.ridge:.1e} of itself"
+        )
+        return (conditional,) * bool(self.offset) + (rounded,) * bool(self.ridge)
+
+
+def mercer_report(K: Matrix) -> MercerReport:
+    unit, level = _at_unit_diagonal(K), _float64_level(K)
+    return MercerReport(
+        _worst_asymmetry(unit, level) is None,
+        _is_semidefinite(unit, level),
+        float(np.abs(K - K.T).max()),
+        _min_eigenvalue(K),
+    )
+
+
+def find_repair(K: Matrix, balanced: bool) -> Repair:
+    """Raises InputError if there is none. `balanced` says that every feasible β has Σβ = 0."""
+    with np.errstate(over="ignore"):
+        in_float32 = np.array_equal(K, K.astype(np.float32)) and not np.array_equal(K, K.round())
+    # Independent errors move an eigenvalue by about √n of one. Centring hides how large the
+    # entries were, so even float64 ones may be as coarse as float32.
+    most = EPS32 * math.sqrt(len(K)) * (FLOAT32_UNITS if in_float32 else 1)
+    if (repair := _by_ridge(K, most)) is not None:
+        return repair
+    largest = 2.0 ** math.frexp(np.abs(K).max())[1]
+    if (place := _worst_asymmetry(K / largest, most)) is not None:
+        raise _asymmetric(K, *place)
+    # Scaled by the entries that were subtracted, since their rounding stays.
+    sizes = np.abs(K).max(axis=0) + largest * EPS
+    rough = most if in_float32 else _float64_level(K)
+    if not _is_semidefinite(_on_differences(K, sizes), rough):
+        if (place := _worst_asymmetry(_at_unit_diagonal(K), most)) is not None:
+            raise _asymmetric(K, *place)
+        raise InputError(
+            f"The Gram matrix is indefinite: its smallest eigenvalue is {_min_eigenvalue(K):.3g}, "
+            "so it fails Mercer's condition and the problem is not convex. If rounding is the "
+            "cause, compute it in float64 from centred rows, or pass the rows and a named kernel. "
+            "Otherwise it is no kernel: adding to its diagonal would solve another problem."
+        )
+    if not balanced:
+        raise InputError(
+            "The Gram matrix is indefinite, and positive semidefinite only where Σβ = 0. That "
+            "needs a free intercept, and a machine whose sums add up to 0, unlike OneClass and "
+            "SVDD. Use such a problem, or a positive semidefinite kernel."
+        )
+    for offset in (largest * factor for factor in OFFSETS):
+        if (repair := _by_ridge(K + offset, rough * largest / offset, offset)) is not None:
+            return repair
+    return Repair(largest * OFFSETS[1], has_features=False)
+
+
+def _by_ridge(K: Matrix, most: float, offset: float = 0.0) -> Repair | None:
+    """With about the least ridge that serves, if one up to `most` does."""
+    unit, ridge = _at_unit_diagonal(K), _float64_level(K)
+    if _worst_asymmetry(unit, ridge) is None and _is_semidefinite(unit, ridge):
+        return Repair(offset)
+    if _worst_asymmetry(unit, most) is not None or not _is_semidefinite(unit, most):
+        return None
+    enough = most
+    while enough > 2 * ridge:
+        middle = math.sqrt(enough * ridge)
+        ridge, enough = (ridge, middle) if _is_semidefinite(unit, middle) else (middle, enough)
+    return Repair(offset, enough, _floor(K))
+
+
+def _on_differences(K: Matrix, sizes: Matrix) -> Matrix:
+    """The form βᵀKβ on Σβ = 0, in the basis (eᵢ − eₐ)/√sizeᵢ for the smallest row a."""
+    a, norms = sizes.argmin(), np.sqrt(sizes)
+    return (K - K[a] - K[:, [a]] + K[a, a]) / norms / norms[:, None]
+
+
+def _asymmetric(K: Matrix, i: int, j: int) -> InputError:
+    return InputError(
+        f"The Gram matrix is not symmetric: row {i}, column {j} holds {K[i, j]}, and row {j}, "
+        f"column {i} holds {K[j, i]}. Correct the kernel, or use (K + K.T)/2."
+    )
+
+
+def _floor(K: Matrix) -> float:
+    sizes = np.abs(K.diagonal())
+    return SMALLEST_SHARE * float(
+        np.median(sizes[sizes > 0]) if sizes.any() else np.abs(K).max() or 1
+    )
+
+
+def _at_unit_diagonal(K: Matrix) -> Matrix:
+    """So that a large row cannot hide a small row's fault."""
+    norms = np.sqrt(np.maximum(np.abs(K.diagonal()), _floor(K)))
+    return K / norms / norms[:, None]
+
+
+def _worst_asymmetry(unit: Matrix, level: float) -> tuple[int, int] | None:
+    difference = unit - unit.T
+    worst = int(difference.argmax())
+    return divmod(worst, len(unit)) if difference.flat[worst] > level else None
+
+
+def _is_semidefinite(unit: Matrix, shift: float) -> bool:
+    twice = unit + unit.T
+    twice[np.diag_indices_from(twice)] += 2 * shift
+    return not scipy.linalg.lapack.dpotrf(twice.T, lower=True, overwrite_a=True)[1]
+
+
+def _float64_level(K: Matrix) -> float:
+    return 32 * EPS * max(len(K), 128)
+
+
+def _min_eigenvalue(K: Matrix) -> float:
+    return float(scipy.linalg.eigvalsh((K + K.T) / 2, subset_by_index=[0, 0])[0])

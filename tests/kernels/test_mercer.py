@@ -1,0 +1,86 @@
+"""Gram matrices that meet Mercer's condition only up to rounding, or only where Σβ = 0."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import additive_chi2_kernel
+from sklearn.preprocessing import KernelCenterer
+
+import svmqp
+from svmqp import machines
+
+GIVEN = svmqp.Precomputed()
+X = np.random.default_rng(0).normal(size=(40, 3))
+X[7] = X[3]
+Y = X[:, 0] + X[:, 1] ** 2 > 1
+
+
+def solved(rows, kernel=None, side=svmqp.KernelDual, **options):
+    return svmqp.solve(side(rows, Y, kernel=kernel, **options))
+
+
+def distance(A, B):
+    return -cdist(A, B)
+
+
+def anchored(A, B):
+    """Positive semidefinite, with the α and f of `distance`."""
+    return np.linalg.norm(A, axis=1)[:, None] + np.linalg.norm(B, axis=1) - cdist(A, B)
+
+
+@pytest.mark.parametrize("side", [svmqp.KernelDual, svmqp.SoftMarginPrimal])
+def test_a_float32_gram_matrix(side, tmp_path):
+    K = X.astype(np.float32) @ X.astype(np.float32).T
+    s, exact = solved(K, GIVEN, side), solved(X)
+    assert s.decision_function(K) == approx(exact.decision_values, abs=1e-3)
+    assert "rounding" in s.assumptions[0] and s.assumptions[0][:20] in str(s)
+    assert not exact.assumptions and svmqp.certify(s).relative_gap < 1e-8
+    s.save(tmp_path / "s.npz")
+    again = svmqp.load(tmp_path / "s.npz")
+    assert again.status == "optimal" and again.assumptions == s.assumptions
+
+
+def test_a_centred_gram_matrix():
+    K = KernelCenterer().fit_transform((X + 100) @ (X + 100).T)
+    assert solved(K, GIVEN).decision_function(K) == approx(solved(X).decision_values, abs=1e-6)
+
+
+def test_additive_chi2():
+    s = svmqp.solve(svmqp.KernelDual([[1.0, 0], [0, 1]], [0, 1], 10, kernel=additive_chi2_kernel))
+    assert s.alpha == approx([0.5, 0.5]) and s.b == approx(0) and "Σβ = 0" in s.assumptions[0]
+
+
+@pytest.mark.parametrize("side", [svmqp.Dual, svmqp.Primal])
+@pytest.mark.parametrize(
+    "machine", [machines.CSVC(C=3), machines.NuSVC(nu=0.3), machines.EpsilonSVR(C=3)], ids=repr
+)
+def test_a_kernel_that_is_semidefinite_where_the_sum_is_zero(side, machine):
+    s, same = (svmqp.solve(side(machine, X, Y, kernel=k)) for k in (distance, anchored))
+    assert s.decision_function(X + 1) == approx(same.decision_function(X + 1), abs=1e-8)
+    assert distance(X, X) @ s.dual_coef + s.b == approx(same.decision_values, abs=1e-8)
+    proof = svmqp.certify(s)
+    # The repeated row makes K singular, so the upper bound allows for a negative eigenvalue.
+    assert proof.lower == approx(same.dual_objective, rel=1e-12) and proof.relative_gap < 1e-7
+
+
+def test_squared_distances_have_a_dual_but_no_features():
+    K = -cdist(X, X, "sqeuclidean") / 2
+    s = solved(K, GIVEN)
+    assert K @ s.dual_coef + s.b == approx(solved(X).decision_values, abs=1e-8)
+    with pytest.raises(svmqp.NotApplicableError, match="centre"):
+        _ = s.w_features
+
+
+def test_the_sum_must_be_zero():
+    with pytest.raises(svmqp.InputError, match="free intercept"):
+        solved(X, distance, intercept="none")
+    with pytest.raises(svmqp.InputError, match="OneClass"):
+        svmqp.Dual(machines.OneClass(nu=0.5), X, kernel=distance)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("K", [np.tanh(X @ X.T - 1), X @ X.T - 1e-3 * np.eye(40)])
+def test_an_indefinite_matrix_is_refused(K, dtype):
+    with pytest.raises(svmqp.InputError, match=r"indefinite.*another problem"):
+        solved(K.astype(dtype), GIVEN)
