@@ -24,6 +24,7 @@ from svmqp.solving.pairs import Pairs, formulate_pairs, solve_pairs
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.memory import GIB
+from svmqp.support.numbering import KernelValues
 from svmqp.support.report import listing
 
 READING = (
@@ -58,6 +59,7 @@ KERNELS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
     "gaussian": (svmqp.Gaussian, ("gamma", "sigma"), ("gamma", "sigma")),
     "laplacian": (svmqp.Laplacian, ("gamma",), ("gamma",)),
     "cauchy": (svmqp.Cauchy, ("sigma",), ("sigma",)),
+    "precomputed": (svmqp.Precomputed, (), ()),
 }
 
 
@@ -105,6 +107,8 @@ def formulate(
 ) -> Side | Pairs:
     """One formulation, or with more than two classes one for each pair of them."""
     form = form or getattr(options, "formulation", None)
+    if isinstance(data.X, KernelValues) and options.kernel is None and kernel == svmqp.Linear():
+        kernel = svmqp.Precomputed()
     make = _side(
         options, machine, form or ("primal" if isinstance(kernel, svmqp.Linear) else "dual")
     )
