@@ -23,11 +23,16 @@ from svmqp.problem.machine import Machine
 from svmqp.results.pairs import Pair
 from svmqp.results.solution import Solution
 from svmqp.solving.driver import solve
-from svmqp.support import inputs
+from svmqp.support import inputs, tables
 from svmqp.support.arrays import Index, Matrix, Rows, Vector
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
+from svmqp.support.objects import ObjectRows
 
-ROWS = {"accept_sparse": "csr", "dtype": np.float64}
+ROWS = {
+    "accept_sparse": "csr",
+    "dtype": np.float64,
+    "ensure_all_finite": False,
+}  # `as_rows` names the row
 
 
 class Estimator(BaseEstimator, ABC):
@@ -64,13 +69,16 @@ class Estimator(BaseEstimator, ABC):
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
         self.__dict__.pop("_decisions", None)  # a failed fit must not predict with half the last
         names = Names.of(X, y)
-        X, y = self._validated(X, y)
-        self._sparse_type = type(X) if sp.issparse(X) else None
-        X, weights = inputs.as_rows("X", X), inputs.as_sample_weights(sample_weight, X.shape[0])
+        tables.require_same_index(X=X, y=y, sample_weight=sample_weight)
+        with tables.naming_rows(X, y, sample_weight):
+            own_kernel, X, y = self._read(X, y)
+            weights = inputs.as_sample_weights(sample_weight, X.shape[0])
         if not weights.any():
             raise InputError("Every sample weight is zero. Give some rows a weight.")
         self.shape_fit_, self._gamma = X.shape, resolved_gamma(self, X, weights)
         self.kernel_ = resolved_kernel(self, self._gamma)
+        if own_kernel is not None:
+            self.kernel_ = own_kernel
         positions, solutions = self._solve(X, y, weights)
         self.fit_status_ = int(any(s.status != "optimal" for s in solutions.values()))
         steps = [max(1, sum(stage.iterations for stage in s.stages)) for s in solutions.values()]
@@ -80,6 +88,25 @@ class Estimator(BaseEstimator, ABC):
         self.solutions_ = StoredSolutions(X, self.rows_, solutions, names)
         self._decisions = Decisions(self.solutions_)
         return self
+
+    def _read(self, X: Any, y: Any) -> tuple[kernels.Kernel | None, Rows, Any]:
+        """The rows and y, with a callable kernel as it has read them."""
+        if y is not None and any(tables.index_of(each) is not None for each in (X, y)):
+            inputs.as_classes(
+                y, len(X) if tables.index_of(X) is not None else len(y)
+            )  # names the row
+        kernel, rows = None, None
+        if callable(self.kernel) and isinstance(
+            own := kernels.as_kernel(self.kernel), kernels.Function
+        ):
+            kernel, rows = own.read("X", X)
+        if isinstance(rows, ObjectRows):  # they have no features for scikit-learn to check
+            y = self._validated(np.zeros(rows.shape), y)[1]
+            vars(self).pop("n_features_in_")
+            return kernel, rows, y
+        X, y = self._validated(X, y)
+        self._sparse_type = type(X) if sp.issparse(X) else None
+        return kernel, inputs.as_rows("X", X), y
 
     def _validated(self, X: Any, y: Any) -> tuple[Rows, Any]:
         return validate_data(self, X, y, y_numeric=True, **ROWS)
@@ -139,6 +166,8 @@ class Estimator(BaseEstimator, ABC):
         check_is_fitted(self)
         if isinstance(self.kernel_, kernels.Precomputed):
             return np.empty((0, 0))
+        if isinstance(self.solutions_.X, ObjectRows):
+            return self.solutions_.X[self.support_].given()
         return (self._sparse_type or np.asarray)(self.solutions_.X[self.support_])
 
     @property
@@ -151,8 +180,12 @@ class Estimator(BaseEstimator, ABC):
     def _decision(self, X: Any) -> Matrix:
         """f for each pair, with scikit-learn's sign and scale."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **ROWS)
-        return self._decisions(inputs.as_rows("X", X)) / self._divisors
+        with tables.naming_rows(X):
+            if isinstance(self.solutions_.X, ObjectRows):
+                rows = self.solutions_.instance((0, 1)).new_rows(X)
+            else:
+                rows = inputs.as_rows("X", validate_data(self, X, reset=False, **ROWS))
+            return self._decisions(rows) / self._divisors
 
 
 def refuse_degenerate(solution: Solution, place: str = "") -> None:

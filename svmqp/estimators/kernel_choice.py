@@ -12,6 +12,7 @@ from svmqp import kernels
 from svmqp.support import inputs
 from svmqp.support.arrays import Rows, Vector, squared_norms
 from svmqp.support.errors import InputError
+from svmqp.support.objects import ObjectRows
 
 ROUNDING_VARIANCE = 1e-28  # of the mean's square: what rounding leaves of a constant X
 
@@ -21,7 +22,7 @@ def resolved_gamma(model: Any, X: Rows, weights: Vector) -> float:
     if not isinstance(gamma := model.gamma, str):
         is_unused = not isinstance(model.kernel, str) or model.kernel in ("linear", "precomputed")
         return inputs.positive_number("gamma", gamma, zero=is_unused)
-    if inputs.one_of("gamma", gamma, ("scale", "auto")) == "auto":
+    if inputs.one_of("gamma", gamma, ("scale", "auto")) == "auto" or isinstance(X, ObjectRows):
         return 1 / X.shape[1]
     shares = weights / weights.sum() / X.shape[1]
     mean = float((shares @ X).sum())

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
-import scipy.sparse as sp
 
 from svmqp.formulations.side import Side
 from svmqp.kernels import Precomputed
@@ -18,7 +17,8 @@ from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point
 from svmqp.results.pairs import Pair
 from svmqp.results.solution import Solution
-from svmqp.support.arrays import Index, Rows, read_only
+from svmqp.support import tables
+from svmqp.support.arrays import Index, Rows, frozen, read_only
 from svmqp.support.stage import Stage
 from svmqp.support.threads import one_blas_thread
 
@@ -63,9 +63,7 @@ class Names(NamedTuple):
 
     @classmethod
     def of(cls, X: Any, y: Any) -> Names:
-        is_frame, label = hasattr(X, "columns") and hasattr(X, "index"), getattr(y, "name", None)
-        rows, columns = (X.index, tuple(X.columns)) if is_frame else (None, None)
-        return cls(rows, columns, label if isinstance(label, str) else None)
+        return cls(tables.index_of(X), tables.column_names(X), tables.series_name(y))
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,7 @@ class StoredSolutions(_LikeADict[Solution]):
         signs = np.where(self.rows.positions[rows] == pair[1], 1.0, -1.0)
         return replace(
             bare,
-            X=X if sp.issparse(X) else read_only(X),
+            X=frozen(X),
             y=read_only(bare.y if bare.classes is None else signs),
             weights=read_only(self.weights[rows]),
             index=None if self.names.rows is None else self.names.rows[rows],

@@ -131,7 +131,7 @@ def as_labels(y: Any, n: int) -> tuple[Vector, NDArray[Any]]:
         shown = ", ".join(map(repr, classes[:5].tolist())) + (", …" if len(classes) > 5 else "")
         count = "one class" if len(classes) == 1 else f"{len(classes)} classes"
         raise InputError(f"y has {count} ({shown}). Give rows of exactly two classes.")
-    return np.where(labels == classes[1], 1.0, -1.0), classes
+    return np.where(labels == classes[1:], 1.0, -1.0), classes
 
 
 def as_sample_weights(sample_weight: Any, n: int) -> Vector:

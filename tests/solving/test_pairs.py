@@ -42,7 +42,9 @@ def test_a_precomputed_kernel_is_cut_both_ways():
 
 def test_names_are_kept_and_reported():
     frame = pd.DataFrame(X, columns=list("abcd"), index=np.arange(len(y)) + 100)
-    result = solved(frame, pd.Series(np.array(["<u>", "v", "w"])[y], name="kind"), intercept="none")
+    result = solved(
+        frame, pd.Series(np.array(["<u>", "v", "w"])[y], frame.index, name="kind"), intercept="none"
+    )
     assert_array_equal(result.solutions[1, 2].to_frame().index, result.rows[1, 2] + 100)
     assert result.solutions[1, 2].b == 0
     assert "'v' against 'w'" in str(result) and "<u>" not in result._repr_html_()
