@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,9 @@ from svmqp.support.arrays import Matrix
 
 TOP_LINES = SAMPLE_LINES + 20  # with room for the empty lines around a title
 TOP = re.compile(rf"(?:.*+\n){{{TOP_LINES - 1}}}(.*+\n)(?=\s*+\S)")
+MORE = re.compile(r"\s*+\S")
+# Small pieces save memory, but a wide one needs more rows to repay the cost of its columns.
+PIECE_SIZE, PIECE_LINES = 2_000_000, 2_000
 # From 3.1 pandas always rounds correctly, and warns against asking for it.
 PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 CORRECT_ROUNDING = {"float_precision": "round_trip"} if PANDAS < (3, 1) else {}
@@ -83,39 +87,46 @@ def split_top(text: str, source: str, delimiter: str) -> tuple[pd.DataFrame, Bod
     mark = "," if "," in "".join(sample[numeric].to_numpy().ravel()) else "."
     if mark == "," and text.find(".", found.start(1)) >= 0:  # pandas would take both marks
         raise NeedsText
-    content = text.encode()
-    lines = np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")) + 1
-    require_size(int(lines), top.shape[1] - 1, source)
-    end = text[-SAMPLE_LINES:]
-    length = lines - (len(end) - len(end.rstrip("\n"))) - TOP_LINES
-    # pandas does not check the length of its first row, so it starts on one that is known.
-    rest = io.BytesIO(content)
-    rest.seek(len(text[: found.start(1)].encode()))
+    require_size(text.count("\n") + 1, top.shape[1] - 1, source)
     names = top.columns if delimiter == " " else top.columns[:-1]  # a line may end in a space
+    types = dict.fromkeys(names, object) | dict.fromkeys(numeric, np.float64)
+    pieces = _pieces(text, found.start(1), max(PIECE_SIZE, PIECE_LINES * len(found[1])))
+    cells = pd.concat(
+        [_parse(piece, delimiter, mark, types) for piece in pieces], ignore_index=True
+    )
+    if not all(np.isfinite(cells[j].to_numpy()).all() for j in numeric):
+        raise NeedsText
+    cells.index += TOP_LINES + 1
+    for j in names.difference(numeric):
+        cells[j] = pd.Series([*map(str.strip, cells[j].tolist())], cells.index, dtype=object)
+    return top, Body(cells, mark, text.find(mark, found.end()) >= 0)
+
+
+def _pieces(text: str, start: int, size: int) -> Iterator[str]:
+    """Each starts with the last line of the one before: pandas does not check its first row."""
+    while (end := text.find("\n", start + size)) >= 0 and MORE.match(text, end):
+        yield text[start:end]
+        start, size = (last := text.rfind("\n", 0, end) + 1), max(size, end - last + 1)
+    yield text[start:].rstrip("\n")
+
+
+def _parse(piece: str, delimiter: str, mark: str, types: dict[int, type]) -> pd.DataFrame:
     try:
         cells = pd.read_csv(
-            rest,
-            nrows=length + 1,
+            io.BytesIO(piece.encode()),
             sep=delimiter,
             decimal=mark,
-            names=names,
-            dtype=dict.fromkeys(names, object) | dict.fromkeys(numeric, np.float64),
+            names=list(types),
+            dtype=types,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
             index_col=False,
-            low_memory=False,  # or the first row of each piece goes unchecked too
+            low_memory=False,  # or it makes pieces of its own
             **CORRECT_ROUNDING,
-        ).iloc[1:]
+        )
     except ValueError as error:
         raise NeedsText from error
-    if len(cells) != length or not all(np.isfinite(cells[j].to_numpy()).all() for j in numeric):
+    if '"' in piece and len(cells) <= piece.count("\n"):  # the quote may be a stray one
         raise NeedsText
-    cells.index += TOP_LINES
-    for j in names.difference(numeric):
-        codes, distinct = pd.factorize(cells[j].to_numpy())
-        if any("\n" in cell for cell in distinct):  # only the text shows a stray quote
-            raise NeedsText
-        stripped = np.frompyfunc(str.strip, 1, 1)(distinct)[codes]
-        cells[j] = pd.Series(stripped, cells.index, dtype=object)
-    return top, Body(cells, mark, text.find(mark, found.end()) >= 0)
+    return cells.iloc[1:]

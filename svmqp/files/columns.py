@@ -152,7 +152,8 @@ def _may_be_labels(column: Any, classes: Sequence[Any]) -> bool:
 
 
 def _holds_classes(column: Any, classes: Sequence[Any] | None) -> bool:
-    if column[: 2 * MOST_CLASSES].nunique() > MOST_CLASSES:  # as most features soon show
+    most = 2 if classes is None and column.dtype == np.float64 else MOST_CLASSES
+    if column[: 2 * MOST_CLASSES].nunique() > most:  # as most features soon show
         return False
     distinct = column.unique()
     if len(distinct) > MOST_CLASSES:

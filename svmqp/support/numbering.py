@@ -21,3 +21,8 @@ class KernelValues(sp.csr_array):
 def file_indices(X: Any) -> range | None:
     """The file's index for each column, where it is not the usual one."""
     return range(X.shape[1]) if isinstance(X, ZeroBasedRows) else None
+
+
+def numbered_as(X: Any, rows: Any) -> Any:
+    """`rows`, a sparse copy of X, with X's meaning."""
+    return type(X)(rows) if isinstance(X, ZeroBasedRows | KernelValues) else rows
