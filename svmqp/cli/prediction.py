@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from svmqp.files.dataset import Dataset
 from svmqp.files.libsvm_data import with_width
-from svmqp.kernels import Polynomial
+from svmqp.kernels import Polynomial, Precomputed
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.problem.instance import Instance
 from svmqp.results.pairs import OneAgainstOne
@@ -49,7 +49,7 @@ def _decision(solution: Solution, X: Any) -> Any:
 
 def _widened(solution: Solution, width: int) -> Solution:
     data = solution.instance
-    if width <= data.X.shape[1]:
+    if width <= data.X.shape[1] or isinstance(data.kernel, Precomputed):
         return solution
     wide = copy.copy(solution)
     padded: dict[str, Any] = {"X": with_width(sp.csr_array(data.X), width), "columns": None}

@@ -57,13 +57,7 @@ def template_of(model: Any) -> Template:
         return Template(model.features, len(model.features), targets, classes, may_be_wider=True)
     data = (model if isinstance(model, Solution) else model.solutions[0, 1]).instance
     inner = isinstance(data.kernel, Polynomial) and not needs_diagonal(data.machine)
+    given = isinstance(data.kernel, Precomputed)
+    width = model.n if given and isinstance(model, OneAgainstOne) else data.X.shape[1]
     targets = targets_of(data.machine)
-    return Template(
-        data.columns,
-        data.X.shape[1],
-        targets,
-        classes,
-        data.label,
-        inner,
-        kernel_values=isinstance(data.kernel, Precomputed),
-    )
+    return Template(data.columns, width, targets, classes, data.label, inner, kernel_values=given)
