@@ -84,7 +84,7 @@ def audit_model(
     """
     tol = inputs.positive_number("tol", tol)
     tables.require_same_index(X=X, y=y, sample_weight=sample_weight)
-    model, X = unwrapped(fitted, X)
+    model, X = unwrapped(fitted, X, y)
     name = type(model).__name__
     _require_readable(model, name)
     kernel, rows = _rows(model, X)
