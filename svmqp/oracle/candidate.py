@@ -17,6 +17,7 @@ from svmqp.support.inputs import as_floats, as_vector
 
 STRAY_SHARE = 1e-3  # of the largest α: an interior-point solver's zeros are this small
 SIX_DIGITS = 1e-5  # a command line or a file often holds a number no more closely
+NO_B = 1e-12  # of the size of f: a b that was computed where there is none
 VALUES = ("rho", "epsilon", "radius_squared")
 
 
@@ -27,6 +28,9 @@ class Candidate:
     Give `dual_coef` (αᵢyᵢ; αᵢ − αᵢ* in regression) or `alpha` (in regression the pair (α, α*)), on
     all rows or on the zero-based rows in `support`. `rho`, `epsilon` and `radius_squared` are as
     in `Solution.values`. What is left out is unknown: an omitted b is not 0.
+
+    With `Linear(offset=)`, b is the plane's whole constant, as in a Solution: it includes
+    offset·Σc. Only b = 0 is read as adding nothing to K @ c.
 
     `expansion` is any c with f = K @ c + b, on the same rows. It states w = Σcᵢφ(xᵢ) and, unlike
     `dual_coef`, is not held to the dual's constraints.
@@ -62,6 +66,11 @@ class Finding:
     message: str
     details: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def causes(self) -> tuple[str, ...]:
+        """Its code or, if that is "ambiguous", the codes of its alternatives."""
+        return tuple(each["code"] for each in self.details.get("alternatives", [vars(self)]))
+
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
@@ -88,6 +97,8 @@ class Claim:
             w = as_vector(name, dense(candidate.w), width, finite=False)
         if candidate.b is not None:
             b = _number("b", candidate.b)
+            if data.intercept == "none" and abs(b) <= NO_B * (data.terms.height or 1.0):
+                b = 0.0
         if candidate.expansion is not None:
             if w is not None:
                 raise InputError("w and expansion both state the plane. Give one of them.")
@@ -96,7 +107,7 @@ class Claim:
                 w = weighted_sum(data.features, c)
                 if isinstance(data.kernel, Linear):
                     w, constant = to_plane(data.kernel, w, 0.0)
-                    b = None if b is None else b + constant
+                    b = constant if b == 0 else b
         spread = stated_values(candidate).get(data.machine.spread or "")
         return cls(w, b, _coef(candidate, data), spread)
 

@@ -34,14 +34,20 @@ def evaluate(data: Instance, claim: Claim, optimum: Evaluation | None = None) ->
         plain = w if claim.w is not None else to_plane(kernel, w, 0.0)[0]
         if claim.b is None and kernel.offset and data.intercept != "free":
             b = _best_constant(data, plain)
-        w, b = from_plane(kernel, data.intercept, plain, b)
-        if kernel.offset:  # with Σβ = s, the constant feature's weight is s√offset
-            total = float(data.terms.sums.sum())
-            w[-1], b = w[-1] + total * math.sqrt(kernel.offset), b - total * kernel.offset
+        w, b = over_features(data, kernel, plain, b)
     multipliers = np.full(len(data.terms.sums), 0.0 if claim.b is None else b - data.origin)
     if claim.spread is not None:
         multipliers += claim.spread * APART
     return _with_best_multipliers(Evaluation.of(data, Point(beta, multipliers, w)), claim)
+
+
+def over_features(data: Instance, kernel: Linear, w: Vector, b: float) -> tuple[Vector, float]:
+    """The weights on φ and the intercept that give the plane w·x + b at the least cost."""
+    w, b = from_plane(kernel, data.intercept, w, b)
+    if kernel.offset:  # with Σβ = s, the constant feature's weight is s√offset
+        total = float(data.terms.sums.sum())
+        w[-1], b = w[-1] + total * math.sqrt(kernel.offset), b - total * kernel.offset
+    return w, b
 
 
 def _with_best_multipliers(evaluation: Evaluation, claim: Claim) -> Evaluation:

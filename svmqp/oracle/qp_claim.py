@@ -12,9 +12,10 @@ from svmqp.formulations.base import General
 from svmqp.kernels import Linear
 from svmqp.oracle.adapters import as_candidate
 from svmqp.oracle.candidate import SIX_DIGITS, Candidate, Claim, Finding, stated_values
+from svmqp.oracle.completion import over_features
 from svmqp.oracle.search import topic
 from svmqp.problem.instance import Instance
-from svmqp.problem.point import from_plane
+from svmqp.problem.point import to_plane
 from svmqp.results.solution import Solution
 from svmqp.support.arrays import Vector, dense, weighted_sum
 from svmqp.support.errors import InputError
@@ -193,10 +194,12 @@ def _plane(
     w, b, kernel = claim.w, claim.b, data.kernel
     if w is None and claim.coef is not None:
         w = weighted_sum(data.features, data.row_sums(claim.beta(data)))
+        if isinstance(kernel, Linear) and b:  # b includes the constant feature's share
+            w, b = over_features(data, kernel, to_plane(kernel, w, 0.0)[0], b)
     elif isinstance(kernel, Linear) and kernel.offset and (w is None) != (b is None):
         raise InputError(f"With {kernel!r}, w and b share a weight. Give both, or use values=.")
     elif w is not None and isinstance(kernel, Linear):
-        w, rest = from_plane(kernel, data.intercept, w, b or 0.0)
+        w, rest = over_features(data, kernel, w, b or 0.0)
         b = None if b is None else rest
     parts = {} if w is None else {w_name: w}
     if b is not None and b_name is not None:
