@@ -277,14 +277,27 @@ class Outcome:
     codes: tuple = ()
     effective: tuple = ()
     """Those of the faults that alone would make the answer wrong."""
+    alternatives: tuple = ()
+    """The codes that an "ambiguous" finding offers."""
+
+    def _covers(self, codes):
+        return set(self.effective) <= set(codes) and bool(set(self.faults) & set(codes))
 
     @property
     def named(self):
-        return set(self.effective) <= set(self.codes) and bool(set(self.faults) & set(self.codes))
+        """Outright, and not as one of several."""
+        return self._covers(self.codes)
+
+    @property
+    def offered(self):
+        """Only as one of several."""
+        return not self.named and self._covers(self.codes + self.alternatives)
 
     @property
     def misnamed(self):
-        return bool(set(self.codes) - set(self.faults) - SYMPTOMS)
+        """A false cause is stated, or alternatives of which none is true."""
+        all_false = self.alternatives and not set(self.alternatives) & set(self.faults)
+        return bool(set(self.codes) - set(self.faults) - SYMPTOMS - {"ambiguous"} or all_false)
 
 
 def drawn(seed, count):
@@ -320,4 +333,5 @@ def outcome(seed, count, diagnose=math.inf):
         optimum.formulation, candidate, tol=TOL, optimum=optimum, diagnose=diagnose
     )
     effective = tuple(fault for fault in faults if is_wrong[fault,])
-    return Outcome(seed, faults, "", report.passed, report.codes, effective)
+    offered = tuple(code for f in report.findings if f.code == "ambiguous" for code in f.causes)
+    return Outcome(seed, faults, "", report.passed, report.codes, effective, offered)

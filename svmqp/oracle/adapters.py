@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.kernels import Linear
+from svmqp.kernels import Linear, Polynomial, Radial
 from svmqp.machines.tasks import Classifier, Detector, Regressor
 from svmqp.oracle.candidate import VALUES, Candidate, Finding
 from svmqp.oracle.foreign import planes
@@ -16,6 +16,7 @@ from svmqp.oracle.foreign.differences import differences, kernel_findings
 from svmqp.oracle.foreign.readers import settings_of
 from svmqp.oracle.foreign.settings import libsvm_kernel
 from svmqp.oracle.foreign.wrappers import under_common_names
+from svmqp.oracle.search import TOPICS, topic
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution
 from svmqp.support.errors import InputError
@@ -33,6 +34,24 @@ def as_candidate(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
     read = _from_file if hasattr(model, "as_candidate") else _from_estimator
     answer, findings = read(under_common_names(model), data)
     return planes.in_raw_scale(answer, data), findings
+
+
+def ruled_out(model: Any, data: Instance, declared: list[Finding]) -> set[str]:
+    """The causes that cannot be, because the model's own settings match the problem there."""
+    model, known = under_common_names(model), set()
+    settings = settings_of(model, data.n)
+    if settings and (settings.unknown or settings.unmodelled):
+        return set()
+    kernel = settings.kernel if settings else getattr(model, "kernel", None)
+    if all(isinstance(each, Polynomial | Radial) for each in (kernel, data.kernel)):
+        known.add("kernel")
+    if settings:
+        known.add("intercept")
+        if type(settings.machine) is type(data.machine) and not data.hard:
+            known.add("loss")
+            known |= {f"wrong_{name}" for name in vars(data.machine) if settings.keeps_numbers}
+    known -= {"wrong_loss", *map(topic, declared)}
+    return {code for name in known for code in TOPICS.get(name, [name])}
 
 
 def _task(machine: Any) -> type | None:

@@ -16,7 +16,7 @@ from svmqp.machines.tasks import Detector, Regressor
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.kkt import kkt_residuals
 from svmqp.oracle import audit_qp
-from svmqp.oracle.adapters import as_candidate
+from svmqp.oracle.adapters import as_candidate, ruled_out
 from svmqp.oracle.audit_report import Audit, non_finite
 from svmqp.oracle.budget import Budget
 from svmqp.oracle.candidate import Candidate, Claim, Finding, stated_values
@@ -63,6 +63,7 @@ def audit(
         with one_blas_thread(), np.errstate(all="ignore"):
             return audit_qp.judged(named, optimum, tol, seconds)
     answer, declared = as_candidate(candidate, formulation.instance)
+    known = ruled_out(candidate, formulation.instance, declared)
     claim, values = Claim.of(answer, formulation.instance), stated_values(answer)
     unused = [name for name in values if name not in optimum.evaluation.values]
     parts = {"w": claim.w, "b": claim.b, "alpha": claim.coef} | values
@@ -78,7 +79,7 @@ def audit(
         if isinstance(candidate, Solution) and _shares_the_plane(candidate, formulation):
             claim = claim.backed_by(candidate.evaluation.point)
         try:
-            report = _judged(claim, declared, optimum, tol, seconds)
+            report = _judged(claim, declared, known, optimum, tol, seconds)
         except InputError:  # the data is valid, so the candidate's size made Kβ overflow
             finding = Finding("non_finite", "Its numbers are so large that f overflows.")
             return Audit(False, tol, optimum, (finding,), ("everything else: f overflows",))
@@ -108,12 +109,17 @@ def _seconds(diagnose: Any) -> float:
 
 
 def _judged(
-    claim: Claim, declared: list[Finding], optimum: Solution, tol: float, seconds: float
+    claim: Claim,
+    declared: list[Finding],
+    known: set[str],
+    optimum: Solution,
+    tol: float,
+    seconds: float,
 ) -> Audit:
     result = score(claim, optimum.evaluation)
     passed = result.passes(tol) and not declared
     budget = Budget(seconds)
-    found = () if passed else tuple(findings(claim, result, declared, optimum, tol, budget))
+    found = () if passed else tuple(findings(claim, result, declared, optimum, tol, budget, known))
     gaps = _gaps(claim, optimum.formulation.machine.spread) + budget.gaps * (not passed)
     report = Audit(passed, tol, optimum, found, gaps, result.primal, result.dual)
     report = replace(report, worst_error=result.worst)

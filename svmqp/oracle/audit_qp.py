@@ -15,7 +15,7 @@ from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.oracle.audit_report import Audit, non_finite
 from svmqp.oracle.budget import Budget, running_budget
 from svmqp.oracle.candidate import Finding
-from svmqp.oracle.explanations import not_converged
+from svmqp.oracle.explanations import unexplained
 from svmqp.oracle.qp_claim import Parts, QPClaim, laid_out
 from svmqp.oracle.qp_sides import Measured, QPSide, objective_unit
 from svmqp.oracle.scoring import FEASIBILITY
@@ -50,7 +50,7 @@ def judged(claim: QPClaim, optimum: Solution, tol: float, seconds: float) -> Aud
     sides = [each for each in (own, other) if each is not None]
     worst = max(each.worst for each in sides)
     if not found and not all(each.passes(tol) for each in sides):
-        found.append(not_converged(worst))
+        found.append(unexplained(worst, budget))
 
     primal, dual = [each and each.suboptimality for each in (own, other)][:: best.qp.sign]
     gaps = (*_gaps(claim, best), *budget.gaps * bool(found))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -24,18 +25,18 @@ CAUSES = (
     Cause(slips.inconsistent_w, leads=True),
     Cause(slips.wrong_intercept),
     Cause(slips.wrong_margin),
-    Cause(slips.wrong_scale, leads=True),
+    Cause(slips.wrong_scale, leads=True, trades=True),
     Cause(slips.float32_kernel, follows=False),
     Cause(slips.row_order),
-    Cause(rivals.ignored_weights, leads=True),
-    Cause(rivals.other_variant, leads=True),
-    Cause(rival_kernels.other_degree),
-    Cause(rivals.other_C, leads=True),
-    Cause(rivals.other_parameter, leads=True),
-    Cause(rival_kernels.usual_kernel),
-    Cause(rival_kernels.other_kernel_scale),
-    Cause(rival_kernels.other_offset),
-    Cause(rival_kernels.other_kernel, follows=False),
+    Cause(rivals.ignored_weights, leads=True, trades=True),
+    Cause(rivals.other_variant, leads=True, trades=True),
+    Cause(rival_kernels.other_degree, bends=True),
+    Cause(rivals.other_C, leads=True, trades=True),
+    Cause(rivals.other_parameter, leads=True, trades=True),
+    Cause(rival_kernels.usual_kernel, bends=True),
+    Cause(rival_kernels.other_kernel_scale, bends=True),
+    Cause(rival_kernels.other_offset, bends=True),
+    Cause(rival_kernels.other_kernel, follows=False, bends=True),
 )
 # With these, α is not what it is called, so its constraints say nothing more.
 MISREAD = {
@@ -51,13 +52,14 @@ def findings(
     optimum: Solution,
     tol: float,
     budget: Budget,
+    ruled_out: Collection[str] = (),
 ) -> list[Finding]:
     """For a failed claim: what its model's settings declare, its cause, and what it violates."""
     found = list(declared)
     if budget.seconds and not result.passes(tol):
         with budget.running():
-            found = _with_causes(claim, declared, optimum, tol, budget)
-    codes = {finding.code for finding in found}
+            found = _with_causes(claim, declared, ruled_out, optimum, tol, budget)
+    codes = {code for finding in found for code in finding.causes}
     if codes & MISREAD:
         return found
     data, infeasible = optimum.evaluation.instance, result.infeasible(tol)
@@ -65,7 +67,7 @@ def findings(
         found.append(_box_violated(claim, data))
     if "equality" in infeasible and not ("wrong_C" in codes and data.terms.sums.any()):
         found.append(_equality_violated(claim, data))
-    found = found or [not_converged(result.worst)]
+    found = found or [unexplained(result.worst, budget)]
     if "margin" in infeasible:
         message = f"A row has yf = {1 - result.margin:.6g}, below 1."
         found.append(Finding("margin_violated", message))
@@ -73,25 +75,46 @@ def findings(
 
 
 def _with_causes(
-    claim: Claim, declared: list[Finding], optimum: Solution, tol: float, budget: Budget
+    claim: Claim,
+    declared: list[Finding],
+    ruled_out: Collection[str],
+    optimum: Solution,
+    tol: float,
+    budget: Budget,
 ) -> list[Finding]:
     """Settings are facts. A search adds to them only what neither repeats nor contradicts them."""
     own, modelled = _as_set(declared, optimum)
     claim = claim if own is optimum else replace(claim)
     if score(claim, own.evaluation).passes(tol):
         return list(declared)
-    search = Search(claim, own, tol)
+    search = Search(claim, own, tol, ruled_out)
     with budget.running():
         search.run(CAUSES)
-    searched = {finding.code: finding for finding in search.found}
+    stated = {finding.code for finding in declared}
+    agreeing = [each for each in search.explanations if stated & {f.code for f in each}]
+    causes = _as_one(agreeing or search.explanations)
+    searched = {finding.code: finding for finding in causes}
     if not declared:
         is_partial = search.misfit > tol and searched.keys() & {"intercept_wrong", "margin_wrong"}
-        return search.found + [not_converged(search.misfit)] * bool(is_partial)
+        return causes + [unexplained(search.misfit, budget)] * bool(is_partial)
     found = [replace(f, details=searched.get(f.code, f).details | f.details) for f in declared]
     accounts_for_all = all(f.code in modelled | searched.keys() for f in declared)
     if accounts_for_all or search.misfit <= BEYOND_DOUBT:
-        found += [f for f in search.found if topic(f) not in map(topic, declared)]
+        found += [f for f in causes if topic(f) not in map(topic, declared)]
     return found
+
+
+def _as_one(explanations: list[list[Finding]]) -> list[Finding]:
+    """What they all name, and one finding for the rest."""
+    shared = set.intersection(*({finding.code for finding in each} for each in explanations))
+    found = [finding for finding in explanations[0] if finding.code in shared]
+    rests = [[f for f in each if f.code not in shared] for each in explanations]
+    if len(rests) == 1:
+        return found
+    listed = " Or ".join(" And ".join(map(str, rest)) for rest in rests)
+    message = f"These explain it equally well. Try another problem to tell them apart. {listed}"
+    alternatives = [vars(f) | {"group": k} for k, rest in enumerate(rests) for f in rest]
+    return [*found, Finding("ambiguous", message, {"alternatives": alternatives})]
 
 
 def _as_set(declared: list[Finding], optimum: Solution) -> tuple[Solution, set[str]]:
@@ -108,7 +131,10 @@ def _as_set(declared: list[Finding], optimum: Solution) -> tuple[Solution, set[s
     return optimum, set()
 
 
-def not_converged(error: float) -> Finding:
+def unexplained(error: float, budget: Budget) -> Finding:
+    if not budget.seconds:
+        message = f"Its error is {error:.1e}. No cause was looked for; diagnose=True does that."
+        return Finding("undiagnosed", message)
     message = f"An error of {error:.1e} is unexplained. It stopped early, or has another fault."
     return Finding("not_converged", message)
 

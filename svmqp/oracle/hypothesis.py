@@ -75,6 +75,8 @@ class Hypothesis:
         misfit, own = score(claim, rival).worst, score(claim, optimum.evaluation)
         gain = max(FAR_BETTER, closer**2)  # the dual's error is quadratic in the distance
         is_ruled_out = max(own.dual or 0.0, own.box, own.equality) > gain * max(misfit, NO_ERROR)
+        # Two problems can share their α, and so their w, and differ only in b.
+        is_ruled_out |= claim.coef is not None and misfit <= min(RIVAL_TOL, own.worst / gain)
         if is_ruled_out and self.rival.kernel == optimum.formulation.kernel:
             return misfit
         here = np.std(evaluate(optimum.evaluation.instance, claim).g - optimum.evaluation.g)

@@ -19,6 +19,7 @@ from svmqp.support.arrays import Vector, squared_norms
 
 DEGREES = range(1, 7)  # higher ones are hardly used
 FEWEST_VALUES, FEWEST_ROWS = 4, 10  # to tell a kernel by α's values, or by its support alone
+COARSE = 6  # an α with no more values than this, its bounds included, fits many problems
 # Each by its γ.
 FAMILIES: dict[type, Callable[[float], Kernel]] = {
     Gaussian: lambda gamma: Gaussian(gamma=gamma),
@@ -93,9 +94,19 @@ def _may_be_the_kernel(claim: Claim, optimum: Solution) -> bool:
 
 def _is_distinctive(coef: Vector, data: Instance) -> bool:
     """A uniform α is optimal for any narrow kernel, and a few bounds for some kernel or other."""
+    values = _values(coef, data)
+    return len(values) >= FEWEST_VALUES or (data.included.sum() >= FEWEST_ROWS and values[0] == 0)
+
+
+def is_coarse(claim: Claim, optimum: Solution) -> bool:
+    """Whether its α is nearly all on bounds, and so says little about the problem."""
+    data = optimum.evaluation.instance
+    return claim.coef is not None and len(_values(data.row_sums(claim.coef), data)) <= COARSE
+
+
+def _values(coef: Vector, data: Instance) -> Vector:
     sizes = np.abs(coef[data.included]) / data.weights[data.included]
-    values = np.unique(sizes.astype(np.float32))
-    return len(values) >= FEWEST_VALUES or (len(sizes) >= FEWEST_ROWS and values[0] == 0)
+    return np.unique(sizes.astype(np.float32)).astype(np.float64)
 
 
 def _other_value(code: str, name: str, claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
@@ -107,9 +118,16 @@ def _other_value(code: str, name: str, claim: Claim, optimum: Solution) -> Itera
     def changed(value: float) -> Any:
         return replace(kernel, **{name: value})
 
+    def with_b(value: float) -> float:
+        return own_error(replace(data, kernel=changed(value)), claim)
+
     wanted = getattr(kernel, name)
-    if (value := better_value(lambda v: _error(claim, data, changed(v)), wanted)) is not None:
-        yield _under(changed(value), solves_with(code, name, value, wanted), claim, optimum)
+    values = [better_value(lambda v: _error(claim, data, changed(v)), wanted)]
+    if claim.b is not None and is_coarse(claim, optimum):  # then only b tells the value
+        values.append(better_value(with_b, wanted))
+    for value in values:
+        if value is not None:
+            yield _under(changed(value), solves_with(code, name, value, wanted), claim, optimum)
 
 
 def _gamma(kernel: Any) -> float:

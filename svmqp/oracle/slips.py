@@ -13,7 +13,7 @@ from svmqp.machines.tasks import Detector, Regressor
 from svmqp.oracle.candidate import Claim, Finding
 from svmqp.oracle.completion import evaluate, stated_b
 from svmqp.oracle.hypothesis import EXACT, FAR_BETTER, NO_ERROR, PLAUSIBLE, Hypothesis
-from svmqp.oracle.scoring import score
+from svmqp.oracle.scoring import is_feasible, score
 from svmqp.results.solution import Solution
 from svmqp.support.errors import InputError
 
@@ -152,8 +152,8 @@ def float32_kernel(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     """Compare the spread of b that the rows ask for, with K exact and with K in float32."""
     data, terms = optimum.evaluation.instance, optimum.evaluation.terms
     beta, widths = claim.beta(data), terms.upper - terms.lower
-    if not terms.constrained or not beta.any() or (np.abs(beta) > (1 + SAME) * widths).any():
-        return
+    if not terms.constrained or not beta.any() or not is_feasible(claim, optimum.evaluation):
+        return  # K is no part of α's constraints, so it cannot explain a violation of them
     gram, blur = data.gram, NO_ERROR * np.minimum(widths, np.abs(beta).max())
     rounded = replace(gram, evaluate=lambda A, B: gram.evaluate(A, B).astype(np.float32))
     rising = terms.included & (beta < terms.upper - blur)

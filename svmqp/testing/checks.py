@@ -191,8 +191,12 @@ def judged(case: Case, answer: Any, tol: float, crash: str = "", diagnose: bool 
     except ConvergenceError as error:
         return Verdict(case, "skipped", f"there is no reference. {error}")
     worst = report.worst_error
-    message = "  ".join([f"{worst:.1e}", *report.codes])
+    message = "  ".join([f"{worst:.1e}", *_named(report)])
     return Verdict(case, "passed" if report.passed else "failed", message, report, (worst,))
+
+
+def _named(report: Audit | None) -> list[str]:
+    return [" or ".join(dict.fromkeys(f.causes)) for f in (report.findings if report else ())]
 
 
 def _has_answer(case: Case) -> bool:
@@ -204,7 +208,7 @@ def _has_answer(case: Case) -> bool:
 
 
 def _trend(fit: Callable[..., Any], case: Case, budgets: Sequence[float], tol: float) -> Verdict:
-    runs = [_verdict(fit, case, tol, budget) for budget in budgets]
+    runs = [_verdict(fit, case, tol, each, diagnose=each == budgets[-1]) for each in budgets]
     if unjudged := [run for run in runs if run.audit is None]:
         return min(unjudged, key=bool)
     last, errors = runs[-1], tuple(run.errors[0] for run in runs)
@@ -216,5 +220,5 @@ def _trend(fit: Callable[..., Any], case: Case, budgets: Sequence[float], tol: f
         rate = -np.polyfit(np.log(budgets[later]), logs, 1)[0]
         falling = rate >= SLOWEST_RATE
         outcome = "converging" if falling and set(last.codes) <= STILL_MOVING else "stalled"
-    message = "  ".join([" → ".join(f"{error:.1e}" for error in errors), *last.codes])
+    message = "  ".join([" → ".join(f"{error:.1e}" for error in errors), *_named(last.audit)])
     return replace(last, outcome=outcome, message=message, errors=errors)

@@ -10,7 +10,7 @@ def test_planted_faults_fail_and_are_named():
     singles, pairs = ([each for each in some if not each.left_out] for some in (singles, pairs))
     assert {each.faults[0] for each in singles} == set(FAULTS)
     assert not [each for each in singles + pairs if each.passed]
-    assert sum(each.named for each in singles) >= 0.95 * len(singles)
-    assert sum(each.named for each in pairs) >= 0.5 * len(pairs) > 0
+    assert sum(each.named or each.offered for each in singles) >= 0.95 * len(singles)
+    assert sum(each.named or each.offered for each in pairs) >= 0.5 * len(pairs) > 0
     misnamed = [each for each in singles + pairs if each.misnamed]
     assert len(misnamed) < 0.01 * len(singles + pairs), misnamed

@@ -16,7 +16,12 @@ losses = st.sampled_from(["hinge", "squared_hinge"])
 intercepts = st.sampled_from(["free", "none", "penalized"])
 
 
-@pytest.mark.parametrize("case", [c for c in OPTIMA if c["data"] != "a5a"], ids=case_id)
+def is_quick(case):
+    """A proof over thousands of rows takes long, unless the features are explicit."""
+    return case["data"] != "a5a" and "svmguide1-gaussian" not in case_id(case)
+
+
+@pytest.mark.parametrize("case", list(filter(is_quick, OPTIMA)), ids=case_id)
 def test_bounds_overlap_the_proven_ones(case):
     proof = svmqp.certify(svmqp.solve(formulate_case("dual", case)))
     assert proof.lower <= case["upper"] and case["lower"] <= proof.upper

@@ -48,7 +48,8 @@ def test_smo_bug(bug, code, tag):
 
 
 def test_right_pegasos_converges_though_it_fails_a_threshold():
-    assert not testing.check_solver(partial(pegasos, steps=BUDGETS[-1]), PENALIZED, tol=1e-7)
+    longest = partial(pegasos, steps=BUDGETS[-1])
+    assert not testing.check_solver(longest, PENALIZED, tol=1e-7, diagnose=False)
     verdicts = testing.check_convergence(pegasos, PENALIZED, budgets=BUDGETS, tol=1e-7)
     assert {verdict.outcome for verdict in verdicts} == {"converging"}, str(verdicts)
 

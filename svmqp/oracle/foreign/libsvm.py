@@ -33,6 +33,11 @@ class TrainedByLibsvm:
                 "A model from svm_load_model has no settings or row numbers. "
                 "Read its file with svmqp.read_libsvm_model, and give that to audit."
             )
+        if k < 2:
+            raise InputError(
+                "This model was trained on one class, so it solved no problem. Train it on two "
+                "or more, or use -s 2 for a one-class machine."
+            )
         kernel = libsvm_kernel(KERNELS[given.kernel_type], given.gamma, given.degree, given.coef0)
         is_weighted = given.nr_weight > 0  # `given.weight` points to memory that is freed by now
         has_C = given.svm_type == 0
