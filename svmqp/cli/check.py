@@ -6,10 +6,13 @@ import signal
 import sys
 import tempfile
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from svmqp.cli import kit, process
@@ -22,6 +25,7 @@ from svmqp.files.liblinear_model import LiblinearModel
 from svmqp.files.libsvm_predictor import LibsvmModel
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
+from svmqp.support.report import listing
 from svmqp.testing import Case
 from svmqp.testing.checks import Verdict, Verdicts, judged
 
@@ -51,18 +55,41 @@ def check(options: Namespace) -> int:
 def verdict(command: CommandLine, case: Case, tol: float, timeout: float) -> Verdict:
     if obstacle := command.obstacle(case):
         return Verdict(case, "skipped", obstacle)
+    with _running(command, case, timeout) as (run, output):
+        found = _judged_run(case, run, output, tol)
+        is_silent = not _has_answered(run, output)
+    if found.outcome == "passed" and is_silent and not _can_answer(command, case, timeout):
+        reason = f"{run.ending} is no refusal, since it gives no answer on separable rows either."
+        found = Verdict(case, "crashed", reason)
+    message = process.printable(found.message.replace(str(output), "{output}"))
+    if run.tail and found.audit is None:
+        message += f"  It said: {run.tail}"
+    return replace(found, message=message)
+
+
+@contextmanager
+def _running(
+    command: CommandLine, case: Case, timeout: float
+) -> Iterator[tuple[process.Run, Path]]:
     with tempfile.TemporaryDirectory(prefix="svmqp-", ignore_cleanup_errors=True) as folder:
         files, output = kit.case_files(case), Path(folder, "output")
         data, description = (Path(folder, name) for name in files)
         for path in (data, description):
             path.write_bytes(files[path.name])
         paths = {"data": data, "description": description, "output": output}
-        run = process.run(command.filled(case, paths), output, timeout)
-        found = _judged_run(case, run, output, tol)
-    message = process.printable(found.message.replace(str(output), "{output}"))
-    if run.tail and found.audit is None:
-        message += f"  It said: {run.tail}"
-    return replace(found, message=message)
+        yield process.run(command.filled(case, paths), output, timeout), output
+
+
+def _has_answered(run: process.Run, output: Path) -> bool:
+    return run.code == 0 and output.is_file() and output.stat().st_size > 0
+
+
+def _can_answer(command: CommandLine, case: Case, timeout: float) -> bool:
+    """A program that never starts looks like one that refuses, until it is given an easy task."""
+    y = np.array([-1.0, 1.0])
+    control = replace(case, id="separable", X=np.outer(y, np.ones(case.X.shape[1])), y=y)
+    with _running(command, control, timeout) as (run, output):
+        return _has_answered(run, output)
 
 
 def _judged_run(case: Case, run: process.Run, output: Path, tol: float) -> Verdict:
@@ -70,10 +97,10 @@ def _judged_run(case: Case, run: process.Run, output: Path, tol: float) -> Verdi
         return Verdict(case, "crashed", f"{run.ending}.")
     if run.code == SKIP:
         return Verdict(case, "skipped", "the program declined.")
-    if run.code or not (output.is_file() and output.stat().st_size):
+    if not _has_answered(run, output):
         return judged(case, None, tol, f"{run.ending}." if run.code else "wrote no {output}.")
     try:
-        answer = _answer(output)
+        answer, unused = _answer(output)
         found = judged(case, answer, tol, "its {output} holds no part of an answer.")
     except Exception as error:  # whatever garbage does to a reader stays with its case
         cause = (
@@ -81,17 +108,26 @@ def _judged_run(case: Case, run: process.Run, output: Path, tol: float) -> Verdi
         )
         return Verdict(case, "crashed", f"{cause}{error}")
     if flags := _other_problem(answer, case, found.passed):
-        return replace(found, message=f"{found.message}  Its model is for {flags}.")
+        found = replace(found, message=f"{found.message}  Its model is for {flags}.")
+    gaps = (
+        [gap.partition(": ")[0] for gap in found.audit.not_checked]
+        if found.audit is not None
+        else []
+    )
+    for title, names in (("Not checked", gaps), ("Keys not used", unused)):
+        if names:
+            found = replace(found, message=f"{found.message}  {title}: {listing(names)}.")
     return found
 
 
-def _answer(output: Path) -> Any:
-    model, _ = read_model(str(output))
+def _answer(output: Path) -> tuple[Any, list[str]]:
+    model, unused = read_model(str(output))
     if not isinstance(model, list):
-        return model
+        return model, unused
     if len(model) != 1:
         raise InputError(f"A case takes one candidate, but there are {len(model)}.")
-    return model[0] if any(part is not None for part in vars(model[0]).values()) else None
+    is_given = any(part is not None for part in vars(model[0]).values())
+    return model[0] if is_given else None, unused
 
 
 def _other_problem(model: Any, case: Case, passed: bool) -> str:

@@ -121,7 +121,10 @@ def test_children_end_with_the_program(run, rest):
 @pytest.mark.parametrize(
     ("body", "outcome"),
     [
-        ("sys.exit(sys.argv[4] == 'inf')", "passed"),
+        (f"assert case != 'not_separable'; {RIGHT}", "passed"),
+        (f"case == 'not_separable' or {RIGHT}", "passed"),
+        ("import no_such_solver", "crashed"),
+        ("pass", "crashed"),
         ("""out.write_text('{"status": "not_separable"}')""", "passed"),
         (RIGHT, "failed"),
         ("sys.exit(77)", "skipped"),
@@ -205,3 +208,14 @@ def test_liblinear_train(run):
     own = "--loss squared_hinge --intercept penalized"
     assert run(f"check --tag easy {own} --json -- {command}")["counts"]["passed"] == 3
     assert own in run(f"check --case overlap -- {command}", code=1)
+    rough = "liblinear-train -B 1 -c {C} {data} {output}"  # its file states the squared hinge
+    assert "plain_hinge" not in run(f"check --case offset_5000 {own} -- {rough}", code=1)
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [({"w": [1, 0], "bias": 99}, "Keys not used: bias"), ({"b": -1}, "Not checked: alpha, w")],
+)
+def test_a_pass_says_what_it_left_out(run, answer, words):
+    program = python(f"out.write_text({json.dumps(answer)!r})")
+    assert words in run("check --case two_points --", *program)
