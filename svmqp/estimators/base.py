@@ -26,6 +26,7 @@ from svmqp.solving.driver import solve
 from svmqp.support import inputs, tables
 from svmqp.support.arrays import Index, Matrix, Rows, Vector
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
+from svmqp.support.numbering import numbered_as
 from svmqp.support.objects import ObjectRows
 
 ROWS = {
@@ -102,11 +103,11 @@ class Estimator(BaseEstimator, ABC):
             kernel, rows = own.read("X", X)
         if isinstance(rows, ObjectRows):  # they have no features for scikit-learn to check
             y = self._validated(np.zeros(rows.shape), y)[1]
-            vars(self).pop("n_features_in_")
+            del self.n_features_in_
             return kernel, rows, y
         X, y = self._validated(X, y)
         self._sparse_type = type(X) if sp.issparse(X) else None
-        return kernel, inputs.as_rows("X", X), y
+        return kernel, numbered_as(X, inputs.as_rows("X", X)), y
 
     def _validated(self, X: Any, y: Any) -> tuple[Rows, Any]:
         return validate_data(self, X, y, y_numeric=True, **ROWS)

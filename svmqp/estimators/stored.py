@@ -19,6 +19,7 @@ from svmqp.results.pairs import Pair
 from svmqp.results.solution import Solution
 from svmqp.support import tables
 from svmqp.support.arrays import Index, Rows, frozen, read_only
+from svmqp.support.numbering import file_indices
 from svmqp.support.stage import Stage
 from svmqp.support.threads import one_blas_thread
 
@@ -58,12 +59,13 @@ class Names(NamedTuple):
     """What a DataFrame and a Series call the rows, the features and the target."""
 
     rows: Any
-    columns: tuple[Any, ...] | None
+    columns: Any
     label: str | None
 
     @classmethod
     def of(cls, X: Any, y: Any) -> Names:
-        return cls(tables.index_of(X), tables.column_names(X), tables.series_name(y))
+        columns = tables.column_names(X) or file_indices(X)
+        return cls(tables.index_of(X), columns, tables.series_name(y))
 
 
 @dataclass(frozen=True)
