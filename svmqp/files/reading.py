@@ -57,12 +57,17 @@ def read_data(
     label, drop: columns of a table, by name in any letter case or by number from 1.
     classes: keep the rows with these labels.
     like: a Solution or the training Dataset, whose features this file must line up with.
-    targets: what y is: "classes", "numbers" or "none". It follows `like`, or else is "classes".
+    targets: what y is: "classes", "numbers" or "none". It follows `like`, or else is "classes",
+    or "none" for LIBSVM format without labels.
     """
     text, source = read_text(path), str(path)
     template = None if like is None else _template(like)
-    if targets is None:
-        targets = template.targets if template else "classes"
+    if targets is None and template:
+        targets = template.targets
+    elif targets is None:
+        targets = (
+            "none" if format != "table" and is_unlabelled(text) and _is_libsvm(text) else "classes"
+        )
     if one_of("targets", targets, TARGETS) == "numbers" and classes is not None:
         raise InputError(f"Numeric targets have no classes. Leave out {option('classes')}.")
     drop = [drop] if isinstance(drop, str | int) else list(drop)

@@ -81,7 +81,6 @@ def test_public_arff(name, shape, first):
         ("1 1:0,5\n-1 1:2,5\n", "line 1.*decimal comma"),
         ("1,2 1:1\n3,4 1:2\n", "line 1.*several labels"),
         ("1 1:1\n1 1: 2:3\n", "line 2"),
-        ("1:1\n1:2\n", "no labels"),
         ("-1 0:2 1:3 2:9\n1 0:1 1:1 2:3\n", "kernel values.*in order"),
         (zipped(LIBSVM, "ab"), "2 files"),
     ],
@@ -111,7 +110,14 @@ def test_a_download_that_was_unpacked_under_its_old_name():
 def test_a_space_after_the_colon():
     rows = [[1, 0.5], [1, 2.5]]
     assert read("-1 1: 1.00 2: .50\n1 1:1.00 2:2.50\n").X.toarray().tolist() == rows
-    assert read("1: 1 2: .5\n1: 1 2: 2.5\n", targets="none").X.toarray().tolist() == rows
+    unlabelled = read("1: 1 2: .5\n1: 1 2: 2.5\n")
+    assert unlabelled.X.toarray().tolist() == rows and unlabelled.y is None
+
+
+def test_utf_8_among_many_numbers():
+    rows = np.random.default_rng(0).normal(0, 900, 400).round(2).tolist()
+    text = "".join(f"{x},{abs(x):.0f},{'ab'[k % 2]}\n" for k, x in enumerate(rows))
+    assert read("x,z,kind\n" + text.replace("-", "−")).X["x"].tolist() == rows
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_a_new_file_follows_the_models_task(read):
         ("x,y\n1,2\n2,\n3,4\n", {"targets": "numbers"}, "missing"),
         ("1 1:2\n", {"targets": "numbers", "classes": [1]}, "no classes"),
         ("1 1:2\n", {"targets": "real"}, "targets"),
-        ("1:2 2:1\n1:3\n", {}, "no labels"),
+        ("1:2 2:1\n1:3\n", {"targets": "classes"}, "no labels"),
         ("1:2 2:1\n\n1:3\n", {"targets": "none"}, "line 2 is empty"),
         ("1:2 2:1\n1 1:3\n", {"targets": "none"}, "line 1"),
     ],
