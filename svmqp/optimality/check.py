@@ -18,6 +18,7 @@ from svmqp.support.arrays import EPS, ROUNDING, Vector
 BEYOND_FLOAT64 = "rounding error in f"
 GAP = "the gap"
 GIVEN_ROUNDING = "the rounding of the Gram matrix's own entries"
+RIDGE_SHARE = 1e-2  # of the margin: beyond it, f has not even two digits
 UNDETERMINED = 1e-6  # the share of the objective that this may decide
 SPREAD_SLACK = 100.0  # rounding may be this many times `tol` of f's spread, where that is small
 NEGLIGIBLE = 1e-13  # an error that is not worth estimating closely, against the margin's height
@@ -33,6 +34,10 @@ class Verdict:
 def check(answer: Evaluation) -> Verdict:
     """The KKT conditions; and more digits cannot restore those that a given K has already lost."""
     verdict = check_conditions(answer)
+    # A ridge makes any rows separable, so an answer that leans on it is not one of K.
+    leaning = relative(answer.instance.ridge_effect(answer.dual_coef), answer.height)
+    if leaning > RIDGE_SHARE:
+        return max(verdict, Verdict(leaning, GIVEN_ROUNDING), key=lambda each: each.tolerance)
     if isinstance(answer.instance.kernel, Polynomial | Radial) or answer.point.limbs is None:
         return verdict
     share = relative(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from svmqp.kernels import Kernel, Polynomial, Precomputed
 from svmqp.kernels.base import BYTES_PER_FACTOR_ENTRY, pivoted_cholesky, rows_like
 from svmqp.kernels.default import kernel_for
+from svmqp.kernels.given import Given
 from svmqp.kernels.gram import Gram
 from svmqp.problem.machine import Machine, Sample
 from svmqp.problem.stacking import require_sound_terms, terms_of
@@ -254,6 +255,14 @@ class Instance:
                 f"{list(self.columns)}. Pass the same columns in the same order."
             )
         return rows
+
+    def ridge_effect(self, dual_coef: Vector) -> float:
+        """The most that the ridge which stands for a given K's rounding adds to a row's f."""
+        if not (isinstance(self.kernel, Given) and (repair := self.kernel.repair).ridge):
+            return 0.0
+        return repair.ridge * float(
+            np.abs(np.maximum(self.diagonal, repair.floor) * dual_coef).max()
+        )
 
     def has_rows_of(self, other: Instance) -> bool:
         """Whether the two have the same rows in the same feature space."""

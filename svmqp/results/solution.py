@@ -17,7 +17,6 @@ from svmqp.formulations import Formulation
 from svmqp.formulations.base import Named, only_plane, require_unmodified
 from svmqp.formulations.side import Judged
 from svmqp.kernels import Linear
-from svmqp.kernels.given import Given
 from svmqp.optimality import intercept, roles
 from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
@@ -94,12 +93,10 @@ class Solution(Reported):
         """What was assumed of a given kernel that does not meet Mercer's condition as it stands."""
         if not self.planes:
             return ()
-        data, stated = self.instance, self.instance.kernel.assumptions
-        if not (isinstance(data.kernel, Given) and (ridge := data.kernel.repair.ridge)):
-            return stated
-        raised = ridge * np.maximum(data.diagonal, data.kernel.repair.floor)
-        moved = max(np.abs(raised * plane.dual_coef).max() for plane in self.planes)
-        return (*stated[:-1], f"{stated[-1]}, which adds up to {moved:.1e} to a row's f")
+        stated = self.instance.kernel.assumptions
+        if moved := max(plane.instance.ridge_effect(plane.dual_coef) for plane in self.planes):
+            return (*stated[:-1], f"{stated[-1]}, which adds up to {moved:.1e} to a row's f")
+        return stated
 
     def _on_terms(self, feature: str) -> Evaluation:
         """For what rests on the machine's own optimality conditions."""

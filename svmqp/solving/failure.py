@@ -8,7 +8,7 @@ from decimal import ROUND_UP, Context
 import numpy as np
 
 from svmqp.formulations.base import General
-from svmqp.optimality.check import GIVEN_ROUNDING
+from svmqp.optimality.check import GIVEN_ROUNDING, RIDGE_SHARE
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.separability import conflict_witness, find_witness
 from svmqp.problem.instance import Instance
@@ -46,9 +46,9 @@ def refuse_if_not_separable(data: Instance, attempt: Solution | None) -> None:
 
 def separates(answer: Evaluation) -> bool:
     """Whether every row is on its own side of the plane by more than rounding."""
-    return bool(
-        (answer.instance.y * answer.f > CLEAR_UNITS * answer.floors)[answer.instance.included].all()
-    )
+    data = answer.instance
+    doubt = CLEAR_UNITS * answer.floors + data.ridge_effect(answer.dual_coef) / RIDGE_SHARE
+    return bool((data.y * answer.f > doubt)[data.included].all())
 
 
 def no_numbers(stage: Stage) -> ConvergenceError:

@@ -53,7 +53,11 @@ def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Nam
         fault = "the primal must hold plane.norm_squared / 2"
     elif moves.max() > accuracy:
         row = int(moves.argmax())
-        place = "in b" if row == data.n else f"on row {row}, where y = {data.y[row]:g} and f = "
+        place = (
+            "in b"
+            if row == data.n
+            else f"on {data.row_name(row)}, where y = {data.y[row]:g} and f = "
+        )
         place += "" if row == data.n else f"{answer.f[row]:.6g}"
         fault = f"at their optimum the primal's loss has another slope {place}"
     elif abs(found - solution.dual_objective) > doubt + ROUNDING * abs(qp.offset):

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from svmqp.support.errors import InputError
 
 
@@ -57,9 +55,8 @@ def require_equal_indexes(given: dict[str, Any]) -> None:
 
 
 def row_name(index: Any, row: int) -> str:
-    label = row if index is None else index[row]
-    label = label.item() if isinstance(label, np.number | np.str_) else label
-    is_position = isinstance(label, int) and label == row
+    label = row if index is None else index[row : row + 1].tolist()[0]
+    is_position = isinstance(label, int) and label == int(row)
     return f"row {row}" if is_position else f"row {row} (index {label!r})"
 
 

@@ -84,3 +84,21 @@ def test_the_sum_must_be_zero():
 def test_an_indefinite_matrix_is_refused(K, dtype):
     with pytest.raises(svmqp.InputError, match=r"indefinite.*another problem"):
         solved(K.astype(dtype), GIVEN)
+
+
+def test_the_ridge_does_not_make_rows_separable():
+    K = X.astype(np.float32) @ X.astype(np.float32).T
+    assert not svmqp.is_separable(X, Y)
+    for C in (1e7, np.inf):
+        with pytest.raises(svmqp.ConvergenceError, match="rounding"):
+            solved(K, GIVEN, C=C)
+    with pytest.raises(svmqp.ConvergenceError, match="rounding"):
+        svmqp.is_separable(K, Y, kernel=GIVEN)
+
+
+@pytest.mark.parametrize("machine", [machines.OneClass(nu=0.3), machines.SVDD(C=0.1)], ids=repr)
+def test_detectors_on_a_float32_gram_matrix(machine):
+    rows = (X + 3).astype(np.float32)
+    s = svmqp.solve(svmqp.Dual(machine, rows @ rows.T, kernel=GIVEN))
+    exact = svmqp.solve(svmqp.Dual(machine, rows))
+    assert s.assumptions and s.decision_values == approx(exact.decision_values, abs=1e-3)

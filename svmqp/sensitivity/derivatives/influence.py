@@ -77,7 +77,9 @@ def _one_by_one(
             motion = Motion(weights=1.0 * (np.arange(n) == row))
             columns.append(Derivative(answer, motion, 1, "", known(row)).decision_function(Z))
         except NotApplicableError as error:
-            raise NotApplicableError(f"With the weight of row {row}: {error}") from None
+            raise NotApplicableError(
+                f"With the weight of {answer.instance.row_name(row)}: {error}"
+            ) from None
         bar.advance()
     return np.column_stack(columns)
 

@@ -99,7 +99,8 @@ def _of_data(data: Instance, name: str, direction: Any, side: int) -> Motion:
         return Motion(y=rates)
     if (leaving := (rates < 0) & ~data.included).any():
         raise InputError(
-            f"Row {leaving.argmax()} has weight 0, which cannot fall. Take the other side."
+            f"The weight of {data.row_name(int(leaving.argmax()))} is 0, and cannot fall. "
+            "Take the other side."
         )
     return Motion(weights=rates * data.class_factors)
 

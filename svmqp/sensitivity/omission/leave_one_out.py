@@ -70,7 +70,7 @@ class _Fits:
         try:
             return solve(formulation, tol=tol, start=self.full, progress=False), "refitted"
         except ConvergenceError as error:
-            raise ConvergenceError(f"Without {_name(self.data, row)}: {error}") from error
+            raise ConvergenceError(f"Without {self.data.row_name(row)}: {error}") from error
 
     def _is_unchanged(self, data: Instance) -> bool:
         """Whether the conditions that are left are among those that the full fit has met.
@@ -93,7 +93,7 @@ def _without(data: Instance, row: int) -> Instance:
 
 
 def _require_solvable(data: Instance, row: int) -> None:
-    rest, start = _without(data, row), f"leave_one_out cannot leave out {_name(data, row)}"
+    rest, start = _without(data, row), f"leave_one_out cannot leave out {data.row_name(row)}"
     if data.classes is not None and not (rest.included & (data.y == data.y[row])).any():
         label = data.classes.tolist()[int(data.y[row] > 0)]
         raise InputError(
@@ -106,8 +106,3 @@ def _require_solvable(data: Instance, row: int) -> None:
         data.machine.validate(rest.sample)
     except InputError as error:
         raise InputError(f"{start}. Without it, {error}") from None
-
-
-def _name(data: Instance, row: int) -> str:
-    label = row if data.index is None else data.index[row : row + 1].tolist()[0]
-    return f"row {row}" + (f" (index {label!r})" if label != row else "")

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from svmqp.problem.instance import Instance
+from svmqp.support import tables
 from svmqp.support.arrays import Index
 from svmqp.support.errors import InputError
 
@@ -27,6 +28,7 @@ def targets(data: Instance) -> Any:
 def folds_of(data: Instance, cv: Any, groups: Any) -> list[Fold] | None:
     """The folds that GridSearchCV would make; None for leave-one-out."""
     is_splitter = hasattr(cv, "split") and not isinstance(cv, str)
+    tables.require_equal_indexes({"X": data.index, "groups": tables.index_of(groups)})
     if groups is not None and not is_splitter:
         raise InputError("Only a splitter uses groups. Give one, such as cv=GroupKFold(5).")
     if isinstance(cv, str) and cv == "loo":
