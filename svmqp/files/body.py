@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ TOP_LINES = SAMPLE_LINES + 20  # with room for the empty lines around a title
 TOP = re.compile(rf"(?:.*+\n){{{TOP_LINES - 1}}}(.*+\n)(?=\s*+\S)")
 MORE = re.compile(r"\s*+\S")
 # Small pieces save memory, but a wide one needs more rows to repay the cost of its columns.
-PIECE_SIZE, PIECE_LINES = 2_000_000, 2_000
+PIECE_SIZE, PIECE_LINES = 4_000_000, 2_000
 # From 3.1 pandas always rounds correctly, and warns against asking for it.
 PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 CORRECT_ROUNDING = {"float_precision": "round_trip"} if PANDAS < (3, 1) else {}
@@ -110,7 +111,7 @@ def _pieces(text: str, start: int, size: int) -> Iterator[str]:
     yield text[start:].rstrip("\n")
 
 
-def _parse(piece: str, delimiter: str, mark: str, types: dict[int, type]) -> pd.DataFrame:
+def _parse(piece: str, delimiter: str, mark: str, types: dict[int, Any]) -> pd.DataFrame:
     try:
         cells = pd.read_csv(
             io.BytesIO(piece.encode()),

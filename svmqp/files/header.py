@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,7 @@ class _Top:
             for j in np.flatnonzero(~self.numeric)
         }
         # A word is text that its column does not repeat, as it would a class.
-        self.words = ~self.is_number
+        self.words: Any = ~self.is_number
         self.words[~self.is_number] = ~is_missing(text[~self.is_number], labels=True)
         for j, count in self.counts.items():
             self.words[:, j] &= [count[cell] == 1 for cell in text[:, j]]
