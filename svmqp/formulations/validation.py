@@ -10,7 +10,6 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.atom import Atom
-from cvxpy.atoms.elementwise.huber import HuberAtom
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
 
 from svmqp.kernels import Precomputed, check_mercer
@@ -19,6 +18,7 @@ from svmqp.support.errors import InputError
 PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "bounds")
 CONVEX, AFFINE, CONCAVE = 1, 0, -1
 CURVATURES = {Inequality: CONVEX, NonPos: CONVEX, NonNeg: CONCAVE, Equality: AFFINE, Zero: AFFINE}
+HUBER = type(cp.huber(0))  # its name differs between versions of CVXPY
 SHOWN_ENTRIES, SHOWN_WIDTH = 3, 160
 NO_QP = (
     "leaves the class of quadratic programs, {}. Use real variables, piecewise linear "
@@ -83,7 +83,7 @@ def _require(what: str, expression: cp.Expression, sense: int, kind: str) -> Non
     hubers = {
         id(node): cp.square(node.args[0])
         for node in nodes(expression)
-        if isinstance(node, HuberAtom) and node.args[0].is_pwl()
+        if isinstance(node, HUBER) and node.args[0].is_pwl()
     }
     if not getattr(fault := expression.tree_copy(hubers) if hubers else expression, kind)():
         while inner := [part for part in fault.args if not getattr(part, kind)()]:
