@@ -82,6 +82,8 @@ def own_error(data: Instance, claim: Claim) -> float:
     primal, dual = plane_objective(evaluation), evaluation.dual_objective
     # With equal targets the primal can pass through 0, but the dual is about −½‖w‖².
     unit = primal if data.terms.height else _varying_part(data, dual)
+    if not data.terms.height and abs(dual) <= _rounding(evaluation):  # w = 0, as at too small a ν
+        unit = objective_unit(evaluation)
     gap = abs(primal - dual) / unit if 0 < unit < math.inf else math.inf
     if not data.terms.sums.any():
         return gap

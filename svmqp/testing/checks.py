@@ -196,7 +196,8 @@ def judged(case: Case, answer: Any, tol: float, crash: str = "", diagnose: bool 
 
 
 def _named(report: Audit | None) -> list[str]:
-    return [" or ".join(dict.fromkeys(f.causes)) for f in (report.findings if report else ())]
+    findings = () if report is None else report.findings
+    return [" or ".join(dict.fromkeys(finding.causes)) for finding in findings]
 
 
 def _has_answer(case: Case) -> bool:

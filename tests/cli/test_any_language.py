@@ -214,7 +214,7 @@ def test_liblinear_train(run):
 
 @pytest.mark.parametrize(
     ("answer", "words"),
-    [({"w": [1, 0], "bias": 99}, "Keys not used: bias"), ({"b": -1}, "Not checked: alpha, w")],
+    [({"w": [1, 0], "bias": 99}, "not used: [bias]"), ({"b": -1}, "Not checked: [alpha, w]")],
 )
 def test_a_pass_says_what_it_left_out(run, answer, words):
     program = python(f"out.write_text({json.dumps(answer)!r})")

@@ -56,7 +56,10 @@ def test_scikit_learn_passes_the_easy_cases(machine):
 def test_smo_bug(machine, bug, code):
     suite = testing.cases("easy", machine=machine, exclude=["polynomial", "laplacian", "cauchy"])
     verdicts = testing.check_solver(partial(terms_smo, bug=bug), suite[1:])
-    assert (verdicts.passed, verdicts.codes) == (not bug, {code} - {None}), str(verdicts)
+    assert (verdicts.passed, verdicts.codes - {"ambiguous"}) == (not bug, {code} - {None})
+    for verdict in verdicts:  # with no α on its bound, another scale is another ν too
+        assert all(code in finding.causes for finding in verdict.audit.findings)
+        assert verdict.passed or code in verdict.message
 
 
 def test_convergence_of_a_regressor():

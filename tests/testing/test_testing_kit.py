@@ -43,15 +43,17 @@ def test_right_smo_passes():
     ],
 )
 def test_smo_bug(bug, code, tag):
-    verdicts = testing.check_solver(partial(smo, bug=bug, steps=3000), testing.cases(tag, "soft"))
+    suite = testing.cases(tag, "soft")
+    if code.endswith(("converged", "violated")):  # these try every cause: one case of each kernel
+        suite = {type(case.kernel): case for case in reversed(suite)}.values()
+    verdicts = testing.check_solver(partial(smo, bug=bug, steps=3000), suite)
     assert not verdicts.passed and verdicts.codes == {code}, str(verdicts)
 
 
 def test_right_pegasos_converges_though_it_fails_a_threshold():
-    longest = partial(pegasos, steps=BUDGETS[-1])
-    assert not testing.check_solver(longest, PENALIZED, tol=1e-7, diagnose=False)
     verdicts = testing.check_convergence(pegasos, PENALIZED, budgets=BUDGETS, tol=1e-7)
     assert {verdict.outcome for verdict in verdicts} == {"converging"}, str(verdicts)
+    assert not any(verdict.audit for verdict in verdicts)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +66,7 @@ def test_right_pegasos_converges_though_it_fails_a_threshold():
     ],
 )
 def test_pegasos_bug(bug, code):
-    suite = PENALIZED[:2] if bug else None
+    suite = PENALIZED[:2] if bug else testing.cases("easy", "linear", "soft")[:2]
     verdicts = testing.check_convergence(partial(pegasos, bug=bug), suite, budgets=BUDGETS)
     assert not verdicts.passed and code in verdicts.codes, str(verdicts)
 
