@@ -223,6 +223,11 @@ class Modified(General):
         reader = (
             parent.reader if parent.reader.survives(objective is not None, dropped) else NoPlane()
         )
+        if reader is not parent.reader and parent.instances and parent.kernel.needs_zero_sum:
+            raise InputError(
+                "This kernel is positive semidefinite only where Σβ = 0, so its dual must keep "
+                "its sums and its objective. Add constraints or a penalty, or centre the kernel."
+            )
         super().__init__(*over_features(declaration, reader), title, layout)
 
 

@@ -80,6 +80,11 @@ class Kernel(ABC):
         return self
 
     @property
+    def needs_zero_sum(self) -> bool:
+        """Whether it is positive semidefinite only where Σβ = 0."""
+        return False
+
+    @property
     def assumptions(self) -> tuple[str, ...]:
         """What `settled` had to assume."""
         return ()

@@ -76,6 +76,10 @@ class Given(Kernel):
         return self._with(repair=find_repair(K, balanced))
 
     @property
+    def needs_zero_sum(self) -> bool:
+        return bool(self.repair.offset)
+
+    @property
     def assumptions(self) -> tuple[str, ...]:
         return self.repair.assumptions()
 

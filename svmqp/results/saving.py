@@ -198,10 +198,10 @@ def store_labels(name: str, labels: Any, arrays: dict[str, Any], header: dict[st
         arrays[name] = np.asarray(labels)
     else:
         try:
-            header[name] = [encoded(label) for label in labels]
+            header[name] = [encoded(label, or_text=name != "classes") for label in labels]
         except TypeError as error:
             raise InputError(
-                f"The labels of the {name} cannot be saved: {error}. Use numbers, text or dates."
+                f"The classes cannot be saved: {error}. Use numbers, text or dates."
             ) from error
 
 

@@ -46,15 +46,17 @@ TYPES: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
 }
 
 
-def encoded(label: Any) -> Any:
-    """Raises TypeError for a label that `decoded` could not give back."""
+def encoded(label: Any, or_text: bool = False) -> Any:
+    """A label that `decoded` could not give back becomes its text, or else raises TypeError."""
     if isinstance(label, np.number | np.bool_ | np.character):
         label = label.item()
     if label is None or isinstance(label, str | int | float):
         return label
     if isinstance(label, tuple):
-        return [encoded(part) for part in label]
+        return [encoded(part, or_text) for part in label]
     if (name := type(label).__name__) not in TYPES:
+        if or_text:
+            return str(label)
         raise TypeError(f"{label!r} is a {name}")
     return {name: [encoded(part) for part in TYPES[name][0](label)]}
 

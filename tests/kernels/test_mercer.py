@@ -102,3 +102,17 @@ def test_detectors_on_a_float32_gram_matrix(machine):
     s = svmqp.solve(svmqp.Dual(machine, rows @ rows.T, kernel=GIVEN))
     exact = svmqp.solve(svmqp.Dual(machine, rows))
     assert s.assumptions and s.decision_values == approx(exact.decision_values, abs=1e-3)
+
+
+def test_a_dual_cannot_drop_the_sum_that_its_kernel_needs():
+    with pytest.raises(svmqp.InputError, match="must keep its sums"):
+        svmqp.KernelDual(X, Y, kernel=distance).modify(drop="balance")
+
+
+def test_working_sets_on_a_repaired_kernel():
+    rows = np.random.default_rng(1).normal(size=(1200, 3))
+    labels = rows[:, 0] + rows[:, 1] ** 2 > 1
+    found, same = (
+        svmqp.solve(svmqp.KernelDual(rows, labels, kernel=k)) for k in (distance, anchored)
+    )
+    assert found.decision_function(X) == approx(same.decision_function(X), abs=1e-9)

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from decimal import Decimal
+from pathlib import PurePosixPath
 
 import cvxpy as cp
 import numpy as np
@@ -111,8 +112,10 @@ def test_labels_come_back_from_a_file(labels, tmp_path):
     assert list(again.to_frame().index[:3]) == list(rows.index[:3])
 
 
-def test_labels_that_a_file_cannot_hold_are_refused_before_writing(tmp_path):
-    s = svmqp.solve(svmqp.KernelDual(pd.DataFrame(X, [object() for _ in Y]), Y))
-    with pytest.raises(svmqp.InputError, match="index cannot be saved"):
-        s.save(tmp_path / "s.npz")
+def test_other_objects_are_refused_as_classes_and_saved_as_text_in_an_index(tmp_path):
+    paths = [PurePosixPath(name) for name in "abcd"]
+    with pytest.raises(svmqp.InputError, match="classes cannot be saved"):
+        svmqp.solve(svmqp.KernelDual(X, [paths[k] for k in Y])).save(tmp_path / "s.npz")
     assert not list(tmp_path.iterdir())
+    svmqp.solve(svmqp.KernelDual(pd.DataFrame(X, paths), Y)).save(tmp_path / "s.npz")
+    assert svmqp.load(tmp_path / "s.npz").to_frame().index.tolist() == list("abcd")
