@@ -19,7 +19,7 @@ TOP_LINES = SAMPLE_LINES + 20  # with room for the empty lines around a title
 TOP = re.compile(rf"(?:.*+\n){{{TOP_LINES - 1}}}(.*+\n)(?=\s*+\S)")
 MORE = re.compile(r"\s*+\S")
 # Small pieces save memory, but a wide one needs more rows to repay the cost of its columns.
-PIECE_SIZE, PIECE_LINES = 4_000_000, 2_000
+PIECE_SIZE, PIECE_LINES = 2_000_000, 2_000
 # From 3.1 pandas always rounds correctly, and warns against asking for it.
 PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 CORRECT_ROUNDING = {"float_precision": "round_trip"} if PANDAS < (3, 1) else {}
@@ -90,7 +90,7 @@ def split_top(text: str, source: str, delimiter: str) -> tuple[pd.DataFrame, Bod
         raise NeedsText
     require_size(text.count("\n") + 1, top.shape[1] - 1, source)
     names = top.columns if delimiter == " " else top.columns[:-1]  # a line may end in a space
-    types = dict.fromkeys(names, object) | dict.fromkeys(numeric, np.float64)
+    types = dict.fromkeys(names, np.dtype(object)) | dict.fromkeys(numeric, np.dtype(float))
     pieces = _pieces(text, found.start(1), max(PIECE_SIZE, PIECE_LINES * len(found[1])))
     cells = pd.concat(
         [_parse(piece, delimiter, mark, types) for piece in pieces], ignore_index=True
