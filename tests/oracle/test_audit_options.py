@@ -22,9 +22,10 @@ def test_an_expansion_has_the_textbook_objective(kernel):
     free_part = c.sum() ** 2 * kernel.offset if kernel is KERNELS[0] else 0  # b takes it on
     objective = (c @ K @ c - free_part) / 2 + np.maximum(1 - Y * (K @ c + 0.2), 0).sum()
     for problem in (primal, primal.modify()):
-        report = audit(problem, Candidate(expansion=c, b=0.2), diagnose=False)
+        b = 0.2 + (kernel.offset * c.sum() if type(kernel) is svmqp.Linear else 0)  # the plane's
+        report = audit(problem, Candidate(expansion=c, b=b), diagnose=False)
         assert report.primal_suboptimality == pytest.approx(objective / s.primal_objective - 1)
-        assert report.codes == ("not_converged",) and report.dual_suboptimality is None
+        assert report.codes == ("undiagnosed",) and report.dual_suboptimality is None
         on_support = Candidate(expansion=s.dual_coef[s.support], support=s.support, b=s.b)
         assert audit(problem, on_support, tol=1e-8)
 

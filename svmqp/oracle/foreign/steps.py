@@ -54,7 +54,8 @@ def _same(one: Any, other: Any) -> bool:
             for a in (one, other)
         )
     except (TypeError, ValueError):  # text, for a later step to encode
-        return np.array_equal(*(np.asarray(a, object).astype(str) for a in (one, other)))
+        one, other = (np.asarray(a, object).astype(str) for a in (one, other))
+        return np.array_equal(one, other)
     for each in (one, other):  # a later step may fill the gaps
         each.data[~np.isfinite(each.data)] = 0
     return bool(abs(one - other).max() <= SINGLE_ROUNDING * abs(one).max())
