@@ -62,11 +62,11 @@ class _Top:
             for j in np.flatnonzero(~self.numeric)
         }
         # A word is text that its column does not repeat, as it would a class.
-        self.words: Any = ~self.is_number
+        self.words = ~self.is_number
         self.words[~self.is_number] = ~is_missing(text[~self.is_number], labels=True)
         for j, count in self.counts.items():
             self.words[:, j] &= [count[cell] == 1 for cell in text[:, j]]
-        self.misfits = self.words[:, self.numeric].any(axis=1)
+        self.misfits: Any = self.words[:, self.numeric].any(axis=1)
         rows = zip(text, self.words, strict=True)
         self.named = np.array([bool(names & set(map(str.casefold, r[w]))) for r, w in rows])
         numbers = self.is_number[:, self.numeric].sum(axis=1)
