@@ -11,6 +11,7 @@ from svmqp.plots import style
 from svmqp.support.arrays import spread
 from svmqp.support.errors import InputError
 
+VISIBLE_RANGE = 8  # times the distance from the best score to the median
 MOST_TICKS = 12
 
 
@@ -32,8 +33,16 @@ def tuning(result: Any, ax: Axes | None = None) -> Axes:
         star, crosses = (best[shown[0]], result.best_score), (*failed, 0.04 + 0 * failed[0])
         frame = drawn.get_xaxis_transform()
     else:
-        image = drawn.imshow(scores, origin="lower", aspect="auto", cmap="viridis")
-        drawn.figure.colorbar(image, cax=drawn.inset_axes((1.03, 0, 0.04, 0.8)), label=name)
+        # One very bad cell must not leave all the others a single colour.
+        top, middle, least = np.nanquantile(scores, [1, 0.5, 0])
+        floor = max(least, top - VISIBLE_RANGE * (top - middle)) if top > middle else least
+        image = drawn.imshow(scores, origin="lower", aspect="auto", cmap="viridis", vmin=floor)
+        drawn.figure.colorbar(
+            image,
+            cax=drawn.inset_axes((1.03, 0, 0.04, 0.8)),
+            label=name,
+            extend="min" if floor > least else "neither",
+        )
         star, crosses, frame = (best[shown[1]], best[shown[0]]), failed, drawn.transData
         entries = []
     entries += drawn.plot(*star, "*", color="white", mec="black", markersize=15, label="best")

@@ -167,6 +167,11 @@ def exact_diagonal(kernel: Kernel, X: Rows) -> Any:
 class _Exact(Fraction):
     """A fraction that stays exact beside a float, where `Fraction` would round."""
 
+    def __float__(self) -> float:
+        if (rounded := self.numerator / self.denominator) != self:
+            raise TypeError("a root or a function of a float would round a fraction")
+        return rounded
+
 
 def _exactly(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def apply(left: Any, right: Any) -> Any:
@@ -177,7 +182,7 @@ def _exactly(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 
 def _exact(value: float) -> Any:
-    return _Exact(value) if math.isfinite(value) else value
+    return _Exact(value) if isinstance(value, Fraction) or math.isfinite(value) else value
 
 
 for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "rtruediv", "pow"):

@@ -151,6 +151,11 @@ class Instance:
             raise NotApplicableError(f"{name} is not a classifier, so it has no classes or margin.")
         return self.classes
 
+    @property
+    def targets(self) -> NDArray[Any]:
+        """y as it was given: for a classifier, each row's label."""
+        return self.y if self.classes is None else self.classes[(self.y > 0).astype(np.intp)]
+
     @cached_property
     def included(self) -> Mask:
         return self.weights > 0

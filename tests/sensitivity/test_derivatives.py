@@ -230,3 +230,24 @@ def test_the_plot_names_the_rows_that_matter_most():
     assert ax.get_yticklabels()[0].get_text().startswith(rf"\${first}\$")
     with pytest.raises(svmqp.InputError, match="one row"):
         svmqp.plots.influence(s, rates)
+
+
+def test_terms_that_round_a_fraction_are_refused():
+    class Root(m.CSVC):
+        def primal(self, plane, rows):
+            return super().primal(plane, replace(rows, costs=rows.weights * self.C**0.5))
+
+        def terms(self, rows):
+            return [m.Term(sign=rows.y, target=rows.y, cap=rows.weights * self.C**0.5)]
+
+    s = svmqp.solve(svmqp.Primal(Root(C=2), *blobs(20)))
+    with pytest.raises(svmqp.NotApplicableError, match="plain arithmetic"):
+        svmqp.derivative(s, "C")
+    assert svmqp.certify(s).upper == pytest.approx(s.primal_objective)
+
+
+def test_a_direction_must_have_the_columns_of_x():
+    X, y = blobs(10, 2)
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    with pytest.raises(svmqp.InputError, match="same columns"):
+        svmqp.derivative(svmqp.solve(svmqp.KernelDual(frame, y)), "X", frame[["b", "a"]])

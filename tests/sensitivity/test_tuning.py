@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 from sklearn.svm import SVC, SVR
+from support import blobs
 
 import svmqp
 from svmqp import machines
@@ -184,3 +185,12 @@ def test_the_command_uses_libsvms_grid_and_saves_the_best(tmp_path, capsys):
     data.write_text(data.read_text() + "1,2,maybe\n")
     assert main(words) == 2
     assert "two classes" in capsys.readouterr().err
+
+
+def test_a_score_does_not_depend_on_the_neighbours_where_f_is_rounding():
+    X, y = blobs(200, 30)
+    dual = svmqp.KernelDual(X, y, kernel=svmqp.Gaussian(gamma=8))
+    grids = ({"C": [*before, 8]} for before in ([], [0.5, 2], [0.9, 1]))
+    assert [svmqp.tune(dual, grid, scoring="roc_auc").scores[-1] for grid in grids] == [0.5] * 3
+    with pytest.raises(svmqp.InputError, match="twice"):
+        svmqp.tune(dual, {"C": [1], "machine__C": [2]})

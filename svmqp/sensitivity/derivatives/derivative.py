@@ -12,7 +12,7 @@ import numpy as np
 from svmqp.kernels import Laplacian, Linear
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.intercept import multiplier_intervals
-from svmqp.optimality.uniqueness import alpha_is_unique
+from svmqp.optimality.uniqueness import alpha_is_unique, kept_by
 from svmqp.problem import point
 from svmqp.problem.point import Point
 from svmqp.results.solution import Solution, require_optimum
@@ -66,6 +66,10 @@ class Derivative(Reported):
     def _from_the_favoured_beta(self, answer: Evaluation, kernel: KernelRates) -> Evaluation:
         data, motion = answer.instance, self._motion
         if alpha_is_unique(answer):
+            if _has_dependent_ties(answer):
+                self.notes += (
+                    "Rows tie on the margin, so the rate of dual_coef may be one of many.",
+                )
             return answer
         if (motion.X is not None or kernel.grows) and _is_more_than_twins(answer, motion):
             if kernel.grows or isinstance(data.kernel, Laplacian):
@@ -187,6 +191,16 @@ class Derivative(Reported):
             (k, listing(v, ".6g", most=5) if np.ndim(v) else f"{v:.12g}") for k, v in found.items()
         ]
         return Report(self._title, {"": lines + notes})
+
+
+def _has_dependent_ties(answer: Evaluation) -> bool:
+    """Their bounds may pin α itself, and yet not its rate."""
+    margin, terms = Margin(answer), answer.terms
+    places = np.flatnonzero(margin.level & answer.sharp & terms.included)
+    places = places[np.unique(terms.row[places] * 2 + terms.group[places], return_index=True)[1]]
+    return not margin.free[places].all() and np.linalg.matrix_rank(kept_by(answer, places)) < len(
+        places
+    )
 
 
 def _is_more_than_twins(answer: Evaluation, motion: Motion) -> bool:

@@ -78,7 +78,8 @@ def _one_by_one(
             columns.append(Derivative(answer, motion, 1, "", known(row)).decision_function(Z))
         except NotApplicableError as error:
             raise NotApplicableError(
-                f"With the weight of {answer.instance.row_name(row)}: {error}"
+                f"f has no rate in the weight of row {row}: {str(error).split(', so ')[0]}. "
+                "Use derivative(solution, 'sample_weight', direction) for what has one."
             ) from None
         bar.advance()
     return np.column_stack(columns)

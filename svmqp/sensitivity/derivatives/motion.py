@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields, replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,8 @@ def _of_data(data: Instance, name: str, direction: Any, side: int) -> Motion:
                 "A callable kernel has no known slope in X. Use a built-in one."
             )
         rates = side * dense(inputs.as_rows("direction", direction))
+        if isinstance(data.columns, tuple) and rates.shape == shape:
+            data.new_rows(direction)  # a table must have the columns of X
         if rates.shape != shape:
             raise InputError(f"direction has shape {rates.shape}. Give it that of X, {shape}.")
         if isinstance(data.kernel, Precomputed) and not np.allclose(rates, rates.T, 1e-12, 0):
@@ -133,10 +136,10 @@ class TermRates:
             elif name == "target":
                 values = np.where(entering, 0, values)
             change = np.where(is_finite, values, 0) - np.where(is_finite, before[name], 0)
-            found[name] = (change / step).astype(float)
+            found[name] = np.array([float(Fraction(rate)) for rate in change / step])
             if name in ("lower", "upper"):  # an entering term's box opens at once
                 found[name] = np.where(
-                    entering & ~is_finite, np.sign(values).astype(float) * np.inf, found[name]
+                    entering & ~is_finite, np.where(values > 0, np.inf, -np.inf), found[name]
                 )
         return cls(**found, entering=entering)
 

@@ -15,11 +15,11 @@ from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.intercept import multiplier_intervals
 from svmqp.optimality.roles import terms_on_margin
 from svmqp.optimality.uniqueness import kept_by
+from svmqp.sensitivity.derivatives.rates import ON_BOUND
 from svmqp.support.arrays import ROUNDING, Mask, Vector
 from svmqp.support.errors import ConvergenceError, InputError
 
 NO_GAIN = 1e-10  # of the magnitudes in it: a gain that is only rounding
-ON_BOUND = 1e-11  # of the largest β
 
 
 def favoured_beta(answer: Evaluation, gains: Vector, sizes: Vector) -> Vector | None:

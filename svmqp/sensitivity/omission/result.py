@@ -71,7 +71,7 @@ class LeaveOneOut(Reported):
         data = self._data
         if self.measure == "mean squared error":
             return read_only((self.predictions - data.y) ** 2)
-        truth = data.y if data.classes is None else data.classes[(data.y > 0).astype(np.intp)]
+        truth = data.targets
         return read_only(1.0 * (self.predictions != truth))
 
     @property

@@ -20,11 +20,6 @@ class Fold(NamedTuple):
     test: Index
 
 
-def targets(data: Instance) -> Any:
-    """y as the user gave it. A detector's is +1, for normal."""
-    return data.y if data.classes is None else data.classes[(data.y > 0).astype(np.intp)]
-
-
 def folds_of(data: Instance, cv: Any, groups: Any) -> list[Fold] | None:
     """The folds that GridSearchCV would make; None for leave-one-out."""
     is_splitter = hasattr(cv, "split") and not isinstance(cv, str)
@@ -59,7 +54,7 @@ def _validated(data: Instance, k: int, train: Any, test: Any) -> Fold:
         if not data.included[rows].any():
             raise InputError(f"Fold {k} has no row with any weight to {use}. Use other folds.")
     if data.classes is not None:
-        trained = targets(data)[fold.train[data.included[fold.train]]]
+        trained = data.targets[fold.train[data.included[fold.train]]]
         if lost := np.setdiff1d(data.classes, trained).tolist():
             raise InputError(
                 f"Fold {k} leaves no row of class {lost[0]!r} to train on. Use stratified folds, "

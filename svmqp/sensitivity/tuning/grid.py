@@ -35,6 +35,8 @@ class Grid:
             raise InputError('The grid must map names to values, such as {"C": [0.1, 1, 10]}.')
         values = {name: _listed(name, entry) for name, entry in given.items()}
         owners = {name: _owner(data, name) for name in values}
+        if len({(owners[k], k.removeprefix(f"{owners[k]}__")) for k in values}) < len(values):
+            raise InputError(f"The grid names one parameter twice, in {list(values)}. Keep one.")
         grid = cls(values, {}, {})
         if (count := np.prod(grid.shape, dtype=float)) > MOST_CELLS:
             raise InputError(f"The grid has {count:,.0f} cells. Keep to {MOST_CELLS:,}.")

@@ -13,7 +13,6 @@ from sklearn.metrics import get_scorer, get_scorer_names
 
 from svmqp.machines.tasks import Regressor
 from svmqp.problem.instance import Instance
-from svmqp.sensitivity.tuning.folds import targets
 from svmqp.support.arrays import ROUNDING, Index, Vector
 from svmqp.support.errors import InputError
 
@@ -75,7 +74,7 @@ class Score:
         model = HeldOut(data.X[rows], decision[kept], predictions[kept], data.classes)
         options = {} if is_even else {"sample_weight": weights}
         try:
-            value = float(self.scorer(model, model.X, targets(data)[rows], **options))
+            value = float(self.scorer(model, model.X, data.targets[rows], **options))
         except (AttributeError, TypeError, ValueError) as error:
             raise InputError(
                 f"The score {self.name} failed ({error}). It is called as scoring(model, X, y"

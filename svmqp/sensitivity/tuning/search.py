@@ -16,6 +16,7 @@ from svmqp.formulations.model import as_formulation
 from svmqp.formulations.side import Side
 from svmqp.kernels import Kernel
 from svmqp.problem.machine import Machine
+from svmqp.results.solution import Solution
 from svmqp.sensitivity.omission.leave_one_out import leave_one_out
 from svmqp.sensitivity.tuning.fits import FoldFits, SharedGram, solve_near
 from svmqp.sensitivity.tuning.folds import Fold, folds_of
@@ -48,6 +49,8 @@ def tune(
     n_jobs: joblib's. Inside `joblib.parallel_config(backend="dask")` a cluster does the work.
     tol: that of the check, which every fit passes. A cell that fails goes into `failures`.
     """
+    if isinstance(formulation, Solution):
+        raise InputError("tune takes a formulation. Give solution.formulation.")
     side = as_formulation(formulation, "tune")
     if isinstance(side, General) or not isinstance(side, Side):
         raise NotApplicableError(
