@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-import arff  # type: ignore[import-untyped]
+import arff
 import pandas as pd
 
 from svmqp.files.cells import require_size

@@ -14,7 +14,7 @@ class Dataset(Reported):
     """What was read. It unpacks as X, y."""
 
     X: Any
-    """A DataFrame from a table, and a sparse matrix from LIBSVM format."""
+    """A DataFrame from a table, an array from ARFF, and a sparse matrix from LIBSVM format."""
     y: Any
     """None for unlabelled rows, and if a file to predict on has no labels."""
     source: str

@@ -98,7 +98,8 @@ def read_data(
     )
     if format == "arff":
         _refuse_unused(layout, f"{source} is in ARFF")
-        return dataset(read_arff(text, source))
+        found = dataset(read_arff(text, source))
+        return replace(found, X=found.X.to_numpy())
     decimal = decimal and one_of("decimal", decimal, (".", ","))
     mentioned = [label, *drop, *columns.LABEL_NAMES, template and template.label]
     names = {str(name).casefold() for name in mentioned if name is not None}

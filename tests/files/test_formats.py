@@ -49,7 +49,7 @@ def zipped(content, names=("data", "__MACOSX/._data")):
 @pytest.mark.parametrize("text", [ARFF, HEAD + "{}\n{0 1.5}\n{0 3, 1 'b ç'}\n{0 4,1 'b ç'}\n"])
 def test_arff(text):
     data = read(text)
-    assert data.X.to_dict("list") == {"the size": [0, 1.5, 3, 4]}
+    assert (list(data.features), data.X.tolist()) == (["the size"], [[0], [1.5], [3], [4]])
     assert data.y.tolist() == ["a", "a", "b ç", "b ç"]
 
 
@@ -57,7 +57,7 @@ def test_arff_with_missing_values_and_dates():
     assert read(ARFF.replace("1.5", "?"), drop_incomplete=True).X.shape == (3, 1)
     dated = "@relation r\n@attribute d date 'yyyy'\n@attribute x real\n@attribute t real\n@data\n"
     X, y = read(dated + "'May 1',1,2.5\n", drop="d", targets="numbers")
-    assert (X.to_dict("list"), y.tolist()) == ({"x": [1]}, [2.5])
+    assert (X.tolist(), y.tolist()) == ([[1]], [2.5])
 
 
 @pytest.mark.parametrize(
