@@ -155,3 +155,8 @@ def recomputed_objectives(solution, X, y, C):
     else:
         primal = norm / 2 + C * np.maximum(1 - margins, 0).sum()
     return float(primal), float(alpha.sum() - norm_of_alpha / 2)
+
+
+def corners_of(polygon):
+    """Of a 3-D polygon, which matplotlib keeps in one of two private places."""
+    return polygon._faces[0] if hasattr(polygon, "_faces") else polygon._vec[:3].T

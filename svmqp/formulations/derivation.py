@@ -120,7 +120,7 @@ class Derivation:
     @staticmethod
     def _of_size(pieces: list[Piece], size: int) -> cp.Expression:
         found = cp.Expression.cast_to_const(sums.expression(pieces))
-        return found if found.size == size else found + np.zeros(size)
+        return found if found.size == size else found * np.ones(size)
 
     @staticmethod
     def _places(blocks: list[Block]) -> Any:

@@ -122,9 +122,14 @@ def test_a_constant_hides_nothing_and_an_optimum_of_zero_can_be_met():
 
 
 def test_fitted_models():
-    options = {"multi_class": "crammer_singer", "fit_intercept": False, "random_state": 0}
+    options = {
+        "multi_class": "crammer_singer",
+        "fit_intercept": False,
+        "random_state": 0,
+        "max_iter": 10**5,
+    }
     model = models.crammer_singer(Z, LABELS, C=0.1)
-    assert audit(model, LinearSVC(C=0.1, tol=1e-8, max_iter=10**5, **options).fit(Z, LABELS))
+    assert audit(model, LinearSVC(C=0.1, tol=1e-8, **options).fit(Z, LABELS))
     assert not audit(model, LinearSVC(C=0.01, **options).fit(Z, LABELS))
     biased = LinearSVC(C=0.1, **options | {"fit_intercept": True}).fit(Z, LABELS)
     assert "free_intercept" in audit(model, biased).codes

@@ -12,7 +12,7 @@ from matplotlib.collections import LineCollection
 from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import chi2_kernel
-from support import KERNELS, blobs
+from support import KERNELS, blobs, corners_of
 
 import svmqp
 from svmqp import plots
@@ -115,8 +115,8 @@ def test_lifted(kernel):
     *groups, plane = ax.collections
     shown = np.hstack([group._offsets3d for group in groups]).T
     assert_allclose(sorted(shown.tolist()), sorted(points.tolist()), atol=1e-12)
-    assert ax.name == "3d" and plane._faces.shape[1] >= 3
-    assert_allclose(plane._faces[0] @ normal + s.b, 0, atol=1e-12)
+    assert ax.name == "3d" and len(corners_of(plane)) >= 3
+    assert_allclose(corners_of(plane) @ normal + s.b, 0, atol=1e-12)
     with pytest.raises(svmqp.InputError, match="3-D axes"):
         plots.lifted(s, plt.subplots()[1])
 

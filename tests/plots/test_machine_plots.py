@@ -13,7 +13,7 @@ from drawing import HOSTILE, close_figures, contours, drawn, legend, scattered, 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from support import blobs
+from support import blobs, corners_of
 
 import svmqp
 from svmqp import machines, plots
@@ -168,7 +168,7 @@ def test_a_comparison_keeps_a_regressors_signs_and_a_balls_decision():
 def test_a_lifted_detector_has_its_free_rows_on_the_plane(machine):
     ax = plots.lifted(solved(machine, 2, kernel=GAUSSIAN))
     free = ax.collections[legend(ax).index("free")]
-    assert_allclose(free._offsets3d[2], ax.collections[-1]._faces[0, 0, 2], atol=1e-12)
+    assert_allclose(free._offsets3d[2], corners_of(ax.collections[-1])[0, 2], atol=1e-12)
 
 
 @pytest.mark.parametrize("machine", [EVERY[5], EVERY[-2]], ids=repr)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -119,7 +120,8 @@ def _computed_factors(model: Any, weighted: bool, labels: Any, weights: Vector) 
     """`weighted` is whether "balanced" counts the sample weights."""
     from sklearn.utils.class_weight import compute_class_weight
 
-    counted = {"sample_weight": weights} if weighted and (weights != 1).any() else {}
+    can_count = "sample_weight" in inspect.signature(compute_class_weight).parameters  # not in 1.6
+    counted = {"sample_weight": weights} if weighted and can_count else {}
     return compute_class_weight(model.class_weight, classes=model.classes_, y=labels, **counted)
 
 
