@@ -77,3 +77,14 @@ def test_format_1_is_written_as_it_was(name, tmp_path):
         assert json.loads(str(after["header"])) == json.loads(str(before["header"]))
         for key in set(before) - {"header"}:
             np.testing.assert_array_equal(after[key], before[key], err_msg=key, strict=True)
+
+
+LATER_FORMATS = json.loads((HERE / "cases/later_formats/expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", LATER_FORMATS)
+def test_later_formats_open(name):
+    path, Z = HERE / f"cases/later_formats/{name}.npz", [[0.5, -1.0], [2.0, 0.25]]
+    s = svmqp.load(path)
+    assert s.status == "optimal" and np.load(path)["version"] == int(name[0])
+    assert_holds({"decision": s.decision_function(Z), "predict": s.predict(Z)}, LATER_FORMATS[name])
