@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from support import HERE
 
 import svmqp
+from svmqp.cli import main
 
 ROOT = HERE.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,9 +41,14 @@ def test_python_examples(page, tmp_path):
     )
 
 
-def test_shell_examples(tmp_path):
-    output = run(["bash", "-ec", blocks(ROOT / "docs/command-line.md", "sh")], tmp_path)
-    assert '"passed": true' in output
+def test_shell_examples(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for line in blocks(ROOT / "docs/command-line.md", "sh").splitlines():
+        if line.startswith("svmqp "):  # in this process, which has done the imports
+            assert main(shlex.split(line)[1:]) == 0, line
+        else:
+            run(["bash", "-ec", line], tmp_path)
+    assert '"passed": true' in capsys.readouterr().out
 
 
 @pytest.mark.filterwarnings("default")  # the kernel client's own

@@ -28,7 +28,7 @@ CAUSES = {
     "BadNominalValue": "a value is not among those that its attribute lists. Add it there",
     "BadLayout": (
         "ARFF has @relation, @attribute lines, @data and then rows. Check that order, quote any "
-        "text with spaces, and remove any row weights"
+        "text with spaces, put commas between values, and remove row weights and end comments"
     ),
 }
 

@@ -19,10 +19,10 @@ def holds_kernel_values(rows: Rows, source: str) -> bool:
     numbers = rows[:, [0]].toarray().ravel()
     if len(np.unique(numbers)) < max(n, 2) or not ((numbers >= 1) & (numbers % 1 == 0)).all():
         return False
-    in_order = np.array_equal(numbers, np.arange(1, n + 1)) and width <= n
-    if in_order and width == n >= PAST_CHANCE:
+    in_order = np.array_equal(numbers, np.arange(1, n + 1)) and width == n
+    if in_order and n >= PAST_CHANCE:
         return True
-    if numbers.max() > width and not in_order:
+    if numbers.max() > width:  # K is square
         return False
     K = with_width(rows, max(width, n) + 1)[:, numbers.astype(np.intp)]
     # A kernel's largest value is on its diagonal, so that is not zero.

@@ -93,9 +93,13 @@ class LibsvmModel:
         gram = self.kernel.gram(with_width(rows, width), with_width(vectors, width))
         return self._sign * (gram.times(self.coefficients)[0] - self.rho)
 
+    def _start_among(self, width: int) -> int:
+        """Its first column among those that count from 0. An index past them shows a shift."""
+        return 0 if self.features.stop == width + 1 else self.features.start
+
     def _vectors_for(self, Z: Any) -> Rows:
         """A file does not show that it counts from 0 unless one of its vectors uses that index."""
-        if not (isinstance(Z, ZeroBasedRows) and self.features.start):
+        if not (isinstance(Z, ZeroBasedRows) and self._start_among(Z.shape[1])):
             return self.vectors
         return sp.hstack([sp.csr_array((self.vectors.shape[0], 1)), self.vectors], format="csr")
 
@@ -116,14 +120,15 @@ class LibsvmModel:
         """The answer on the data's rows, in the file's own scale."""
         self._require_labels_of(data)
         beta, b = self._sign * self.coefficients, -self._sign * self.rho
+        start = self.features.start if first_index(data) else self._start_among(data.X.shape[1])
         if self.kernel == Linear() and len(beta) == 1:  # the one vector is w itself
-            by_index = np.append(np.zeros(self.features.start), beta @ self.vectors)
+            by_index = np.append(np.zeros(start), beta @ self.vectors)
             w = by_index[first_index(data) :]
             return Candidate(w=np.pad(w, (0, max(data.X.shape[1] - len(w), 0))), b=b)
         # The sign of β tells the class too, unless α may be negative.
         by_class = self.labels and data.terms.two_sided.any()
         sides = np.repeat([self._sign, -self._sign], self.counts) if by_class else np.sign(beta)
-        rows = support_rows(self.vectors, self.features.start, beta, sides, data)
+        rows = support_rows(self.vectors, start, beta, sides, data)
         return Candidate(dual_coef=beta, support=rows, b=b)
 
     def _require_labels_of(self, data: Instance) -> None:

@@ -21,6 +21,7 @@ from svmqp.support.inputs import as_floats, as_rows
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 from svmqp.support.objects import ObjectRows, as_given
 
+COMPARED_ROWS, SAME_VALUES = 32, 1e-4  # float32 rows may differ by their rounding
 MERCER_ROWS = 5000  # a callable is tested on at most this many rows
 WHOLE_MATRIX = "k(A, B) must return the whole matrix K(A[i], B[j])."
 # In these, * or indexing means something else than in the ndarray or csr_array that holds X.
@@ -133,7 +134,7 @@ class Function(Given):
 
     def read(self, name: str, X: Any) -> tuple[Kernel, Rows]:
         """The callable gets the user's own kind of rows. But where those are a table or list of
-        numbers it gets float64 arrays, unless it fails on them."""
+        numbers it gets float64 arrays, unless it fails on them or gives other values."""
         if isinstance(X, ObjectRows):
             return self, X
         kind, plain = type(X).__name__, self.in_container("")
@@ -149,6 +150,8 @@ class Function(Given):
         if isinstance(X, np.ndarray) and X.dtype == np.float64:
             return plain, rows
         own_rows = ObjectRows.of(name, X)
+        if _tells_apart(plain, rows, own_rows):
+            return plain, own_rows
         return _first_that_works({"float64 arrays": (plain, rows), f"a {kind}": (plain, own_rows)})
 
     def _unrepaired(self, A: Rows, B: Rows) -> Gram:
@@ -189,6 +192,17 @@ def _why_no_matrix(name: str, X: Any) -> str | None:
         return str(error)
     flat = f"If {name} is to be a matrix, its shape is {shape}; one feature needs reshape(-1, 1)."
     return None if len(shape) == 2 else flat
+
+
+def _tells_apart(kernel: Function, floats: Rows, own: Rows) -> bool:
+    """Whether the callable takes both forms and means another thing by each, as + does on bools."""
+    some = spread(floats.shape[0], COMPARED_ROWS)
+    try:
+        with np.errstate(all="ignore"):
+            one, other = (kernel._entries(rows, some, some[1:]) for rows in (floats, own))
+    except Exception:  # the user's code may raise anything
+        return False
+    return bool(np.abs(one - other).max(initial=0.0) > SAME_VALUES * np.abs(one).max(initial=0.0))
 
 
 def _first_that_works(

@@ -97,6 +97,11 @@ def find_repair(K: Matrix, balanced: bool) -> Repair:
     for offset in (largest * factor for factor in OFFSETS):
         if (repair := _by_ridge(K + offset, rough * largest / offset, offset)) is not None:
             return repair
+    if not _is_semidefinite(_on_differences(K, sizes), _float64_level(K)):
+        raise InputError(
+            "The Gram matrix is positive semidefinite at best where Σβ = 0, and there only up to "
+            "its float32 rounding, which no ridge can mend. Compute it in float64, or centre it."
+        )
     return Repair(largest * OFFSETS[1], has_features=False)
 
 

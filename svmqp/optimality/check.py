@@ -36,6 +36,9 @@ def check(answer: Evaluation) -> Verdict:
     verdict = check_conditions(answer)
     # A ridge makes any rows separable, so an answer that leans on it is not one of K.
     leaning = relative(answer.instance.ridge_effect(answer.dual_coef), answer.height)
+    if leaning:
+        on_objective = float(answer.instance.ridge_shifts(answer.dual_coef) @ answer.dual_coef)
+        leaning = max(leaning, relative(on_objective, abs(answer.dual_objective)))
     if leaning > RIDGE_SHARE:
         return max(verdict, Verdict(leaning, GIVEN_ROUNDING), key=lambda each: each.tolerance)
     if isinstance(answer.instance.kernel, Polynomial | Radial) or answer.point.limbs is None:

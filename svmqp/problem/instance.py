@@ -261,13 +261,14 @@ class Instance:
             )
         return rows
 
-    def ridge_effect(self, dual_coef: Vector) -> float:
-        """The most that the ridge which stands for a given K's rounding adds to a row's f."""
+    def ridge_shifts(self, dual_coef: Vector) -> Vector:
+        """What the ridge that stands for a given K's rounding adds to each row's f."""
         if not (isinstance(self.kernel, Given) and (repair := self.kernel.repair).ridge):
-            return 0.0
-        return repair.ridge * float(
-            np.abs(np.maximum(self.diagonal, repair.floor) * dual_coef).max()
-        )
+            return np.zeros(1)
+        return repair.ridge * np.maximum(self.diagonal, repair.floor) * dual_coef
+
+    def ridge_effect(self, dual_coef: Vector) -> float:
+        return float(np.abs(self.ridge_shifts(dual_coef)).max())
 
     def has_rows_of(self, other: Instance) -> bool:
         """Whether the two have the same rows in the same feature space."""

@@ -1,6 +1,6 @@
 """Sparse rows that remember what the indices of their LIBSVM file meant.
 
-They are types, not attributes, because SciPy keeps the type through slicing, copying and scaling.
+They are types, not attributes, because SciPy keeps the type through slicing and copying.
 """
 
 from __future__ import annotations

@@ -180,3 +180,16 @@ def test_a_full_disk_keeps_the_old_mps_file():
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
             signal.signal(signal.SIGXFSZ, handler)
     assert Path("m.mps").read_text() == "old"
+
+
+def test_a_model_that_counts_from_one_on_rows_from_a_file_that_counts_from_zero(tmp_path):
+    data = read("0 0:0 1:7\n0 0:1 1:6\n1 0:3 1:7\n1 0:4 1:5\n")
+    s = svmqp.solve(svmqp.KernelDual(data.X.toarray(), data.y))
+    svmqp.write_libsvm_model(s, tmp_path / "m")
+    model = svmqp.read_libsvm_model(tmp_path / "m")
+    assert model.decision_function(data.X) == pytest.approx(s.decision_values)
+    assert svmqp.audit(svmqp.KernelDual(data.X, data.y), model).passed
+
+
+def test_a_few_numbered_rows_that_are_not_square_are_features():
+    assert read("1 0:1 1:2\n-1 0:2\n1 0:3\n").X.shape == (3, 2)

@@ -116,3 +116,12 @@ def test_working_sets_on_a_repaired_kernel():
         svmqp.solve(svmqp.KernelDual(rows, labels, kernel=k)) for k in (distance, anchored)
     )
     assert found.decision_function(X) == approx(same.decision_function(X), abs=1e-9)
+
+
+def test_rounding_that_decides_the_objective_is_refused():
+    far, tube = X + 30, machines.EpsilonSVR(epsilon=1e-3)
+    dual = svmqp.Dual(tube, (far @ far.T).astype("f4"), X[:, 0] + X[:, 1] ** 2 / 100, kernel=GIVEN)
+    with pytest.raises(svmqp.ConvergenceError, match="rounding"):
+        svmqp.solve(dual)
+    with pytest.raises(svmqp.InputError, match="float64"):
+        svmqp.KernelDual((-cdist(X, X, "sqeuclidean")).astype("f4"), Y, kernel=GIVEN)

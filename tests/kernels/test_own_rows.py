@@ -134,3 +134,13 @@ def test_what_needs_numbers_says_so(tmp_path):
 def test_a_matrix_that_cannot_fit_is_refused(work):
     with pytest.raises(svmqp.MemoryLimitError, match="200,000"):
         work(np.zeros((200_000, 1)))
+
+
+def test_a_kernel_that_means_another_thing_on_floats_gets_the_users_dtype():
+    def tanimoto(A, B):
+        return (A[:, None] * B).sum(axis=2) / (A[:, None] + B).sum(axis=2)
+
+    bits = np.random.default_rng(0).random((20, 9)) > 0.3
+    found = svmqp.solve(svmqp.KernelDual(bits, bits[:, 0], kernel=tanimoto))
+    given = svmqp.KernelDual(tanimoto(bits, bits), bits[:, 0], kernel=svmqp.Precomputed())
+    assert found.decision_function(bits) == pytest.approx(svmqp.solve(given).decision_values)
