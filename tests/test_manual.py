@@ -68,7 +68,8 @@ def test_links(page):
         file = page.parent / target
         assert file.exists()
         if anchor:
-            assert f"# {anchor.replace('-', ' ')}\n" in file.read_text("utf-8").lower()
+            headings = re.findall(r"^#+ (.*)", file.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
 def test_every_public_name_is_in_the_reference():
