@@ -19,7 +19,7 @@ from svmqp.problem.instance import Instance
 from svmqp.problem.point import intercept
 from svmqp.results.pairs import OneAgainstOne, Pair
 from svmqp.results.solution import Solution
-from svmqp.support.arrays import Index, Rows, Vector
+from svmqp.support.arrays import EPS, Index, Rows, Vector
 from svmqp.support.errors import InputError, NotApplicableError
 
 MOST_DRIFT = 1e-6  # of f's scale, by which f summed from α may differ from the solution's own
@@ -124,7 +124,10 @@ def _expansion(solution: Solution) -> Expansion:
     rows: Any = np.flatnonzero(evaluation.dual_coef)
     beta, vectors = evaluation.dual_coef[rows], data.X[rows]
     if evaluation.point.w is not None or evaluation.point.limbs:
-        drift = np.abs(data.gram.times(evaluation.dual_coef)[0] - evaluation.g).max()
+        g, sizes = data.gram.times(evaluation.dual_coef)
+        # These sums can round right by luck, and those for new rows will not.
+        usual_rounding = EPS / 2 * sizes.max() / np.sqrt(max(len(rows), 1))
+        drift = max(np.abs(g - evaluation.g).max(), usual_rounding)
         if drift > MOST_DRIFT * evaluation.height:
             if data.kernel == Linear():  # on unscaled data Σβx is too coarse for w
                 beta, vectors, rows = np.ones(1), solution.w[None, :], None

@@ -115,7 +115,7 @@ def test_every_machine_keeps_its_digits(machine, side, tmp_path):
         assert_array_equal(copy.decision_function(X), s.decision_function(X))
 
 
-def test_an_audit_the_path_and_the_estimator_get_the_digits(tmp_path):
+def test_an_audit_the_path_and_the_estimator_get_the_digits():
     kernel = svmqp.Gaussian(gamma=0.01)
     dual = svmqp.KernelDual(STEPS, ALTERNATING, 1e13, kernel=kernel)
     s = svmqp.solve(dual)
@@ -125,8 +125,14 @@ def test_an_audit_the_path_and_the_estimator_get_the_digits(tmp_path):
     fitted = SVC(C=1e13, gamma=0.01).fit(STEPS, ALTERNATING)
     for other in (on_path, fitted):
         assert_allclose(other.decision_function(STEPS), s.decision_function(STEPS), rtol=1e-13)
-    with pytest.raises(svmqp.InputError, match="f would be off"):
-        svmqp.write_libsvm_model(s, tmp_path / "model")
+
+
+def test_a_libsvm_model_that_needs_more_digits_is_refused_however_its_sums_round(tmp_path):
+    for ulps in range(30):  # for about one γ in five, float64 gets f on the rows right by luck
+        kernel = svmqp.Gaussian(gamma=0.01 + ulps * math.ulp(0.01))
+        s = svmqp.solve(svmqp.KernelDual(STEPS, ALTERNATING, 1e13, kernel=kernel))
+        with pytest.raises(svmqp.InputError, match="f would be off"):
+            svmqp.write_libsvm_model(s, tmp_path / "model")
 
 
 def test_the_path_with_a_narrow_kernel():
