@@ -32,6 +32,20 @@ def _threads_of_an_unseen_blas() -> int:
     return int(limit) if limit.isdecimal() else os.cpu_count() or 1
 
 
+class ProcessLock:
+    """A reentrant lock that a forked child finds free, though another thread held it."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.RLock] = {}
+
+    def __enter__(self) -> None:
+        self._locks.setdefault(os.getpid(), threading.RLock()).acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        if lock := self._locks.get(os.getpid()):  # none in a child that was forked inside
+            lock.release()
+
+
 class _Loan:
     """BLAS's threads, borrowed by the first caller and given back by the last."""
 
