@@ -63,6 +63,8 @@ class Instance:
     """The name of the column that y came from."""
     class_weights: tuple[float, ...] = (1.0, 1.0)
     """What `weights` holds of each class's weight."""
+    is_balanced: bool = False
+    """Whether class_weight was "balanced", so that `class_weights` follow from the rows."""
 
     @classmethod
     def build(
@@ -109,6 +111,7 @@ class Instance:
                 memory_limit=memory_limit,
                 origin=machine.origin(targets[weights > 0]) if intercept == "free" else 0.0,
                 class_weights=class_weights,
+                is_balanced=isinstance(class_weight, str),
                 index=tables.index_of(X),
                 columns=tables.column_names(X) or file_indices(X),
                 label=tables.series_name(y),
@@ -164,6 +167,11 @@ class Instance:
     def class_factors(self) -> Vector:
         """Each row's weight for a sample weight of 1."""
         return np.where(self.y > 0, *self.class_weights[::-1])
+
+    @property
+    def sample_weights(self) -> Vector:
+        """The weights as they were given, before the class weights."""
+        return self.weights / self.class_factors
 
     @cached_property
     def costs(self) -> Vector:
@@ -275,7 +283,7 @@ class Instance:
         return self.kernel == other.kernel and same_rows(self.X, other.X)
 
     def take(self, rows: Index, weights: Vector | None = None) -> Instance:
-        """The same problem on some of the rows, which may be given new weights."""
+        """Some of the rows, with their present weights or new ones. See also `rebalanced`."""
         return replace(
             self,
             X=self.kernel.restrict(self.X, rows),
@@ -283,6 +291,13 @@ class Instance:
             weights=self.weights[rows] if weights is None else weights,
             index=None,
         )
+
+    def rebalanced(self) -> Instance:
+        """The problem that a user would get on these rows: "balanced" is worked out again."""
+        if not self.is_balanced:
+            return self
+        weights, factors = _row_weights(self.y, self.classes, self.sample_weights, "balanced")
+        return replace(self, weights=read_only(weights), class_weights=factors)
 
     def require_memory(self, needed: float, work: str, way_out: str) -> None:
         require_memory(needed, self.memory_limit, work, way_out)

@@ -25,8 +25,8 @@ UNWEIGHTED = ("gram", "features", "diagonal")  # what an instance caches that no
 def leave_one_out(solution: Solution, *, progress: bool | None = None) -> LeaveOneOut:
     """What n refits would give, each without one row and judged on that row.
 
-    The parameters and the other rows' weights stay as they are. Every fit passes the check of
-    `solve`, at the solution's `tol`.
+    class_weight="balanced" is worked out on the rows of each fit. Every fit passes the check
+    of `solve`, at the solution's `tol`.
 
     progress: None shows a bar on long runs in a terminal or notebook.
     """
@@ -87,22 +87,22 @@ class _Fits:
 
 
 def _without(data: Instance, row: int) -> Instance:
-    rest = replace(data, weights=with_rows(data.weights, np.array([row]), 0.0))
+    rest = replace(data, weights=with_rows(data.weights, np.array([row]), 0.0)).rebalanced()
     vars(rest).update({name: vars(data)[name] for name in UNWEIGHTED if name in vars(data)})
     return rest
 
 
 def _require_solvable(data: Instance, row: int) -> None:
-    rest, start = _without(data, row), f"leave_one_out cannot leave out {data.row_name(row)}"
-    if data.classes is not None and not (rest.included & (data.y == data.y[row])).any():
+    start = f"leave_one_out cannot leave out {data.row_name(row)}"
+    if data.classes is not None and (data.included & (data.y == data.y[row])).sum() == 1:
         label = data.classes.tolist()[int(data.y[row] > 0)]
         raise InputError(
             f"{start}: it is the only row of class {label!r} with any weight. "
             "Each class needs two rows."
         )
-    if not rest.included.any():
+    if data.included.sum() == 1:
         raise InputError(f"{start}: it is the only row with any weight. Give two rows or more.")
     try:
-        data.machine.validate(rest.sample)
+        data.machine.validate(_without(data, row).sample)
     except InputError as error:
         raise InputError(f"{start}. Without it, {error}") from None

@@ -70,7 +70,7 @@ class FoldFits:
 
     def __init__(self, side: Side, gram: SharedGram, fold: Fold, tol: float) -> None:
         self._side, self._gram, self._fold, self._tol = side, gram, fold, tol
-        self._merged = Merged(gram.data.take(fold.train))
+        self._merged = Merged(gram.data.take(fold.train).rebalanced())
         self._rows = fold.train[self._merged.representatives]
         self._block: tuple[Index, GramSpace] | None = None
         self._last: Solution | None = None

@@ -69,7 +69,7 @@ class Score:
         """Rows count by their sample weights. Class weights are for training alone."""
         kept = data.included[rows]
         rows = rows[kept]
-        weights = data.weights[rows] / data.class_factors[rows]
+        weights = data.sample_weights[rows]
         is_even = np.ptp(weights) <= ROUNDING * weights.max()
         model = HeldOut(data.X[rows], decision[kept], predictions[kept], data.classes)
         options = {} if is_even else {"sample_weight": weights}
