@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from numba import int64, njit
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 
+class _OptionalCache(FunctionCache):
+    """Numba's cache on disk, except that a file which cannot be read or written is passed over."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, result)
+
+
 def compiled(**options: Any) -> Callable[[Any], Any]:
-    """`njit` without the GIL, cached on disk if some folder can be written."""
+    """`njit` without the GIL, cached on disk where that is possible."""
 
     def decorate(function: Any) -> Any:
-        try:
-            return njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-        except RuntimeError:
-            return njit(nogil=True, error_model="numpy", **options)(function)
+        dispatcher = njit(nogil=True, error_model="numpy", **options)(function)
+        with suppress(RuntimeError):  # no folder can be written
+            dispatcher._cache = _OptionalCache(function)
+        return dispatcher
 
     return decorate
 

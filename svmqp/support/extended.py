@@ -5,7 +5,6 @@ A vector's limbs are rows of float64 that add up to it exactly. The first is its
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,10 +13,11 @@ import numpy as np
 from flint import arb, ctx
 
 from svmqp.support.arrays import Matrix, Vector
+from svmqp.support.threads import ProcessLock
 
 LIMB_BITS = 53
 
-_lock = threading.RLock()  # FLINT's precision is shared by all threads
+_lock = ProcessLock()  # FLINT's precision is shared by all threads
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -24,6 +25,26 @@ Result = TypeVar("Result")
 @cache
 def _blas_pools() -> Any:
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _pools_limited(per_thread: bool) -> Any:
+    """The BLAS libraries whose limit holds for one thread (MKL, OpenMP), or for the process."""
+    paths = [
+        pool["filepath"]
+        for pool in _blas_pools().info()
+        if per_thread == (pool["internal_api"] == "mkl" or pool.get("threading_layer") == "openmp")
+    ]
+    return _blas_pools().select(filepath=paths)
+
+
+def _release_control() -> None:
+    """Let other threads set OpenBLAS's limit again.
+
+    threadpoolctl ignores them from when this thread sets a limit until it leaves a `with` block.
+    """
+    with _blas_pools().limit(limits=None):
+        pass
 
 
 def _threads_of_an_unseen_blas() -> int:
@@ -46,34 +67,43 @@ class ProcessLock:
             lock.release()
 
 
-class _Loan:
-    """BLAS's threads, borrowed by the first caller and given back by the last."""
+class _BlasLimit:
+    """A context that holds BLAS to one thread, and yields the number of threads that it had.
+
+    Uses may overlap in several threads. The first sets the limit, and the last lifts it.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
+        self._lock = ProcessLock()
+        self._users: Counter[int] = Counter()  # by process: a fork copies no other thread
         self._threads = 1
-        self._limiter: Any = None
+        self._restore: Callable[[], None] | None = None
 
     @contextmanager
     def __call__(self) -> Iterator[int]:
+        process = os.getpid()
         with self._lock:
-            if self._holders == 0:
+            if self._restore is None:
                 counts = [pool.num_threads for pool in _blas_pools().lib_controllers]
                 # SCS brings a single-threaded BLAS.
                 self._threads = max(counts) if counts else _threads_of_an_unseen_blas()
-                self._limiter = _blas_pools().limit(limits=1)
-            self._holders += 1
+                self._restore = _blas_pools().limit(limits=None).restore_original_limits
+                _pools_limited(per_thread=False).limit(limits=1)
+                _release_control()
+            self._users[process] += 1
         try:
-            yield self._threads
+            with _pools_limited(per_thread=True).limit(limits=1):
+                yield self._threads
         finally:
             with self._lock:
-                self._holders -= 1
-                if self._holders == 0:
-                    self._limiter.restore_original_limits()
+                self._users[process] -= 1
+                if not self._users[process] and self._restore is not None:
+                    self._restore()
+                    self._restore = None
+                    _release_control()
 
 
-one_blas_thread = _Loan()
+one_blas_thread = _BlasLimit()
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
