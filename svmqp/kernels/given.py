@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -20,9 +21,11 @@ from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.inputs import as_floats, as_rows
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 from svmqp.support.objects import ObjectRows, as_given
+from svmqp.support.tables import separate_columns
 
 COMPARED_ROWS, SAME_VALUES = 32, 1e-4  # float32 rows may differ by their rounding
-MERCER_ROWS = 5000  # a callable is tested on at most this many rows
+MERCER_ROWS = 5000  # the most rows on which a callable is tested at once
+FURTHER_ROWS = 500  # the others are tested this many at a time
 WHOLE_MATRIX = "k(A, B) must return the whole matrix K(A[i], B[j])."
 # In these, * or indexing means something else than in the ndarray or csr_array that holds X.
 CONTAINERS = {
@@ -44,8 +47,9 @@ class Given(Kernel):
     def _entries(self, X: Rows, rows: Index, columns: Index) -> Matrix:
         """Part of K(X, X), as given."""
 
-    def _tested_rows(self, n: int) -> Index:
-        return np.arange(n)
+    def _tested_blocks(self, n: int) -> list[Index]:
+        """The sets of rows on which Mercer's condition is tested. Every row is in one."""
+        return [np.arange(n)]
 
     def gram(self, A: Rows, B: Rows) -> Gram:
         given, repair = self._unrepaired(A, B), self.repair
@@ -72,9 +76,10 @@ class Given(Kernel):
         self.settled(X, balanced=bool(self.repair.offset))
 
     def settled(self, X: Rows, balanced: bool) -> Self:
-        rows = self._tested_rows(X.shape[0])
-        K = self._unrepaired(X, X).block(rows, rows)
-        return self._with(repair=find_repair(K, balanced))
+        gram, repair = self._unrepaired(X, X), Repair()
+        for rows in self._tested_blocks(X.shape[0]):
+            repair |= find_repair(gram.block(rows, rows), balanced)
+        return self._with(repair=repair)
 
     @property
     def needs_zero_sum(self) -> bool:
@@ -150,6 +155,9 @@ class Function(Given):
         if isinstance(X, np.ndarray) and X.dtype == np.float64:
             return plain, rows
         own_rows = ObjectRows.of(name, X)
+        if _has_long_integers(X, rows):
+            remark = f"{name} holds integers that float64 would round, so it is passed as it is."
+            return _first_that_works({f"a {kind}": (plain, own_rows)}, remark)
         if _tells_apart(plain, rows, own_rows):
             return plain, own_rows
         return _first_that_works({"float64 arrays": (plain, rows), f"a {kind}": (plain, own_rows)})
@@ -160,8 +168,12 @@ class Function(Given):
     def _entries(self, X: Rows, rows: Index, columns: Index) -> Matrix:
         return self._evaluate(X[rows], X[columns])
 
-    def _tested_rows(self, n: int) -> Index:
-        return spread(n, MERCER_ROWS)
+    def _tested_blocks(self, n: int) -> list[Index]:
+        # One test of all rows would take n³ operations.
+        first, typical = spread(n, MERCER_ROWS), spread(n, FURTHER_ROWS)
+        others = np.setdiff1d(np.arange(n), first)
+        starts = range(0, len(others), FURTHER_ROWS)
+        return [first, *(np.union1d(typical, others[i : i + FURTHER_ROWS]) for i in starts)]
 
     def _handed(self, rows: Rows) -> Any:
         if not self.container:
@@ -192,6 +204,17 @@ def _why_no_matrix(name: str, X: Any) -> str | None:
         return str(error)
     flat = f"If {name} is to be a matrix, its shape is {shape}; one feature needs reshape(-1, 1)."
     return None if len(shape) == 2 else flat
+
+
+def _has_long_integers(X: Any, floats: Matrix) -> bool:
+    """Whether X holds an integer that was rounded when it was converted to `floats`."""
+    large = np.abs(floats) >= 2**53
+    if not large.any():
+        return False
+    if columns := separate_columns(X):
+        X = np.column_stack([np.asarray(column).astype(object) for column in columns])
+    cells = np.asarray(X, dtype=object)[large]
+    return any(isinstance(cell, Integral) and int(cell) != float(cell) for cell in cells)
 
 
 def _tells_apart(kernel: Function, floats: Rows, own: Rows) -> bool:

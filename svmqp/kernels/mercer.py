@@ -42,6 +42,15 @@ class Repair:
     has_features: bool = True
     """False if K + offset is still semidefinite only where Σβ = 0."""
 
+    def __or__(self, other: Repair) -> Repair:
+        """A repair that serves wherever either does."""
+        return Repair(
+            max(self.offset, other.offset),
+            max(self.ridge, other.ridge),
+            max(self.floor, other.floor),
+            self.has_features and other.has_features,
+        )
+
     def assumptions(self) -> tuple[str, ...]:
         conditional = (
             "K is positive semidefinite only where Σβ = 0, which the free intercept ensures; "
@@ -71,6 +80,8 @@ def find_repair(K: Matrix, balanced: bool) -> Repair:
     # Independent errors move an eigenvalue by about √n of one. Centring hides how large the
     # entries were, so even float64 ones may be as coarse as float32.
     most = EPS32 * math.sqrt(len(K)) * (FLOAT32_UNITS if in_float32 else 1)
+    if _is_indefinite_under_a_constant(K, most, most if in_float32 else 0.0):
+        raise _indefinite(K)
     if (repair := _by_ridge(K, most)) is not None:
         return repair
     largest = 2.0 ** math.frexp(np.abs(K).max())[1]
@@ -82,12 +93,7 @@ def find_repair(K: Matrix, balanced: bool) -> Repair:
     if not _is_semidefinite(_on_differences(K, sizes), rough):
         if (place := _worst_asymmetry(_at_unit_diagonal(K), most)) is not None:
             raise _asymmetric(K, *place)
-        raise InputError(
-            f"The Gram matrix is indefinite: its smallest eigenvalue is {_min_eigenvalue(K):.3g}, "
-            "so it fails Mercer's condition and the problem is not convex. If rounding is the "
-            "cause, compute it in float64 from centred rows, or pass the rows and a named kernel. "
-            "Otherwise it is no kernel: adding to its diagonal would solve another problem."
-        )
+        raise _indefinite(K)
     if not balanced:
         raise InputError(
             "The Gram matrix is indefinite, and positive semidefinite only where Σβ = 0. That "
@@ -103,6 +109,22 @@ def find_repair(K: Matrix, balanced: bool) -> Repair:
             "its float32 rounding, which no ridge can mend. Compute it in float64, or centre it."
         )
     return Repair(largest * OFFSETS[1], has_features=False)
+
+
+def _is_indefinite_under_a_constant(K: Matrix, share: float, coarseness: float) -> bool:
+    """Whether K is mostly a constant, and what remains has a negative eigenvalue.
+
+    A constant changes no βᵀKβ with Σβ = 0, so it may excuse only its own rounding: that of
+    float64, or `coarseness` times the entries. What remains may miss by `share` of its own size.
+    """
+    size = np.abs(K).max()
+    if not size or np.ptp(K) > size / 4:
+        return False
+    rest = (K - K[0, 0]) / size
+    rest -= rest.mean(axis=0)
+    rest -= rest.mean(axis=1, keepdims=True)
+    rounding = max(coarseness, 32 * EPS * math.sqrt(len(K)))
+    return not _is_semidefinite(rest, share * np.abs(rest).max() + rounding)
 
 
 def _by_ridge(K: Matrix, most: float, offset: float = 0.0) -> Repair | None:
@@ -129,6 +151,15 @@ def _asymmetric(K: Matrix, i: int, j: int) -> InputError:
     return InputError(
         f"The Gram matrix is not symmetric: row {i}, column {j} holds {K[i, j]}, and row {j}, "
         f"column {i} holds {K[j, i]}. Correct the kernel, or use (K + K.T)/2."
+    )
+
+
+def _indefinite(K: Matrix) -> InputError:
+    return InputError(
+        f"The Gram matrix is indefinite: its smallest eigenvalue is {_min_eigenvalue(K):.3g}, "
+        "so it fails Mercer's condition and the problem is not convex. If rounding is the "
+        "cause, compute it in float64 from centred rows, or pass the rows and a named kernel. "
+        "Otherwise it is no kernel: adding to its diagonal would solve another problem."
     )
 
 

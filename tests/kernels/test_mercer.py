@@ -125,3 +125,25 @@ def test_rounding_that_decides_the_objective_is_refused():
         svmqp.solve(dual)
     with pytest.raises(svmqp.InputError, match="float64"):
         svmqp.KernelDual((-cdist(X, X, "sqeuclidean")).astype("f4"), Y, kernel=GIVEN)
+
+
+@pytest.mark.parametrize("constant", [-1e12, 1e4, 1e8, 1e12])
+def test_a_constant_does_not_excuse_a_negative_eigenvalue(constant):
+    with pytest.raises(svmqp.InputError, match="indefinite"):
+        solved(np.tanh(X @ X.T - 1) + constant, GIVEN, C=1e-3)
+
+
+@pytest.mark.parametrize("constant", [1e4, 1e7])
+def test_a_constant_changes_no_decision_value(constant):
+    s = solved(X @ X.T + constant, GIVEN)
+    assert s.decision_values == approx(solved(X).decision_values, abs=1e-5)
+
+
+@pytest.mark.parametrize("row", range(0, 130, 9))
+def test_a_callable_is_tested_on_every_row(row, monkeypatch):
+    monkeypatch.setattr("svmqp.kernels.given.MERCER_ROWS", 20)
+    monkeypatch.setattr("svmqp.kernels.given.FURTHER_ROWS", 8)
+    rows = np.random.default_rng(0).normal(size=(130, 3)) * [1, 1, 0]
+    rows[row, 2] = 0.1
+    with pytest.raises(svmqp.InputError, match="indefinite"):
+        svmqp.KernelDual(rows, rows[:, 0] > 0, kernel=lambda A, B: (A * [1, 1, -1]) @ B.T)

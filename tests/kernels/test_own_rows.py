@@ -144,3 +144,14 @@ def test_a_kernel_that_means_another_thing_on_floats_gets_the_users_dtype():
     found = svmqp.solve(svmqp.KernelDual(bits, bits[:, 0], kernel=tanimoto))
     given = svmqp.KernelDual(tanimoto(bits, bits), bits[:, 0], kernel=svmqp.Precomputed())
     assert found.decision_function(bits) == pytest.approx(svmqp.solve(given).decision_values)
+
+
+@pytest.mark.parametrize("container", [np.array, pd.DataFrame, np.ndarray.tolist])
+def test_integers_that_float64_would_merge_stay_apart(container):
+    def same_id(A, B):
+        return 1.0 * np.equal.outer(np.asarray(A)[:, 0], np.asarray(B)[:, 0])
+
+    ids = np.arange(300)[:, None] % 2
+    ids[1:3, 0] = 2**62 + 1, 2**62
+    s = svmqp.solve(svmqp.KernelDual(container(ids), ids[:, 0] % 2, 100, kernel=same_id))
+    assert s.primal_objective == approx(2)  # four orthogonal points, each with α = 1
