@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -50,6 +52,10 @@ class Candidate:
     radius_squared: Any = None
     values: Any = None
     multipliers: Any = None
+
+    def __post_init__(self) -> None:
+        # A solver may go on changing its arrays, as it does between the iterates of a trace.
+        vars(self).update({name: _copied(part) for name, part in vars(self).items()})
 
     @property
     def is_by_name(self) -> bool:
@@ -148,6 +154,12 @@ def stated_values(candidate: Candidate) -> dict[str, float]:
 def loss_of(data: Instance) -> str:
     """The machine's `loss`, or "" if it has no choice of one."""
     return str(getattr(data.machine, "loss", ""))
+
+
+def _copied(part: Any) -> Any:
+    if isinstance(part, Mapping):
+        return {name: _copied(value) for name, value in part.items()}
+    return np.array(part) if isinstance(part, memoryview) else deepcopy(part)
 
 
 def _number(name: str, value: Any) -> float:

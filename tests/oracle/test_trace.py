@@ -219,3 +219,11 @@ def test_the_optimum_of_another_problem_is_refused():
         for formulation, solved in ((dual, other), (other, dual)):
             with pytest.raises(svmqp.InputError, match="another problem"):
                 svmqp.trace(formulation, optimum=svmqp.solve(solved))
+
+
+def test_a_candidate_keeps_the_numbers_that_it_was_given():
+    w, alpha = np.zeros(2), [0.0, 0.0]
+    candidate = Candidate(w=w, values={"alpha": alpha})
+    w += 1
+    alpha[0] = 1.0
+    assert not candidate.w.any() and candidate.values == {"alpha": [0.0, 0.0]}
