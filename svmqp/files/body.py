@@ -18,6 +18,7 @@ from svmqp.support.arrays import Matrix
 TOP_LINES = SAMPLE_LINES + 20  # with room for the empty lines around a title
 TOP = re.compile(rf"(?:.*+\n){{{TOP_LINES - 1}}}(.*+\n)(?=\s*+\S)")
 MORE = re.compile(r"\s*+\S")
+WHOLE = re.compile(r"[-+]?\d+([.,]0*)?")
 # Small pieces save memory, but a wide one needs more rows to repay the cost of its columns.
 PIECE_SIZE, PIECE_LINES = 2_000_000, 2_000
 # From 3.1 pandas always rounds correctly, and warns against asking for it.
@@ -50,7 +51,7 @@ class Body:
         """As `to_numbers`. The text of `top` must settle the decimal mark for all of `cells`."""
         top = top.loc[top.index.intersection(cells.index), cells.columns]
         flat = top.to_numpy().ravel()
-        joined = "".join(flat)
+        joined = "\n".join(flat)
         mark = decimal or decimal_mark(flat, joined, delimiter, place=str)
         may_group = self.mark == "," or delimiter == ";"
         if may_group and self.has_mark and not decimal and self.mark not in joined:
@@ -83,9 +84,11 @@ def split_top(text: str, source: str, delimiter: str) -> tuple[pd.DataFrame, Bod
     numeric = [j for j, cells in sample.items() if all(map(NUMERIC.fullmatch, cells.tolist()))]
     if 0 in numeric and sample[0].is_unique and all(map(str.isdigit, sample[0])):
         numeric.remove(0)  # they may number the rows, which only their digits tell
+    mark = "," if "," in "".join(sample[numeric].to_numpy().ravel()) else "."
+    if re.search(rf"0(?<![-+\d{mark}]0)\d", text):  # as labels, 01 and 1 differ
+        numeric = [j for j in numeric if not all(map(WHOLE.fullmatch, sample[j]))]
     if not numeric:
         raise NeedsText
-    mark = "," if "," in "".join(sample[numeric].to_numpy().ravel()) else "."
     if mark == "," and text.find(".", found.start(1)) >= 0:  # pandas would take both marks
         raise NeedsText
     require_size(text.count("\n") + 1, top.shape[1] - 1, source)

@@ -12,7 +12,8 @@ import pandas as pd
 from svmqp.support.errors import InputError
 
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+SEPARATORS = "\xa0\u2009\u202f'’"  # of thousands, and never decimal
+NUMERIC = re.compile(rf"[-+−]?[.,]?\d[\d.,]*([ {SEPARATORS}]\d{{3}}[\d.,]*)*([eE][-+]?\d+)?")
 SAMPLE_LINES = 300
 SAMPLE_SIZE = 4_000_000
 MAX_CELLS, MAX_COLUMNS = 25_000_000, 100_000

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from svmqp.files.cells import NUMERIC, option
 from svmqp.files.grid import Grid
-from svmqp.files.numbers import is_missing, to_labels
+from svmqp.files.labels import to_labels
 from svmqp.files.template import Template
 from svmqp.support.errors import InputError
 from svmqp.support.report import listing
@@ -18,29 +19,40 @@ LABEL_NAMES = ("label", "class", "target", "y")
 MOST_CLASSES = 1000  # in a column that is taken for the label without being named
 
 
-def find_column(grid: Grid, wanted: Any, source: str) -> str:
-    """By exact name, then by name in any letter case, then by its number from 1 (or from −1)."""
-    names, text = grid.cells.columns.tolist(), str(wanted).strip()
-    if text in names:
-        return text
-    alike = [name for name in names if name.casefold() == text.casefold()]
-    if len(alike) == 1:
-        return str(alike[0])
-    if not alike and text.removeprefix("-").isdecimal():
-        by_number = dict(zip(grid.positions, names, strict=True))
-        by_number |= dict(zip(range(-len(names), 0), names, strict=True))
-        if int(text) in by_number:
-            return str(by_number[int(text)])
-    raise InputError(
-        f"{source} has {'several columns named' if alike else 'no column'} {text!r}. "
-        f"Its columns are {listing(alike or names, most=40)}."
-    )
+def find_columns(grid: Grid, wanted: Sequence[Any], source: str) -> list[str]:
+    """Each by its name, or else by its number from 1 (or from −1)."""
+    names = grid.cells.columns.tolist()
+    numbers = [*grid.positions, *range(-len(names), 0)]
+    by_number = dict(zip(map(str, numbers), names * 2, strict=True))
+    return _look_up([str(each).strip() for each in wanted], names, by_number, source)
+
+
+def _look_up(
+    wanted: list[str], names: list[str], aliases: dict[str, str], source: str
+) -> list[str]:
+    """Each by its exact name, then by its name in any letter case, then by an alias."""
+    by_letters = defaultdict(list)
+    for name in names:
+        by_letters[name.strip().casefold()].append(name)
+    found = []
+    for text in wanted:
+        alike = by_letters[text.strip().casefold()]
+        if text in alike or len(alike) == 1:
+            found.append(text if text in alike else alike[0])
+        elif not alike and text in aliases:
+            found.append(aliases[text])
+        else:
+            raise InputError(
+                f"{source} has {'several columns named' if alike else 'no column'} {text!r}. "
+                f"Add or rename a column: it has {listing(alike or names, most=40)}."
+            )
+    return found
 
 
 def guess_label(grid: Grid, among: list[str], classes: Sequence[Any] | None, source: str) -> str:
     """The one column with a label's usual name, or else the one that plainly holds two classes."""
     named = [name for name in among if name.casefold() in LABEL_NAMES]
-    fitting = [name for name in among if _holds_classes(grid.cells[name], classes)]
+    fitting = [name for name in among if _holds_classes(grid, name, classes)]
     agreed = [name for name in named if name in fitting]
     if len(agreed) == 1 or (len(named) == 1 and not fitting):
         return (agreed or named)[0]
@@ -51,9 +63,10 @@ def guess_label(grid: Grid, among: list[str], classes: Sequence[Any] | None, sou
         if classes or text == fitting or (not text and fitting[0] in (among[0], among[-1])):
             return fitting[0]
         fitting = among
+    likely = {*named, *fitting} or set(among)
     raise InputError(
         f"It is not clear which column of {source} is the label. Name it with {option('label')}, "
-        f"out of {listing(sorted({*named, *fitting}, key=among.index) or among, most=40)}."
+        f"out of {listing([name for name in among if name in likely], most=40)}."
     )
 
 
@@ -80,7 +93,7 @@ def unwanted_label(grid: Grid, among: list[str], source: str) -> str | None:
         name
         for name in among
         if name.casefold() in LABEL_NAMES
-        and (name.casefold() != "y" or _holds_classes(grid.cells[name], None))
+        and (name.casefold() != "y" or _holds_classes(grid, name, None))
     ]
     return guess_target(grid, named, source) if named else None
 
@@ -103,7 +116,7 @@ def true_label(grid: Grid, spare: list[str], like: Template) -> str | None:
     """The column of a new file that plainly holds the model's classes, if there is one."""
     by_name = _goes_by_name(grid, like)
     taken = {str(name).casefold() for name in like.features or ()} if by_name else ()
-    others = [name for name in spare if name.casefold() not in taken]
+    others = [name for name in spare if name == like.label or name.casefold() not in taken]
     known = [like.label.casefold()] if like.label else LABEL_NAMES
     named = [name for name in others if name.casefold() in known]
     if like.targets != "classes":  # any column of numbers might be the target
@@ -112,7 +125,7 @@ def true_label(grid: Grid, spare: list[str], like: Template) -> str | None:
         # Beside features found by name, any other column might hold 0 and 1.
         by_content = not by_name or any(isinstance(label, str) for label in like.classes)
         others = named or (others if by_content else [])
-    found = [name for name in others if _may_be_labels(grid.cells[name], like.classes)]
+    found = [name for name in others if _may_be_labels(grid, name, like)]
     return found[0] if len(found) == 1 else None
 
 
@@ -123,17 +136,44 @@ def lined_up(
     by_name = _goes_by_name(grid, like)
     names = [] if isinstance(like.features, range) else list(map(str, like.features or ()))
     if len(spare) == like.width and not (by_name and grid.has_header):
+        if label is None and grid.has_header:
+            _refuse_label_as_feature(grid, spare, like, source)
         return names if set(names) == set(spare) else spare  # a header may consist of numbers
     # Without a header, only the label's place shows that the layout is the training file's.
     same_layout = label is not None and like.label in (None, label) and set(names) <= set(spare)
     if by_name and (grid.has_header or same_layout):
-        return [find_column(grid, name, source) for name in names]
+        others = [name for name in grid.cells if name not in (label, like.label)]
+        found = _look_up(names, others, {}, source)
+        if len(set(found)) < len(set(names)):
+            raise InputError(
+                f"{source}, column {Counter(found).most_common(1)[0][0]!r} fits several features "
+                "whose names differ only in letter case. Give each its own column."
+            )
+        return found
     unused = f" If it leaves the last ones unused, give {option('n_features')}."
     raise InputError(
         f"{source} has {len(spare)} possible features, but the model has {like.width}. "
         f"Name the label with {option('label')}, and any other column with {option('drop')}."
         + (unused if like.may_be_wider else "")
     )
+
+
+def _refuse_label_as_feature(grid: Grid, spare: list[str], like: Template, source: str) -> None:
+    """Columns that are taken in order may be as many as the features because one is the label."""
+    features = set(map(str, like.features or ()))
+    for name in spare:
+        if name.casefold() == "y" and like.targets != "numbers":  # it may be a coordinate
+            is_label = _may_be_labels(grid, name, like) or _holds_classes(grid, name, None)
+        elif name.casefold() in (*LABEL_NAMES, like.label and like.label.casefold()):
+            is_label = not name.isdecimal()
+        else:
+            is_label = name == grid.usual_labels.get("classes") and _may_be_labels(grid, name, like)
+        if is_label and name not in features:
+            raise InputError(
+                f"{source}, column {name!r} looks like the label, which leaves {len(spare) - 1} "
+                f"of the model's {like.width} features. Add the missing one. If {name!r} is a "
+                "feature, rename it, and in ARFF declare it numeric."
+            )
 
 
 def _goes_by_name(grid: Grid, like: Template) -> bool:
@@ -143,22 +183,25 @@ def _goes_by_name(grid: Grid, like: Template) -> bool:
     return all(str(name).isdecimal() for name in like.features) != grid.has_header
 
 
-def _may_be_labels(column: Any, classes: Sequence[Any]) -> bool:
-    """It holds all of the classes, or nothing else."""
-    if column.nunique() > MOST_CLASSES or is_missing(column, labels=True).any():
+def _may_be_labels(grid: Grid, name: str, like: Template) -> bool:
+    """It holds all of the model's classes, or nothing else, or some under the training name."""
+    column, label_type = grid.cells[name], grid.label_type(name, like.classes)
+    if column.nunique() > MOST_CLASSES or label_type.missing(column).any():
         return False
-    held = set(to_labels(column).tolist())
-    return held <= set(classes) or bool(classes and held >= set(classes))
+    held, classes = set(label_type.read(column).tolist()), set(like.classes)
+    as_in_training = grid.has_header and name.casefold() == (like.label or "").casefold()
+    return bool(held & classes) and (as_in_training or held <= classes or held >= classes)
 
 
-def _holds_classes(column: Any, classes: Sequence[Any] | None) -> bool:
+def _holds_classes(grid: Grid, name: str, classes: Sequence[Any] | None) -> bool:
+    column, label_type = grid.cells[name], grid.label_type(name)
     most = 2 if classes is None and column.dtype == np.float64 else MOST_CLASSES
     if column[: 2 * MOST_CLASSES].nunique() > most:  # as most features soon show
         return False
-    distinct = column.unique()
+    distinct = column.drop_duplicates()
     if len(distinct) > MOST_CLASSES:
         return False
-    labels = to_labels(distinct[~is_missing(distinct, labels=True)])
+    labels = label_type.read(distinct[~label_type.missing(distinct)])
     if classes is None:
         return len(np.unique(labels)) == 2
     return all(matching(labels, wanted).any() for wanted in classes)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
 from svmqp.files.body import Body, split_top
-from svmqp.files.cells import DELIMITERS, find_delimiter, first_lines, split_cells
+from svmqp.files.cells import DELIMITERS, find_delimiter, first_lines, option, split_cells
 from svmqp.files.header import first_row
+from svmqp.files.labels import LabelType
 from svmqp.files.numbers import to_numbers
 from svmqp.support.arrays import Matrix
 from svmqp.support.errors import InputError
@@ -36,9 +39,24 @@ class Grid:
     """The text of the rows above it."""
     usual_labels: dict[str, str] = field(default_factory=dict)
     """For each kind of target, the column that the format's convention makes y."""
+    declared: dict[str, LabelType] = field(default_factory=dict)
+    """The columns' types, where the format states them."""
+
+    def label_type(self, name: str, trained: Sequence[Any] = ()) -> LabelType:
+        """How to read a column as labels: like the classes of training, or else as declared."""
+        declared = self.declared.get(name, LabelType())
+        if not trained:
+            return declared
+        names = [label for label in trained if isinstance(label, str)]
+        return LabelType(bool(names), {*names, *declared.names})
 
     def numbers(self, cells: pd.DataFrame, source: str) -> tuple[Matrix, str]:
         """The values of some of the cells, and their decimal mark."""
+        if text := [name for name in cells.columns if self.label_type(name).is_text]:
+            raise InputError(
+                f"{source}, column {text[0]!r} is declared to hold dates or categories, which are "
+                f"not numbers. Convert it to numeric, or leave it out with {option('drop')}."
+            )
         if self.body is None:
             return to_numbers(cells, source, self.delimiter, self.decimal)
         return self.body.numbers(cells, self.top, self.delimiter, self.decimal)

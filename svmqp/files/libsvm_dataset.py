@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import scipy.sparse as sp
-
 from svmqp.files.cells import option
 from svmqp.files.dataset import Dataset
 from svmqp.files.kernel_values import holds_kernel_values
@@ -19,9 +17,10 @@ from svmqp.files.libsvm_data import (
 from svmqp.files.numbers import whole_if_possible
 from svmqp.files.targets import notes_on_targets, rows_of_classes
 from svmqp.files.template import Template
+from svmqp.support.arrays import Rows
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_integer
-from svmqp.support.numbering import KernelValues, ZeroBasedRows
+from svmqp.support.numbering import KernelValues, OneBasedRows, ZeroBasedRows
 
 
 def from_libsvm(
@@ -50,7 +49,7 @@ def from_libsvm(
         return _of_kernel_values(X, labels, source, targets, classes, like, width)
     uses_zero = bool((X.indices == 0).any())
     if zero_based is None:
-        zero_based = uses_zero if like is None else like.features == range(like.width)
+        zero_based = uses_zero if like is None else _counts_from_zero(X, like, source)
     if uses_zero and not zero_based:
         raise InputError(
             f"{source} uses the index 0, but features are counted from 1. "
@@ -69,9 +68,27 @@ def from_libsvm(
         )
         notes.append(f"has features past the training data's {like.width}, {effect}")
         width = like.width if like.ignores_new_features else width
-    y, keep = _targets(labels, source, targets, classes, notes)
-    X = (ZeroBasedRows if zero_based else sp.csr_array)(with_width(X, width + first)[keep, first:])
+    y, keep = _targets(labels, source, targets, classes, like, notes)
+    X = (ZeroBasedRows if zero_based else OneBasedRows)(with_width(X, width + first)[keep, first:])
     return Dataset(X, y, source, range(first, first + width), tuple(notes), None, targets)
+
+
+def _counts_from_zero(rows: Rows, like: Template, source: str) -> bool:
+    """As the training file does, or else in the only way that fits the model's features.
+
+    `rows` has index j in column j.
+    """
+    if isinstance(like.features, range):
+        return like.features.start == 0
+    if (rows.indices == 0).any():
+        return True
+    if like.width in rows.indices or not rows.nnz:
+        return False
+    raise InputError(
+        f"{source} may count features from 0 or from 1, and the model's training rows do not say "
+        f"which. If from 0, give {option('zero_based')}. If from 1, give zero_based=False in "
+        f"Python, or write the last feature on one line, as {like.width}:0."
+    )
 
 
 def _of_kernel_values(
@@ -84,6 +101,8 @@ def _of_kernel_values(
     width: int | None,
 ) -> Dataset:
     n = like.width if like else rows.shape[0]
+    if like and like.may_be_wider:
+        n = max(n, width or rows.shape[1] - 1)
     if rows.shape[1] - 1 > n or width not in (None, n):
         raise InputError(
             f"{source} must hold one kernel value for each of the {n:,} training rows, but has "
@@ -92,19 +111,21 @@ def _of_kernel_values(
     notes = [
         f"LIBSVM format, precomputed kernel values (for features, give {option('zero_based')})"
     ]
-    y, keep = _targets(labels, source, targets, classes, notes)
+    y, keep = _targets(labels, source, targets, classes, like, notes)
     K = with_width(rows, n + 1)[keep, 1:]
     K = KernelValues(K if like else K[:, keep])
     return Dataset(K, y, source, range(1, K.shape[1] + 1), tuple(notes), None, targets)
 
 
 def _targets(
-    labels: Any, source: str, targets: str, classes: Any, notes: list[str]
+    labels: Any, source: str, targets: str, classes: Any, like: Template | None, notes: list[str]
 ) -> tuple[Any, Any]:
     """y, and the rows that are kept."""
     y, keep = labels, slice(None)
     if labels is not None and targets != "numbers":
         keep = rows_of_classes(whole_if_possible(labels), classes, source, notes)
         y = whole_if_possible(labels)[keep] if targets == "classes" else None
+    if y is not None and like and any(isinstance(label, str) for label in like.classes):
+        y = y.astype(str)
     notes += notes_on_targets(y, targets, labelled=labels is not None)
     return y, keep

@@ -10,13 +10,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from svmqp.files.cells import option
+from svmqp.files.cells import SEPARATORS, option
 from svmqp.support.arrays import Mask, Matrix
 from svmqp.support.errors import InputError
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "."}
 PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 MAYBE_GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+# With both marks, or one of them twice, a number shows which separates its thousands.
+SURELY_GROUPED = {
+    mark: re.compile(
+        rf"^[-+−]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{other}]\d{{3}}|[{mark}]\d*)$", re.MULTILINE
+    )
+    for mark, other in (".,", ",.")
+}
 _replace = np.frompyfunc(str.replace, 3, 1)
 
 
@@ -45,11 +52,13 @@ def to_numbers(
         row, column = divmod(k, cells.shape[1])
         return f"{source}, row {cells.index[row]}, column {cells.columns[column]!r}"
 
-    mark = decimal or decimal_mark(flat, "".join(flat), delimiter, place)
+    # Between commas, "5 200" may come from two numbers with decimal commas, as in "1,5 200,5".
+    numbers = _without_separators(flat, SEPARATORS + ("" if delimiter == "," else " "))
+    mark = decimal or decimal_mark(numbers, "\n".join(numbers), delimiter, place)
     try:
-        values = plain_numbers(flat, mark)
+        values = plain_numbers(numbers, mark)
     except ValueError:
-        values = np.array([parse_number(cell, mark, grouped=bool(decimal)) for cell in flat])
+        values = np.array([parse_number(cell, mark, grouped=True) for cell in numbers])
     if len(bad := np.flatnonzero(~np.isfinite(values))):
         cell = flat[bad[0]]
         if cell.casefold() in MISSING:
@@ -64,24 +73,22 @@ def to_numbers(
     return values.reshape(cells.shape), mark
 
 
+def _without_separators(cells: NDArray[Any], separators: str) -> NDArray[Any]:
+    """The cells, without the spaces or apostrophes that stand between a number's thousands."""
+    joined = "".join(cells)
+    if not any(separator in joined for separator in separators):
+        return cells
+    grouped = re.compile(rf"[-+−]?[1-9]\d{{0,2}}([{separators}]\d{{3}})+([.,]\d*)?")
+    removal = str.maketrans("", "", separators)
+    plain = [cell.translate(removal) if grouped.fullmatch(cell) else cell for cell in cells]
+    return np.array(plain, dtype=object)
+
+
 def plain_numbers(cells: NDArray[Any], mark: str) -> NDArray[np.float64]:
     """A ValueError unless every cell is a number with no more than digits, signs and this mark."""
     if not re.fullmatch(f"[-+0-9eE{mark}]*", "".join(cells.ravel())):
         raise ValueError("not plain numbers")  # float alone would also take "1_0" and "nan"
     return (cells if mark == "." else _replace(cells, mark, ".")).astype(np.float64)
-
-
-def to_labels(cells: Any) -> NDArray[Any]:
-    """Numbers if every cell is one, whole if possible; otherwise the text as it stands."""
-    if (numbers := np.asarray(cells)).dtype == np.float64:
-        if not (np.abs(numbers) < 2**53).all():
-            raise NeedsText
-        return whole_if_possible(numbers.copy())
-    codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
-    values = np.array([parse_number(cell.replace(",", "."), ".") for cell in distinct])
-    if not (np.abs(values) < 2**53).all():
-        return distinct.astype(str)[codes]
-    return whole_if_possible(values)[codes]
 
 
 def whole_if_possible(values: NDArray[Any]) -> NDArray[Any]:
@@ -104,7 +111,13 @@ def parse_number(cell: str, mark: str, grouped: bool = False) -> float:
 
 
 def decimal_mark(cells: Any, joined: str, delimiter: str, place: Any) -> str:
-    """The one mark in use. 1,234 is a fraction only where semicolons or other cells say so."""
+    """The one mark in use. 1,234 is a fraction only where semicolons or other cells say so.
+
+    `joined` has each of the cells on a line.
+    """
+    shown = [mark for mark, grouped in SURELY_GROUPED.items() if grouped.search(joined)]
+    if len(shown) == 1:
+        return shown[0]
 
     def having(mark: str) -> Iterator[int]:
         holders = (k for k, cell in enumerate(cells if mark in joined else ()) if mark in cell)

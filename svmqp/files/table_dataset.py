@@ -10,7 +10,8 @@ from svmqp.files import columns
 from svmqp.files.cells import option
 from svmqp.files.dataset import Dataset
 from svmqp.files.grid import Grid
-from svmqp.files.numbers import is_missing, to_labels
+from svmqp.files.labels import whole_numbers_or_text
+from svmqp.files.numbers import is_missing
 from svmqp.files.targets import notes_on_targets, rows_of_classes
 from svmqp.files.template import Template
 from svmqp.support.errors import InputError
@@ -41,23 +42,26 @@ def from_table(
         notes.append(f"left out the columns {listing(left_out)}")
     notes += [f"{name!r} is used as a feature" for name in features if name.casefold() == "id"]
     numeric = [*features, label] if label and targets == "numbers" else features
-    has_classes = label is not None and (targets == "classes" or classes is not None)
-    unlabelled = is_missing(cells[label], labels=True) if has_classes else False
-    if (
-        drop_incomplete
-        and (incomplete := is_missing(cells[numeric]).any(axis=1) | unlabelled).any()
-    ):
-        notes.append(f"left out the incomplete rows {listing(cells.index[incomplete])}")
-        cells = cells[~incomplete]
-    if has_classes:
-        if (missing := is_missing(cells[label], labels=True)).any():
+    label_type = None
+    if label is not None and (targets == "classes" or classes is not None):
+        label_type = grid.label_type(label, like.classes if like else ())
+    if drop_incomplete:
+        gaps = pd.DataFrame(is_missing(cells[numeric]), cells.index, numeric)
+        if label_type:
+            gaps[label] = label_type.missing(cells[label])
+        cells = cells[_complete_rows(gaps, source, notes)]
+    if label_type:
+        if (missing := label_type.missing(cells[label])).any():
             raise InputError(
                 f"{source}, row {cells.index[missing][0]}, column {label!r}: the label is missing. "
                 f"Fill it in, or leave out such rows with {option('drop_incomplete')}."
             )
-        keep = rows_of_classes(to_labels(cells[label]), classes, source, notes)
-        cells = cells.iloc[keep]
-        y = to_labels(cells[label]) if targets == "classes" else None
+        labels = label_type.read(cells[label])
+        keep = rows_of_classes(labels, classes, source, notes)
+        cells, labels = cells.iloc[keep], labels[keep]
+        if classes and labels.dtype.kind == "U" and not (like and label_type.is_text):
+            labels = whole_numbers_or_text(labels)  # the only words may have been left out
+        y = labels if targets == "classes" else None
     values, mark = grid.numbers(cells[numeric], source)
     if len(numeric) > len(features):
         values, y = values[:, :-1], values[:, -1].copy()
@@ -66,6 +70,21 @@ def from_table(
     names = list(like.features) if like and like.features else features
     X = pd.DataFrame(values, columns=names, copy=False)
     return Dataset(X, y, source, tuple(names), tuple(notes), label, targets)
+
+
+def _complete_rows(gaps: pd.DataFrame, source: str, notes: list[str]) -> pd.Series:
+    """Which rows have no gap. `gaps` is true for each missing cell."""
+    incomplete = gaps.any(axis=1)
+    if incomplete.all():
+        counts = gaps.sum().sort_values(ascending=False, kind="stable")
+        worst = [f"{name!r} in {count:,}" for name, count in counts.items() if count]
+        raise InputError(
+            f"{source} has no complete row: of its {len(gaps):,} rows, values are missing from "
+            f"{listing(worst)}. Fill them in, or leave out columns with {option('drop')}."
+        )
+    if incomplete.any():
+        notes.append(f"left out the incomplete rows {listing(gaps.index[incomplete])}")
+    return ~incomplete
 
 
 def _choose_columns(
@@ -77,9 +96,9 @@ def _choose_columns(
     classes: Any,
     like: Template | None,
 ) -> tuple[str | None, list[str]]:
-    dropped = [columns.find_column(grid, name, source) for name in drop]
-    name = None if label is None else columns.find_column(grid, label, source)
-    spare = [column for column in grid.cells.columns if column not in (*dropped, name)]
+    name = None if label is None else columns.find_columns(grid, [label], source)[0]
+    taken = {name, *columns.find_columns(grid, drop, source)}
+    spare = [column for column in grid.cells.columns if column not in taken]
     if like is None:
         spare = columns.without_row_labels(grid, spare, source)
         if name is None and targets != "none":

@@ -54,7 +54,10 @@ def template_of(model: Any) -> Template:
     classes = [] if getattr(model, "classes", None) is None else model.classes.tolist()
     if isinstance(model, LibsvmModel):
         targets = "classes" if classes else "numbers" if model.svm_type in REGRESSORS else "none"
-        return Template(model.features, len(model.features), targets, classes, may_be_wider=True)
+        width, given = len(model.features), isinstance(model.kernel, Precomputed)
+        return Template(
+            model.features, width, targets, classes, may_be_wider=True, kernel_values=given
+        )
     data = (model if isinstance(model, Solution) else model.solutions[0, 1]).instance
     inner = isinstance(data.kernel, Polynomial) and not needs_diagonal(data.machine)
     given = isinstance(data.kernel, Precomputed)

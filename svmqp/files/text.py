@@ -20,9 +20,11 @@ def read_text(path: FilePath) -> str:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     content = unpacked(content, str(path))
-    readings = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=1.0)
-    # Valid UTF-8 is no accident, though among numbers "âˆ’" may score better than "−".
-    decoded = min(readings, key=lambda r: "utf_8" not in r.could_be_from_charset, default=None)
+    # Statistics of prose misjudge a table of numbers, so no sample is scored: the library then
+    # takes the first encoding in which all of the bytes are valid.
+    decoded = charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
     if decoded is None or "\0" in (text := str(decoded)):
         raise InputError(
             f"{path} is not a text file, plain or packed as gz, bz2, xz or zip. "

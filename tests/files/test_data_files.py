@@ -169,6 +169,45 @@ def test_the_decimal_option_settles_thousands(read):
     assert [read(content, decimal=mark).X.iloc[0, 0] for mark in ".,"] == [1.234, 1234]
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        '"2,400.25",0\n"1,000",1\n7.5,0',
+        "2.400,25;0\n1.000;1\n7,5;0",
+        *(f"2{gap}400,25;0\n1{gap}000;1\n7,5;0" for gap in " \xa0\u202f"),
+        "2'400.25\t0\n1'000\t1\n7.5\t0",
+    ],
+)
+def test_thousands_are_read_where_the_file_shows_its_marks(read, rows):
+    assert read(rows, label=2).X["1"].tolist() == [2400.25, 1000, 7.5]
+
+
+def test_a_mark_that_is_repeated_separates_thousands(read):
+    assert read("a;y\n3.000.000;0\n1.250;1\n").X["a"].tolist() == [3e6, 1250]
+
+
+@pytest.mark.parametrize("odd", ["1.5", "1,200.5", "12.34,5", "1 20"])
+def test_a_number_that_contradicts_the_files_marks_is_refused(read, odd):
+    with pytest.raises(svmqp.InputError, match="column 'a' holds"):
+        read(f"a;y\n2.400,25;0\n{odd};1\n7,5;0\n")
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns"),
+    [("1,?,0\n?,?,1\n", "'b' in 2, 'a' in 1"), ("1,?,0\n2,3,\n", "'b' in 1, 'y' in 1")],
+)
+def test_the_columns_that_leave_no_complete_row_are_named(read, rows, columns):
+    with pytest.raises(svmqp.InputError, match=f"no complete row.*{columns}.*--drop"):
+        read("a,b,y\n" + rows, label="y", drop_incomplete=True)
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("names", [["é", "è"], ["µg", "°C"], ["€", "£"]])
+def test_a_few_letters_among_numbers_are_decoded(read, codec, names):
+    text = f"# coding: cp1252\n370.47,370,{names[0]}\n938.26,938,{names[1]}\n"
+    assert read(text.encode(codec), header=False, label=3).y.tolist() == names
+
+
 def test_new_files_line_up(read):
     table = read(CLEAN)
     for content in ("note,WEIGHT,größe\nx,2,0.1\n", "0.1,2\n", "sauer,0.1,2\n"):

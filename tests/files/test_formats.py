@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from pytest import approx
-from support import data_path
 
 import svmqp
 from svmqp.cli import main
@@ -25,8 +24,6 @@ KERNEL = "-1 0:1 1:1 2:3\n1 0:2 1:3 2:9\n"  # of x = 1 and x = 3
 LIBLINEAR = (
     "solver_type L2R_L1LOSS_SVC_DUAL\nnr_class 2\nlabel 1 0\nnr_feature 1\nbias 1\nw\n1 \n-2 \n"
 )
-HEAD = "% note\n@RELATION r\n@attribute\t'the size' integer\n@attribute kind {a, 'b ç'}\n@data\n"
-ARFF = HEAD + "0,a\n1.5, a\n% note\n3,'b ç'\n4,'b ç'\n"
 
 
 @pytest.fixture(autouse=True)
@@ -46,38 +43,9 @@ def zipped(content, names=("data", "__MACOSX/._data")):
     return packed.getvalue()
 
 
-@pytest.mark.parametrize("text", [ARFF, HEAD + "{}\n{0 1.5}\n{0 3, 1 'b ç'}\n{0 4,1 'b ç'}\n"])
-def test_arff(text):
-    data = read(text)
-    assert (list(data.features), data.X.tolist()) == (["the size"], [[0], [1.5], [3], [4]])
-    assert data.y.tolist() == ["a", "a", "b ç", "b ç"]
-
-
-def test_arff_with_missing_values_and_dates():
-    assert read(ARFF.replace("1.5", "?"), drop_incomplete=True).X.shape == (3, 1)
-    dated = "@relation r\n@attribute d date 'yyyy'\n@attribute x real\n@attribute t real\n@data\n"
-    X, y = read(dated + "'May 1',1,2.5\n", drop="d", targets="numbers")
-    assert (X.tolist(), y.tolist()) == ([[1]], [2.5])
-
-
-@pytest.mark.parametrize(
-    ("name", "shape", "first"),
-    [("cal.housing.arff", (20640, 8), 452600), ("cpu.small.arff", (8192, 12), 90)],
-)
-def test_public_arff(name, shape, first):
-    X, y = svmqp.read_data(data_path(name), targets="numbers")
-    assert X.shape == shape and y[0] == first
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (ARFF.replace("1.5", "?"), "row 7, column 'the size' is missing"),
-        (ARFF.replace("1.5", "1,5"), "line 7.*one value for each"),
-        (ARFF.replace("0,a", "0,c"), "line 6.*not among"),
-        (ARFF.replace("0,a", "0,a,{2}"), "line 6.*weights"),
-        (ARFF.replace("integer", "relational"), "line 3.*type"),
-        (HEAD, "no data"),
         ("1 1:0,5\n-1 1:2,5\n", "line 1.*decimal comma"),
         ("1,2 1:1\n3,4 1:2\n", "line 1.*several labels"),
         ("1 1:1\n1 1: 2:3\n", "line 2"),

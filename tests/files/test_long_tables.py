@@ -82,11 +82,19 @@ def test_a_doubtful_mark_far_down(read, usual, odd, message):
         read(with_row(390, odd, ["a;y", *(usual.format(k % 2) for k in range(N))]))
 
 
+def test_labels_that_differ_only_in_spelling_far_down(read):
+    lines = ["a,kind", *(f"{k}.5,1.{1 + k % 2}" for k in range(N))]
+    assert set(read(with_row(390, "7,1.10", lines), label="kind").y) == {"1.1", "1.10", "1.2"}
+
+
 @pytest.mark.parametrize(
     ("line", "options"),
     [
         ("1,2,9007199254740993", {"label": "kind"}),
         ("1,2, other ", {"label": "kind"}),
+        ("1,2,01", {"label": "kind"}),
+        ("1,2,1.0", {"label": "kind"}),
+        ('"1,200.5",2,0', {}),
         ("−1,2,0", {}),
         ("", {}),
         ("NA,2,0", {"drop_incomplete": True}),
