@@ -251,3 +251,36 @@ def test_a_direction_must_have_the_columns_of_x():
     frame = pd.DataFrame(X, columns=["a", "b"])
     with pytest.raises(svmqp.InputError, match="same columns"):
         svmqp.derivative(svmqp.solve(svmqp.KernelDual(frame, y)), "X", frame[["b", "a"]])
+
+
+@pytest.mark.parametrize("machine", [m.CSVC(), m.CSVC(loss="squared_hinge"), m.NuSVC(nu=0.4)])
+def test_balanced_class_weights_move_with_the_sample_weights(machine):
+    X, y = blobs(20, 2)
+    weights, direction = np.arange(20) % 7 * 0.31, np.abs(X[:, 0])
+    given_ = {"machine": machine, "kernel": KERNELS[2], "X": X, "y": y}
+    given_ |= {"sample_weight": weights, "class_weight": "balanced"}
+    d = assert_is_the_limit(given_, "sample_weight", direction)
+    rates = svmqp.influence(fitted(given_), X[:3])
+    assert_allclose(rates @ direction, d.decision_function(X[:3]), atol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["sample_weight", "y", "X"])
+def test_a_direction_must_have_the_index_of_the_rows(name):
+    frame = pd.DataFrame({"a": [0.0, 1, 3, 7]}, index=list("pqrs"))
+    s = svmqp.solve(svmqp.Dual(m.EpsilonSVR(), frame, frame.a**2))
+    direction = frame if name == "X" else frame.a
+    expected = svmqp.derivative(s, name, direction.to_numpy()).objective
+    assert svmqp.derivative(s, name, direction).objective == expected
+    with pytest.raises(svmqp.InputError, match=r"direction\.loc\[X\.index\]"):
+        svmqp.derivative(s, name, direction[::-1])
+
+
+def test_a_rate_that_overflows_under_a_squared_loss_is_refused():
+    dual = svmqp.KernelDual(LINE, SIGNS, loss="squared_hinge", sample_weight=[1e-200, 1, 1, 1])
+    with pytest.raises(svmqp.NotApplicableError, match="set the weights below"):
+        svmqp.influence(svmqp.solve(dual), [[1]])
+
+
+def test_a_hard_margin_does_not_feel_its_weights():
+    s = svmqp.solve(svmqp.KernelDual(LINE, SIGNS, math.inf))
+    assert svmqp.derivative(s, "sample_weight", [1, 2, 3, 4]).objective == 0

@@ -258,3 +258,11 @@ def test_tables_and_the_bar(capsys):
     assert json.loads(json.dumps(found.to_dict()))["predictions"] == found.predictions.tolist()
     assert "misclassification rate" in found._repr_html_()
     assert not found.decision.flags.writeable
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(14) % 4 / 2])
+@pytest.mark.parametrize("machine", MACHINES[:6], ids=repr)
+def test_balanced_is_worked_out_without_the_row(machine, weights):
+    X, y = data(machine, 14)
+    y[:5] = 0
+    agreeing(machine, X, y, kernel=GAUSSIAN, class_weight="balanced", sample_weight=weights)

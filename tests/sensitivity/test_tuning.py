@@ -5,6 +5,7 @@ import joblib
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster, get_worker
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import r2_score
@@ -13,7 +14,7 @@ from sklearn.svm import SVC, SVR
 from support import blobs
 
 import svmqp
-from svmqp import machines
+from svmqp import estimators, machines
 from svmqp.cli import main
 from svmqp.sensitivity.tuning import fits, search
 
@@ -194,3 +195,56 @@ def test_a_score_does_not_depend_on_the_neighbours_where_f_is_rounding():
     assert [svmqp.tune(dual, grid, scoring="roc_auc").scores[-1] for grid in grids] == [0.5] * 3
     with pytest.raises(svmqp.InputError, match="twice"):
         svmqp.tune(dual, {"C": [1], "machine__C": [2]})
+
+
+@pytest.mark.parametrize(("n", "cv"), [(50, 3), (210, 3), (20, "loo")])
+def test_balanced_is_worked_out_on_each_fold(n, cv):
+    X, _, t = rows(n)
+    y, grid = t > np.quantile(t, 0.8), {"C": [0.02, 1]}
+    ours = svmqp.tune(svmqp.KernelDual(X, y, kernel=KERNEL, class_weight="balanced"), grid, cv=cv)
+    model = estimators.SVC(gamma=0.5, class_weight="balanced")
+    peer = GridSearchCV(model, grid, cv=LeaveOneOut() if cv == "loo" else cv).fit(X, y)
+    assert ours.scores == pytest.approx(peer.cv_results_["mean_test_score"], abs=1e-12)
+
+
+@pytest.mark.parametrize("n", [120, 240])
+@pytest.mark.parametrize("kernel", [KERNEL, svmqp.Polynomial(2, offset=1)], ids=repr)
+def test_tied_decision_values_stay_tied_in_any_grid(kernel, n):
+    """On a lattice many held-out rows are on the margin, where f is ±1 but for rounding."""
+    X, y, _ = rows(n)
+    dual = svmqp.KernelDual(X[:, 1:].round(), y, kernel=kernel)
+
+    def false_distinctions(model, X, y):
+        f = model.decision_function(X)
+        return len(set(f)) - len(set(f.round(8)))
+
+    assert not svmqp.tune(dual, {"C": [1, 10]}, cv=3, scoring=false_distinctions).scores.any()
+    grids = ({"C": [*before, 10]} for before in ([], [0.1], [3]))
+    assert len({svmqp.tune(dual, grid, cv=3, scoring="roc_auc").scores[-1] for grid in grids}) == 1
+
+
+def test_a_splitter_is_given_the_users_labels():
+    class Recording(KFold):
+        def split(self, X, y, groups):
+            self.labels = y
+            return super().split(X)
+
+    (X, y, _), splitter = rows(30), Recording(2)
+    svmqp.tune(svmqp.KernelDual(X, y), {"C": [1]}, cv=splitter)
+    assert splitter.labels.tolist() == y.tolist()
+
+
+@pytest.mark.filterwarnings("default")  # the cluster's own
+def test_a_configured_dask_cluster_does_the_fits():
+    def is_on_a_worker(model, X, y):
+        return get_worker() is not None  # elsewhere it raises
+
+    X, y, _ = rows(30)
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **options) as cluster,
+        Client(cluster),
+        joblib.parallel_config(backend="dask"),
+    ):
+        found = svmqp.tune(svmqp.KernelDual(X, y), {"C": [1, 2]}, cv=2, scoring=is_on_a_worker)
+    assert found.scores.tolist() == [1, 1]

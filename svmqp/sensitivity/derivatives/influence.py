@@ -13,7 +13,7 @@ from svmqp.optimality.roles import in_any_term
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution, require_optimum
 from svmqp.sensitivity.derivatives.derivative import Derivative
-from svmqp.sensitivity.derivatives.motion import Motion, TermRates
+from svmqp.sensitivity.derivatives.motion import Motion, TermRates, balancing, weight_rates
 from svmqp.sensitivity.derivatives.rates import Margin
 from svmqp.support.arrays import Matrix, Rows
 from svmqp.support.errors import NotApplicableError
@@ -37,34 +37,37 @@ def influence(solution: Solution, Z: Any, *, progress: bool | None = None) -> Ma
         BYTES_PER_ENTRY * rows.shape[0] * len(data.terms), "influence", "Use fewer rows of Z"
     )
     with Progress(progress, "rows") as bar, one_blas_thread(), np.errstate(all="ignore"):
-        rates = TermRates.of(data, Motion(weights=np.ones(data.n)), lambda: 0.0)
-        sums = _sum_rates(data)
+        rates = TermRates.of(data, Motion(weights=data.class_factors), lambda: 0.0)
+        sums = _sum_rates(data) * data.class_factors
         found = _all_at_once(answer, rows, rates, sums)
         if found is None:
             found = _one_by_one(answer, rows, bar, lambda row: _of_row(data, rates, sums, row))
         elif not _is_confirmed(answer, rows, found):
             found = _one_by_one(answer, rows, bar, lambda row: None)
-        return found * data.class_factors + 0.0
+        return found + 0.0
 
 
 def _is_confirmed(answer: Evaluation, Z: Rows, found: Matrix) -> bool:
     """By a verified derivative. It fails if a user's terms tie one row to another's weight."""
-    direction = np.random.default_rng(0).random(answer.instance.n)
-    along = Derivative(answer, Motion(weights=direction), 1, "").decision_function(Z)
+    data = answer.instance
+    direction = np.random.default_rng(0).random(data.n)
+    motion = Motion(weights=weight_rates(data, direction))
+    along = Derivative(answer, motion, 1, "").decision_function(Z)
     error = np.abs(found @ direction - along).max()
-    natural = answer.height / answer.instance.weights.mean()  # at a vertex every rate is 0
+    natural = answer.height / data.sample_weights.mean()  # at a vertex every rate is 0
     return bool(error <= AGREEMENT * max((np.abs(found) @ direction).max(), natural))
 
 
 def _of_row(data: Instance, rates: TermRates, sums: Matrix, row: int) -> TermRates | None:
-    """The rates for one row's weight. A user's terms may tie other rows to it."""
+    """The rates for one row's weight. A user's terms, or "balanced", may tie other rows to it."""
     own = data.terms.row == row
     parts = {
         name: np.where(own, v, np.zeros_like(v))
         for name, v in vars(rates).items()
         if name != "sums"
     }
-    return None if data.machine.is_own else TermRates(**parts, sums=sums[:, row])
+    is_tied = data.machine.is_own or data.is_balanced
+    return None if is_tied else TermRates(**parts, sums=sums[:, row])
 
 
 def _one_by_one(
@@ -74,7 +77,7 @@ def _one_by_one(
     columns, n = [], answer.instance.n
     for row in range(n):
         try:
-            motion = Motion(weights=1.0 * (np.arange(n) == row))
+            motion = Motion(weights=weight_rates(answer.instance, 1.0 * (np.arange(n) == row)))
             columns.append(Derivative(answer, motion, 1, "", known(row)).decision_function(Z))
         except NotApplicableError as error:
             raise NotApplicableError(
@@ -101,6 +104,9 @@ def _all_at_once(answer: Evaluation, Z: Rows, rates: TermRates, sums: Matrix) ->
     on_push, on_sums, on_held = margin.adjoint(Z)
     by_term = on_push * push + on_held * held
     found = by_term.reshape(len(by_term), -1, data.n).sum(axis=1) + on_sums @ sums
+    scaled = found * data.sample_weights  # the rates in the logarithms of the weights
+    for members, shares in balancing(data):
+        found += np.outer(scaled @ members, shares)
     zeros = np.zeros_like(found)
     return data.machine.decision(found, lambda: zeros) - data.machine.decision(zeros, lambda: zeros)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from typing import Any
@@ -14,11 +15,11 @@ from svmqp.problem.exact_terms import each_exact, exact_machine
 from svmqp.problem.instance import Instance
 from svmqp.problem.machine import Sample
 from svmqp.problem.stacking import stacked
-from svmqp.support import inputs
+from svmqp.support import inputs, tables
 from svmqp.support.arrays import Mask, Matrix, Vector, dense
 from svmqp.support.errors import InputError, NotApplicableError
 
-STEP = 2.0**-600  # in fractions, so the difference quotient is the derivative in every digit
+STEP = Fraction(1, 2**1200)  # far below any weight: the difference quotient has every digit right
 PROBE = 1e-12  # a relative move that float64 can hold, to see whether that side exists
 DATA = ("sample_weight", "X", "y")
 
@@ -82,6 +83,7 @@ def _of_data(data: Instance, name: str, direction: Any, side: int) -> Motion:
             f"A derivative in {name} needs direction=, an array of shape {shape}. "
             "For every row's weight at once, use influence."
         )
+    tables.require_equal_indexes({"X": data.index, "direction": tables.index_of(direction)})
     if name == "X":
         if not isinstance(data.kernel, Polynomial | Radial | Precomputed):
             raise NotApplicableError(
@@ -105,7 +107,22 @@ def _of_data(data: Instance, name: str, direction: Any, side: int) -> Motion:
             f"The weight of {data.row_name(int(leaving.argmax()))} is 0, and cannot fall. "
             "Take the other side."
         )
-    return Motion(weights=rates * data.class_factors)
+    return Motion(weights=weight_rates(data, rates))
+
+
+def weight_rates(data: Instance, rates: Vector) -> Vector:
+    """The rates of sample weight × class weight, from those of the sample weights."""
+    found = rates * data.class_factors
+    for members, shares in balancing(data):
+        found += members * data.weights * (shares @ rates)
+    return found
+
+
+def balancing(data: Instance) -> Iterator[tuple[Mask, Vector]]:
+    """For each class under "balanced", its rows and ∂log(class weight)/∂sample_weightᵢ."""
+    weights = data.sample_weights
+    for members in (data.y < 0, data.y > 0) if data.is_balanced else ():
+        yield members, 1 / weights.sum() - members / weights[members].sum()
 
 
 @dataclass(frozen=True)
@@ -136,7 +153,13 @@ class TermRates:
             elif name == "target":
                 values = np.where(entering, 0, values)
             change = np.where(is_finite, values, 0) - np.where(is_finite, before[name], 0)
-            found[name] = np.array([float(Fraction(rate)) for rate in change / step])
+            try:
+                found[name] = np.array([float(Fraction(rate)) for rate in change / step])
+            except OverflowError as error:
+                raise NotApplicableError(
+                    f"The rate of a term's {name} overflows float64. Under a squared loss, set "
+                    "the weights below 1e-150 to 0."
+                ) from error
             if name in ("lower", "upper"):  # an entering term's box opens at once
                 found[name] = np.where(
                     entering & ~is_finite, np.where(values > 0, np.inf, -np.inf), found[name]
@@ -156,7 +179,8 @@ def _parts(
         return (each_exact(values) + each_exact(np.broadcast_to(rates, data.n)) * step)[rows]
 
     weights = moved(data.weights, motion.weights)
-    costs = weights * getattr(machine, "C", 1)
+    price = getattr(machine, "C", 1)
+    costs = np.full(len(weights), price, dtype=object) if price == np.inf else weights * price
     y = moved(data.y - data.origin, motion.y)
     sample = Sample(y, weights, costs, lambda: moved(data.diagonal, diagonal_rate()))
     try:

@@ -133,12 +133,6 @@ class FoldFits:
 
     def _decision(self, answer: Evaluation, g: Vector) -> Vector:
         f = g + intercept(answer.instance, answer.point.b)
-        # Under a narrow kernel f can be all rounding, whose sign would depend on the start.
-        f = (
-            np.where(np.abs(f) > answer.allowances[answer.terms.included].min(), f, 0.0)
-            if answer.instance.classes is not None
-            else f
-        )
         return answer.instance.machine.decision(
             f, lambda: self._gram.data.diagonal[self._fold.test]
         )

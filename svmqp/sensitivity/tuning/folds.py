@@ -33,9 +33,10 @@ def folds_of(data: Instance, cv: Any, groups: Any) -> list[Fold] | None:
             "cv must be a count of folds, a scikit-learn splitter, (train, test) pairs or 'loo', "
             f"not {cv!r}."
         )
+    labels = data.targets if is_splitter else data.y  # StratifiedKFold refuses labels like 0.5
     try:
         splitter = check_cv(cv, data.y, classifier=data.classes is not None)
-        splits = [(train, test) for train, test in splitter.split(data.X, data.y, groups)]
+        splits = [(train, test) for train, test in splitter.split(data.X, labels, groups)]
     except (TypeError, ValueError) as error:
         raise InputError(f"cv cannot split these {data.n:,} rows: {error}") from error
     if not splits:

@@ -12,9 +12,30 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from svmqp.machines.tasks import Regressor
+from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.roles import terms_on_margin
 from svmqp.problem.instance import Instance
 from svmqp.support.arrays import ROUNDING, Index, Vector
 from svmqp.support.errors import InputError
+
+ERROR_FROM_W = 1e-12  # of f's scale: w's own rounding, which the margin rows' allowances leave out
+
+
+def with_ties(decision: Vector, answer: Evaluation) -> Vector:
+    """The decision values, with those that differ from each other or from 0 by rounding made equal.
+
+    Rounding depends on where a fit started, so it must decide neither a rank nor a sign.
+    """
+    allowances = answer.allowances
+    least = allowances[answer.terms.included].min()
+    rounding = allowances[terms_on_margin(answer)].max(initial=least)
+    if answer.has_own_w:
+        rounding = max(rounding, ERROR_FROM_W * answer.scale)
+    values = np.unique(np.append(decision, 0.0))
+    is_apart = np.diff(values) > rounding + np.spacing(np.abs(values[1:]))
+    starts = values[np.append(True, is_apart)]
+    groups = np.searchsorted(starts, np.append(decision, 0.0), side="right") - 1
+    return np.where(groups[:-1] == groups[-1], 0.0, starts[groups[:-1]])
 
 
 class HeldOut(BaseEstimator):

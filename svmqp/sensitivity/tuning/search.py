@@ -22,7 +22,7 @@ from svmqp.sensitivity.tuning.fits import FoldFits, SharedGram, solve_near
 from svmqp.sensitivity.tuning.folds import Fold, folds_of
 from svmqp.sensitivity.tuning.grid import Cell, Grid, posed
 from svmqp.sensitivity.tuning.result import Tuning
-from svmqp.sensitivity.tuning.scores import Score
+from svmqp.sensitivity.tuning.scores import Score, with_ties
 from svmqp.support.errors import InputError, NotApplicableError, SvmqpError
 from svmqp.support.inputs import positive_number
 from svmqp.support.progress import Progress
@@ -38,7 +38,7 @@ def tune(
     cv: Any = 5,
     scoring: Any = None,
     groups: Any = None,
-    n_jobs: int | None = 1,
+    n_jobs: int | None = None,
     tol: float = 1e-9,
     progress: bool | None = None,
 ) -> Tuning:
@@ -107,8 +107,10 @@ class Search:
             if fits is None or fold is None:
                 whole = solve_near(posed(self.side, data, machine), None, self.tol)
                 left_out = leave_one_out(whole, progress=False)
-                return self.score(data, np.arange(data.n), left_out.decision, left_out.predictions)
+                decision = with_ties(left_out.decision, whole.evaluation)
+                return self.score(data, np.arange(data.n), decision, left_out.predictions)
             solution, decision = fits.fit(machine)
+            decision = with_ties(decision, solution.evaluation)
             return self.score(data, fold.test, decision, solution.predictions(decision))
 
         with one_blas_thread(), np.errstate(all="ignore"):
