@@ -21,6 +21,7 @@ from svmqp.problem.stacking import require_sound_terms, terms_of
 from svmqp.problem.terms import Terms
 from svmqp.support import inputs, tables
 from svmqp.support.arrays import (
+    EPS,
     TINY,
     Index,
     Mask,
@@ -37,7 +38,7 @@ from svmqp.support.memory import require_memory
 from svmqp.support.numbering import file_indices
 
 INTERCEPTS = ("free", "none", "penalized")
-COST_RANGE = (1e-150, 1e150)  # a cost's square must neither overflow nor vanish
+COST_RANGE = (1e-150, 1e150)  # the largest cost's square must neither overflow nor vanish
 BYTES_PER_FEATURE = 40.0  # the features, and the copies that a solve makes of them
 
 
@@ -177,7 +178,8 @@ class Instance:
     def costs(self) -> Vector:
         """Cᵢ, or the weights for a machine without C."""
         with np.errstate(over="ignore"):
-            return np.where(self.included, getattr(self.machine, "C", 1.0), 0.0) * self.weights
+            costs = np.where(self.included, getattr(self.machine, "C", 1.0), 0.0) * self.weights
+        return _floored(costs, self.included)
 
     @property
     def sample(self) -> Sample:
@@ -312,7 +314,7 @@ def _row_weights(
             raise InputError("This machine has no classes. Use sample_weight, not class_weight.")
         if not weights.any():
             raise InputError("sample_weight is zero on every row. Give some row a weight.")
-        return weights, (1.0, 1.0)
+        return _floored(weights, weights > 0), (1.0, 1.0)
     position, labels = (y > 0).astype(np.intp), classes.tolist()
     totals = np.bincount(position, weights).astype(float)
     if not totals.all():
@@ -322,17 +324,32 @@ def _row_weights(
         )
     with np.errstate(all="ignore"):
         factors = inputs.class_factors(class_weight, labels, totals)
-        scaled = np.maximum(weights * factors[position], TINY)  # underflow must not exclude a row
-    return np.where(weights > 0, scaled, 0.0), tuple(factors.tolist())
+        return _floored(weights * factors[position], weights > 0), tuple(factors.tolist())
+
+
+def _floored(scaled: Vector, included: Mask) -> Vector:
+    """Underflow must neither exclude a row nor make the inverse of its weight infinite."""
+    largest = scaled.max(where=np.isfinite(scaled), initial=1.0)
+    return np.where(included, np.maximum(scaled, TINY * largest), 0.0)
 
 
 def _require_moderate_costs(data: Instance) -> None:
+    """The largest cost sets the scale of α. The others may be negligible, but no whole class."""
     finite_C = np.isfinite(getattr(data.machine, "C", np.inf))
     costs, (low, high) = data.costs if finite_C else data.weights, COST_RANGE
-    if (outside := data.included & ~((costs > low) & (costs < high))).any():
-        row = outside.argmax()
+    row = data.weights.argmax()
+    if not low < costs[row] < high:
         raise tables.row_error(
             row,
-            f"{'C times the' if finite_C else 'The'} weight of row {row} is {costs[row]:g}. "
-            f"Keep it between {low:g} and {high:g}.",
+            f"{'C times the' if finite_C else 'The'} weight of row {row}, the largest, is "
+            f"{costs[row]:g}. Keep it between {low:g} and {high:g}.",
         )
+    for sign, label in (
+        () if data.classes is None else zip((-1, 1), data.classes.tolist(), strict=True)
+    ):
+        # The lighter class sets the size of the optimum, so `_floored` must not have decided it.
+        if finite_C and costs[data.y == sign].max() < TINY * max(costs[row], 1.0) / EPS**2:
+            raise InputError(
+                f"The weights of class {label!r} are all too near 0 for float64. Raise them, or "
+                "leave the class out."
+            )

@@ -14,12 +14,15 @@ from numpy.typing import NDArray
 
 from svmqp.support.arrays import Rows, Vector
 from svmqp.support.errors import InputError
-from svmqp.support.tables import column_names, naming_rows, row_error, separate_columns
+from svmqp.support.tables import as_array, column_names, naming_rows, row_error, separate_columns
 
 
 def positive_number(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> float:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    number = float(value) if is_number and not 2**1023 < abs(value) < math.inf else math.nan
+    try:
+        number = float(value) if is_number else math.nan
+    except OverflowError:
+        number = math.nan
     if not (number > 0 or (zero and number == 0)) or (math.isinf(number) and not infinite):
         wanted = f"{'non-negative' if zero else 'positive'}{'' if infinite else ', finite'}"
         raise InputError(f"{name} must be a {wanted} number, not {value!r}.")
@@ -52,7 +55,7 @@ def as_floats(name: str, values: Any) -> NDArray[np.float64]:
         values = np.ma.filled(values.astype(object), np.nan)
     try:
         columns = separate_columns(values)
-        array = _side_by_side(columns) if columns else np.asarray(values)
+        array = _side_by_side(columns) if columns else as_array(values)
     except ValueError as error:
         raise InputError(f"{name} has rows of different lengths. Give each the same.") from error
     if array.dtype.kind not in "biuf":
@@ -108,7 +111,7 @@ def as_vector(name: str, values: Any, length: int, *, finite: bool = True) -> Ve
 def as_classes(y: Any, n: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each row's label, and the distinct ones in order."""
     try:
-        labels = np.asarray(y)
+        labels = as_array(y)
     except ValueError as error:
         raise InputError("y has rows of different lengths. Give one label per row.") from error
     if labels.shape not in ((n,), (n, 1)):
@@ -143,6 +146,8 @@ def as_sample_weights(sample_weight: Any, n: int) -> Vector:
         raise row_error(
             row, f"sample_weight is {weights[row]} in row {row}. It must be zero or more."
         )
+    if weights.max() > np.finfo(float).max / n:
+        raise InputError("sample_weight is too large to add up in float64. Scale it.")
     return weights
 
 
@@ -171,7 +176,7 @@ def _refuse_missing_labels(y: Any, labels: NDArray[Any]) -> None:
     else:
         # Read the original cells: NumPy turns a NaN among strings into the text "nan".
         absent = ("None", "nan", "NaN", "<NA>", "NaT")
-        cells = np.asarray(y, dtype=object).ravel()
+        cells = np.asarray(y, dtype=object).ravel() if labels.dtype.kind != "O" else labels
         missing = np.array([not isinstance(c, str) and str(c) in absent for c in cells])
     if missing.any():
         row = missing.argmax()
@@ -179,7 +184,7 @@ def _refuse_missing_labels(y: Any, labels: NDArray[Any]) -> None:
 
 
 def _side_by_side(columns: list[Any]) -> NDArray[Any]:
-    arrays = [np.asarray(column) for column in columns]
+    arrays = [as_array(column) for column in columns]
     if all(array.dtype.kind in "biuf" for array in arrays):
         return np.column_stack(arrays)
     # As an object, a time in nanoseconds would be an integer.

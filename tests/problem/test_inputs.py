@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from support import MACHINES, task
 
 import svmqp
+from svmqp import machines
 
 X, Y = [[0.0, 1], [1, 1], [3, 1], [4, 1]], [0, 0, 1, 1]
 PRECOMPUTED = {"kernel": svmqp.Precomputed()}
@@ -43,6 +45,9 @@ PRECOMPUTED = {"kernel": svmqp.Precomputed()}
         ({"sample_weight": [1, 1, math.inf, 1]}, "row 2"),
         ({"sample_weight": [1, 1]}, "sample_weight must have 4"),
         ({"sample_weight": [0, 0, 1, 1]}, "class 0"),
+        ({"sample_weight": [1e308] * 4}, "too large to add up"),
+        ({"sample_weight": [1e-200] * 4}, "the largest, is 1e-200"),
+        ({"sample_weight": [1, 1, 1e-320, 1e-320]}, "class 1 are all too near 0"),
         ({"class_weight": {2: 1}}, "class_weight names 2"),
         ({"class_weight": {1: -1}}, "class_weight"),
         ({"class_weight": "auto"}, "class_weight"),
@@ -119,3 +124,25 @@ def test_later_edits_do_not_reach_the_formulation():
     primal = svmqp.HardMarginPrimal(rows, Y)
     rows *= 2
     assert svmqp.solve(primal).b == pytest.approx(-2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("side", [svmqp.Primal, svmqp.Dual])
+@pytest.mark.parametrize("machine", [machines.CSVC(loss="squared_hinge"), *MACHINES], ids=repr)
+def test_rows_of_almost_no_weight_change_nothing(machine, side):
+    (rows, y), kernel = task(machine, 24, 2), svmqp.Gaussian(gamma=1)
+    y = None if isinstance(machine, machines.Detector) else y
+    weights = np.append(np.ones(20), [1e-160, 1e-200, 1e-310, 5e-324])
+    found = svmqp.solve(side(machine, rows, y, kernel=kernel, sample_weight=weights))
+    without = svmqp.solve(side(machine, rows, y, kernel=kernel, sample_weight=weights.round()))
+    assert_allclose(found.decision_values, without.decision_values, atol=1e-9)
+
+
+def test_a_row_of_almost_no_weight_still_bounds_a_hard_margin():
+    s = svmqp.solve(svmqp.HardMarginPrimal(X, Y, sample_weight=[1, 5e-324, 1e-200, 1]))
+    assert_allclose(s.decision_values, [-2, -1, 1, 2])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_float32_parameter_is_taken_without_a_warning():
+    assert svmqp.Gaussian(gamma=np.float32(0.25)).gamma == 0.25
