@@ -19,12 +19,13 @@ from svmqp.estimators.kernel_choice import resolved_gamma, resolved_kernel
 from svmqp.estimators.stored import Names, PairRows, StoredSolutions
 from svmqp.formulations import Dual
 from svmqp.formulations.side import Side
+from svmqp.kernels.gram import require_finite
 from svmqp.problem.machine import Machine
 from svmqp.results.pairs import Pair
 from svmqp.results.solution import Solution
 from svmqp.solving.driver import solve
 from svmqp.support import inputs, tables
-from svmqp.support.arrays import Index, Matrix, Rows, Vector
+from svmqp.support.arrays import Index, Matrix, Rows, Vector, read_only
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 from svmqp.support.numbering import numbered_as
 from svmqp.support.objects import ObjectRows
@@ -70,7 +71,6 @@ class Estimator(BaseEstimator, ABC):
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
         self.__dict__.pop("_decisions", None)  # a failed fit must not predict with half the last
         names = Names.of(X, y)
-        tables.require_same_index(X=X, y=y, sample_weight=sample_weight)
         with tables.naming_rows(X, y, sample_weight):
             own_kernel, X, y = self._read(X, y)
             weights = inputs.as_sample_weights(sample_weight, X.shape[0])
@@ -118,15 +118,16 @@ class Estimator(BaseEstimator, ABC):
     def _solve(self, X: Rows, y: Any, weights: Vector) -> tuple[Index, Mapping[Pair, Solution]]:
         """Each row's place among the classes, and the solution of each pair."""
         dual = self._formulate(X, y, kernel=self.kernel_, sample_weight=weights)
-        return np.zeros(X.shape[0], np.intp), {(0, 1): self._best_attempt(solve, dual)}
+        return np.zeros(X.shape[0], np.intp), {(0, 1): self._solved(solve, dual)}
 
-    def _best_attempt(self, solver: Any, problem: Any) -> Any:
+    def _solved(self, solver: Any, problem: Any) -> Any:
+        """The verified optimum. Only a user who set `time_limit` gets a best attempt instead."""
         try:
             return solver(
                 problem, tol=self.tol, time_limit=self.time_limit, progress=bool(self.verbose)
             )
         except ConvergenceError as error:
-            if error.solution is None:
+            if error.solution is None or self.time_limit is None:
                 raise
             warnings.warn(str(error), ConvergenceWarning, stacklevel=5)
             return error.solution
@@ -176,7 +177,7 @@ class Estimator(BaseEstimator, ABC):
         check_is_fitted(self)
         if not isinstance(self.kernel_, kernels.Linear):
             raise NotApplicableError("coef_ exists only for a linear kernel. Use dual_coef_.")
-        return self._coef.copy()
+        return read_only(self._coef.copy())
 
     def _decision(self, X: Any) -> Matrix:
         """f for each pair, with scikit-learn's sign and scale."""
@@ -186,7 +187,10 @@ class Estimator(BaseEstimator, ABC):
                 rows = self.solutions_.instance((0, 1)).new_rows(X)
             else:
                 rows = inputs.as_rows("X", validate_data(self, X, reset=False, **ROWS))
-            return self._decisions(rows) / self._divisors
+            with np.errstate(over="ignore"):
+                f = self._decisions(rows) / self._divisors
+                require_finite(3 * np.abs(f).sum(axis=1), np.arange(len(f)))  # as `votes` adds them
+        return f
 
 
 def refuse_degenerate(solution: Solution, place: str = "") -> None:

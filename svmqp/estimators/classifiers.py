@@ -17,7 +17,7 @@ from svmqp.formulations.side import Side
 from svmqp.results.pairs import Pair, votes
 from svmqp.results.solution import Solution
 from svmqp.solving.pairs import formulate_pairs, solve_pairs
-from svmqp.support import inputs, tables
+from svmqp.support import inputs
 from svmqp.support.arrays import Index, Matrix, Rows, Vector
 from svmqp.support.errors import ConvergenceError, InputError
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
@@ -51,7 +51,7 @@ class Classifier(ClassifierMixin, Estimator):
         )
         self.classes_, self.class_weight_ = pairs.classes, pairs.class_weights
         positions = np.where(np.isin(y, pairs.classes), np.searchsorted(pairs.classes, y), -1)
-        return positions, self._best_attempt(solve_pairs, pairs).solutions
+        return positions, self._solved(solve_pairs, pairs).solutions
 
     def _divisor(self, solution: Solution) -> float:
         """With more than two classes, scikit-learn's positive side is the pair's first class."""
@@ -67,11 +67,6 @@ class Classifier(ClassifierMixin, Estimator):
     def predict(self, X: Any) -> Any:
         wins = self._votes(self._decision(X), self.break_ties)
         return self.classes_[wins.argmax(axis=1)]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy."""
-        tables.require_same_index(X=X, y=y, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)
 
     def _votes(self, f: Matrix, break_ties: bool) -> Matrix:
         return votes(f * np.sign(self._divisors), len(self.classes_), break_ties)

@@ -6,7 +6,6 @@ import numpy as np
 
 from svmqp.estimators.stored import StoredSolutions
 from svmqp.kernels import Kernel, Precomputed
-from svmqp.kernels.gram import require_finite
 from svmqp.problem import point
 from svmqp.results.pairs import Pair
 from svmqp.support.arrays import Index, Matrix, Rows
@@ -53,7 +52,7 @@ class Decisions:
                 )
 
     def __call__(self, Z: Rows) -> Matrix:
-        """len(Z) × pairs, positive for each pair's second class."""
+        """len(Z) × pairs, positive for each pair's second class. It may have overflowed."""
         f = np.zeros((Z.shape[0], len(self.pairs)))
         with np.errstate(all="ignore"):
             if self.planes:
@@ -64,7 +63,7 @@ class Decisions:
         f += self.constants[1]
         for k in self.alone:
             f[:, k] = self._on_its_own(self.pairs[k], Z)
-        return require_finite(f, np.arange(len(f)))
+        return f
 
     def _add_planes(self, f: Matrix, Z: Rows) -> None:
         W = np.column_stack(list(self.planes.values()))

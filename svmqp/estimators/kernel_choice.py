@@ -24,16 +24,26 @@ def resolved_gamma(model: Any, X: Rows, weights: Vector) -> float:
         return inputs.positive_number("gamma", gamma, zero=is_unused)
     if inputs.one_of("gamma", gamma, ("scale", "auto")) == "auto" or isinstance(X, ObjectRows):
         return 1 / X.shape[1]
+    with np.errstate(all="ignore"):
+        mean, variance = _moments(X, weights)
+        if not np.isfinite(variance):
+            raise InputError("The variance of X overflows float64. Scale X.")
+        is_constant = variance <= ROUNDING_VARIANCE * mean * mean
+        return 1.0 if is_constant else 1 / X.shape[1] / variance
+
+
+def _moments(X: Rows, weights: Vector) -> tuple[float, float]:
+    """The weighted mean and variance of all the entries."""
     shares = weights / weights.sum() / X.shape[1]
     mean = float((shares @ X).sum())
     if sp.issparse(X):
         rows = sp.csr_array(X, copy=True)
         rows.data -= mean
         zeros = X.shape[1] - np.diff(rows.indptr)
-        variance = shares @ (squared_norms(rows) + zeros * mean**2)
+        variance = shares @ (squared_norms(rows) + zeros * mean * mean)
     else:
         variance = shares @ squared_norms(X - mean)
-    return float(1 / (X.shape[1] * variance)) if variance > ROUNDING_VARIANCE * mean**2 else 1.0
+    return mean, float(variance)
 
 
 def resolved_kernel(model: Any, gamma: float) -> kernels.Kernel:

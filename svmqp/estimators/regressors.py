@@ -8,17 +8,11 @@ from sklearn.base import RegressorMixin
 
 from svmqp import machines
 from svmqp.estimators.base import Estimator
-from svmqp.support import tables
 from svmqp.support.arrays import Vector
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 
 
 class Regressor(RegressorMixin, Estimator):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R²."""
-        tables.require_same_index(X=X, y=y, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)
-
     def predict(self, X: Any) -> Vector:
         """f = K @ dual_coef_ + intercept_."""
         return self._decision(X)[:, 0]

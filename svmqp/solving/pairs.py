@@ -42,7 +42,7 @@ def formulate_pairs(
     class_weight: Any = None,
     **options: Any,
 ) -> Pairs:
-    """`formulate(X, y, kernel=, sample_weight=, **options)` on the rows of each pair of classes.
+    """`formulate(X, y, kernel=, sample_weight=, class_weight=, **options)` for each pair.
 
     `formulate` is `partial(Dual, machine)`, `partial(Primal, machine)` or a class such as
     `KernelDual`. "balanced" counts all classes, and a class with no weight is dropped.
@@ -63,7 +63,6 @@ def formulate_pairs(
     member = labels == classes[:, None]
     totals = np.array([weights[rows].sum() for rows in member])
     factors = inputs.class_factors(class_weight, classes.tolist(), totals)
-    weights = weights * (factors @ member)
     if precomputed := isinstance(kernel, Precomputed):
         kernel.gram(matrix, matrix)  # refuses a matrix that is not square
 
@@ -73,6 +72,9 @@ def formulate_pairs(
         rows = pairs.rows[pair] = np.flatnonzero(member[list(pair)].any(axis=0))
         part = kernel.restrict(matrix, rows), labels[rows]
         own_index = None if index is None else index[rows]
+        options["class_weight"] = class_weight
+        if class_weight is not None and len(classes) > 2:
+            options["class_weight"] = {classes.item(k): factors[k] for k in pair}
         try:
             with tables.naming_rows(index=own_index):
                 side = formulate(*part, kernel=kernel, sample_weight=weights[rows], **options)

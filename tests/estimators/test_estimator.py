@@ -4,7 +4,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
 from sklearn.datasets import load_iris
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -67,10 +67,20 @@ def test_precomputed_is_split_both_ways():
     assert_array_equal(by_gram, cross_val_score(SVC(kernel="linear"), X, y, cv=3))
 
 
-def test_warns_when_it_cannot_converge():
+@pytest.mark.parametrize("kind", [SVC, SVR])
+def test_a_fit_that_is_not_verified_raises_and_predicts_nothing(kind):
+    X, y = blobs()
+    model = kind(kernel="linear").fit(X, y)
+    with pytest.raises(svmqp.ConvergenceError, match="float64"):
+        model.set_params(tol=1e-18).fit(X + 1e9, y)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+
+
+def test_a_time_limit_keeps_the_best_attempt_with_a_warning():
     X, y = blobs()
     with pytest.warns(ConvergenceWarning, match="float64"):
-        model = SVC(kernel="linear", tol=1e-18).fit(X + 1e9, y)
+        model = SVC(kernel="linear", tol=1e-18, time_limit=600).fit(X + 1e9, y)
     assert model.fit_status_ == 1 and model.score(X + 1e9, y) > 0.7
 
 
