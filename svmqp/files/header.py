@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from svmqp.files.cells import NUMERIC, SAMPLE_LINES
-from svmqp.files.numbers import is_missing
+from svmqp.files.numbers import is_missing, parse_number
 from svmqp.support.errors import InputError
 
 
@@ -91,7 +92,7 @@ class _Top:
         return not (self.misfits[k] or lone_word or self.is_comment(k))
 
     def is_doubtful(self, k: int) -> bool:
-        """Mostly numbers, but with a word out of place, or counting as pandas names columns."""
+        """Mostly numbers, but with a word out of place, or in order as numeric column names are."""
         for j in np.flatnonzero(self.words[k] & ~self.numeric):
             seen = set(self.text[: k + 1, j])
             others = [times for cell, times in self.counts[j].items() if cell not in seen]
@@ -101,4 +102,14 @@ class _Top:
         counting = any(numbers == [str(n + base) for n in range(len(numbers))] for base in (0, 1))
         below = self.text[k + 1 :, self.is_number[k]].T
         fractions = any(len(cells) and all("." in cell for cell in cells) for cells in below)
-        return bool(self.misfits[k]) or (counting and len(numbers) >= 3 - fractions)
+        if self.misfits[k] or (counting and len(numbers) >= 3 - fractions):
+            return True
+        # Years or wavelengths: too many to be in order by chance, or whole above fractions.
+        whole = fractions and all(map(str.isdigit, numbers))
+        unlike_data = len(numbers) >= (3 if whole else 8) and len(self.text) > k + 2
+        return unlike_data and _in_order(numbers) and not any(map(_in_order, below.T))
+
+
+def _in_order(cells: Iterable[str]) -> bool:
+    steps = np.diff([parse_number(cell.replace(",", "."), ".") for cell in cells])
+    return bool((steps > 0).all() or (steps < 0).all())

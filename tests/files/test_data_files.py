@@ -96,6 +96,8 @@ def test_forms_of_libsvm(read, content):
         (CLEAN.replace("weight", "größe"), {}, "two columns"),
         ("0,1,2\n5,6,0\n7,8,1\n", {}, "header or data"),
         ("0,1\n1.5,0\n2.5,1\n", {}, "header or data"),
+        ("2019,2020,2024\n1.5,2.5,0\n4.5,3.5,9\n", {}, "header or data"),
+        ("9.5,9,8.5,8,7.5,7,6.5,6\n" + "1,3,2,4,1,3,2,0\n" * 3, {}, "header or data"),
         ("2019,2020,outcome\n1,2,0\n3,4,1\n", {"label": 3}, "header or data"),
         ("2019,2020,outcome\n" + "1,2,a\n3,4,b\n" * 2, {"label": 3}, "header or data"),
         (
