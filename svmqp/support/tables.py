@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from svmqp.support.errors import InputError
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """`np.asarray`, except that an Arrow null is None, where NumPy may invent a category."""
+    if type(values).__module__.startswith("pyarrow") and getattr(values, "null_count", 0):
+        return np.array(values.to_pylist(), dtype=object)
+    return np.asarray(values)
 
 
 def index_of(values: Any) -> Any:
