@@ -10,15 +10,6 @@ ROWS = "0,a\n1.5, a\n% note\n3,'b ç'\n4,'b ç'\n"
 ARFF = HEAD + ROWS
 
 
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(text, **options):
-        (tmp_path / "data").write_text(text, "utf-8")
-        return svmqp.read_data(tmp_path / "data", **options)
-
-    return write_and_read
-
-
 def declaring(attributes, rows):
     return "\n".join(["@relation r", *(f"@attribute {a}" for a in attributes), "@data", *rows])
 

@@ -10,15 +10,6 @@ FROM_ZERO = "0 0:0 1:6 2:1\n1 0:3 1:7 2:2\n"
 FROM_ONE = "0 1:0 2:6 3:1\n1 1:3 2:7 3:2\n"
 
 
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(text, **options):
-        (tmp_path / "data").write_text(text, "utf-8")
-        return svmqp.read_data(tmp_path / "data", **options)
-
-    return write_and_read
-
-
 def labelled(*cells):
     return "x,label\n" + "".join(f"{k}.5,{cell}\n" for k, cell in enumerate(cells))
 

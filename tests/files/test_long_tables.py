@@ -19,15 +19,6 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(body, "PIECE_LINES", 1)
 
 
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(text, **options):
-        (tmp_path / "data").write_text(text, "utf-8")
-        return svmqp.read_data(tmp_path / "data", **options)
-
-    return write_and_read
-
-
 def with_row(row, line, lines=LINES):
     return "\n".join([*lines[: row - 1], line, *lines[row:]])
 
