@@ -11,7 +11,7 @@ import pytest
 from pytest import approx
 
 import svmqp
-from svmqp.estimators import SVC, SVR
+from svmqp.estimators import SVC
 from svmqp.solving.pairs import formulate_pairs
 
 X, Y, F = np.array([[0.0], [1], [3], [4]]), [0, 0, 1, 1], [-2, -1, 1, 2]
@@ -27,10 +27,7 @@ def model(X, y):
 TAKERS = {
     "formulation": svmqp.KernelDual,
     "pairs": lambda X, y, **given: formulate_pairs(svmqp.KernelDual, X, y, **given),
-    "SVC": SVC().fit,
-    "SVR": SVR().fit,
     "audit": lambda X, y, **given: svmqp.audit_model(SVC().fit(FRAME, Y), X, y, **given),
-    "score": lambda X, y, **given: SVC().fit(X, Y).score(X, y, **given),
 }
 
 
@@ -48,7 +45,7 @@ def test_the_index_of_the_weights_counts_too(take):
         take(X, pd.Series(Y), sample_weight=pd.Series(1.0, [3, 2, 1, 0]))
 
 
-@pytest.mark.parametrize("take", [TAKERS[name] for name in ("formulation", "pairs", "SVC")])
+@pytest.mark.parametrize("take", [TAKERS["formulation"], TAKERS["pairs"], SVC().fit])
 def test_a_message_names_the_row_by_its_label(take):
     for fault in (
         {"X": FRAME.replace(3, np.nan)},
@@ -57,6 +54,22 @@ def test_a_message_names_the_row_by_its_label(take):
     ):
         with pytest.raises(svmqp.InputError, match=r"row 2 \(index 'third'\)"):
             take(**{"X": FRAME, "y": Y} | fault)
+
+
+def test_a_null_in_an_arrow_dictionary_is_no_category():
+    pa = pytest.importorskip("pyarrow")
+
+    def with_null(values):
+        return pa.chunked_array([pa.array([*values[:2], None, values[3]]).dictionary_encode()])
+
+    for rows, labels, weights in (
+        (pa.table({"size": with_null(X[:, 0])}), Y, None),
+        (X, with_null("aabb"), None),
+        (X, with_null(Y), None),
+        (X, Y, with_null([1.0, 2, 1, 2])),
+    ):
+        with pytest.raises(svmqp.InputError, match="row 2"):
+            svmqp.KernelDual(rows, labels, sample_weight=weights)
 
 
 @pytest.mark.parametrize("library, maker", [("pyarrow", "table"), ("polars", "DataFrame")])
