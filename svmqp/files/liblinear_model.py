@@ -45,7 +45,7 @@ SOLVERS: dict[str, tuple[str, Machine | None]] = {
 class LiblinearModel(LibsvmModel):
     """A linear LIBSVM model whose one vector is w.
 
-    With more than two classes, `vectors` and `rho` have a plane for each of `labels`.
+    With other than two classes, `vectors` and `rho` have a plane for each of `labels`.
     """
 
     solver_type: str
@@ -81,10 +81,10 @@ class LiblinearModel(LibsvmModel):
         planes = self._vectors_for(Z)
         rows = with_width(sp.csr_array(as_rows("Z", Z)), planes.shape[1])
         f = (rows @ planes.T).toarray() - self.rho
-        return f[:, np.argsort(self.labels)] if len(self.labels) > 2 else self._sign * f[:, 0]
+        return f[:, np.argsort(self.labels)] if np.ndim(self.rho) else self._sign * f[:, 0]
 
     def predictions(self, f: NDArray[np.float64]) -> NDArray[Any]:
-        if len(self.labels) <= 2:
+        if not np.ndim(self.rho):
             return super().predictions(f)
         in_file_order = f[:, np.argsort(np.argsort(self.labels))]  # a tie goes to the first
         return np.array(self.labels)[in_file_order.argmax(axis=1)]
@@ -123,10 +123,10 @@ def parse_liblinear_model(text: str, source: str) -> LiblinearModel:
     svm_type = SOLVERS[solver][0]
     (k,), (width,), (bias,) = stated("nr_class"), stated("nr_feature"), stated("bias", kind=float)
     labels = tuple(stated("label", k)) if svm_type == "c_svc" else ()
-    if k < 2 or width < 1 or k != (len(set(labels)) or 2):
+    if k < 1 or width < 1 or k != (len(set(labels)) or 2):
         raise InputError(
             f"{source} has nr_class {k}, nr_feature {width} and the labels {list(labels)}. Give a "
-            "model trained on at least one feature and, if it is a classifier, two classes."
+            "model trained on at least one feature, with a label of its own for each class."
         )
     shape = width + (bias >= 0), k if k > 2 or solver == "MCSVM_CS" else 1
     table = _weights(body[0], shape, source, head.count("\n") + 1)
@@ -137,7 +137,7 @@ def parse_liblinear_model(text: str, source: str) -> LiblinearModel:
     return LiblinearModel(
         kernel=Linear(),
         labels=labels,
-        rho=rho if k > 2 else float(rho[0]),
+        rho=rho if k != 2 else float(rho[0]),
         coefficients=np.ones(1),
         vectors=sp.csr_array(table[:width].T),
         features=range(1, width + 1),

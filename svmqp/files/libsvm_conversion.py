@@ -20,7 +20,7 @@ from svmqp.problem.point import intercept
 from svmqp.results.pairs import OneAgainstOne, Pair
 from svmqp.results.solution import Solution
 from svmqp.support.arrays import EPS, Index, Rows, Vector
-from svmqp.support.errors import InputError, NotApplicableError
+from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 
 MOST_DRIFT = 1e-6  # of f's scale, by which f summed from α may differ from the solution's own
 TYPES = {  # by task, with one sum and with the two that ν brings
@@ -119,6 +119,12 @@ def _from_pairs(
 
 
 def _expansion(solution: Solution) -> Expansion:
+    if solution.status != "optimal":
+        raise ConvergenceError(
+            f"The answer fails the check on {solution.verdict.limited_by}, and a LIBSVM model "
+            "cannot say so. Solve to the optimum (refined, with no time limit), or use save.",
+            solution,
+        )
     evaluation, data = solution.evaluation, solution.evaluation.instance
     scale, shift = _decision_from_f(solution)
     rows: Any = np.flatnonzero(evaluation.dual_coef)
@@ -131,7 +137,7 @@ def _expansion(solution: Solution) -> Expansion:
         if drift > MOST_DRIFT * evaluation.height:
             if data.kernel == Linear():  # on unscaled data Σβx is too coarse for w
                 beta, vectors, rows = np.ones(1), solution.w[None, :], None
-            elif solution.status == "optimal":
+            else:
                 raise InputError(
                     f"In LIBSVM's form f would be off by {drift:.1g}. Scale X, or use save."
                 )

@@ -7,24 +7,23 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmqp.files.liblinear_model import parse_liblinear_model
 from svmqp.files.libsvm_conversion import as_libsvm_model
-from svmqp.files.libsvm_data import parse_libsvm, row_texts, with_width
+from svmqp.files.libsvm_data import MAX_INDEX, parse_libsvm, row_texts, with_width
+from svmqp.files.libsvm_kernels import PARAMETERS, file_kernel
 from svmqp.files.libsvm_predictor import CLASSIFIERS, SVM_TYPES, LibsvmModel
 from svmqp.files.numbers import parse_number
 from svmqp.files.text import read_text
-from svmqp.kernels import Gaussian, Linear
-from svmqp.oracle.adapters import libsvm_kernel
+from svmqp.kernels import Gaussian, Linear, Precomputed
 from svmqp.support.arrays import Matrix, Rows
 from svmqp.support.atomic import FilePath, replacing
 from svmqp.support.errors import InputError
 
-PARAMETERS = {"linear": (), "rbf": ("gamma",), "polynomial": ("degree", "gamma", "coef0")}
-
 
 def read_libsvm_model(path: FilePath) -> LibsvmModel:
-    """Read what `svm-train` wrote, of any type, with a linear, polynomial or RBF kernel.
+    """Read what `svm-train` wrote, of any type and with any kernel.
 
     A LIBLINEAR model is read too.
     """
@@ -62,21 +61,19 @@ def parse_libsvm_model(text: str, source: str) -> LibsvmModel:
         return tuple(map(int, numbers(name, count)))
 
     svm_type, kind = fields["svm_type"][0], fields["kernel_type"][0]
-    parameters: Any = {"gamma": 1, "degree": 1, "coef0": 0} | {
-        k: numbers(k)[0] for k in PARAMETERS[kind]
-    }
-    kernel: Any = libsvm_kernel(kind, **parameters)
+    stated = {k: (whole if k == "degree" else numbers)(k, 1)[0] for k in PARAMETERS[kind]}
+    kernel = file_kernel(kind, **stated)
     (k,), (total,), classifies = whole("nr_class", 1), whole("total_sv", 1), svm_type in CLASSIFIERS
-    rho = numbers("rho", k * (k - 1) // 2) if len(fields.get("label", "..")) == k > 1 else []
-    if not rho or (k > 2 and not classifies):
+    if k < 1 or k != (len(fields.get("label", [])) if classifies else 2):
         raise InputError(
             f"{source} has nr_class {k}, which does not fit its labels or its svm_type. "
-            "Give a model that svm-train wrote, for at least two classes if it is a classifier."
+            "Give a model that svm-train wrote."
         )
+    rho = numbers("rho", k * (k - 1) // 2)
     labels, counts = (whole("label", k), whole("nr_sv", k)) if classifies else ((), ())
     if len(set(labels)) < len(labels) or min(counts, default=0) < 0:
         raise InputError(f"{source} repeats a label or has a negative nr_sv. Copy it again.")
-    vectors, coefficients = _vectors(body[0], k - 1, source, head.count("\n") + 1)
+    vectors, coefficients = _vectors(body[0], max(k - 1, 1), source, head.count("\n") + 1)
     if not vectors.shape[0] == total == sum(counts or [total]):
         raise InputError(
             f"{source} announces {total} support vectors but holds "
@@ -87,10 +84,12 @@ def parse_libsvm_model(text: str, source: str) -> LibsvmModel:
             f"{source} stops within its last line. It may be cut short; copy it again, or end "
             "that line if it is whole."
         )
+    if isinstance(kernel, Precomputed):
+        vectors = _row_selectors(vectors, source)
     first = 0 if (vectors.indices == 0).any() else 1
     vectors = with_width(vectors, max(vectors.shape[1], 2))[:, first:]
     features = range(first, first + vectors.shape[1])
-    offsets, coefficients = (np.array(rho), coefficients) if k > 2 else (rho[0], coefficients[0])
+    offsets, coefficients = (np.array(rho), coefficients) if k != 2 else (rho[0], coefficients[0])
     return LibsvmModel(kernel, labels, offsets, coefficients, vectors, features, svm_type, counts)
 
 
@@ -112,6 +111,18 @@ def _vectors(body: str, count: int, source: str, first_line: int) -> tuple[Rows,
         lines[number] = " ".join(words[count - 1 :])
     vectors = parse_libsvm("\n".join(lines), source, first_line)[0]
     return vectors, np.reshape(table, (-1, count)).T.copy()
+
+
+def _row_selectors(vectors: Rows, source: str) -> Rows:
+    """A precomputed kernel's vector "0:j" as the unit vector that picks K(z, row j) at index j."""
+    numbers = vectors[:, [0]].toarray().ravel()
+    if ((numbers < 1) | (numbers > MAX_INDEX) | (numbers % 1 != 0)).any():
+        raise InputError(
+            f"{source} has a precomputed kernel, so each vector must read '0:j' for its training "
+            "row j, counted from 1. Give a model that svm-train wrote."
+        )
+    entries = np.ones(len(numbers)), numbers.astype(np.intp), np.arange(len(numbers) + 1)
+    return sp.csr_array(entries, shape=(len(numbers), int(numbers.max(initial=1)) + 1))
 
 
 def _ends_whole(body: str, last_index: int) -> bool:

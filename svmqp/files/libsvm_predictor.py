@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from svmqp.files.libsvm_data import first_index, with_width
 from svmqp.files.matching import support_rows
-from svmqp.kernels import Kernel, Linear
+from svmqp.kernels import Kernel, Linear, Precomputed
 from svmqp.oracle.candidate import Candidate
 from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Rows
@@ -37,6 +37,7 @@ class LibsvmModel:
     coefficients: NDArray[np.float64]
     """One for each vector; with k > 2 classes, k − 1 such rows."""
     vectors: Rows
+    """With a precomputed kernel, unit vectors that each pick one training row's column."""
     features: range
     """The file's index for each column of `vectors`."""
     svm_type: str = "c_svc"
@@ -52,7 +53,7 @@ class LibsvmModel:
     def parts(self) -> dict[tuple[int, int], LibsvmModel]:
         """The two-class model of classes[i] against classes[j], for i < j."""
         if len(self.labels) <= 2:
-            return {(0, 1): self} if self.labels else {}
+            return {(0, 1): self} if len(self.labels) == 2 else {}
         rank = np.argsort(np.argsort(self.labels)).tolist()
         pairs = zip(combinations(range(len(rank)), 2), self.rho, strict=True)
         parts = {
@@ -77,21 +78,37 @@ class LibsvmModel:
 
     @property
     def _sign(self) -> float:
-        return -1.0 if self.labels and self.labels[0] < self.labels[1] else 1.0
+        return -1.0 if len(self.labels) == 2 and self.labels[0] < self.labels[1] else 1.0
 
     def decision_function(self, Z: Any) -> NDArray[np.float64]:
         """Positive for the larger label; with more than two classes, a column for each of `parts`.
 
-        Features that either side lacks are zero.
+        Features that either side lacks are zero. With a precomputed kernel, Z is K(new rows,
+        training rows). A model that was trained on one class has no column.
         """
+        if len(self.labels) == 1:
+            return np.empty((as_rows("Z", Z).shape[0], 0))
         if len(self.labels) > 2:
             return np.column_stack([part.decision_function(Z) for part in self.parts.values()])
         rows, vectors = sp.csr_array(as_rows("Z", Z)), self._vectors_for(Z)
         if not len(self.coefficients):  # as when the tube holds every row
             return np.full(rows.shape[0], -self._sign * self.rho)
+        if isinstance(self.kernel, Precomputed):
+            return self._sign * (self._support_columns(Z) @ self.coefficients - self.rho)
         width = max(rows.shape[1], vectors.shape[1])
         gram = self.kernel.gram(with_width(rows, width), with_width(vectors, width))
         return self._sign * (gram.times(self.coefficients)[0] - self.rho)
+
+    def _support_columns(self, K: Rows) -> Rows:
+        """K(new rows, support vectors), out of K(new rows, training rows)."""
+        # In rows that were read with their index 0, that column holds the row's own number.
+        values = sp.csr_array(as_rows("Z", K))[:, int(isinstance(K, ZeroBasedRows)) :]
+        if values.shape[1] < len(self.features):
+            raise InputError(
+                f"The model uses training row {len(self.features):,}, but there are only "
+                f"{values.shape[1]:,} kernel values for each row. Pass K(new rows, training rows)."
+            )
+        return values[:, self.vectors.indices]
 
     def _start_among(self, width: int) -> int:
         """Its first column among those that count from 0. An index past them shows a shift."""
@@ -118,6 +135,12 @@ class LibsvmModel:
 
     def as_candidate(self, data: Instance) -> Candidate:
         """The answer on the data's rows, in the file's own scale."""
+        if isinstance(self.kernel, Precomputed):
+            raise InputError(
+                "A model file with a precomputed kernel can predict, but cannot be audited. Audit "
+                "what svm_train returned, or give its coefficients and rows as a Candidate."
+            )
+        self.kernel.validate(data.X)
         self._require_labels_of(data)
         beta, b = self._sign * self.coefficients, -self._sign * self.rho
         start = self.features.start if first_index(data) else self._start_among(data.X.shape[1])

@@ -67,7 +67,7 @@ def test_a_file_cut_short_is_refused(length):
     ("old", "new", "message"),
     [
         ("L2R_L1", "L3R_L1", "solver_type"),
-        ("3 7", "3 3", "two classes"),
+        ("3 7", "3 3", "label of its own"),
         ("3 7", "3 7.5", "2 whole"),
         ("bias 2", "bias nan", "'bias'"),
         ("-1 ", "nan ", "line 8"),

@@ -157,8 +157,6 @@ def test_what_has_no_model(tmp_path):
         svmqp.write_libsvm_model(s, tmp_path / "m")
     with pytest.raises(svmqp.InputError, match="fitted svmqp estimator"):
         svmqp.write_libsvm_model(estimators.SVR(), tmp_path / "m")
-    with pytest.raises(svmqp.InputError, match="at least two classes"):
-        trained(tmp_path / "one", np.ones(len(X)), "")
     assert not (tmp_path / "m").exists()
 
 
