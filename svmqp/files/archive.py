@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.files.saved_model import read_model_solution
-from svmqp.files.saved_problem import read_instance, read_kernel, read_labels, read_matrix
+from svmqp.files.saved_problem import as_saved, read_instance, read_kernel, read_labels, read_matrix
 from svmqp.kernels import as_kernel
 from svmqp.optimality.extended import evaluate
 from svmqp.problem.machine import Machine
@@ -29,7 +29,6 @@ from svmqp.support.arrays import Rows
 from svmqp.support.atomic import FilePath
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_vector, positive_number
-from svmqp.support.stage import Stage
 from svmqp.support.threads import one_blas_thread
 
 DAMAGE = (KeyError, TypeError, ValueError, IndexError, AttributeError, EOFError, MemoryError)
@@ -40,6 +39,7 @@ def load(path: FilePath, *, kernel: Any = None, machine: Any = None) -> Any:
     """Read a saved Solution or one-against-one result, and check it afresh.
 
     A file holds no code, so a callable kernel and the class of your own machine are given again.
+    It raises if they are not the ones that were saved, or if an optimal solution now fails.
     """
     if machine is not None and not (isinstance(machine, type) and issubclass(machine, Machine)):
         raise InputError("machine= takes your machine's class. The file holds its parameters.")
@@ -68,6 +68,15 @@ def load(path: FilePath, *, kernel: Any = None, machine: Any = None) -> Any:
         raise InputError(
             f"{path} is damaged, cut short or not a saved solution ({error}). Save it again."
         ) from error
+
+
+def is_saved_solution(path: FilePath) -> bool:
+    """Whether `save` wrote this file, in any format version. Only its mark is read."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return str(archive.get("format")) == FORMAT
+    except (*DAMAGE, *ZIP_DAMAGE):
+        return False
 
 
 def _held(result: Any) -> Any:
@@ -117,8 +126,7 @@ def _solution(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> Solu
         positive_number("The saved tol", float(arrays["tol"])),
         raw=(values, multipliers) if values else None,
     )
-    solution.stages = tuple(Stage(**stage) for stage in header["stages"])
-    return solution
+    return as_saved(solution, header, (function, kind) != (None, None))
 
 
 def _limbs(arrays: dict[str, Any], beta: Any, b: Any) -> Any:

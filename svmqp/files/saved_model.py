@@ -8,7 +8,7 @@ from typing import Any
 
 import scipy.sparse as sp
 
-from svmqp.files.saved_problem import folder, read_instance, read_labels, read_matrix
+from svmqp.files.saved_problem import as_saved, folder, read_instance, read_labels, read_matrix
 from svmqp.formulations import Model, latex
 from svmqp.formulations.base import DerivedDual, General, Modified
 from svmqp.formulations.feature_dual import FeatureDualReader
@@ -22,7 +22,6 @@ from svmqp.results.solution import Solution
 from svmqp.solving.general.reading import as_solution
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_vector, positive_number
-from svmqp.support.stage import Stage
 
 KINDS: dict[str, Any] = {"Model": Model, "Modified": Modified, "DerivedDual": DerivedDual}
 
@@ -39,8 +38,7 @@ def read_model_solution(arrays: dict[str, Any], function: Any, kind: Any) -> Sol
         limbs = (arrays[name].astype(float) for name in ("x_limbs", "y_limbs"))
         point = GeneralPoint.of_limbs(model.qp, *limbs)
     solution = as_solution(model, point, positive_number("The saved tol", float(arrays["tol"])))
-    solution.stages = tuple(Stage(**stage) for stage in json.loads(str(arrays["header"]))["stages"])
-    return solution
+    return as_saved(solution, json.loads(str(arrays["header"])), (function, kind) != (None, None))
 
 
 def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> General:

@@ -13,10 +13,13 @@ import scipy.sparse as sp
 
 from svmqp import formulations, kernels, machines
 from svmqp.formulations.base import Formulation, Named
+from svmqp.kernels.given import COMPARED_ROWS, Given
 from svmqp.machines.unstated import UNSTATED, Unstated
+from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
+from svmqp.optimality.raw import RawAnswer
 from svmqp.problem.instance import Instance
-from svmqp.support.arrays import Rows, dense, numeric
+from svmqp.support.arrays import Matrix, Rows, dense, numeric, spread
 from svmqp.support.atomic import FilePath, replacing
 from svmqp.support.errors import InputError
 from svmqp.support.labels import encoded
@@ -99,7 +102,8 @@ def _entries(
     """All of a solution but X."""
     data, point = answer.instance, answer.point
     arrays, header = instance_entries(data, point.w is not None)
-    header |= {"formulation": kind_of(formulation), "stages": [asdict(stage) for stage in stages]}
+    verdict = RawAnswer(answer, tol).verdict() if raw else check(answer)
+    header |= {"formulation": kind_of(formulation), **outcome(verdict.tolerance <= tol, stages)}
     arrays |= {"format": FORMAT, "tol": tol, "blur": answer.bound_tolerance}
     arrays |= {key: v for key, v in (("w", point.w), ("xi", point.xi)) if v is not None}
     (
@@ -110,6 +114,12 @@ def _entries(
     for prefix, named in zip(("value_", "multiplier_"), raw or (), strict=False):
         arrays |= {prefix + name: value for name, value in named.items()}
     return arrays | {"header": json.dumps(header)}
+
+
+def outcome(passed: bool, stages: Sequence[Stage]) -> dict[str, Any]:
+    """The header's record of how the solve went."""
+    status = "optimal" if passed else "inaccurate"
+    return {"status": status, "stages": [asdict(stage) for stage in stages]}
 
 
 def kind_of(side: Formulation) -> str:
@@ -124,6 +134,9 @@ def instance_entries(data: Instance, has_w: bool) -> tuple[dict[str, Any], dict[
         "label": data.label,
     }
     arrays = {"y": data.y, "weights": data.weights, "memory_limit": data.memory_limit}
+    arrays |= samples_of_code(data)
+    if data.is_balanced:
+        header["balanced"] = True
     if data.class_weights != (1, 1):
         header["class_weights"] = data.class_weights
     if has_w and not data.explicit:  # another computer may choose other pivots
@@ -131,6 +144,19 @@ def instance_entries(data: Instance, has_w: bool) -> tuple[dict[str, Any], dict[
     for name in ("classes", "index", "columns"):
         store_labels(name, getattr(data, name), arrays, header)
     return arrays, header
+
+
+def samples_of_code(data: Instance) -> dict[str, Matrix]:
+    """Some values of the user's code, by which `load` knows that it is given the same again."""
+    samples = {}
+    if _kernel_record(data.kernel)["name"] == "callable":
+        rows = spread(data.n, COMPARED_ROWS)
+        offset = data.kernel.repair.offset if isinstance(data.kernel, Given) else 0.0
+        samples["kernel_sample"] = data.kernel.gram(data.X[rows], data.X[rows]).block() - offset
+    if data.machine.is_own:
+        f = np.array([-3.0, 0.25, 1.0])
+        samples["machine_sample"] = data.machine.decision(f, lambda: f * f)
+    return samples
 
 
 def _as_version_1(answer: Evaluation, arrays: dict[str, Any], header: dict[str, Any]) -> None:

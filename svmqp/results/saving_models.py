@@ -22,7 +22,7 @@ def save(
     arrays = {"format": saving.FORMAT, "version": 4, "tol": tol, "x": point.x, "y": point.y}
     arrays |= dict(zip(("x_limbs", "y_limbs"), point.limbs or (), strict=False))
     arrays |= saving.stored(model.instances[0].X) if model.instances else {}
-    arrays["header"] = json.dumps({"stages": [asdict(stage) for stage in stages]})
+    arrays["header"] = json.dumps(saving.outcome(point.verdict().tolerance <= tol, stages))
     saving.write(arrays | _within("model", _entries(model)), path)
 
 

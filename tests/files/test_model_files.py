@@ -1,3 +1,4 @@
+import json
 import os
 
 import numpy as np
@@ -5,6 +6,8 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import cross_val_score
+from sklearn.svm import SVC
 from support import HERE, KERNELS, SIDES, as_dense, blobs, data_path, dataset, formulate, svmutil
 
 import svmqp
@@ -47,6 +50,77 @@ def test_a_callable_kernel_is_given_again(tmp_path):
     assert svmqp.load(tmp_path / "s.npz", kernel=kernel).to_dict() == s.to_dict()
 
 
+def bell(gamma):
+    return lambda A, B: np.exp(-gamma * ((A[:, None] - B) ** 2).sum(axis=2))
+
+
+def without_later_entries(path):
+    """Make the file one that has no status and no samples, as in the first releases."""
+    with np.load(path) as file:
+        arrays = {name: value for name, value in file.items() if not name.endswith("_sample")}
+    header = json.loads(str(arrays["header"]))
+    del header["status"]
+    np.savez(path, **arrays | {"header": json.dumps(header)})
+
+
+SAVED_WITH_A_CALLABLE = {
+    "dual": lambda k: svmqp.solve(svmqp.KernelDual(X, Y, C=10, kernel=k)),
+    "primal": lambda k: svmqp.solve(svmqp.SoftMarginPrimal(X, Y, kernel=k)),
+    "modified primal": lambda k: svmqp.solve(svmqp.SoftMarginPrimal(X, Y, kernel=k).modify()),
+    "modified dual": lambda k: svmqp.solve(svmqp.KernelDual(X, Y, kernel=k).modify()),
+    "raw": lambda k: svmqp.solve(svmqp.KernelDual(X, Y, kernel=k), refine=False),
+    # Both α are at C under either kernel, so that the check alone cannot tell the two apart.
+    "all bounded": lambda k: svmqp.solve(svmqp.KernelDual(X[:2], [0, 1], C=1e-3, kernel=k)),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_WITH_A_CALLABLE)
+def test_only_the_kernel_that_was_saved_opens_a_file(name, tmp_path):
+    path, s = tmp_path / "s.npz", SAVED_WITH_A_CALLABLE[name](bell(1))
+    s.save(path)
+    loaded = svmqp.load(path, kernel=bell(1))
+    assert loaded.status == s.status
+    assert_array_equal(loaded.decision_function(Z), s.decision_function(Z))
+    with pytest.raises(svmqp.InputError, match="other values"):
+        svmqp.load(path, kernel=bell(0.3))
+
+
+@pytest.mark.parametrize("name", ["dual", "primal", "modified primal"])
+def test_a_file_without_samples_refuses_another_kernel(name, tmp_path):
+    path = tmp_path / "s.npz"
+    SAVED_WITH_A_CALLABLE[name](bell(1)).save(path)
+    without_later_entries(path)
+    assert svmqp.load(path, kernel=bell(1)).status == "optimal"
+    with pytest.raises(svmqp.InputError, match="kernel="):
+        svmqp.load(path, kernel=bell(0.3))
+
+
+def test_a_check_that_is_missed_by_rounding_does_not_lock_a_file(tmp_path):
+    path, s = tmp_path / "s.npz", svmqp.solve(svmqp.KernelDual(X, Y))
+    s.save(path)
+    np.savez(path, **dict(np.load(path)) | {"tol": 0.7 * s.verdict.tolerance})
+    loaded = svmqp.load(path)
+    assert (loaded.status, loaded.tol) == ("optimal", s.verdict.tolerance)
+
+
+def test_balanced_class_weights_are_worked_out_for_each_fold_after_loading(tmp_path):
+    by_mean_f = {"cv": 3, "scoring": lambda model, rows, _: model.decision_function(rows).mean()}
+    y = np.arange(60) % 9 == 0
+    svmqp.solve(svmqp.KernelDual(X, y, class_weight="balanced")).save(tmp_path / "s.npz")
+    result = svmqp.tune(svmqp.load(tmp_path / "s.npz").formulation, {"C": [1]}, **by_mean_f)
+    peer = SVC(kernel="linear", class_weight="balanced", tol=1e-12)
+    assert_allclose(result.fold_scores[0], cross_val_score(peer, X, y, **by_mean_f), atol=1e-5)
+
+
+def test_an_inaccurate_answer_is_saved_but_is_no_libsvm_model(tmp_path):
+    raw = svmqp.solve(svmqp.KernelDual(X, Y), refine=False, solver_options={"max_iter": 10})
+    with pytest.raises(svmqp.ConvergenceError, match="cannot say so"):
+        svmqp.write_libsvm_model(raw, tmp_path / "m")
+    assert not (tmp_path / "m").exists()
+    raw.save(tmp_path / "m")
+    assert svmqp.load(tmp_path / "m").status == "inaccurate"
+
+
 def test_damaged_foreign_newer_and_edited_files(tmp_path):
     good, path = HERE / "cases/version1.npz", tmp_path / "bad.npz"
     content, arrays = good.read_bytes(), dict(np.load(good))
@@ -63,7 +137,10 @@ def test_damaged_foreign_newer_and_edited_files(tmp_path):
         with pytest.raises(svmqp.InputError, match=message):
             svmqp.load(path)
     np.savez(path, **arrays | {"b": 0.0})
-    assert svmqp.load(path).status == "inaccurate"
+    with pytest.raises(svmqp.ConvergenceError, match="saved as optimal") as caught:
+        svmqp.load(path)
+    edited = caught.value.solution
+    assert svmqp.solve(edited.formulation, start=edited).b == pytest.approx(-5 / 3)
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):

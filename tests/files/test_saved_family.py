@@ -1,6 +1,6 @@
 """Saved one-against-one results, and saved solutions of a user's own machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -48,11 +48,27 @@ def test_one_against_one(rows, kernel, machine, again, tmp_path):
         arrays = dict(file)
     assert arrays["version"] == 3 and not [name for name in arrays if "/X" in name]
     np.savez(tmp_path / "s.npz", **arrays | {"0_2/b": arrays["0_2/b"] + 1})
-    assert svmqp.load(tmp_path / "s.npz", **again).status == "inaccurate"
+    with pytest.raises(svmqp.SvmqpError, match="saved as optimal"):
+        svmqp.load(tmp_path / "s.npz", **again)
     del arrays["1_2/rows"]
     np.savez(tmp_path / "s.npz", **arrays)
     with pytest.raises(svmqp.InputError, match="damaged"):
         svmqp.load(tmp_path / "s.npz", **again)
+
+
+def test_another_machine_with_the_same_parameters_is_refused(tmp_path):
+    class Negated(Tagged):
+        def decision(self, f, diagonal):
+            return -f
+
+    class Doubled(Tagged):
+        def terms(self, rows):
+            return super().terms(replace(rows, costs=2 * rows.costs))
+
+    svmqp.solve(svmqp.Dual(Tagged(), X, Y == "a")).save(tmp_path / "s.npz")
+    for machine in (Negated, Doubled):
+        with pytest.raises(svmqp.InputError, match="machine="):
+            svmqp.load(tmp_path / "s.npz", machine=machine)
 
 
 def test_your_own_machine_is_given_again(tmp_path):
