@@ -20,7 +20,7 @@ from svmqp.cli.command_line import CommandLine
 from svmqp.cli.machines import machine_named
 from svmqp.cli.models import read_model
 from svmqp.cli.parser import FAILED, OK
-from svmqp.files.json_io import to_json
+from svmqp.files.json_io import one_field, to_json
 from svmqp.files.liblinear_model import LiblinearModel
 from svmqp.files.libsvm_predictor import LibsvmModel
 from svmqp.support.errors import InputError
@@ -114,7 +114,7 @@ def _judged_run(case: Case, run: process.Run, output: Path, tol: float) -> Verdi
         if found.audit is not None
         else []
     )
-    for title, names in (("Not checked", gaps), ("Keys not used", unused)):
+    for title, names in (("Not checked", gaps), ("Keys not used", [*map(one_field, unused)])):
         if names:
             found = replace(found, message=f"{found.message}  {title}: {listing(names)}.")
     return found

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import svmqp
@@ -21,11 +20,12 @@ from svmqp.cli.machines import (
     machine_of,
 )
 from svmqp.cli.models import audit_against_rest, is_archive, problem_of, read_model
+from svmqp.cli.outputs import require_safe_outputs
 from svmqp.cli.pairwise import candidates_for, holds, joined, parts
 from svmqp.cli.parser import FAILED, NO_CONVERGENCE, OK
-from svmqp.cli.prediction import SCORE_LINES, predictions, scores
+from svmqp.cli.prediction import SCORE_LINES, predictions, rows_to_predict, scores
 from svmqp.files.dataset import Dataset
-from svmqp.files.json_io import to_json
+from svmqp.files.json_io import one_field, to_json
 from svmqp.files.liblinear_model import LiblinearModel
 from svmqp.files.libsvm_conversion import svm_type_of
 from svmqp.files.libsvm_predictor import LibsvmModel
@@ -33,8 +33,10 @@ from svmqp.support.errors import InputError
 
 
 def solve(options: Namespace) -> int:
+    require_safe_outputs(options)
     data, posed = problem.pose(options)
-    _require_writable(options, posed)
+    for side in parts(posed).values() if options.save_libsvm else ():
+        svm_type_of(side.instance)  # refuses what the format cannot hold, before a long solve
     result = problem.solved(options, posed)
     try:
         if options.save:
@@ -49,8 +51,8 @@ def solve(options: Namespace) -> int:
 def tune(options: Namespace) -> int:
     from svmqp.cli import tuning  # it needs scikit-learn
 
+    require_safe_outputs(options)
     data, posed, grid = tuning.pose_search(options)
-    _require_writable(options, posed)
     choices = problem.given(options, ("scoring", "tol", "progress"))
     cv = tuning.splitter(options, posed)
     result = svmqp.tune(posed, grid, cv=cv, n_jobs=options.jobs, **choices)
@@ -83,9 +85,8 @@ def audit(options: Namespace) -> int:
     machine, kernel = problem_of(options, model)
     data = problem.read(options, machine=machine)
     if unused:
-        data = replace(
-            data, notes=(*data.notes, f"ignored in {options.model}: {', '.join(unused)}")
-        )
+        keys = ", ".join(map(one_field, unused))
+        data = replace(data, notes=(*data.notes, f"ignored in {options.model}: {keys}"))
     if isinstance(model, LiblinearModel) and len(model.labels) > 2:
         report = audit_against_rest(options, data, machine, kernel, model)
     else:
@@ -127,7 +128,7 @@ def predict(options: Namespace) -> int:
             "solve it again.",
             file=sys.stderr,
         )
-    data = problem.read(options, like=model)
+    data = rows_to_predict(options, model)
     f, predicted = predictions(model, data.X)
     found = scores(data, predicted, getattr(model, "classes", None))
     if options.json:
@@ -136,7 +137,7 @@ def predict(options: Namespace) -> int:
         print(to_json(result | {"data": data.to_dict()}))
         return OK
     for prediction, values in zip(predicted.tolist(), f.reshape(len(f), -1).tolist(), strict=True):
-        print(prediction, *(values if options.decision else []), sep="\t")
+        print(one_field(prediction), *(values if options.decision else []), sep="\t")
     lines = [SCORE_LINES[name].format(value) for name, value in found.items() if value is not None]
     print(data, *lines, sep="\n", file=sys.stderr)
     return OK
@@ -201,17 +202,3 @@ def _saved(options: Namespace, path: str) -> Any:
     if unused := unused | given_parameters(options):
         raise InputError(f"A saved solution holds its own problem. Leave out {', '.join(unused)}.")
     return svmqp.load(path)
-
-
-def _require_writable(options: Namespace, posed: Any) -> None:
-    """Find out before a long solve."""
-    for side in parts(posed).values() if options.save_libsvm else ():
-        svm_type_of(side.instance)
-    targets = [
-        Path(path).resolve() for path in (options.save, options.save_libsvm) if path is not None
-    ]
-    for target in targets:
-        if (target.exists() and not target.is_file()) or not target.parent.is_dir():
-            raise InputError(f"Cannot write {target}. Name a file in a folder that exists.")
-        if target == Path(options.data).resolve() or targets.count(target) > 1:
-            raise InputError(f"Saving to {target} would overwrite another file in use. Rename it.")

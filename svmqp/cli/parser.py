@@ -130,8 +130,12 @@ def build_parser(quick: bool = False, classes: int | str = "+") -> argparse.Argu
     add = commands["solve"].add_argument
     add("--no-refine", dest="refine", action="store_false", help="give the QP solver's raw answer")
     add("--save", "-o", metavar="FILE", help="save the solution, as .npz")
-    add("--save-libsvm", metavar="FILE", help="write the solution as a LIBSVM model")
+    add("--save-libsvm", metavar="FILE", help="write the optimum as a LIBSVM model")
     _add_tuning_options(commands["tune"].add_argument_group("tuning"))
+    for name in ("solve", "tune"):
+        commands[name].add_argument(
+            "--force", action="store_true", help="let saving replace a file of another kind"
+        )
     commands["compare"].add_argument(
         "other", nargs="?", metavar="OTHER", help="a second saved solution"
     )

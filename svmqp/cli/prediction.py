@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import copy
+from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from svmqp.cli import problem
 from svmqp.files.dataset import Dataset
 from svmqp.files.libsvm_data import with_width
+from svmqp.files.libsvm_predictor import LibsvmModel
 from svmqp.kernels import Polynomial, Precomputed
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.problem.instance import Instance
 from svmqp.results.pairs import OneAgainstOne
 from svmqp.results.solution import Solution
+from svmqp.support.errors import InputError
 
 SCORE_LINES = {
     "accuracy": "Accuracy: {:.3%}",
@@ -23,6 +27,20 @@ SCORE_LINES = {
     "r_squared": "R²: {:.6g}",
     "novelty_share": "Novelties: {:.3%}",
 }
+
+
+def rows_to_predict(options: Namespace, model: Solution | OneAgainstOne | LibsvmModel) -> Dataset:
+    """The data file, lined up with the model's features."""
+    if not (isinstance(model, LibsvmModel) and isinstance(model.kernel, Precomputed)):
+        return problem.read(options, like=model)
+    # The model does not say how many training rows there were, so the file keeps its own width.
+    data = problem.read(Namespace(**vars(options) | {"zero_based": True}), like=model)
+    if not (sp.issparse(data.X) and np.count_nonzero(data.X.indices == 0) == data.X.shape[0]):
+        raise InputError(
+            f"{options.model} has a precomputed kernel, so each line of {options.data} must read "
+            "'label 0:any 1:K(row, training row 1) 2:…'. Give the kernel's values in that form."
+        )
+    return data
 
 
 def predictions(model: Any, X: Any) -> tuple[Any, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from dataclasses import fields
 from typing import Any
 
@@ -14,6 +15,8 @@ from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_floats
 
 NOT_FINITE = {"nan", "na", "inf", "-inf", "infinity", "-infinity"}
+# A control character, a line or paragraph separator, or a start that looks like our own quoting.
+NEEDS_QUOTES = re.compile(r'[\x00-\x1f\x7f-\x9f\u2028\u2029]|^"')
 
 
 def parse_candidates(text: str, source: str) -> tuple[list[Candidate], list[str]]:
@@ -58,6 +61,12 @@ def _numbers(value: Any) -> Any:
 def to_json(value: Any) -> str:
     """Strict JSON. What is not finite becomes the text "Infinity", "-Infinity" or "NaN"."""
     return json.dumps(_plain(value), allow_nan=False)
+
+
+def one_field(value: object) -> str:
+    """The value as text, quoted as a JSON string if it could break a line or a column."""
+    text = str(value)
+    return json.dumps(text) if NEEDS_QUOTES.search(text) else text
 
 
 def _plain(value: Any) -> Any:

@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
 from svmqp.support.errors import InputError
 
-FilePath: TypeAlias = str | PathLike[str]
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+def writable(path: FilePath) -> Path:
+    """The file that `path` leads to. Raises if it is plain that it cannot be written."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"Cannot write {path}: it is not a plain file. Name a file.")
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
+    if not all(os.access(place, os.W_OK) for place in (target.parent, target) if place.exists()):
+        raise InputError(f"Cannot write {path}: it or its folder is read-only. Choose another.")
+    return target
 
 
 @contextmanager
 def replacing(path: FilePath, suffix: str = "") -> Iterator[Path]:
     """A draft to write, which takes the place of `path` if all goes well."""
     try:
-        target = Path(path).resolve()
-        if target.exists() and not target.is_file():
-            raise InputError(f"Cannot write {path}: it is not a plain file. Choose another name.")
+        target = writable(path)
         # Not in a temporary folder: on Windows, a file keeps that folder's private rights.
         draft = target.with_name(f".svmqp-{uuid.uuid4().hex}{suffix}")
         draft.touch(exist_ok=False)
