@@ -12,7 +12,7 @@ from typing import Any, NoReturn, cast
 
 import cvxpy as cp
 
-from svmqp.formulations import latex, lowering
+from svmqp.formulations import latex, lowering, validation
 from svmqp.formulations.changes import changed
 from svmqp.formulations.derivation import Derivation
 from svmqp.formulations.feature_dual import over_features
@@ -174,7 +174,7 @@ class General(Formulation):
     @cached_property
     def qp(self) -> StandardForm:
         """The standard form that answers refer to. `to_qp` gives a copy."""
-        return StandardForm.of(self.declaration)
+        return validation.compiled(self.declaration)
 
     def to_qp(self) -> StandardForm:
         return copy.deepcopy(self.qp)

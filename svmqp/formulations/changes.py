@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import count, pairwise
 from typing import Any
 
 import cvxpy as cp
 
 from svmqp.formulations import validation
+from svmqp.formulations.rewriting import Rewriter
 from svmqp.formulations.standard_form import AUXILIARY
 from svmqp.problem.declaration import Declaration
 from svmqp.support.errors import InputError
@@ -18,10 +19,11 @@ MODEL_NAMES = ("w", "w_features", "b", "b_features", "xi", "alpha")
 
 def stated(objective: Any, constraints: Any, first: Iterable[cp.Variable]) -> Declaration:
     """A model of the user's own. Namesakes are numbered, starting with those in `first`."""
-    validation.require_objective("The objective", objective)
+    rewriter = Rewriter()
+    objective = validation.checked_objective("The objective", objective, rewriter)
     if isinstance(constraints, list | tuple):
         constraints = {f"constraint_{k}": constraint for k, constraint in enumerate(constraints)}
-    declaration = Declaration(objective, {}, _named_constraints(constraints, {}))
+    declaration = Declaration(objective, {}, _named_constraints(constraints, {}, rewriter))
     used = {variable.id: variable for variable in declaration.problem.variables()}
     if not used:
         raise InputError("The model has no variables. Write it in a Plane or in cvxpy.Variable.")
@@ -33,17 +35,17 @@ def stated(objective: Any, constraints: Any, first: Iterable[cp.Variable]) -> De
 def changed(
     before: Declaration, constraints: Any, penalty: Any, objective: Any, drop: Any
 ) -> Declaration:
-    kept = _without(before.constraints, drop)
+    kept, rewriter = _without(before.constraints, drop), Rewriter(before.unknowns.values())
     if objective is None:
         objective = before.objective
     else:
-        validation.require_objective("The objective", objective)
+        objective = validation.checked_objective("The objective", objective, rewriter)
     if penalty is not None:
-        validation.require_cost("The penalty", penalty)
+        penalty = validation.checked_cost("The penalty", penalty, rewriter)
         worse = penalty if isinstance(objective, cp.Minimize) else -penalty
         objective = type(objective)(objective.expr + worse)
     declaration = Declaration(
-        objective, dict(before.variables), kept | _named_constraints(constraints, kept)
+        objective, dict(before.variables), kept | _named_constraints(constraints, kept, rewriter)
     )
     declaration.variables.update(_new_variables(declaration, MODEL_NAMES))
     used = {variable.id for variable in declaration.problem.variables()}
@@ -57,17 +59,25 @@ def completed(own: Any, given: Declaration, author: str) -> Declaration:
     """A user's machine's primal, with the variables and constraints that it was given."""
     if not (isinstance(own, Declaration) and isinstance(own.objective, cp.Minimize)):
         raise InputError(f"{author} must return Declaration(cvxpy.Minimize(...), constraints=...).")
-    validation.require_objective(f"The objective of {author}", own.objective)
-    constraints = given.constraints | _named_constraints(own.constraints, given.constraints)
-    declaration = Declaration(own.objective, given.variables | own.variables, constraints)
+    rewriter = Rewriter()
+    objective = validation.checked_objective(f"The objective of {author}", own.objective, rewriter)
+    constraints = _named_constraints(own.constraints, given.constraints, rewriter)
+    variables = {name: rewriter.expression(v) for name, v in own.variables.items()}
+    declaration = Declaration(
+        objective, given.variables | variables, given.constraints | constraints
+    )
     declaration.variables.update(_new_variables(declaration, ()))
     return declaration
 
 
-def unused(name: str, taken: Iterable[str]) -> str:
+def unused(name: str, taken: Container[str]) -> str:
     """The name, or else the first of name_2, name_3, … that is free."""
-    taken = {*taken, AUXILIARY}
-    return next(n for k in count(1) if (n := f"{name}_{k}" if k > 1 else name) not in taken)
+    return next(_free_names(name, taken))
+
+
+def _free_names(stem: str, taken: Container[str]) -> Iterator[str]:
+    names = (f"{stem}_{k}" if k > 1 else stem for k in count(1))
+    return (name for name in names if name not in taken and name != AUXILIARY)
 
 
 def all_blocks(
@@ -78,12 +88,13 @@ def all_blocks(
     taken: Iterable[str] = (),
 ) -> dict[str, slice]:
     """Every part of x or y in order. CVXPY's own, as those behind a norm, get numbered names."""
-    names, blocks = {place.start: name for name, place in named.items()}, dict[str, slice]()
+    names = {place.start: name for name, place in named.items()}
     edges = sorted({0, length, *starts, *names, *(place.stop for place in named.values())})
-    for start, stop in pairwise(edges):
-        name = names[start] if start in names else unused(stem, [*named, *taken, *blocks])
-        blocks[name] = slice(start, stop)
-    return blocks
+    free = _free_names(stem, {*named, *taken})
+    return {
+        names[start] if start in names else next(free): slice(start, stop)
+        for start, stop in pairwise(edges)
+    }
 
 
 def _without(constraints: dict[str, cp.Constraint], drop: Any) -> dict[str, cp.Constraint]:
@@ -94,14 +105,16 @@ def _without(constraints: dict[str, cp.Constraint], drop: Any) -> dict[str, cp.C
     return {name: constraint for name, constraint in constraints.items() if name not in names}
 
 
-def _named_constraints(constraints: Any, before: Mapping[str, Any]) -> dict[str, cp.Constraint]:
+def _named_constraints(
+    constraints: Any, before: Mapping[str, Any], rewriter: Rewriter
+) -> dict[str, cp.Constraint]:
     if not isinstance(constraints, Mapping | None):
         raise InputError("constraints must be a dict from your names to CVXPY constraints.")
     named = dict(constraints or {})
     for name, constraint in named.items():
-        if not isinstance(name, str) or name in (*before, AUXILIARY):
+        if not isinstance(name, str) or name in before or name == AUXILIARY:
             raise InputError(f"The constraint name {name!r} is taken or not text. Choose another.")
-        validation.require_constraint(f"Constraint {name!r}", constraint)
+        named[name] = validation.checked_constraint(f"Constraint {name!r}", constraint, rewriter)
     ids = [constraint.id for constraint in (*before.values(), *named.values())]
     if len(set(ids)) < len(ids):
         raise InputError("One constraint is given under two names. Give it once.")

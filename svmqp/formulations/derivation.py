@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from svmqp.formulations import latex, sums
 from svmqp.formulations.changes import unused
-from svmqp.formulations.dualising import Block, Dualisation
+from svmqp.formulations.dualising import Block, Dualisation, Grid, places_of
 from svmqp.formulations.reader import DerivedReader
 from svmqp.formulations.sums import Piece, Writer
 from svmqp.problem.declaration import Declaration
@@ -26,32 +26,31 @@ class Derivation:
                 {*primal.variables, *primal.constraints},
             ),
         )
-        self.multipliers = {
-            rows.name: self._variable(rows.name, rows, primal.constraints)
-            for rows in tidy.kept_rows
-        }
+        kept = tidy.kept_rows
+        self.A, self.P = Grid(tidy.A, tidy.rows), Grid(tidy.P, tidy.columns)
+        self.multipliers = {r.name: self._variable(r.name, r, primal.constraints) for r in kept}
         # With no multiplier to write it in, even a diagonal block stays.
-        self.squared = [c for c in tidy.columns if tidy.kept_rows and tidy.stiffness(c) is not None]
-        staying = [
-            c
-            for c in tidy.columns
-            if c not in self.squared and not (tidy.kept_rows and tidy.is_linear(c))
-        ]
-        self.staying = [(c, unused(c.name, primal.constraints)) for c in staying]
-        self.copies = {name: self._variable(name, c, primal.variables) for c, name in self.staying}
+        self.squared = [c for c in tidy.columns if kept and tidy.stiffness(c) is not None]
+        squared = set(self.squared)
+        others = [c for c in tidy.columns if c not in squared]
+        self.staying = {
+            c: unused(c.name, primal.constraints)
+            for c in others
+            if not (kept and tidy.is_linear(c))
+        }
+        self.copies = {k: self._variable(k, c, primal.variables) for c, k in self.staying.items()}
         self.unknowns = self.multipliers | self.copies
         self.gain = self._gain()
         self.constraints: dict[str, cp.Constraint] = {}
         self.ranges: dict[str, list[tuple[int, str]]] = {}
         """For each left-hand side, what it is above (−1), equal to (0) and below (1)."""
-        for rows in tidy.kept_rows:
+        taken = {c.name for c in tidy.columns}
+        for rows in kept:
             if rows.is_signed:
-                name = unused(f"{rows.name}_sign", [c.name for c in tidy.columns])
+                name = unused(f"{rows.name}_sign", taken)
                 self.constraints[name] = self.multipliers[rows.name] >= 0
                 self.ranges[self.writer.symbol(rows.name)] = [(-1, "0")]
-        self.stationary = [
-            c for c in tidy.columns if c not in self.squared and (c.is_signed or not c.solved_by)
-        ]
+        self.stationary = [c for c in others if c.is_signed or not c.solved_by]
         for variable in self.stationary:
             self._add_stationarity(variable)
 
@@ -61,14 +60,15 @@ class Derivation:
 
     def _force(self, variable: Block) -> list[Piece]:
         """This block of Px + Aᵀy."""
-        tidy, product = self.tidy, self.writer.product
-        columns = sp.csr_array(tidy.A[:, variable.place])
         pieces = [
-            product(columns[r.place].T, self.multipliers[r.name], r.name) for r in tidy.kept_rows
+            self.writer.product(part.T, self.multipliers[rows.name], rows.name)
+            for rows, part in self.A.column(variable).items()
+            if not rows.solved_by
         ]
         pieces += [
-            product(tidy.P[variable.place, c.place], self.copies[name], name)
-            for c, name in self.staying
+            self.writer.product(part.T, self.copies[name], name)
+            for block, part in self.P.column(variable).items()
+            if (name := self.staying.get(block)) is not None
         ]
         return [piece for part in pieces for piece in part]
 
@@ -82,7 +82,7 @@ class Derivation:
             inner = self._force(variable) + writer.constant(tidy.q[variable.place])
             if inner:
                 gain.append(self._square(inner, variable))
-        if (places := self._places([c for c, _ in self.staying])).size and (
+        if (places := places_of(list(self.staying))).size and (
             P := tidy.P[places][:, places]
         ).count_nonzero():
             flat = [cp.vec(v, order="F") for v in self.copies.values()]
@@ -122,14 +122,12 @@ class Derivation:
         found = cp.Expression.cast_to_const(sums.expression(pieces))
         return found if found.size == size else found * np.ones(size)
 
-    @staticmethod
-    def _places(blocks: list[Block]) -> Any:
-        return np.r_[(*(block.place for block in blocks), slice(0, 0))].astype(np.intp)
-
     def declaration(self) -> Declaration:
         gain = cp.Expression.cast_to_const(sums.expression(self.gain))
         used = {v.id for part in (gain, *self.constraints.values()) for v in part.variables()}
-        gain = sum((0 * cp.sum(v) for v in self.unknowns.values() if v.id not in used), gain)
+        gain = sums.total(
+            [gain, *(0 * cp.sum(v) for v in self.unknowns.values() if v.id not in used)]
+        )
         variables: dict[str, cp.Expression] = dict(self.unknowns)
         for rows in self.tidy.rows:
             if rows.is_named and (slack := rows.solved_by):
@@ -161,17 +159,16 @@ class Derivation:
         ]
         width = sum(size for _, _, size in parts) + 1
         picks = sp.eye_array(width, format="csr")
-        rows, columns = self._places(kept), self._places(self.stationary)
+        rows, columns = places_of(kept), places_of(self.stationary)
         y = _placed(rows, len(tidy.u)) @ picks[: len(rows)]
         costs = sp.csr_array(tidy.q[:, None]) @ picks[-1:] + tidy.A.T @ y
         z = _placed(columns, len(tidy.q)) @ picks[len(rows) : -1]
-        for block in self.squared:
-            give = sp.diags_array(1 / tidy.P.diagonal()[block.place])
-            z -= _placed(self._places([block]), len(tidy.q)) @ give @ costs[block.place]
-        for block in tidy.rows:
-            if block.solved_by:
-                own = sp.diags_array(1 / tidy.pivots[block.name]) @ costs[block.solved_by.place]
-                y += _placed(self._places([block]), len(tidy.u)) @ own
+        free = places_of(self.squared)
+        z -= _placed(free, len(tidy.q)) @ sp.diags_array(1 / tidy.P.diagonal()[free]) @ costs[free]
+        slacks = {block: block.solved_by for block in tidy.rows if block.solved_by}
+        pivots = np.concatenate([[], *(tidy.pivots[block.name] for block in slacks)])
+        own = sp.diags_array(1 / pivots) @ costs[places_of(list(slacks.values()))]
+        y += _placed(places_of(list(slacks)), len(tidy.u)) @ own
         x = tidy.T @ z + sp.csr_array(tidy.shift[:, None]) @ picks[-1:]
         squared = tuple((block.place.start, block.place.stop) for block in self.squared)
         return DerivedReader(self.primal, tuple(parts), sp.vstack([x, y], format="csr"), squared)

@@ -14,7 +14,7 @@ import cvxpy as cp
 import numpy as np
 
 from svmqp.formulations.reader import SAME, Named, Reader
-from svmqp.formulations.validation import nodes
+from svmqp.formulations.trees import nodes
 from svmqp.problem.declaration import Declaration
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point

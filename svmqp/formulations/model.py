@@ -17,8 +17,9 @@ from svmqp.formulations.base import Formulation, General, Named
 from svmqp.formulations.changes import stated
 from svmqp.formulations.own_planes import PlanesReader
 from svmqp.formulations.plane import Plane
+from svmqp.formulations.rewriting import Rewriter
+from svmqp.formulations.validation import require_real_leaves
 from svmqp.machines.unstated import UNSTATED
-from svmqp.problem.declaration import Declaration
 from svmqp.problem.instance import Instance
 from svmqp.support import inputs, tables
 from svmqp.support.errors import InfeasibleError, InputError, UnboundedError
@@ -80,14 +81,18 @@ def as_formulation(given: Any, taker: str) -> Formulation:
         )
     if unset := [parameter.name() for parameter in given.parameters() if parameter.value is None]:
         raise InputError(f"The parameter {unset[0]} has no value. Set one.")
-    fixed = {id(parameter): cp.Constant(parameter.value) for parameter in given.parameters()}
-    constraints = {f"constraint_{k}": c for k, c in enumerate(given.constraints)}
-    distinct = {c.id: name for name, c in reversed(constraints.items())}.values()
-    declared = Declaration(
-        given.objective, {}, {k: c for k, c in constraints.items() if k in distinct}
-    )
-    declared = declared.substituted(fixed) if fixed else declared
-    return Model(declared.objective, declared.constraints)
+    objective, constraints = given.objective, given.constraints
+    if given.parameters():
+        require_real_leaves("The problem", given)
+        rewriter = Rewriter()
+        objective, constraints = (
+            rewriter.objective(objective),
+            map(rewriter.constraint, constraints),
+        )
+    distinct: dict[int, tuple[str, cp.Constraint]] = {}
+    for k, constraint in enumerate(constraints):
+        distinct.setdefault(constraint.id, (f"constraint_{k}", constraint))
+    return Model(objective, dict(distinct.values()))
 
 
 def fill_in(

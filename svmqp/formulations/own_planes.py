@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from svmqp.formulations.base import General, Reader
 from svmqp.formulations.plane import F_LABEL
 from svmqp.formulations.standard_form import StandardForm
-from svmqp.formulations.validation import nodes
+from svmqp.formulations.trees import nodes
 from svmqp.machines.tasks import Regressor
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point

@@ -112,15 +112,17 @@ class StandardForm:
         return keywords
 
     def write_mps(self, path: str | PathLike[str]) -> None:
-        """Write a free-format MPS file through HiGHS, which keeps 15 digits."""
+        """Write a free-format MPS file, with every entry to all its digits."""
         mps.write_mps(self, path)
 
     def declare(self) -> Declaration:
         x, equal = cp.Variable(len(self.q)), self.is_equality
         constraints = {"equal": self.A[equal] @ x == self.u[equal]} if equal.any() else {}
         constraints["below"] = self.A[~equal] @ x <= self.u[~equal]
-        objective = cp.Minimize(cp.quad_form(x, cp.psd_wrap(self.P)) / 2 + self.q @ x)
-        return Declaration(objective, {"x": x}, constraints)
+        cost = self.q @ x
+        if self.P.count_nonzero():  # an LP solver refuses even a quadratic term of zeros
+            cost += cp.quad_form(x, cp.psd_wrap(self.P)) / 2
+        return Declaration(cp.Minimize(cost), {"x": x}, constraints)
 
 
 def unpacked(vector: Vector, places: dict[str, slice], items: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import cvxpy as cp
@@ -36,7 +39,10 @@ class Writer:
     data: Instance | None
     names: set[str]
     given: list[str] = field(default_factory=list)
-    _lettered: list[tuple[Any, str]] = field(default_factory=list)
+    _lettered: dict[Hashable, tuple[Any, str]] = field(default_factory=dict)
+    _numbers: dict[str, Iterator[int]] = field(
+        default_factory=lambda: defaultdict(lambda: count(1))
+    )
 
     def symbol(self, name: str) -> str:
         if name in TEXTBOOK and not self.names & {"alpha", "alpha_star"}:
@@ -58,7 +64,7 @@ class Writer:
 
     def product(self, matrix: Any, variable: cp.Expression, name: str) -> list[Piece]:
         """matrix @ variable. A matrix variable is read column by column."""
-        M, v = sp.csr_array(matrix), self.symbol(name)
+        M, v = sp.csc_array(matrix), self.symbol(name)
         flat = variable if variable.ndim == 1 else cp.vec(variable, order="F")
         if not (entries := M.count_nonzero()):
             return []
@@ -72,7 +78,7 @@ class Writer:
                 return [Piece(float(row[0]), cp.sum(variable), rf"\textstyle\sum {v}")]
             factor, vector, letter = self._vector(row)
             return [Piece(factor, vector @ flat, rf"{letter}^\top {v}")]
-        if M.shape[1] == 1:
+        if M.shape[1] == 1 and 2 * entries >= M.shape[0]:  # a sparse column stays sparse
             factor, vector, letter = self._vector(dense(M)[:, 0])
             return [Piece(factor, vector * cp.sum(variable), rf"{v}\,{letter}")]
         if self.data is not None and M.shape[::-1] == self.data.features.shape:
@@ -92,11 +98,12 @@ class Writer:
 
     def lettered(self, array: Any, stem: str) -> tuple[float, Any, str]:
         """A multiple of an array that already has a letter, or else a new letter."""
-        for known, letter in self._lettered:
-            if known.shape == array.shape and (factor := _ratio(array, known)):
-                return factor, known, letter
-        letter = f"{stem}_{{{1 + sum(name[0] == stem for _, name in self._lettered)}}}"
-        self._lettered.append((array, letter))
+        known, letter = self._lettered.get(key := _direction(array), (None, ""))
+        if known is not None and (factor := _ratio(array, known)):
+            return factor, known, letter
+        number = next(k for k in self._numbers[stem] if f"{stem}_{k}" not in self.names)
+        letter = f"{stem}_{{{number}}}"
+        self._lettered[key] = array, letter
         shape = r" \times ".join(map(str, array.shape))
         self.given.append(rf"{letter} \in \mathbb{{R}}^{{{shape}}}")
         return 1.0, array, letter
@@ -126,7 +133,13 @@ def expression(pieces: list[Piece]) -> Any:
         else p.factor * p.expression
         for p in pieces
     ]
-    return sum(parts[1:], parts[0]) if parts else 0.0
+    return total(parts) if parts else 0.0
+
+
+def total(parts: list[Any]) -> Any:
+    """Added by halves, since CVXPY copies the terms so far at each +."""
+    half = len(parts) // 2
+    return total(parts[:half]) + total(parts[half:]) if half else parts[0]
 
 
 def formula(pieces: list[Piece]) -> str:
@@ -145,9 +158,20 @@ def relations(left: str, ends: list[tuple[int, str]]) -> list[str]:
     return [f"{left} {RELATIONS[way]} {end}" for way, end in ends]
 
 
+def _as_columns(array: Any) -> sp.csc_array:
+    return sp.csc_array(array if array.ndim == 2 else array[:, None])
+
+
+def _direction(array: Any) -> Hashable:
+    """What all multiples of an array share: its pattern, and its ratios to a few digits."""
+    M = _as_columns(array).sorted_indices()
+    ratios = (M.data / M.data[np.abs(M.data).argmax()]).astype(np.float32)
+    return array.shape, *(part.astype(float).tobytes() for part in (M.indptr, M.indices, ratios))
+
+
 def _ratio(array: Any, known: Any) -> float:
     """The factor with array = factor·known up to rounding, or else 0."""
-    array, known = (sp.csr_array(a if a.ndim == 2 else a[None, :]) for a in (array, known))
+    array, known = _as_columns(array), _as_columns(known)
     if not known.count_nonzero():
         return 0.0
     place = np.unravel_index(abs(known).argmax(), known.shape)

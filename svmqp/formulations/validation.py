@@ -2,47 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from textwrap import shorten
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.atom import Atom
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
 
-from svmqp.kernels import Precomputed, check_mercer
+from svmqp.formulations.convexity import is_semidefinite
+from svmqp.formulations.rewriting import Rewriter
+from svmqp.formulations.standard_form import StandardForm
+from svmqp.formulations.trees import nodes, shown
+from svmqp.problem.declaration import Declaration
 from svmqp.support.errors import InputError
 
-PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "bounds")
+PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "bounds", "symmetric")
 CONVEX, AFFINE, CONCAVE = 1, 0, -1
 CURVATURES = {Inequality: CONVEX, NonPos: CONVEX, NonNeg: CONCAVE, Equality: AFFINE, Zero: AFFINE}
-HUBER = type(cp.huber(0))  # its name differs between versions of CVXPY
-SHOWN_ENTRIES, SHOWN_WIDTH = 3, 160
+# CVXPY's is_pwl and is_qpwa are true of some atoms that make no QP, and false of some that do.
+PIECEWISE_LINEAR = (
+    cp.abs,
+    cp.cummax,
+    cp.dotsort,
+    cp.max,
+    cp.maximum,
+    cp.min,
+    cp.minimum,
+    cp.norm1,
+    cp.norm_inf,
+    cp.sum_largest,
+)
+COMPILE_ERRORS = (cp.SolverError, cp.DCPError, ValueError, NotImplementedError)
 NO_QP = (
-    "leaves the class of quadratic programs, {}. Use real variables, piecewise linear "
-    "constraints, and an objective that is piecewise linear or quadratic."
+    "cannot be compiled to the class of quadratic programs, {}. Use real variables, piecewise "
+    "linear constraints, and an objective that is piecewise linear or quadratic."
+)
+NOT_COMPILED = (
+    "is not compiled by CVXPY to a quadratic program in finite numbers, because of {}. "
+    "Look for a division by 0 or an overflow, or write it with other atoms."
 )
 
 
-def require_cost(what: str, cost: Any, sense: int = CONVEX) -> None:
-    """A scalar to minimise, or with `sense=CONCAVE` to maximise."""
+def checked_cost(what: str, cost: Any, rewriter: Rewriter, sense: int = CONVEX) -> cp.Expression:
+    """Our copy of a scalar to minimise, or with `sense=CONCAVE` to maximise."""
     if not isinstance(cost, cp.Expression) or cost.size != 1:
         raise InputError(f"{what} must be a scalar CVXPY expression, such as cvxpy.norm1(w).")
-    _require(what, cost, sense, "is_qpwa")
+    require_real_leaves(what, cost)
+    _require_no_parameter(what, cost)
+    cost = rewriter.expression(cost)
+    _require_qp(what, cost, sense, may_be_quadratic=True)
+    squares = [node for node in nodes(cost) if _is_quadratic(node)]
+    if squares and not _compiles_convex(what, cost, sense):
+        own_senses = ((part, CONVEX if part.is_convex() else CONCAVE) for part in squares)
+        fault = next(
+            (part for part, way in own_senses if not _compiles_convex(what, part, way)), cost
+        )
+        raise InputError(
+            f"{what} is not convex: the matrix of {shown(fault)} is indefinite or has the "
+            "wrong sign. Correct it. If rounding is the cause, write it as a sum of squares."
+        )
+    return cost
 
 
-def require_objective(what: str, objective: Any) -> None:
+def checked_objective(what: str, objective: Any, rewriter: Rewriter) -> cp.Minimize | cp.Maximize:
     if not isinstance(objective, cp.Minimize | cp.Maximize):
         raise InputError(
             f"{what} must be cvxpy.Minimize(...) or cvxpy.Maximize(...), "
             f"not {type(objective).__name__}."
         )
-    require_cost(what, objective.expr, CONVEX if isinstance(objective, cp.Minimize) else CONCAVE)
+    sense = CONVEX if isinstance(objective, cp.Minimize) else CONCAVE
+    return type(objective)(checked_cost(what, objective.expr, rewriter, sense))
 
 
-def require_constraint(what: str, constraint: Any) -> None:
+def checked_constraint(what: str, constraint: Any, rewriter: Rewriter) -> cp.Constraint:
     if not isinstance(constraint, cp.Constraint):
         raise InputError(
             f"{what} is a {type(constraint).__name__}. Write it with ==, <= or >= "
@@ -53,47 +87,103 @@ def require_constraint(what: str, constraint: Any) -> None:
         raise InputError(f"{what} {NO_QP.format(cone)}")
     if constraint.size == 0:
         raise InputError(f"{what} is empty. Leave it out.")
-    _require(what, constraint.expr, CURVATURES[type(constraint)], "is_pwl")
+    require_real_leaves(what, constraint.expr)
+    _require_no_parameter(what, constraint.expr)
+    constraint = rewriter.constraint(constraint)
+    _require_qp(what, constraint.expr, CURVATURES[type(constraint)], may_be_quadratic=False)
+    return constraint
 
 
-def _require(what: str, expression: cp.Expression, sense: int, kind: str) -> None:
+def compiled(declaration: Declaration) -> StandardForm:
+    """The standard form. If there is none in finite numbers, the error names the part at fault."""
+    if (qp := _finite_form(declaration)) is not None:
+        return qp
+    parts = {f"Constraint {name!r}": c.expr for name, c in declaration.constraints.items()}
+    for what, part in ({"The objective": declaration.objective.expr} | parts).items():
+        goal = cp.Minimize if part.is_convex() else cp.Maximize
+        if part.variables() and _finite_form(Declaration(goal(cp.sum(part)))) is None:
+            raise InputError(f"{what} {NOT_COMPILED.format(shown(part))}")
+    raise InputError(f"The model {NOT_COMPILED.format('its parts together')}")
+
+
+def _finite_form(declaration: Declaration) -> StandardForm | None:
+    try:
+        qp = StandardForm.of(declaration)
+    except COMPILE_ERRORS:
+        return None
+    numbers = qp.P.data, qp.q, qp.A.data, qp.u, qp.offset
+    return qp if all(np.isfinite(part).all() for part in numbers) else None
+
+
+def require_real_leaves(what: str, written: cp.Expression | cp.Problem) -> None:
+    for variable in written.variables():
+        if not variable.size:
+            raise InputError(f"{what} holds the empty variable {variable.name()}. Leave it out.")
+        for attribute, value in variable.attributes.items():
+            if attribute not in PLAIN_ATTRIBUTES and value is not None and value is not False:
+                raise InputError(
+                    f"{what} holds a variable that is not supported: {variable.name()} is "
+                    f"{attribute}. Our quadratic programs have real variables, with at most "
+                    f"{', '.join(PLAIN_ATTRIBUTES)}. Write other linear conditions as constraints."
+                )
+    if any(np.iscomplexobj(leaf.value) for leaf in (*written.constants(), *written.parameters())):
+        raise InputError(f"{what} {NO_QP.format('since it holds a complex number')}")
+
+
+def _require_no_parameter(what: str, expression: cp.Expression) -> None:
     if parameters := expression.parameters():
         raise InputError(
             f"{what} holds the parameter {parameters[0].name()}, but a formulation never changes. "
             "Use its value."
         )
-    for variable in expression.variables():
-        for attribute, value in variable.attributes.items():
-            if attribute not in PLAIN_ATTRIBUTES and value is not None and value is not False:
-                raise InputError(
-                    f"{what} {NO_QP.format(f'since {variable.name()} is {attribute}')}"
-                )
+
+
+def _require_qp(what: str, expression: cp.Expression, sense: int, may_be_quadratic: bool) -> None:
     for constant in expression.constants():
         numbers = constant.value.data if sp.issparse(constant.value) else constant.value
-        if np.iscomplexobj(numbers):
-            raise InputError(f"{what} {NO_QP.format('since it holds a complex number')}")
         if not np.isfinite(numbers).all():
-            raise InputError(f"{what} holds NaN or inf. To bound only some entries, index them.")
+            raise InputError(
+                f"{what} holds NaN or inf, in {shown(expression)}. Only the bound of an inequality "
+                "may be infinite, on the side that every point meets."
+            )
     if (fault := _wrongly_curved(expression, sense)) is not None:
         raise InputError(
             f"{what} is not convex by CVXPY's rules, because of {shown(fault)}. "
             "Rewrite it in a convex form."
         )
-    # CVXPY makes a QP of the Huber function of anything piecewise linear, but does not say so.
-    hubers = {
-        id(node): cp.square(node.args[0])
-        for node in nodes(expression)
-        if isinstance(node, HUBER) and node.args[0].is_pwl()
-    }
-    if not getattr(fault := expression.tree_copy(hubers) if hubers else expression, kind)():
-        while inner := [part for part in fault.args if not getattr(part, kind)()]:
-            fault = inner[0]
+    if (fault := _beyond_qp(expression, may_be_quadratic)) is not None:
         raise InputError(f"{what} {NO_QP.format(f'because of {shown(fault)}')}")
-    for form in nodes(expression):
-        if isinstance(form, cp.QuadForm) and not _as_convex_as_claimed(form):
-            raise InputError(
-                f"{what} is not convex: the matrix of {shown(form)} is indefinite. Correct it."
-            )
+
+
+def _is_quadratic(node: cp.Expression) -> bool:
+    """Huber's function counts, since CVXPY compiles it to a square and an absolute value."""
+    if isinstance(node, cp.Power):
+        return bool(node.p.value == 2)
+    return isinstance(node, cp.HuberAtom) or (
+        isinstance(node, cp.QuadForm | cp.quad_over_lin) and node.args[1].is_constant()
+    )
+
+
+def _beyond_qp(node: cp.Expression, may_be_quadratic: bool) -> cp.Expression | None:
+    """The outermost part that a QP cannot hold where it stands, or None."""
+    if isinstance(node, cp.Variable | cp.Constant):
+        return None
+    is_affine = isinstance(node, AffAtom)
+    if (
+        is_affine
+        or isinstance(node, PIECEWISE_LINEAR)
+        or (may_be_quadratic and _is_quadratic(node))
+    ):
+        faults = (_beyond_qp(part, may_be_quadratic and is_affine) for part in node.args)
+        return next((fault for fault in faults if fault is not None), None)
+    return node
+
+
+def _compiles_convex(what: str, cost: cp.Expression, sense: int) -> bool:
+    """CVXPY trusts `psd_wrap` and a divisor's sign, and a saddle also meets the KKT conditions."""
+    if (qp := _finite_form(Declaration(cp.Minimize(sense * cp.sum(cost))))) is None:
+        raise InputError(f"{what} {NOT_COMPILED.format(shown(cost))}")
+    return is_semidefinite(qp.P)
 
 
 def _wrongly_curved(node: Any, sense: int) -> Any:
@@ -106,26 +196,3 @@ def _wrongly_curved(node: Any, sense: int) -> Any:
         if (fault := _wrongly_curved(part, wanted)) is not None:
             return fault
     return node
-
-
-def _as_convex_as_claimed(form: Any) -> bool:
-    """CVXPY takes `psd_wrap` on trust, and a saddle point also meets the KKT conditions."""
-    matrix = form.args[1].value
-    convex = matrix if form.is_atom_convex() else -matrix
-    return bool(check_mercer(Precomputed(), convex, memory_limit=float("inf")))
-
-
-def nodes(root: Any) -> Iterator[Any]:
-    yield root
-    for part in root.args:
-        yield from nodes(part)
-
-
-def shown(expression: Any) -> str:
-    """As CVXPY prints it, with each array's shape in place of its numbers."""
-    arrays = {
-        id(constant): cp.Parameter(constant.shape, name=f"[{'×'.join(map(str, constant.shape))}]")
-        for constant in expression.constants()
-        if constant.size > SHOWN_ENTRIES
-    }
-    return shorten(str(expression.tree_copy(arrays)), SHOWN_WIDTH, placeholder=" …")

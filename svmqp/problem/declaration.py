@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import cvxpy as cp
 import numpy as np
 
-from svmqp.support.arrays import Mask, Matrix, Vector
+from svmqp.support.arrays import Mask, Matrix, Vector, dense
 from svmqp.support.errors import InputError
 
 
@@ -75,7 +75,23 @@ class Declaration:
     @cached_property
     def for_osqp(self) -> tuple[Any, Any, Any]:
         """CVXPY's matrices, its chain of reductions, and what inverts them."""
-        return self.problem.get_problem_data(cp.OSQP)
+        with np.errstate(all="ignore"):  # entries that are not finite are refused later
+            return self._entry_by_entry().get_problem_data(cp.OSQP)
+
+    def _entry_by_entry(self) -> cp.Problem:
+        """The problem with symmetry as constraints. CVXPY would keep only a variable's triangle."""
+        plain = {
+            id(v): cp.Variable(v.shape, v.name(), v.id, **v.attributes | {"symmetric": False})
+            for v in self.problem.variables()
+            if v.attributes["symmetric"]
+        }
+        if not plain:
+            return self.problem
+        constraints = [constraint.tree_copy(plain) for constraint in self.constraints.values()]
+        for variable in plain.values():
+            i, j = np.triu_indices(variable.shape[-1], 1)
+            constraints += [variable[..., i, j] == variable[..., j, i]] if len(i) else []
+        return cp.Problem(self.objective.tree_copy(plain), constraints)
 
     @property
     def unknowns(self) -> dict[str, cp.Variable]:
@@ -92,8 +108,8 @@ class Declaration:
                 f"The variable {strangers[0]} is not this model's. Use formulation.variables."
             )
         constants = {id(v): cp.Constant(known[v.id]) for v in expression.variables()}
-        found = expression.tree_copy(constants).value
-        return np.array(found) if expression.ndim else float(found)
+        found = np.reshape(dense(expression.tree_copy(constants).value), expression.shape)
+        return found.copy() if expression.ndim else float(found)
 
     def renumbered(self) -> Declaration:
         """A copy with new CVXPY ids. Unpickled ones may already be in use in this process."""

@@ -22,6 +22,7 @@ from svmqp.solving.monitor import Monitor
 from svmqp.solving.workspace import ROUGH, Workspace
 from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
+from svmqp.support.threads import ProcessLock
 
 OSQP_INTERRUPTED, SCS_INTERRUPTED = 10, -5  # both catch Ctrl-C themselves
 TIME_LIMITS = {
@@ -34,7 +35,7 @@ LEAST_SECONDS, MOST_SECONDS = 1e-3, 1e10  # the solvers reject a limit of zero, 
 OSQP_NAN = 2143289344.0  # fills its answer where it has none
 
 # Overlapping OSQP solves can leave the process deaf to Ctrl-C.
-one_at_a_time = threading.RLock()
+one_at_a_time = ProcessLock()
 _workspace = Workspace()
 
 

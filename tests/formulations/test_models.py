@@ -269,7 +269,7 @@ x = cp.Variable(4, name="x")
         (0, [cp.sum_squares(x) <= 1], r"because of quad_over_lin\(x"),
         (0, [cp.SOC(x[0], x)], "SOC constraint on x"),
         (cp.Variable(name="k", integer=True), [], "k is integer"),
-        (cp.sum(x), [x >= np.nan_to_num([0, 0, 0, 1]) - [0, 0, 0, np.inf]], "NaN or inf"),
+        (cp.sum(x), [x >= np.array([0, -np.inf, 0, np.inf])], "NaN or inf"),
         (cp.Parameter(name="p") * x[0], [], "parameter p"),
         (1, [], "no variables"),
     ],

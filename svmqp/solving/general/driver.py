@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from svmqp.formulations.base import General, refuse_modified
+from svmqp.optimality.general_objective import require_declared_objective
 from svmqp.optimality.general_qp import GeneralPoint
 from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
@@ -29,6 +30,7 @@ def solve_modified(formulation: General, settings: Settings, monitor: Monitor) -
         point = GeneralPoint(qp, *(answer or (np.zeros(len(qp.q)), np.zeros(len(qp.u)))))
     solution = answers.recorded(as_solution(formulation, point, settings.tol), monitor)
     if solution.status == "optimal":
+        require_declared_objective(formulation, point)
         return solution
     if settings.refine or monitor.cut_short:
         raise not_verified(solution, obstacle, monitor)

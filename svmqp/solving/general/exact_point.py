@@ -44,6 +44,8 @@ def exact_point(
 
 def _suggestion(region: Polyhedron, monitor: Monitor) -> Vector | None:
     """The program is scaled, since HiGHS takes small entries for 0 and large ones for errors."""
+    if 0 in region.M.shape:  # a problem without constraints; linprog takes no empty program
+        return np.zeros(region.M.shape[1])
     whole = sp.hstack([region.M, sp.csr_array(region.b[:, None])], format="csr")
     scales = equilibrated(sp.block_array([[None, whole], [whole.T, None]]))
     rows, columns, last = np.split(scales, [len(region.b), len(scales) - 1])

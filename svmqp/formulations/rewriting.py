@@ -1,0 +1,167 @@
+"""Copy what a user wrote, in a form that CVXPY compiles correctly and that cannot change later."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.binary_operators import DivExpression
+from cvxpy.atoms.affine.broadcast_to import broadcast_to
+from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.index import index, special_index
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.unary_operators import NegExpression
+from cvxpy.atoms.affine.vstack import Vstack
+from cvxpy.atoms.affine.wraps import Wrap, nsd_wrap
+from cvxpy.atoms.atom import Atom
+from cvxpy.constraints import Inequality, NonNeg, NonPos
+
+from svmqp.formulations.trees import mapped, shown, with_arguments
+from svmqp.support.arrays import Matrix, dense
+from svmqp.support.errors import InputError
+
+EXCESS_SIGNS = {Inequality: 1, NonPos: 1, NonNeg: -1}  # sign·expr ≤ 0
+COMMUTING_WITH_SQUARE = (
+    *(cp.multiply, DivExpression, Promote, broadcast_to),
+    *(cp.reshape, cp.transpose, index, special_index, Hstack, Vstack),
+)
+
+
+class Rewriter:
+    """Gives equal expressions, with parameters at their present values.
+
+    One rewriter serves all parts of a model, so that they share one copy of each variable.
+    """
+
+    def __init__(self, kept: Iterable[cp.Variable] = ()) -> None:
+        self._variables = {variable.id: variable for variable in kept}
+
+    def expression(self, written: cp.Expression) -> cp.Expression:
+        try:
+            with np.errstate(all="ignore"):  # a constant that comes out as NaN is refused later
+                plain = mapped(written, self._plain)
+        except ValueError as error:
+            raise InputError(
+                f"CVXPY rejects the constants or bounds in {shown(written)} ({error}). Mend them."
+            ) from error
+        if plain is written:
+            return written
+        # x**0 no longer holds x, which must still get a value.
+        left = {variable.id for variable in plain.variables()}
+        lost = (self._variable(v) for v in written.variables() if v.id not in left)
+        return sum((0 * cp.sum(variable) for variable in lost), plain)
+
+    def objective(self, written: cp.Minimize | cp.Maximize) -> cp.Minimize | cp.Maximize:
+        return with_arguments(written, [self.expression(written.expr)])
+
+    def constraint(self, written: cp.Constraint) -> cp.Constraint:
+        """It keeps its id and shape. An entry with no bound becomes 0 ≤ 1, with multiplier 0."""
+        plain = with_arguments(written, [self.expression(side) for side in written.args])
+        if (sign := EXCESS_SIGNS.get(type(plain))) is None:
+            return plain
+        with np.errstate(invalid="ignore"):
+            finite, infinite = _split_off_infinities(plain.expr)
+        unbounded = sign * infinite == -np.inf
+        if not unbounded.any() or infinite[~unbounded].any():
+            return plain
+        excess = cp.multiply(sign * ~unbounded, finite)
+        return Inequality(excess, cp.Constant(1.0 * unbounded), written.id)
+
+    def _variable(self, written: cp.Variable) -> cp.Variable:
+        """CVXPY does not copy the arrays in `bounds=`. The copy has the same id."""
+        if written.bounds is None:
+            return written
+        if written.id not in self._variables:
+            bounds = [np.array(cp.Expression.cast(end).value) for end in written.bounds]
+            self._variables[written.id] = cp.Variable(
+                written.shape, written.name(), written.id, **written.attributes | {"bounds": bounds}
+            )
+        return self._variables[written.id]
+
+    def _plain(self, node: cp.Expression) -> cp.Expression:
+        """One node, whose arguments are plain already."""
+        if isinstance(node, cp.Variable):
+            return self._variable(node)
+        if isinstance(node, cp.Parameter):
+            return cp.Constant(node.value)
+        if not isinstance(node, Atom):
+            return node
+        if not node.size:
+            return cp.Constant(np.zeros(node.shape))
+        if not isinstance(node, Wrap | Promote) and not node.variables():
+            return cp.Constant(node.value)
+        settings = node.get_data() or []  # such as an exponent, or Huber's M
+        if any(isinstance(each, cp.Parameter) for each in settings):
+            values = (s.value if isinstance(s, cp.Parameter) else s for s in settings)
+            node = type(node)(*node.args, *values)
+        return _respelled(node)
+
+
+def _respelled(node: Atom) -> cp.Expression:
+    """An atom that CVXPY would refuse or compile wrongly, in other words."""
+    first, last = node.args[0], node.args[-1]
+    if isinstance(node, cp.Power) and node.p.value in (0, 1):
+        return first if node.p.value else cp.Constant(np.ones(node.shape))
+    if isinstance(node, cp.QuadForm):
+        return with_arguments(node, [first, _trusted(last)])
+    is_square = isinstance(node, cp.Power) and node.p.value == 2
+    is_square = is_square or (isinstance(node, cp.multiply) and _is_same_norm(first, last))
+    if is_square and _holds_norm(first):
+        return _squared(first)
+    if isinstance(node, cp.quad_over_lin) and _holds_norm(first):
+        return cp.sum(_squared(first), axis=node.axis, keepdims=node.keepdims) / last
+    return node
+
+
+def _trusted(matrix: cp.Expression) -> cp.Expression:
+    """A quadratic form's matrix, symmetric and marked as semidefinite.
+
+    CVXPY's own test refuses valid matrices of low rank. The compiled P is tested instead.
+    """
+    if matrix.variables() or not abs(M := matrix.value).sum():
+        return matrix
+    if isinstance(matrix, Wrap) and not abs(M - M.T).sum():
+        return matrix
+    wrap = cp.psd_wrap if M.diagonal().sum() >= 0 else nsd_wrap
+    return wrap(cp.Constant((M + M.T) / 2))
+
+
+def _is_same_norm(one: cp.Expression, other: cp.Expression) -> bool:
+    return one is other or (
+        isinstance(one, cp.Pnorm)
+        and isinstance(other, cp.Pnorm)
+        and one.args[0] is other.args[0]
+        and one.get_data() == other.get_data()
+    )
+
+
+def _holds_norm(node: cp.Expression) -> bool:
+    return isinstance(node, cp.Pnorm) or (
+        isinstance(node, Atom) and any(map(_holds_norm, node.args))
+    )
+
+
+def _squared(node: cp.Expression) -> cp.Expression:
+    """The square of each entry, with that of a 2-norm or its multiple as a sum of squares."""
+    if isinstance(node, cp.Pnorm) and node.original_p == 2:
+        return _respelled(cp.sum_squares(node.args[0], axis=node.axis, keepdims=node.keepdims))
+    if node.is_constant():
+        return cp.Constant(dense(node.value) ** 2)
+    if isinstance(node, NegExpression):
+        return _squared(node.args[0])
+    if isinstance(node, COMMUTING_WITH_SQUARE) and _holds_norm(node):
+        return node.copy([_squared(part) for part in node.args])
+    return cp.square(node)
+
+
+def _split_off_infinities(node: cp.Expression) -> tuple[cp.Expression, Matrix]:
+    """A sum with 0 for the infinite entries of its constant terms, and those entries' total."""
+    if node.is_constant() and np.isinf(value := dense(node.value)).any():
+        infinite = np.isinf(value)
+        return cp.Constant(np.where(infinite, 0.0, value)), np.where(infinite, value, 0.0)
+    if not isinstance(node, AddExpression | NegExpression):
+        return node, np.zeros(node.shape)
+    finite, infinities = zip(*map(_split_off_infinities, node.args), strict=True)
+    return with_arguments(node, list(finite)), np.asarray(node.numeric(infinities))
