@@ -180,7 +180,7 @@ def _add_data_options(group: Any, classes: int | str) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the table has a header")
     add("--delimiter", metavar="CHAR", help="the character between cells, or 'tab'")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    add("--zero-based", action="store_true", default=None, help="LIBSVM indices start at 0")
+    add("--zero-based", action=argparse.BooleanOptionalAction, help="LIBSVM indices start at 0")
     add("--n-features", type=int, metavar="N", help="widen LIBSVM-format data to N features")
 
 

@@ -86,8 +86,7 @@ def _counts_from_zero(rows: Rows, like: Template, source: str) -> bool:
         return False
     raise InputError(
         f"{source} may count features from 0 or from 1, and the model's training rows do not say "
-        f"which. If from 0, give {option('zero_based')}. If from 1, give zero_based=False in "
-        f"Python, or write the last feature on one line, as {like.width}:0."
+        "which. Say so with --zero-based or --no-zero-based (zero_based= in Python)."
     )
 
 

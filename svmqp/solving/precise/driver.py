@@ -101,7 +101,7 @@ class _Climb:
         reached = False
         with contextlib.suppress(ZeroDivisionError):  # a singular basis: more digits may mend it
             reached = pivoting.run()
-        if pivoting.ray is not None:
+        if pivoting.ray is not None and self.data.hard:
             refuse_with(self.data, witness_along(self.data, pivoting.ray))
         self.beta, self.b = pivoting.beta, pivoting.b
         return reached
