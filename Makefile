@@ -10,12 +10,14 @@ test: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto
 
 # The tests, with each dependency at the lowest version that pyproject.toml allows.
+# Two versions of Numba cannot share compiled code, so this one has its own cache.
 test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	grep -oE '"[a-z-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' \
 		| grep -v setuptools > .venv-lowest/lowest.txt
 	.venv-lowest/bin/python -m pip install --quiet -c .venv-lowest/lowest.txt -e ".[dev]"
-	.venv-lowest/bin/python -m pytest -n auto -W ignore::DeprecationWarning
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv-lowest/numba \
+		.venv-lowest/bin/python -m pytest -n auto -W ignore::DeprecationWarning
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

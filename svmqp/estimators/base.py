@@ -92,10 +92,10 @@ class Estimator(BaseEstimator, ABC):
 
     def _read(self, X: Any, y: Any) -> tuple[kernels.Kernel | None, Rows, Any]:
         """The rows and y, with a callable kernel as it has read them."""
-        if y is not None and any(tables.index_of(each) is not None for each in (X, y)):
-            inputs.as_classes(
-                y, len(X) if tables.index_of(X) is not None else len(y)
-            )  # names the row
+        if y is not None and tables.index_of(X) is not None:
+            inputs.as_classes(y, len(X))  # unlike scikit-learn, it names a missing label's row
+        elif tables.index_of(y) is not None or tables.has_arrow_nulls(y):
+            inputs.as_classes(y, len(y))
         kernel, rows = None, None
         if callable(self.kernel) and isinstance(
             own := kernels.as_kernel(self.kernel), kernels.Function
@@ -105,7 +105,7 @@ class Estimator(BaseEstimator, ABC):
             y = self._validated(np.zeros(rows.shape), y)[1]
             del self.n_features_in_
             return kernel, rows, y
-        X, y = self._validated(X, y)
+        X, y = self._validated(_without_nulls(X), y)
         self._sparse_type = type(X) if sp.issparse(X) else None
         return kernel, numbered_as(X, inputs.as_rows("X", X)), y
 
@@ -186,11 +186,18 @@ class Estimator(BaseEstimator, ABC):
             if isinstance(self.solutions_.X, ObjectRows):
                 rows = self.solutions_.instance((0, 1)).new_rows(X)
             else:
-                rows = inputs.as_rows("X", validate_data(self, X, reset=False, **ROWS))
+                rows = inputs.as_rows(
+                    "X", validate_data(self, _without_nulls(X), reset=False, **ROWS)
+                )
             with np.errstate(over="ignore"):
                 f = self._decisions(rows) / self._divisors
                 require_finite(3 * np.abs(f).sum(axis=1), np.arange(len(f)))  # as `votes` adds them
         return f
+
+
+def _without_nulls(X: Any) -> Any:
+    """X itself. An Arrow null raises, since scikit-learn may read it as a number."""
+    return inputs.as_rows("X", X) if tables.has_arrow_nulls(X) else X
 
 
 def refuse_degenerate(solution: Solution, place: str = "") -> None:

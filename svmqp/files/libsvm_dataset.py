@@ -80,13 +80,15 @@ def _counts_from_zero(rows: Rows, like: Template, source: str) -> bool:
     """
     if isinstance(like.features, range):
         return like.features.start == 0
-    if (rows.indices == 0).any():
+    uses_zero, last = (rows.indices == 0).any(), rows.indices.max(initial=0)
+    if uses_zero and last < like.width:
         return True
-    if like.width in rows.indices or not rows.nnz:
+    if not uses_zero and last in (0, like.width):
         return False
     raise InputError(
-        f"{source} may count features from 0 or from 1, and the model's training rows do not say "
-        "which. Say so with --zero-based or --no-zero-based (zero_based= in Python)."
+        f"{source} may count features from 0 or from 1, or have other ones than the model's "
+        f"{like.width}, whose training rows do not say. If they are the same features, give "
+        "--zero-based or --no-zero-based (zero_based= in Python)."
     )
 
 

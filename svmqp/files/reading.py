@@ -26,7 +26,7 @@ from svmqp.files.text import read_text
 from svmqp.support.atomic import FilePath
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of, positive_integer
-from svmqp.support.numbering import KernelValues
+from svmqp.support.numbering import KernelValues, NamedColumns
 
 LIBSVM_START = re.compile(r"\s*[^\s,;#]++\s+\w+:[^\s,;:]+(\s+\w+:|\s*(#|$))")
 # With commas inside, a line shows its format only if it is all indices and numbers.
@@ -99,7 +99,9 @@ def read_data(
     if format == "arff":
         _refuse_unused(layout, f"{source} is in ARFF")
         found = dataset(read_arff(text, source))
-        return replace(found, X=found.X.to_numpy())
+        X = found.X.to_numpy().view(NamedColumns)
+        X.names = tuple(found.features)
+        return replace(found, X=X)
     decimal = decimal and one_of("decimal", decimal, (".", ","))
     mentioned = [label, *drop, *columns.LABEL_NAMES, template and template.label]
     names = {str(name).casefold() for name in mentioned if name is not None}

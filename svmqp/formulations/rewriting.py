@@ -100,7 +100,7 @@ class Rewriter:
 
 
 def _respelled(node: Atom) -> cp.Expression:
-    """An atom that CVXPY would refuse or compile wrongly, in other words."""
+    """An atom that CVXPY would refuse or compile wrongly, in an equivalent form."""
     first, last = node.args[0], node.args[-1]
     if isinstance(node, cp.Power) and node.p.value in (0, 1):
         return first if node.p.value else cp.Constant(np.ones(node.shape))

@@ -76,8 +76,9 @@ class Given(Kernel):
         self.settled(X, balanced=bool(self.repair.offset))
 
     def settled(self, X: Rows, balanced: bool) -> Self:
-        gram, repair = self._unrepaired(X, X), Repair()
-        for rows in self._tested_blocks(X.shape[0]):
+        gram, blocks = self._unrepaired(X, X), self._tested_blocks(X.shape[0])
+        repair = Repair(is_tested_whole=len(blocks) == 1)
+        for rows in blocks:
             repair |= find_repair(gram.block(rows, rows), balanced)
         return self._with(repair=repair)
 

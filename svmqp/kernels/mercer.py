@@ -41,6 +41,8 @@ class Repair:
     floor: float = 0.0
     has_features: bool = True
     """False if K + offset is still semidefinite only where Σβ = 0."""
+    is_tested_whole: bool = True
+    """False if K was too large to test at once, and was tested in blocks of rows."""
 
     def __or__(self, other: Repair) -> Repair:
         """A repair that serves wherever either does."""
@@ -49,6 +51,7 @@ class Repair:
             max(self.ridge, other.ridge),
             max(self.floor, other.floor),
             self.has_features and other.has_features,
+            self.is_tested_whole and other.is_tested_whole,
         )
 
     def assumptions(self) -> tuple[str, ...]:
@@ -60,7 +63,13 @@ class Repair:
             "K misses Mercer's condition only by rounding, as in float32 or after centring; "
             f"it is symmetrised, and its diagonal raised by {self.ridge:.1e} of itself"
         )
-        return (conditional,) * bool(self.offset) + (rounded,) * bool(self.ridge)
+        in_blocks = "K is positive semidefinite as a whole, as it is on each block that was tested"
+        applies = {
+            in_blocks: not self.is_tested_whole,
+            conditional: self.offset,
+            rounded: self.ridge,
+        }
+        return tuple(text for text, holds in applies.items() if holds)
 
 
 def mercer_report(K: Matrix) -> MercerReport:

@@ -113,7 +113,7 @@ class Instance:
                 origin=machine.origin(targets[weights > 0]) if intercept == "free" else 0.0,
                 class_weights=class_weights,
                 is_balanced=isinstance(class_weight, str),
-                index=tables.index_of(X),
+                index=tables.first_index_of(X, y, sample_weight),
                 columns=tables.column_names(X) or file_indices(X),
                 label=tables.series_name(y),
             )

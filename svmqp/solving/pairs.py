@@ -67,7 +67,7 @@ def formulate_pairs(
         kernel.gram(matrix, matrix)  # refuses a matrix that is not square
 
     pairs = Pairs(classes, factors, {}, {}, len(labels))
-    index = tables.index_of(X)
+    index = tables.first_index_of(X, y, sample_weight)
     for pair in combinations(range(len(classes)), 2):
         rows = pairs.rows[pair] = np.flatnonzero(member[list(pair)].any(axis=0))
         part = kernel.restrict(matrix, rows), labels[rows]

@@ -10,13 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmqp.support.errors import InputError
+from svmqp.support.numbering import NamedColumns
 
 
 def as_array(values: Any) -> NDArray[Any]:
     """`np.asarray`, except that an Arrow null is None, where NumPy may invent a category."""
-    if type(values).__module__.startswith("pyarrow") and getattr(values, "null_count", 0):
-        return np.array(values.to_pylist(), dtype=object)
-    return np.asarray(values)
+    if not has_arrow_nulls(values):
+        return np.asarray(values)
+    columns = separate_columns(values)
+    cells = [column.to_pylist() for column in columns] if columns else values.to_pylist()
+    return np.array(cells, dtype=object).T
+
+
+def has_arrow_nulls(values: Any) -> bool:
+    """Whether this is an Arrow array or table with a missing value."""
+    if not type(values).__module__.startswith("pyarrow"):
+        return False
+    return any(getattr(column, "null_count", 0) for column in separate_columns(values) or [values])
 
 
 def index_of(values: Any) -> Any:
@@ -24,7 +34,14 @@ def index_of(values: Any) -> Any:
     return values.index if hasattr(values, "iloc") else None
 
 
+def first_index_of(*tables: Any) -> Any:
+    """The row labels of the first table that has any, or None."""
+    return next((index for index in map(index_of, tables) if index is not None), None)
+
+
 def column_names(values: Any) -> tuple[Any, ...] | None:
+    if isinstance(values, NamedColumns):
+        return values.names
     for attribute in ("column_names", "columns"):  # Arrow's `columns` are the data
         if hasattr(type(values), attribute):
             return tuple(getattr(values, attribute))

@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 
 import svmqp
@@ -107,3 +108,19 @@ def test_lining_up_takes_calls_in_proportion_to_the_columns(read):
         return len(events)
 
     assert calls(800) < 4.2 * calls(200)
+
+
+def test_sliced_columns_forget_the_numbering(read):
+    X, y = read(FROM_ONE)
+    assert read(FROM_ONE, like=fit(X[:, :2], y)).X.toarray().tolist() == [[0, 6], [3, 7]]
+    with pytest.raises(svmqp.InputError, match="other ones than the model's 2"):
+        read(FROM_ONE, like=fit(X[:, 1:], y))
+
+
+def test_arff_attributes_are_found_by_name(read):
+    header = "@relation r\n@attribute {} real\n@attribute {} real\n@attribute c {{p,q}}\n@data\n"
+    X, y = read(header.format("a", "b") + "0,5,p\n1,4,p\n3,0,q\n4,1,q\n")
+    swapped = header.format("b", "a") + "5,0,p\n"
+    assert read(swapped, like=fit(X[1:], y[1:])).X.tolist() == [[0, 5]]
+    assert read(swapped, like=fit(X[:, ::-1], y)).X.tolist() == [[5, 0]]
+    assert type(X.sum()) is np.float64

@@ -147,3 +147,10 @@ def test_a_callable_is_tested_on_every_row(row, monkeypatch):
     rows[row, 2] = 0.1
     with pytest.raises(svmqp.InputError, match="indefinite"):
         svmqp.KernelDual(rows, rows[:, 0] > 0, kernel=lambda A, B: (A * [1, 1, -1]) @ B.T)
+
+
+def test_a_test_in_blocks_is_stated_as_an_assumption(monkeypatch):
+    monkeypatch.setattr("svmqp.kernels.given.MERCER_ROWS", 20)
+    rows = np.random.default_rng(0).normal(size=(30, 2))
+    s = svmqp.solve(svmqp.KernelDual(rows, rows[:, 0] > 0, kernel=lambda A, B: A @ B.T))
+    assert "each block" in s.assumptions[0]

@@ -132,3 +132,25 @@ def test_other_objects_are_refused_as_classes_and_saved_as_text_in_an_index(tmp_
     assert not list(tmp_path.iterdir())
     svmqp.solve(svmqp.KernelDual(pd.DataFrame(X, paths), Y)).save(tmp_path / "s.npz")
     assert svmqp.load(tmp_path / "s.npz").to_frame().index.tolist() == list("abcd")
+
+
+def test_an_estimator_refuses_arrow_nulls():
+    pa = pytest.importorskip("pyarrow")
+    X, y = pa.table({"x": [0.0, 1.0, 3.0, 4.0]}), [0, 0, 1, 1]
+    gaps = pa.table({"x": pa.array([0.0, None, 3.0, 4.0]).dictionary_encode()})
+    for call in (
+        lambda: SVC().fit(gaps, y),
+        lambda: SVC().fit(X, y).predict(gaps),
+        lambda: SVC().fit(X, gaps["x"]),
+        lambda: svmqp.KernelDual(X, gaps),
+    ):
+        with pytest.raises(svmqp.InputError, match="row 1"):
+            call()
+
+
+def test_a_direction_must_have_the_index_of_the_weights():
+    weights = pd.Series([1.0, 2.0, 3.0, 4.0])
+    X, y = [[0], [1], [3], [4]], [0, 0, 1, 1]
+    s = svmqp.solve(svmqp.KernelDual(X, y, sample_weight=weights))
+    with pytest.raises(svmqp.InputError, match="disagree"):
+        svmqp.derivative(s, "sample_weight", weights[::-1])

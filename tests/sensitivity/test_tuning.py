@@ -8,7 +8,8 @@ import pytest
 from distributed import Client, LocalCluster, get_worker
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.metrics import r2_score
+from sklearn.datasets import make_classification
+from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 from sklearn.svm import SVC, SVR
 from support import blobs
@@ -248,3 +249,18 @@ def test_a_configured_dask_cluster_does_the_fits():
     ):
         found = svmqp.tune(svmqp.KernelDual(X, y), {"C": [1, 2]}, cv=2, scoring=is_on_a_worker)
     assert found.scores.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("intercept", ["none", "free"])
+@pytest.mark.parametrize("n", [90, 240])
+def test_tiny_decision_values_keep_their_sign_and_rank(n, intercept):
+    X, y = make_classification(n, 5, random_state=1)
+    options = {"kernel": svmqp.Gaussian(gamma=100), "intercept": intercept}
+    folds = list(KFold(3).split(X))
+    fitted = [svmqp.solve(svmqp.KernelDual(X[train], y[train], **options)) for train, _ in folds]
+    direct = [
+        roc_auc_score(y[test], s.decision_function(X[test]))
+        for s, (_, test) in zip(fitted, folds, strict=True)
+    ]
+    tuned = svmqp.tune(svmqp.KernelDual(X, y, **options), {"C": [1]}, cv=folds, scoring="roc_auc")
+    assert tuned.scores[0] == pytest.approx(np.mean(direct), abs=1e-12)

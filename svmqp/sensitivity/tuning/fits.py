@@ -18,6 +18,7 @@ from svmqp.problem.point import Point, intercept, scores
 from svmqp.results.solution import Solution
 from svmqp.sensitivity.tuning.folds import Fold
 from svmqp.sensitivity.tuning.grid import posed
+from svmqp.sensitivity.tuning.scores import with_ties
 from svmqp.solving.coordinates import Coordinates
 from svmqp.solving.declared import is_built_in
 from svmqp.solving.driver import solve
@@ -89,10 +90,13 @@ class FoldFits:
         solution = solve_near(side, self._last, self._tol)
         whole, (train, test) = self._gram.data, self._fold
         Z = whole.X[test][:, train] if isinstance(whole.kernel, Precomputed) else whole.X[test]
-        if solution.precision != "float64":
-            return solution, solution.decision_function(Z)
         answer = solution.evaluation
-        return solution, self._decision(answer, scores(answer.instance, answer.point, Z))
+        if solution.precision != "float64":
+            return solution, with_ties(solution.decision_function(Z), answer, None)
+        if answer.has_own_w:
+            return solution, self._decision(answer, scores(answer.instance, answer.point, Z), None)
+        g, sizes = whole.kernel.gram(Z, answer.instance.X).times(answer.dual_coef)
+        return solution, self._decision(answer, g, sizes)
 
     def _on_shared_gram(self, side: Side) -> tuple[Solution, Vector] | None:
         """None unless the answer passes the check in float64."""
@@ -119,7 +123,7 @@ class FoldFits:
         solution = Solution(side, answer, self._tol)
         if solution.status != "optimal" or answer.is_flat:  # `solve` tells whether w is 0
             return None
-        return solution, self._decision(answer, g[self._fold.test])
+        return solution, self._decision(answer, g[self._fold.test], sizes[self._fold.test])
 
     def _start(self, data: Instance) -> Vector:
         """The neighbouring cell's β. The same cell's on the last fold is no better a start."""
@@ -131,11 +135,12 @@ class FoldFits:
     def _on_all_rows(self, data: Instance, point: Point) -> Vector:
         return np.bincount(self._rows, data.row_sums(point.beta), self._gram.data.n).astype(float)
 
-    def _decision(self, answer: Evaluation, g: Vector) -> Vector:
+    def _decision(self, answer: Evaluation, g: Vector, sizes: Vector | None) -> Vector:
         f = g + intercept(answer.instance, answer.point.b)
-        return answer.instance.machine.decision(
+        decision = answer.instance.machine.decision(
             f, lambda: self._gram.data.diagonal[self._fold.test]
         )
+        return with_ties(decision, answer, sizes)
 
 
 def solve_near(side: Side, neighbour: Solution | None, tol: float) -> Solution:

@@ -15,27 +15,33 @@ from svmqp.machines.tasks import Regressor
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.roles import terms_on_margin
 from svmqp.problem.instance import Instance
-from svmqp.support.arrays import ROUNDING, Index, Vector
+from svmqp.support.arrays import ROUNDING, Index, Vector, with_rows
 from svmqp.support.errors import InputError
 
 ERROR_FROM_W = 1e-12  # of f's scale: w's own rounding, which the margin rows' allowances leave out
 
 
-def with_ties(decision: Vector, answer: Evaluation) -> Vector:
+def with_ties(decision: Vector, answer: Evaluation, sizes: Vector | None) -> Vector:
     """The decision values, with those that differ from each other or from 0 by rounding made equal.
 
-    Rounding depends on where a fit started, so it must decide neither a rank nor a sign.
+    Rounding depends on where a fit started, so it must decide neither a rank nor a sign. `sizes`
+    is Σⱼ|K(z, xⱼ)βⱼ| for each row z: far from the training rows, f − b is tiny and so is its error.
+    None gives each row the error of a row on the margin.
     """
     allowances = answer.allowances
     least = allowances[answer.terms.included].min()
     rounding = allowances[terms_on_margin(answer)].max(initial=least)
     if answer.has_own_w:
         rounding = max(rounding, ERROR_FROM_W * answer.scale)
-    values = np.unique(np.append(decision, 0.0))
-    is_apart = np.diff(values) > rounding + np.spacing(np.abs(values[1:]))
-    starts = values[np.append(True, is_apart)]
-    groups = np.searchsorted(starts, np.append(decision, 0.0), side="right") - 1
-    return np.where(groups[:-1] == groups[-1], 0.0, starts[groups[:-1]])
+    errors = np.full(len(decision), rounding)
+    if sizes is not None and answer.sizes.any():
+        errors *= np.clip(sizes / answer.sizes.max(), 0, 1)
+    # The error of b moves all rows alike, so it can change a sign but not a rank.
+    is_zero = np.abs(decision) <= (rounding if answer.terms.has_intercept else errors)
+    order = np.argsort(decision)
+    values, errors = np.where(is_zero, 0.0, decision)[order], errors[order]
+    starts = np.append(True, np.diff(values) > np.maximum(errors[1:], errors[:-1]))
+    return with_rows(np.empty(len(values)), order, values[starts][np.cumsum(starts) - 1])
 
 
 class HeldOut(BaseEstimator):

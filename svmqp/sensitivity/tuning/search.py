@@ -107,10 +107,12 @@ class Search:
             if fits is None or fold is None:
                 whole = solve_near(posed(self.side, data, machine), None, self.tol)
                 left_out = leave_one_out(whole, progress=False)
-                decision = with_ties(left_out.decision, whole.evaluation)
+                answer, sizes = whole.evaluation, None  # with an intercept, each row has its own b
+                if not (data.explicit or answer.terms.has_intercept):
+                    sizes = answer.sizes - np.abs(answer.dual_coef) * data.diagonal
+                decision = with_ties(left_out.decision, answer, sizes)
                 return self.score(data, np.arange(data.n), decision, left_out.predictions)
             solution, decision = fits.fit(machine)
-            decision = with_ties(decision, solution.evaluation)
             return self.score(data, fold.test, decision, solution.predictions(decision))
 
         with one_blas_thread(), np.errstate(all="ignore"):
