@@ -107,7 +107,7 @@ def verdict(seed, extreme=False, own=False):
     else:
         return "not judged"
     f, truth = (answer.decision_values[included] for answer in (s, reference))
-    unit = max(np.abs(truth - np.median(truth)).max(), s.evaluation.height)
+    unit = max(np.abs(truth - np.median(truth)).max(), s.evaluation.f_scale)
     plane = np.ptp(f - truth) <= 1e-7 * unit + 4 * np.spacing(np.abs(truth).max())
     errors = np.abs(np.subtract([s.primal_objective, s.dual_objective], optimum))
     return "right" if plane and errors.max() <= 1e-9 * abs(optimum) else "wrong"

@@ -27,7 +27,7 @@ from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.report import listing
 from svmqp.testing import Case
-from svmqp.testing.checks import Verdict, Verdicts, judged
+from svmqp.testing.checks import CaseVerdict, Verdicts, judged
 
 SKIP = 77  # the exit code by which a program declines a case, as in Automake and Meson
 
@@ -52,15 +52,15 @@ def check(options: Namespace) -> int:
     return OK if verdicts.passed else FAILED
 
 
-def verdict(command: CommandLine, case: Case, tol: float, timeout: float) -> Verdict:
+def verdict(command: CommandLine, case: Case, tol: float, timeout: float) -> CaseVerdict:
     if obstacle := command.obstacle(case):
-        return Verdict(case, "skipped", obstacle)
+        return CaseVerdict(case, "skipped", obstacle)
     with _running(command, case, timeout) as (run, output):
         found = _judged_run(case, run, output, tol)
         is_silent = not _has_answered(run, output)
     if found.outcome == "passed" and is_silent and not _can_answer(command, case, timeout):
         reason = f"{run.ending} is no refusal, since it gives no answer on separable rows either."
-        found = Verdict(case, "crashed", reason)
+        found = CaseVerdict(case, "crashed", reason)
     message = process.printable(found.message.replace(str(output), "{output}"))
     if run.tail and found.audit is None:
         message += f"  It said: {run.tail}"
@@ -70,7 +70,7 @@ def verdict(command: CommandLine, case: Case, tol: float, timeout: float) -> Ver
 @contextmanager
 def _running(
     command: CommandLine, case: Case, timeout: float
-) -> Iterator[tuple[process.Run, Path]]:
+) -> Iterator[tuple[process.ProcessResult, Path]]:
     with tempfile.TemporaryDirectory(prefix="svmqp-", ignore_cleanup_errors=True) as folder:
         files, output = kit.case_files(case), Path(folder, "output")
         data, description = (Path(folder, name) for name in files)
@@ -80,7 +80,7 @@ def _running(
         yield process.run(command.filled(case, paths), output, timeout), output
 
 
-def _has_answered(run: process.Run, output: Path) -> bool:
+def _has_answered(run: process.ProcessResult, output: Path) -> bool:
     return run.code == 0 and output.is_file() and output.stat().st_size > 0
 
 
@@ -92,11 +92,11 @@ def _can_answer(command: CommandLine, case: Case, timeout: float) -> bool:
         return _has_answered(run, output)
 
 
-def _judged_run(case: Case, run: process.Run, output: Path, tol: float) -> Verdict:
+def _judged_run(case: Case, run: process.ProcessResult, output: Path, tol: float) -> CaseVerdict:
     if run.code is None:  # unlike an exit code, this is no way to refuse a case without an answer
-        return Verdict(case, "crashed", f"{run.ending}.")
+        return CaseVerdict(case, "crashed", f"{run.ending}.")
     if run.code == SKIP:
-        return Verdict(case, "skipped", "the program declined.")
+        return CaseVerdict(case, "skipped", "the program declined.")
     if not _has_answered(run, output):
         return judged(case, None, tol, f"{run.ending}." if run.code else "wrote no {output}.")
     try:
@@ -106,7 +106,7 @@ def _judged_run(case: Case, run: process.Run, output: Path, tol: float) -> Verdi
         cause = (
             "" if isinstance(error, InputError) else f"unusable answer, {type(error).__name__}: "
         )
-        return Verdict(case, "crashed", f"{cause}{error}")
+        return CaseVerdict(case, "crashed", f"{cause}{error}")
     if flags := _other_problem(answer, case, found.passed):
         found = replace(found, message=f"{found.message}  Its model is for {flags}.")
     gaps = (

@@ -16,7 +16,7 @@ from svmqp.cli.machines import machine_of
 from svmqp.files.columns import matching
 from svmqp.files.dataset import Dataset
 from svmqp.files.template import targets_of
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.kernels import Kernel
 from svmqp.machines import CSVC
 from svmqp.problem.machine import Machine
@@ -104,7 +104,7 @@ def pose(options: Namespace, *forms: str) -> tuple[Any, ...]:
 
 def formulate(
     options: Namespace, data: Dataset, machine: Machine, kernel: Kernel, form: str | None = None
-) -> Side | Pairs:
+) -> MachineFormulation | Pairs:
     """One formulation, or with more than two classes one for each pair of them."""
     form = form or getattr(options, "formulation", None)
     if isinstance(data.X, KernelValues) and options.kernel is None and kernel == svmqp.Linear():
@@ -121,7 +121,7 @@ def formulate(
     if options.memory_limit is not None:
         arguments["memory_limit"] = positive_number("--memory-limit", options.memory_limit) * GIB
 
-    def named(side: Side) -> Side:
+    def named(side: MachineFormulation) -> MachineFormulation:
         """A saved solution remembers the columns, so that new files can line up with them."""
         return side.of(replace(side.instance, columns=data.features, label=data.label, index=None))
 
@@ -137,7 +137,7 @@ def formulate(
     return replace(pairs, formulations={k: named(side) for k, side in pairs.formulations.items()})
 
 
-def _side(options: Namespace, machine: Machine, form: str) -> Callable[..., Side]:
+def _side(options: Namespace, machine: Machine, form: str) -> Callable[..., MachineFormulation]:
     """C-SVC has a class for each of its textbook formulations."""
     if not isinstance(machine, CSVC):
         if form not in ("primal", "dual"):
@@ -153,7 +153,7 @@ def _side(options: Namespace, machine: Machine, form: str) -> Callable[..., Side
     return partial(kind, C=C, loss=machine.loss)
 
 
-def solved(options: Namespace, problem: Side | Pairs) -> Any:
+def solved(options: Namespace, problem: MachineFormulation | Pairs) -> Any:
     solve: Any = solve_pairs if isinstance(problem, Pairs) else svmqp.solve
     return solve(problem, **given(options, (*SOLVING, "progress", "refine")))
 

@@ -21,7 +21,7 @@ POLL_SECONDS = 0.02  # a flood passes MOST_BYTES by what it writes in this time
 FIRST_WINDOWS_FAULT = 0xC0000000  # there, exit codes from here up stand for what signals are
 
 
-class Run(NamedTuple):
+class ProcessResult(NamedTuple):
     code: int | None
     """The exit code, if the program ended of its own accord."""
     ending: str
@@ -29,7 +29,7 @@ class Run(NamedTuple):
     """The end of its standard output and error, as one line."""
 
 
-def run(words: Sequence[str], answer: Path, timeout: float) -> Run:
+def run(words: Sequence[str], answer: Path, timeout: float) -> ProcessResult:
     # A file, unlike a pipe, neither fills up nor stays open for as long as some child lives.
     with tempfile.TemporaryFile() as log:
         try:
@@ -45,7 +45,7 @@ def run(words: Sequence[str], answer: Path, timeout: float) -> Run:
             code, ending = _watched(process, log, answer, timeout)
         finally:
             _end_with_children(process)
-        return Run(code, ending, _tail(log))
+        return ProcessResult(code, ending, _tail(log))
 
 
 def _watched(

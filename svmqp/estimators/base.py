@@ -18,7 +18,7 @@ from svmqp.estimators.decisions import Decisions
 from svmqp.estimators.kernel_choice import resolved_gamma, resolved_kernel
 from svmqp.estimators.stored import Names, PairRows, StoredSolutions
 from svmqp.formulations import Dual
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.kernels.gram import require_finite
 from svmqp.problem.machine import Machine
 from svmqp.results.pairs import Pair
@@ -112,7 +112,7 @@ class Estimator(BaseEstimator, ABC):
     def _validated(self, X: Any, y: Any) -> tuple[Rows, Any]:
         return validate_data(self, X, y, y_numeric=True, **ROWS)
 
-    def _formulate(self, X: Rows, y: Any, **options: Any) -> Side:
+    def _formulate(self, X: Rows, y: Any, **options: Any) -> MachineFormulation:
         return Dual(self._machine(), X, y, memory_limit=self.memory_limit, **options)
 
     def _solve(self, X: Rows, y: Any, weights: Vector) -> tuple[Index, Mapping[Pair, Solution]]:

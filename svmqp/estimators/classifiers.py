@@ -13,7 +13,7 @@ from sklearn.utils.validation import validate_data
 from svmqp import machines
 from svmqp.estimators.base import ROWS, Estimator, refuse_degenerate
 from svmqp.formulations import KernelDual
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.results.pairs import Pair, votes
 from svmqp.results.solution import Solution
 from svmqp.solving.pairs import formulate_pairs, solve_pairs
@@ -23,7 +23,7 @@ from svmqp.support.errors import ConvergenceError, InputError
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 
 
-class Classifier(ClassifierMixin, Estimator):
+class ClassifierEstimator(ClassifierMixin, Estimator):
     """`solutions_[i, j]` sets `classes_[i]` against `classes_[j]`, on the rows `rows_[i, j]`."""
 
     decision_function_shape: str
@@ -72,7 +72,7 @@ class Classifier(ClassifierMixin, Estimator):
         return votes(f * np.sign(self._divisors), len(self.classes_), break_ties)
 
 
-class SVC(Classifier):
+class SVC(ClassifierEstimator):
     """`sklearn.svm.SVC`'s names and signs, with a verified optimum for each pair of classes.
 
     `kernel` may also be "laplacian", "cauchy" or a svmqp kernel, and `loss` "squared_hinge".
@@ -106,11 +106,11 @@ class SVC(Classifier):
     def _machine(self) -> machines.CSVC:
         return machines.CSVC(C=self.C, loss=self.loss)
 
-    def _formulate(self, X: Rows, y: Any, **options: Any) -> Side:
+    def _formulate(self, X: Rows, y: Any, **options: Any) -> MachineFormulation:
         return KernelDual(X, y, self.C, loss=self.loss, memory_limit=self.memory_limit, **options)
 
 
-class NuSVC(Classifier):
+class NuSVC(ClassifierEstimator):
     """`sklearn.svm.NuSVC`: each pair's f is divided by its ρ, so the margins are at ±1.
 
     It has no `class_weight`, which scikit-learn's ignores. Use `sample_weight`.

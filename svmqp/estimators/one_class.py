@@ -53,7 +53,7 @@ class OneClassSVM(OutlierMixin, Estimator):
         refuse_degenerate(solutions[0, 1])
         super()._lay_out(solutions)
         answer = solutions[0, 1].evaluation
-        self._rounding = answer.allowances[terms_on_margin(answer)].max(initial=0.0)
+        self._rounding = answer.rounding_bounds[terms_on_margin(answer)].max(initial=0.0)
         self.offset_ = 0.0 - self.intercept_
 
     def decision_function(self, X: Any) -> Vector:

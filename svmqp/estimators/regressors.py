@@ -12,13 +12,13 @@ from svmqp.support.arrays import Vector
 from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
 
 
-class Regressor(RegressorMixin, Estimator):
+class RegressorEstimator(RegressorMixin, Estimator):
     def predict(self, X: Any) -> Vector:
         """f = K @ dual_coef_ + intercept_."""
         return self._decision(X)[:, 0]
 
 
-class SVR(Regressor):
+class SVR(RegressorEstimator):
     """`sklearn.svm.SVR`, with a verified optimum. `loss` may be "squared_epsilon_insensitive"."""
 
     def __init__(
@@ -45,7 +45,7 @@ class SVR(Regressor):
         return machines.EpsilonSVR(C=self.C, epsilon=self.epsilon, loss=self.loss)
 
 
-class NuSVR(Regressor):
+class NuSVR(RegressorEstimator):
     """`sklearn.svm.NuSVR`, with a verified optimum."""
 
     def __init__(

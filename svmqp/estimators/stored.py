@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.kernels import Precomputed
 from svmqp.optimality.extended import evaluate
 from svmqp.problem.instance import Instance
@@ -69,10 +69,10 @@ class Names(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answer:
+class StoredPoint:
     """What a Solution has besides its rows."""
 
-    formulation: Side
+    formulation: MachineFormulation
     """Its instance lacks X, the weights and a classifier's y."""
     point: Point
     tol: float
@@ -87,15 +87,15 @@ class StoredSolutions(_LikeADict[Solution]):
     ) -> None:
         self.names = names
         self.X, self.rows, self.weights = X, rows, np.zeros(X.shape[0])
-        self.answers: dict[Pair, Answer] = {}
+        self.answers: dict[Pair, StoredPoint] = {}
         self._held: WeakValueDictionary[Pair, Solution] = WeakValueDictionary()
         for pair, s in solutions.items():
             data = s.formulation.instance
             self.weights[rows[pair]] = data.weights
             shared: Any = {"X": None, "weights": None}
             shared |= {} if data.classes is None else {"y": None}
-            bare = cast(Side, s.formulation).of(replace(data, **shared))
-            self.answers[pair] = Answer(bare, s.evaluation.point, s.tol, s.stages)
+            bare = cast(MachineFormulation, s.formulation).of(replace(data, **shared))
+            self.answers[pair] = StoredPoint(bare, s.evaluation.point, s.tol, s.stages)
 
     def instance(self, pair: Pair) -> Instance:
         bare, rows = self.answers[pair].formulation.instance, self.rows[pair]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from svmqp.files.cells import require_size
-from svmqp.files.grid import Grid
+from svmqp.files.grid import Table
 from svmqp.files.labels import LabelType, to_labels
 from svmqp.support.errors import InputError
 
@@ -64,7 +64,7 @@ def is_arff(text: str) -> bool:
     return START.match(text) is not None
 
 
-def read_arff(text: str, source: str) -> Grid:
+def read_arff(text: str, source: str) -> Table:
     lines = text.split("\n")
     attributes: dict[str, Attribute] = {}
     rows: dict[int, list[str]] = {}
@@ -96,7 +96,7 @@ def read_arff(text: str, source: str) -> Grid:
     last = {"classes" if attributes[names[-1]].type == "nominal" else "numbers": names[-1]}
     declared = {name: attributes[name].label_type(cells[name]) for name in names}
     positions = [*range(1, len(names) + 1)]
-    return Grid(cells, positions, ",", True, ["ARFF"], usual_labels=last, declared=declared)
+    return Table(cells, positions, ",", True, ["ARFF"], usual_labels=last, declared=declared)
 
 
 def _tokens(line: str) -> list[str]:

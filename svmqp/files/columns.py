@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.files.cells import NUMERIC, option
-from svmqp.files.grid import Grid
+from svmqp.files.grid import Table
 from svmqp.files.labels import to_labels
 from svmqp.files.template import Template
 from svmqp.support.errors import InputError
@@ -19,7 +19,7 @@ LABEL_NAMES = ("label", "class", "target", "y")
 MOST_CLASSES = 1000  # in a column that is taken for the label without being named
 
 
-def find_columns(grid: Grid, wanted: Sequence[Any], source: str) -> list[str]:
+def find_columns(grid: Table, wanted: Sequence[Any], source: str) -> list[str]:
     """Each by its name, or else by its number from 1 (or from −1)."""
     names = grid.cells.columns.tolist()
     numbers = [*grid.positions, *range(-len(names), 0)]
@@ -49,7 +49,7 @@ def _look_up(
     return found
 
 
-def guess_label(grid: Grid, among: list[str], classes: Sequence[Any] | None, source: str) -> str:
+def guess_label(grid: Table, among: list[str], classes: Sequence[Any] | None, source: str) -> str:
     """The one column with a label's usual name, or else the one that plainly holds two classes."""
     named = [name for name in among if name.casefold() in LABEL_NAMES]
     fitting = [name for name in among if _holds_classes(grid, name, classes)]
@@ -70,14 +70,14 @@ def guess_label(grid: Grid, among: list[str], classes: Sequence[Any] | None, sou
     )
 
 
-def usual_label(grid: Grid, among: list[str], targets: str) -> str | None:
+def usual_label(grid: Table, among: list[str], targets: str) -> str | None:
     """The column that the format's convention makes y, unless another has a label's name."""
     usual = grid.usual_labels.get(targets)
     rivals = [name for name in among if name != usual and name.casefold() in LABEL_NAMES]
     return usual if usual in among and not rivals else None
 
 
-def guess_target(grid: Grid, among: list[str], source: str) -> str:
+def guess_target(grid: Table, among: list[str], source: str) -> str:
     """Only its name tells a numeric target from a feature."""
     if len(named := [name for name in among if name.casefold() in LABEL_NAMES]) == 1:
         return named[0]
@@ -87,7 +87,7 @@ def guess_target(grid: Grid, among: list[str], source: str) -> str:
     )
 
 
-def unwanted_label(grid: Grid, among: list[str], source: str) -> str | None:
+def unwanted_label(grid: Table, among: list[str], source: str) -> str | None:
     """A label that must not become a feature of unlabelled rows. A "y" may be a coordinate."""
     named = [
         name
@@ -98,7 +98,7 @@ def unwanted_label(grid: Grid, among: list[str], source: str) -> str | None:
     return guess_target(grid, named, source) if named else None
 
 
-def without_row_labels(grid: Grid, among: list[str], source: str) -> list[str]:
+def without_row_labels(grid: Table, among: list[str], source: str) -> list[str]:
     """Leave out an unnamed first column that numbers the rows, and doubt any other one."""
     if grid.row_labels not in among:
         return among
@@ -112,7 +112,7 @@ def without_row_labels(grid: Grid, among: list[str], source: str) -> list[str]:
     return among[1:]
 
 
-def true_label(grid: Grid, spare: list[str], like: Template) -> str | None:
+def true_label(grid: Table, spare: list[str], like: Template) -> str | None:
     """The column of a new file that plainly holds the model's classes, if there is one."""
     by_name = _goes_by_name(grid, like)
     taken = {str(name).casefold() for name in like.features or ()} if by_name else ()
@@ -130,7 +130,7 @@ def true_label(grid: Grid, spare: list[str], like: Template) -> str | None:
 
 
 def lined_up(
-    grid: Grid, spare: list[str], label: str | None, like: Template, source: str
+    grid: Table, spare: list[str], label: str | None, like: Template, source: str
 ) -> list[str]:
     """A new file's columns for a model's features: by name if it can be, and else in order."""
     by_name = _goes_by_name(grid, like)
@@ -158,7 +158,7 @@ def lined_up(
     )
 
 
-def _refuse_label_as_feature(grid: Grid, spare: list[str], like: Template, source: str) -> None:
+def _refuse_label_as_feature(grid: Table, spare: list[str], like: Template, source: str) -> None:
     """Columns that are taken in order may be as many as the features because one is the label."""
     features = set(map(str, like.features or ()))
     for name in spare:
@@ -176,14 +176,14 @@ def _refuse_label_as_feature(grid: Grid, spare: list[str], like: Template, sourc
             )
 
 
-def _goes_by_name(grid: Grid, like: Template) -> bool:
+def _goes_by_name(grid: Table, like: Template) -> bool:
     """Whether the file and the training data both have a header, or both number their columns."""
     if like.features is None or isinstance(like.features, range):
         return False
     return all(str(name).isdecimal() for name in like.features) != grid.has_header
 
 
-def _may_be_labels(grid: Grid, name: str, like: Template) -> bool:
+def _may_be_labels(grid: Table, name: str, like: Template) -> bool:
     """It holds all of the model's classes, or nothing else, or some under the training name."""
     column, label_type = grid.cells[name], grid.label_type(name, like.classes)
     if column.nunique() > MOST_CLASSES or label_type.missing(column).any():
@@ -193,7 +193,7 @@ def _may_be_labels(grid: Grid, name: str, like: Template) -> bool:
     return bool(held & classes) and (as_in_training or held <= classes or held >= classes)
 
 
-def _holds_classes(grid: Grid, name: str, classes: Sequence[Any] | None) -> bool:
+def _holds_classes(grid: Table, name: str, classes: Sequence[Any] | None) -> bool:
     column, label_type = grid.cells[name], grid.label_type(name)
     most = 2 if classes is None and column.dtype == np.float64 else MOST_CLASSES
     if column[: 2 * MOST_CLASSES].nunique() > most:  # as most features soon show

@@ -22,7 +22,7 @@ UNNAMED = ("", "Unnamed: 0")
 
 
 @dataclass
-class Grid:
+class Table:
     cells: pd.DataFrame
     """Stripped text or finite float64 under the column names, by the file's own row numbers."""
     positions: list[int]
@@ -70,7 +70,7 @@ def read_grid(
     header: bool | None,
     names: set[str],
     as_text: bool,
-) -> Grid:
+) -> Table:
     """`names` are column names that the user has mentioned, in lower case."""
     if hint := re.match(r'"?sep=(.)"?.*(?=\n)', text):  # Excel's own first line
         text, delimiter = text[hint.end() :], delimiter or hint[1]
@@ -108,7 +108,7 @@ def read_grid(
     above = above[cells.columns]
     cells.columns = above.columns = _column_names(titles, positions, source)
     row_labels = cells.columns[0] if has_header and titles[0] in UNNAMED else None
-    return Grid(cells, positions, delimiter, has_header, notes, row_labels, decimal, body, above)
+    return Table(cells, positions, delimiter, has_header, notes, row_labels, decimal, body, above)
 
 
 def _without_blanks(cells: pd.DataFrame) -> pd.DataFrame:

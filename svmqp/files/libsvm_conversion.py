@@ -134,7 +134,7 @@ def _expansion(solution: Solution) -> Expansion:
         # These sums can round right by luck, and those for new rows will not.
         usual_rounding = EPS / 2 * sizes.max() / np.sqrt(max(len(rows), 1))
         drift = max(np.abs(g - evaluation.g).max(), usual_rounding)
-        if drift > MOST_DRIFT * evaluation.height:
+        if drift > MOST_DRIFT * evaluation.f_scale:
             if data.kernel == Linear():  # on unscaled data Σβx is too coarse for w
                 beta, vectors, rows = np.ones(1), solution.w[None, :], None
             else:

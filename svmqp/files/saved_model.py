@@ -10,13 +10,13 @@ import scipy.sparse as sp
 
 from svmqp.files.saved_problem import as_saved, folder, read_instance, read_labels, read_matrix
 from svmqp.formulations import Model, latex
-from svmqp.formulations.base import DerivedDual, General, Modified
+from svmqp.formulations.base import DerivedDual, Modified, QPModel
 from svmqp.formulations.feature_dual import FeatureDualReader
 from svmqp.formulations.matrices import redeclared
 from svmqp.formulations.own_planes import PlanesReader
 from svmqp.formulations.reader import DerivedReader, Reader
 from svmqp.formulations.standard_form import StandardForm
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.results.saving import FORMULATIONS
 from svmqp.results.solution import Solution
 from svmqp.solving.general.reading import as_solution
@@ -33,15 +33,15 @@ def read_model_solution(arrays: dict[str, Any], function: Any, kind: Any) -> Sol
     model = _model(folder(arrays, "model"), X, function, kind)
     x = as_vector("The saved x", arrays["x"], len(model.qp.q), finite=False)
     y = arrays["y"].astype(float).reshape(len(model.qp.u))
-    point = GeneralPoint(model.qp, x, y)
+    point = QPPoint(model.qp, x, y)
     if "x_limbs" in arrays:
         limbs = (arrays[name].astype(float) for name in ("x_limbs", "y_limbs"))
-        point = GeneralPoint.of_limbs(model.qp, *limbs)
+        point = QPPoint.of_limbs(model.qp, *limbs)
     solution = as_solution(model, point, positive_number("The saved tol", float(arrays["tol"])))
     return as_saved(solution, json.loads(str(arrays["header"])), (function, kind) != (None, None))
 
 
-def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> General:
+def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> QPModel:
     header = json.loads(str(arrays["header"]))
     shapes = [
         {k: tuple(shape) for k, (_, shape) in header[part].items()}
@@ -62,7 +62,7 @@ def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> General:
     by_w = {w_name: slope for (w_name, _), slope in zip(reader.names, slopes, strict=False)}
     model = object.__new__(KINDS[header["kind"]])
     layout = header["layout"] and latex.Layout(**header["layout"])
-    General.__init__(
+    QPModel.__init__(
         model, redeclared(qp, shapes[0], shapes[1], by_w), reader, header["title"], layout
     )
     vars(model).update(qp=qp, slopes=slopes)  # x and y are in this order, and not CVXPY's next one

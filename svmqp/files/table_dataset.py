@@ -9,7 +9,7 @@ import pandas as pd
 from svmqp.files import columns
 from svmqp.files.cells import option
 from svmqp.files.dataset import Dataset
-from svmqp.files.grid import Grid
+from svmqp.files.grid import Table
 from svmqp.files.labels import whole_numbers_or_text
 from svmqp.files.numbers import is_missing
 from svmqp.files.targets import notes_on_targets, rows_of_classes
@@ -19,7 +19,7 @@ from svmqp.support.report import listing
 
 
 def from_table(
-    grid: Grid,
+    grid: Table,
     *,
     source: str,
     label: Any,
@@ -88,7 +88,7 @@ def _complete_rows(gaps: pd.DataFrame, source: str, notes: list[str]) -> pd.Seri
 
 
 def _choose_columns(
-    grid: Grid,
+    grid: Table,
     source: str,
     label: Any,
     drop: list[Any],

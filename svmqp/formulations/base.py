@@ -137,7 +137,7 @@ class Formulation(ABC):
         return None if layout is None else layout.render()
 
 
-class General(Formulation):
+class QPModel(Formulation):
     """Any convex QP. No machine's optimality conditions describe it, only its standard form's."""
 
     def __init__(
@@ -201,7 +201,7 @@ class General(Formulation):
         return self._title
 
 
-class Modified(General):
+class Modified(QPModel):
     """What `modify` returns."""
 
     def __init__(
@@ -231,19 +231,19 @@ class Modified(General):
         super().__init__(*over_features(declaration, reader), title, layout)
 
 
-class DerivedDual(General):
+class DerivedDual(QPModel):
     """A Lagrangian dual. Its variables are the primal's multipliers, under the constraints' names.
 
     Its constraints have the names of the primal's variables, and "<name>_sign" for a sign.
     """
 
-    def __init__(self, primal: General) -> None:
+    def __init__(self, primal: QPModel) -> None:
         derived = Derivation(primal)
         title = f"the dual of {primal!r}"
         super().__init__(derived.declaration(), derived.reader(), title, derived.layout())
 
     @property
-    def source(self) -> General:
+    def source(self) -> QPModel:
         """The primal."""
         return cast(DerivedReader, self.reader).primal
 
@@ -267,7 +267,7 @@ def refuse_modified(feature: str) -> NoReturn:
 
 
 def require_unmodified(formulation: Formulation, feature: str) -> None:
-    if isinstance(formulation, General):
+    if isinstance(formulation, QPModel):
         refuse_modified(feature)
 
 

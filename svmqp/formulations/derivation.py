@@ -10,9 +10,9 @@ import scipy.sparse as sp
 
 from svmqp.formulations import latex, sums
 from svmqp.formulations.changes import unused
-from svmqp.formulations.dualising import Block, Dualisation, Grid, places_of
+from svmqp.formulations.dualising import BlockMatrix, Dualisation, QPBlock, places_of
 from svmqp.formulations.reader import DerivedReader
-from svmqp.formulations.sums import Piece, Writer
+from svmqp.formulations.sums import Summand, Writer
 from svmqp.problem.declaration import Declaration
 
 
@@ -27,7 +27,7 @@ class Derivation:
             ),
         )
         kept = tidy.kept_rows
-        self.A, self.P = Grid(tidy.A, tidy.rows), Grid(tidy.P, tidy.columns)
+        self.A, self.P = BlockMatrix(tidy.A, tidy.rows), BlockMatrix(tidy.P, tidy.columns)
         self.multipliers = {r.name: self._variable(r.name, r, primal.constraints) for r in kept}
         # With no multiplier to write it in, even a diagonal block stays.
         self.squared = [c for c in tidy.columns if kept and tidy.stiffness(c) is not None]
@@ -55,10 +55,10 @@ class Derivation:
             self._add_stationarity(variable)
 
     @staticmethod
-    def _variable(name: str, block: Block, items: Any) -> cp.Variable:
+    def _variable(name: str, block: QPBlock, items: Any) -> cp.Variable:
         return cp.Variable(items[block.name].shape if block.is_named else block.size, name=name)
 
-    def _force(self, variable: Block) -> list[Piece]:
+    def _force(self, variable: QPBlock) -> list[Summand]:
         """This block of Px + Aᵀy."""
         pieces = [
             self.writer.product(part.T, self.multipliers[rows.name], rows.name)
@@ -72,7 +72,7 @@ class Derivation:
         ]
         return [piece for part in pieces for piece in part]
 
-    def _gain(self) -> list[Piece]:
+    def _gain(self) -> list[Summand]:
         tidy, writer, gain = self.tidy, self.writer, []
         for rows in tidy.kept_rows:
             gain += writer.product(
@@ -90,24 +90,24 @@ class Derivation:
             joined = joined if len(flat) == 1 else f"({joined})"
             factor, P, letter = writer.lettered(P, "A")
             form = cp.quad_form(cp.hstack(flat) if len(flat) > 1 else flat[0], cp.psd_wrap(P))
-            gain.append(Piece(-factor / 2, form, rf"{joined}^\top {letter}\,{joined}"))
+            gain.append(Summand(-factor / 2, form, rf"{joined}^\top {letter}\,{joined}"))
         return sums.scaled(gain + writer.constant(np.array([tidy.offset])), self.primal.qp.sign)
 
-    def _square(self, inner: list[Piece], variable: Block) -> Piece:
+    def _square(self, inner: list[Summand], variable: QPBlock) -> Summand:
         stiffness: Any = self.tidy.stiffness(variable)
         inner = sums.scaled(inner, np.sign(inner[0].factor))
         vector, text = self._of_size(inner, variable.size), sums.formula(inner)
         if not np.ptp(stiffness):
-            return Piece(-1 / (2 * stiffness[0]), cp.sum_squares(vector), rf"\|{text}\|^2")
+            return Summand(-1 / (2 * stiffness[0]), cp.sum_squares(vector), rf"\|{text}\|^2")
         factor, weights, letter = self.writer.lettered(1 / stiffness, "c")
-        return Piece(-factor / 2, weights @ cp.square(vector), rf"{letter}^\top({text})^2")
+        return Summand(-factor / 2, weights @ cp.square(vector), rf"{letter}^\top({text})^2")
 
-    def _add_stationarity(self, variable: Block) -> None:
+    def _add_stationarity(self, variable: QPBlock) -> None:
         """−(Px + Aᵀy) = q, or ≤ q for a slack. That way round, its multiplier is the variable."""
         left = sums.scaled(self._force(variable), -1)
         right = self.writer.constant(self.tidy.q[variable.place])
         # CVXPY needs a variable in it, though 0 = q may be all that there is to say.
-        nothing = Piece(1, 0 * cp.sum(next(iter(self.unknowns.values()))), "0")
+        nothing = Summand(1, 0 * cp.sum(next(iter(self.unknowns.values()))), "0")
         sides = self._of_size(left or [nothing], variable.size), sums.expression(right)
         self.constraints[variable.name] = (
             sides[0] <= sides[1] if variable.is_signed else sides[0] == sides[1]
@@ -118,7 +118,7 @@ class Derivation:
         ends.append((way, sums.formula(sums.scaled(right, 1 / lead))))
 
     @staticmethod
-    def _of_size(pieces: list[Piece], size: int) -> cp.Expression:
+    def _of_size(pieces: list[Summand], size: int) -> cp.Expression:
         found = cp.Expression.cast_to_const(sums.expression(pieces))
         return found if found.size == size else found * np.ones(size)
 

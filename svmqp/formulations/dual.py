@@ -10,7 +10,7 @@ import numpy as np
 from svmqp.formulations import latex
 from svmqp.formulations.base import Named
 from svmqp.formulations.plane import BYTES_PER_ENTRY
-from svmqp.formulations.side import Judged, Side
+from svmqp.formulations.side import Judged, MachineFormulation
 from svmqp.problem.declaration import Declaration, Span
 from svmqp.problem.point import Point, intercept
 from svmqp.support.arrays import weighted_sum
@@ -18,7 +18,7 @@ from svmqp.support.arrays import weighted_sum
 SUMS = ("balance", "budget")
 
 
-class Dual(Side):
+class Dual(MachineFormulation):
     """The dual of any machine in `svmqp.machines`.
 
     Variable "alpha"; constraints "lower" and "upper", "balance", with multiplier b, and for a

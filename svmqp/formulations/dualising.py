@@ -25,7 +25,7 @@ from svmqp.support.arrays import Index, Vector
 
 
 @dataclass(eq=False)
-class Block:
+class QPBlock:
     """A variable's entries in x, or a constraint's rows in A."""
 
     name: str
@@ -33,7 +33,7 @@ class Block:
     is_named: bool
     is_signed: bool = False
     """For rows, whether they are inequalities. For a variable, whether it stands for a slack."""
-    solved_by: Block | None = None
+    solved_by: QPBlock | None = None
     """The rows for which a variable was exchanged, and the other way round."""
 
     @property
@@ -42,26 +42,26 @@ class Block:
 
 
 class Exchange(NamedTuple):
-    variable: Block
-    rows: Block
+    variable: QPBlock
+    rows: QPBlock
     pivots: Vector
     """The diagonal of A on these rows and this variable."""
 
 
-def places_of(blocks: list[Block]) -> Index:
+def places_of(blocks: list[QPBlock]) -> Index:
     ranges = (np.arange(block.place.start, block.place.stop) for block in blocks)
     return np.concatenate([np.zeros(0, np.intp), *ranges])
 
 
-class Grid:
+class BlockMatrix:
     """A sparse matrix cut into blocks. Reading a block column takes time for its entries only."""
 
-    def __init__(self, matrix: sp.sparray, row_blocks: list[Block]) -> None:
+    def __init__(self, matrix: sp.sparray, row_blocks: list[QPBlock]) -> None:
         self._matrix, self._blocks = sp.csc_array(matrix, copy=True), row_blocks
         self._matrix.eliminate_zeros()
         self._owners = np.repeat(np.arange(len(row_blocks)), [rows.size for rows in row_blocks])
 
-    def column(self, block: Block) -> dict[Block, sp.coo_array]:
+    def column(self, block: QPBlock) -> dict[QPBlock, sp.coo_array]:
         """The nonzero blocks in these columns, in order, by their rows."""
         part = self._matrix[:, block.place].tocoo()
         order = np.argsort(part.row, kind="stable")
@@ -86,8 +86,10 @@ class Dualisation:
         """|D| for the rows that were solved for. It divides q + Aᵀy to give their multiplier."""
         row_places = all_blocks(qp.rows, qp.row_starts, len(qp.u), "lambda", qp.variables)
         places = all_blocks(qp.variables, qp.column_starts, len(qp.q), "t", qp.rows)
-        self.rows = [Block(name, place, name in qp.rows) for name, place in row_places.items()]
-        self.columns = [Block(name, place, name in qp.variables) for name, place in places.items()]
+        self.rows = [QPBlock(name, place, name in qp.rows) for name, place in row_places.items()]
+        self.columns = [
+            QPBlock(name, place, name in qp.variables) for name, place in places.items()
+        ]
         equal, self._diagonal = qp.is_equality, self.P.diagonal()
         for rows in self.rows:
             rows.is_signed = not equal[rows.place].any()
@@ -98,22 +100,22 @@ class Dualisation:
                 waiting = self._exchange_independent(waiting, bounds_only)
 
     @property
-    def kept_rows(self) -> list[Block]:
+    def kept_rows(self) -> list[QPBlock]:
         return [rows for rows in self.rows if rows.solved_by is None]
 
-    def stiffness(self, variable: Block) -> Vector | None:
+    def stiffness(self, variable: QPBlock) -> Vector | None:
         """P's diagonal, if it is positive and all that P has on this block."""
         part, diagonal = self.P[variable.place], self._diagonal[variable.place]
         return diagonal if (diagonal > 0).all() and part.count_nonzero() == variable.size else None
 
-    def is_linear(self, variable: Block) -> bool:
+    def is_linear(self, variable: QPBlock) -> bool:
         return not self.P[variable.place].count_nonzero()
 
-    def _exchange_independent(self, variables: list[Block], bounds_only: bool) -> list[Block]:
+    def _exchange_independent(self, variables: list[QPBlock], bounds_only: bool) -> list[QPBlock]:
         """Exchange at once the variables that are not in each other's rows; return the others."""
-        grid, spare = Grid(self.A, self.rows), len(self.kept_rows) - 1
-        exchanges: dict[Block, Exchange] = {}
-        touched: set[Block] = set()
+        grid, spare = BlockMatrix(self.A, self.rows), len(self.kept_rows) - 1
+        exchanges: dict[QPBlock, Exchange] = {}
+        touched: set[QPBlock] = set()
         waiting = []
         for variable in variables:
             if variable.solved_by or not self.is_linear(variable) or len(exchanges) >= spare:
@@ -130,7 +132,7 @@ class Dualisation:
         return waiting
 
     def _find_exchange(
-        self, variable: Block, column: dict[Block, sp.coo_array], bounds_only: bool
+        self, variable: QPBlock, column: dict[QPBlock, sp.coo_array], bounds_only: bool
     ) -> Exchange | None:
         """A named constraint keeps its multiplier as a variable, unless it is a plain bound."""
         for rows, own in reversed(column.items()):

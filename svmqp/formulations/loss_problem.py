@@ -19,19 +19,19 @@ def loss_problem(
     b: float,
     norm_squared: float,
     dual_coef: Vector,
-    height: float,
+    f_scale: float,
     work: float,
 ) -> Declaration:
     """A problem whose solution has POSITION 1 if, and only if, dual_coef proves this plane optimal.
 
     The primal is a convex L(f, b, ‖w‖²). Its KKT conditions say that (−dual_coef, Σ sums, ½) is a
     subgradient of L. So subtract that slope, let f, b and ‖w‖² move freely, and pull them back
-    with a spring. Moving f by `height` takes half of `work`. The minimum is then the primal's.
+    with a spring. Moving f by `f_scale` takes half of `work`. The minimum is then the primal's.
     """
     name, n = f"{type(data.machine).__name__}.primal", data.n
     position = cp.Variable(n + 2, name=POSITION)
     moves = position - 1  # a solver takes its sense of scale from a solution that is not all 0
-    df, db, dnorm = height * moves[:n], height * moves[n], work * moves[n + 1]
+    df, db, dnorm = f_scale * moves[:n], f_scale * moves[n], work * moves[n + 1]
     intercept = b + db if data.terms.has_intercept else cp.Constant(0.0)
     plane = Plane(f + df, intercept, norm_squared + dnorm, {})
     try:

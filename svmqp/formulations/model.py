@@ -13,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.reductions.solution import Solution as Result
 
-from svmqp.formulations.base import Formulation, General, Named
+from svmqp.formulations.base import Formulation, Named, QPModel
 from svmqp.formulations.changes import stated
 from svmqp.formulations.own_planes import PlanesReader
 from svmqp.formulations.plane import Plane
@@ -25,7 +25,7 @@ from svmqp.support import inputs, tables
 from svmqp.support.errors import InfeasibleError, InputError, UnboundedError
 
 
-class Model(General):
+class Model(QPModel):
     """Any convex QP or LP, with its constraints by name.
 
     With the `Plane` that it is written in, its solution predicts and plots: a label if y has two

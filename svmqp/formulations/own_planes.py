@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from svmqp.formulations.base import General, Reader
+from svmqp.formulations.base import QPModel, Reader
 from svmqp.formulations.plane import F_LABEL
 from svmqp.formulations.standard_form import StandardForm
 from svmqp.formulations.trees import nodes
@@ -30,7 +30,7 @@ class PlanesReader(Reader):
     names: tuple[tuple[str, str | None], ...]
     classes: NDArray[Any] | None = None
 
-    def points(self, model: General, x: Vector, y: Vector) -> list[Point]:
+    def points(self, model: QPModel, x: Vector, y: Vector) -> list[Point]:
         values, found = model.named(x, y)[0], []
         for data, (w_name, b_name), slopes in zip(
             self.instances, self.names, model.slopes, strict=True
@@ -42,7 +42,7 @@ class PlanesReader(Reader):
             found.append(Point(dual_coef, np.array([b]), w, xi))
         return found
 
-    def slopes(self, model: General) -> list[Any]:
+    def slopes(self, model: QPModel) -> list[Any]:
         """Compile again with each f shifted by a variable, and keep those columns of q and A."""
         declared = model.declaration
         roots = [declared.objective, *declared.constraints.values()]

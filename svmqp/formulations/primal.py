@@ -14,7 +14,7 @@ from svmqp.formulations.changes import completed
 from svmqp.formulations.dual import Dual
 from svmqp.formulations.kernel_dual import KernelDual
 from svmqp.formulations.plane import names_of, plane_on
-from svmqp.formulations.side import Judged, Side
+from svmqp.formulations.side import Judged, MachineFormulation
 from svmqp.kernels import Linear
 from svmqp.machines import CSVC
 from svmqp.problem.declaration import Declaration, Plane
@@ -24,7 +24,7 @@ from svmqp.support.arrays import Mask, Vector, weighted_sum
 OPPOSITE = "_opposite"  # ends the names on the negative side of a two-sided term
 
 
-class Primal(Side):
+class Primal(MachineFormulation):
     """The primal of any machine in `svmqp.machines`.
 
     Variables "w" ("w_features" with a kernel), "b", "xi" and the machine's own; constraints
@@ -47,7 +47,9 @@ class Primal(Side):
         return replace(plane, variables=plane.variables | self.aliases(plane.variables))
 
     def dual(self) -> Formulation:
-        is_textbook = type(self).__init__ is not Side.__init__ and type(self.machine) is CSVC
+        is_textbook = (
+            type(self).__init__ is not MachineFormulation.__init__ and type(self.machine) is CSVC
+        )
         return (KernelDual if is_textbook else Dual).of(self.instance)
 
     @property

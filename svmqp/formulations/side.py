@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from svmqp.formulations.base import Formulation, General, Named, Reader, require_c_svc
+from svmqp.formulations.base import Formulation, Named, QPModel, Reader, require_c_svc
 from svmqp.kernels import Linear
 from svmqp.machines import CSVC
 from svmqp.problem.instance import Instance
@@ -32,7 +32,7 @@ class Judged(NamedTuple):
     """The machine's own results, such as ρ."""
 
 
-class Side(Formulation):
+class MachineFormulation(Formulation):
     """A machine on data. Its optimality conditions are those of the machine's terms."""
 
     def __init__(
@@ -69,7 +69,7 @@ class Side(Formulation):
         return SideReader(self)
 
     def dual(self) -> Formulation:
-        return General(self.declaration, self.reader, repr(self)).dual()
+        return QPModel(self.declaration, self.reader, repr(self)).dual()
 
     @property
     def plane_names(self) -> tuple[tuple[str, str | None], ...]:
@@ -119,7 +119,10 @@ class Side(Formulation):
 
     def __repr__(self) -> str:
         data, stated = self.instance, [repr(self.machine)]
-        if isinstance(self.machine, CSVC) and type(self).__init__ is not Side.__init__:
+        if (
+            isinstance(self.machine, CSVC)
+            and type(self).__init__ is not MachineFormulation.__init__
+        ):
             loss = self.machine.loss  # a class with its own arguments shows those
             stated = [f"C={data.C:g}", *[f"loss={loss!r}"] * (loss != "hinge")]
         parts = [f"{data.n} × {data.X.shape[1]}", stated[0], f"kernel={data.kernel!r}", *stated[1:]]
@@ -130,10 +133,10 @@ class Side(Formulation):
 class SideReader(Reader):
     """A machine's plane, by the names that a change of its declaration has kept."""
 
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: MachineFormulation) -> None:
         self.side, self.instances, self.names = side, (side.instance,), side.plane_names
 
-    def points(self, model: General, x: Vector, y: Vector) -> list[Point]:
+    def points(self, model: QPModel, x: Vector, y: Vector) -> list[Point]:
         values, multipliers = model.named(x, y)
         return [
             self.side.point(
@@ -141,7 +144,7 @@ class SideReader(Reader):
             )
         ]
 
-    def knows_support(self, model: General) -> bool:
+    def knows_support(self, model: QPModel) -> bool:
         """A primal's α is the multiplier of its margin, or for a user's machine of "plane"."""
         margins = (f"margin{suffix}" for suffix in self.side.instance.suffixes)
         needed = {"plane"} if self.side.machine.is_own else set(margins)

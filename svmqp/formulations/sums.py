@@ -24,7 +24,7 @@ GREEK = ("alpha", "beta", "lambda", "mu", "nu", "rho", "xi", "epsilon")
 
 
 @dataclass(frozen=True)
-class Piece:
+class Summand:
     """factor × a product that has no plain number in front of it."""
 
     factor: float
@@ -56,13 +56,13 @@ class Writer:
             rf"\{stem}" if stem in GREEK else stem if plain else f"{{{latex.text(stem)}}}"
         ) + index
 
-    def constant(self, values: Vector) -> list[Piece]:
+    def constant(self, values: Vector) -> list[Summand]:
         if not np.ptp(values):
-            return [Piece(float(values[0]), 1.0, "")] * bool(values[0])
+            return [Summand(float(values[0]), 1.0, "")] * bool(values[0])
         factor, vector, letter = self._vector(values)
-        return [Piece(factor, vector, letter)]
+        return [Summand(factor, vector, letter)]
 
-    def product(self, matrix: Any, variable: cp.Expression, name: str) -> list[Piece]:
+    def product(self, matrix: Any, variable: cp.Expression, name: str) -> list[Summand]:
         """matrix @ variable. A matrix variable is read column by column."""
         M, v = sp.csc_array(matrix), self.symbol(name)
         flat = variable if variable.ndim == 1 else cp.vec(variable, order="F")
@@ -70,17 +70,17 @@ class Writer:
             return []
         if M.shape[0] == M.shape[1] and np.count_nonzero(diagonal := M.diagonal()) == entries:
             if not np.ptp(diagonal):
-                return [Piece(float(diagonal[0]), flat, v)]
+                return [Summand(float(diagonal[0]), flat, v)]
             factor, vector, letter = self._vector(diagonal)
-            return [Piece(factor, cp.multiply(vector, flat), rf"{letter} \circ {v}")]
+            return [Summand(factor, cp.multiply(vector, flat), rf"{letter} \circ {v}")]
         if M.shape[0] == 1:
             if not np.ptp(row := dense(M)[0]):
-                return [Piece(float(row[0]), cp.sum(variable), rf"\textstyle\sum {v}")]
+                return [Summand(float(row[0]), cp.sum(variable), rf"\textstyle\sum {v}")]
             factor, vector, letter = self._vector(row)
-            return [Piece(factor, vector @ flat, rf"{letter}^\top {v}")]
+            return [Summand(factor, vector @ flat, rf"{letter}^\top {v}")]
         if M.shape[1] == 1 and 2 * entries >= M.shape[0]:  # a sparse column stays sparse
             factor, vector, letter = self._vector(dense(M)[:, 0])
-            return [Piece(factor, vector * cp.sum(variable), rf"{v}\,{letter}")]
+            return [Summand(factor, vector * cp.sum(variable), rf"{v}\,{letter}")]
         if self.data is not None and M.shape[::-1] == self.data.features.shape:
             features, y = self.data.features, self.data.y
             letter = "X" if self.data.kernel == Linear() else r"\Phi"
@@ -88,13 +88,15 @@ class Writer:
             if (plain or signed) and letter != "X" and FEATURES not in self.given:
                 self.given.append(FEATURES)
             if plain:
-                return [Piece(plain, features.T @ flat, rf"{letter}^\top {v}")]
+                return [Summand(plain, features.T @ flat, rf"{letter}^\top {v}")]
             if signed:
                 return [
-                    Piece(signed, features.T @ cp.multiply(y, flat), rf"{letter}^\top(y \circ {v})")
+                    Summand(
+                        signed, features.T @ cp.multiply(y, flat), rf"{letter}^\top(y \circ {v})"
+                    )
                 ]
         factor, M, letter = self.lettered(M, "A")
-        return [Piece(factor, M @ flat, rf"{letter}\,{v}")]
+        return [Summand(factor, M @ flat, rf"{letter}\,{v}")]
 
     def lettered(self, array: Any, stem: str) -> tuple[float, Any, str]:
         """A multiple of an array that already has a letter, or else a new letter."""
@@ -120,11 +122,11 @@ class Writer:
         return sign * factor, vector, letter
 
 
-def scaled(pieces: list[Piece], factor: float) -> list[Piece]:
-    return [Piece(factor * piece.factor, piece.expression, piece.formula) for piece in pieces]
+def scaled(pieces: list[Summand], factor: float) -> list[Summand]:
+    return [Summand(factor * piece.factor, piece.expression, piece.formula) for piece in pieces]
 
 
-def expression(pieces: list[Piece]) -> Any:
+def expression(pieces: list[Summand]) -> Any:
     parts = [
         p.expression
         if p.factor == 1
@@ -142,7 +144,7 @@ def total(parts: list[Any]) -> Any:
     return total(parts[:half]) + total(parts[half:]) if half else parts[0]
 
 
-def formula(pieces: list[Piece]) -> str:
+def formula(pieces: list[Summand]) -> str:
     text = ""
     for piece in pieces:
         size = abs(piece.factor)

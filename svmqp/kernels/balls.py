@@ -50,10 +50,10 @@ class BallGram:
         if not np.isin(used, self.support).all():
             self.support, self._strips = np.union1d(self.support, used), {}
         column = arb_mat(len(self.support), 1, [coef[j] for j in self.support])
-        n, height, g = self.A.shape[0], 1 + STRIP_ENTRIES // len(self.support), []
+        n, f_scale, g = self.A.shape[0], 1 + STRIP_ENTRIES // len(self.support), []
         affordable = min(KEPT_ENTRIES, self._memory_limit / BYTES_PER_BALL / 2)
-        for start in range(0, n, height):
-            rows = np.arange(start, min(start + height, n))
+        for start in range(0, n, f_scale):
+            rows = np.arange(start, min(start + f_scale, n))
             strip = self._strips[start] if start in self._strips else self.block(rows, self.support)
             if n * len(self.support) <= affordable:
                 self._strips[start] = strip

@@ -35,7 +35,7 @@ def check(answer: Evaluation) -> Verdict:
     """The KKT conditions; and more digits cannot restore those that a given K has already lost."""
     verdict = check_conditions(answer)
     # A ridge makes any rows separable, so an answer that leans on it is not one of K.
-    leaning = relative(answer.instance.ridge_effect(answer.dual_coef), answer.height)
+    leaning = relative(answer.instance.ridge_effect(answer.dual_coef), answer.f_scale)
     if leaning:
         on_objective = float(answer.instance.ridge_shifts(answer.dual_coef) @ answer.dual_coef)
         leaning = max(leaning, relative(on_objective, abs(answer.dual_objective)))
@@ -55,7 +55,7 @@ def check(answer: Evaluation) -> Verdict:
 
 def check_conditions(answer: Evaluation) -> Verdict:
     with np.errstate(all="ignore"):
-        if not (np.isfinite(answer.gradient).all() and np.isfinite(answer.floors).all()):
+        if not (np.isfinite(answer.gradient).all() and np.isfinite(answer.rounding_errors).all()):
             return Verdict(math.inf, "values that are not finite")
         coef = answer.dual_coef
         if answer.point.w is None and coef @ answer.g < -ROUNDING * np.abs(coef) @ answer.sizes:
@@ -74,7 +74,7 @@ def check_conditions(answer: Evaluation) -> Verdict:
 
 def _bounds(answer: Evaluation) -> float:
     """β is in its box, exactly."""
-    return 0.0 if all((room >= 0).all() for room in answer.rooms) else math.inf
+    return 0.0 if all((room >= 0).all() for room in answer.distances_to_bounds) else math.inf
 
 
 def _intercept(answer: Evaluation) -> float:
@@ -84,13 +84,13 @@ def _intercept(answer: Evaluation) -> float:
         return 0.0 if answer.balanced else math.inf
     if not terms.has_intercept:
         return math.inf if point.b.any() else 0.0
-    excess = answer.imbalance - answer.sum_allowances
+    excess = answer.imbalance - answer.sum_rounding_bounds
     return relative(excess.max(), math.sqrt(answer.w_norm_squared + point.b @ point.b))
 
 
 def _margins(answer: Evaluation) -> float:
     """No term that could follow its gradient has one above tol·scale + 8e."""
-    return relative((answer.violations - answer.allowances).max(), answer.scale)
+    return relative((answer.violations - answer.rounding_bounds).max(), answer.scale)
 
 
 def _margin_differences(answer: Evaluation) -> float:
@@ -99,7 +99,7 @@ def _margin_differences(answer: Evaluation) -> float:
     Targets are measured from the one nearest b, so that those which decide anything cancel too.
     """
     terms, beta, sizes = answer.terms, answer.point.beta, answer.sizes
-    if not terms.constrained or answer.scale == answer.height or answer.point.limbs is not None:
+    if not terms.constrained or answer.scale == answer.f_scale or answer.point.limbs is not None:
         return 0.0
     if answer.point.w is not None:  # it carries the rounding of Σβφ, even where it is 0
         sizes = abs(answer.instance.features) @ answer.w_of_beta_sizes
@@ -109,9 +109,9 @@ def _margin_differences(answer: Evaluation) -> float:
     nearest = np.array([terms.target[m][distance[m].argmin()] for m in terms.members])
     target, pull = terms.target - terms.per_term(nearest), terms.ridge * beta
     kinks = target - answer.scores - pull
-    floors = ROUNDING * (np.abs(target) + answer.instance.by_term(sizes) + np.abs(pull))
-    rising = np.where(beta < terms.upper, kinks - floors, -np.inf)
-    falling = np.where(beta > terms.lower, kinks + floors, np.inf)
+    rounding_errors = ROUNDING * (np.abs(target) + answer.instance.by_term(sizes) + np.abs(pull))
+    rising = np.where(beta < terms.upper, kinks - rounding_errors, -np.inf)
+    falling = np.where(beta > terms.lower, kinks + rounding_errors, np.inf)
     excess = max(rising[m].max() - falling[m].min() for m in terms.members)
     return relative(excess, 2 * answer.scale)
 
@@ -126,16 +126,16 @@ def _weights(answer: Evaluation) -> float:
 
 def _resolution(answer: Evaluation) -> float:
     """Rounding is small against f on every term, and against the spread of f."""
-    if answer.height == 0:
+    if answer.f_scale == 0:
         return EPS if answer.is_degenerate else math.inf
-    included, errors = answer.terms.included, answer.floors
-    sizes = np.maximum(answer.height, np.abs(answer.deviations))
+    included, errors = answer.terms.included, answer.rounding_errors
+    sizes = np.maximum(answer.f_scale, np.abs(answer.deviations))
     if answer.has_own_w:
         harmless = NEGLIGIBLE * answer.instance.by_row(sizes).min(axis=0)
         errors = np.maximum(errors, answer.instance.by_term(inherited_error(answer, harmless)))
     worst = np.argmax(np.where(included, np.nan_to_num(errors / sizes), -1.0))
     spread = max(answer.scale, answer.variation)
-    in_spread = relative(answer.spread_floors[included].max(), SPREAD_SLACK * spread)
+    in_spread = relative(answer.score_rounding_errors[included].max(), SPREAD_SLACK * spread)
     return max(relative(errors[worst], sizes[worst]), in_spread, EPS)  # results are float64
 
 
@@ -144,7 +144,7 @@ def _gap(answer: Evaluation) -> float:
     if answer.optimum_is_zero:
         return 0.0
     primal, dual = answer.primal_objective, answer.dual_objective
-    rounding = float(np.abs(answer.point.beta) @ answer.floors) / 2
+    rounding = float(np.abs(answer.point.beta) @ answer.rounding_errors) / 2
     return relative(abs(primal - dual) + rounding, min(abs(primal), abs(dual)))
 
 

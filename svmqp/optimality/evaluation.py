@@ -100,7 +100,7 @@ class Evaluation:
         return np.abs(self.dual_coef) @ abs(self.instance.features)
 
     @property
-    def w_doubt(self) -> Vector:
+    def w_error_bound(self) -> Vector:
         """How far each weight may be from the true Σβφ."""
         return np.maximum(EPS * self.w_of_beta_sizes, np.abs(self.w_of_beta - self.w_features))
 
@@ -116,11 +116,11 @@ class Evaluation:
         return float(scipy.linalg.norm(self.point.w, check_finite=False))  # it does not underflow
 
     @cached_property
-    def height(self) -> float:
+    def f_scale(self) -> float:
         """The scale of f: half the range of t − b, as 1 is for labels ±1, or else its size."""
         levels = (self.terms.target - self.terms.per_term(self.point.b))[self.terms.included]
-        own = self.terms.height if len(self.point.b) == 1 else float(np.ptp(levels)) / 2
-        return height_of(self.terms, own, float(np.abs(levels).max()))
+        own = self.terms.f_scale if len(self.point.b) == 1 else float(np.ptp(levels)) / 2
+        return f_scale_of(self.terms, own, float(np.abs(levels).max()))
 
     @cached_property
     def spread(self) -> float:
@@ -143,24 +143,24 @@ class Evaluation:
     @property
     def scale(self) -> float:
         """min(height, variation). At tiny C all of g is small, and so must its errors be."""
-        return min(self.height, self.variation)
+        return min(self.f_scale, self.variation)
 
     @property
-    def is_flat(self) -> bool:
+    def has_zero_w(self) -> bool:
         """Whether rounding cannot tell w from 0."""
         rounding = ROUNDING_UNITS * self.roundoff * self.sizes
         return bool((np.abs(self.g) <= rounding)[self.instance.included].all())
 
     @property
-    def is_surely_flat(self) -> bool:
+    def has_provably_zero_w(self) -> bool:
         """Only a given Gram matrix has no more digits to tell."""
         given = not isinstance(self.instance.kernel, Polynomial | Radial)
-        return self.is_flat and (given or not self.point.beta.any())
+        return self.has_zero_w and (given or not self.point.beta.any())
 
     @property
     def is_degenerate(self) -> bool:
         """Whether the margin has shrunk to nothing, and w with it. The optimum is then 0."""
-        return self.height == 0 and self.is_surely_flat
+        return self.f_scale == 0 and self.has_provably_zero_w
 
     @property
     def optimum_is_zero(self) -> bool:
@@ -199,23 +199,23 @@ class Evaluation:
         return np.where(self.violations > 0, -self.violations, np.abs(self.gradient))
 
     @cached_property
-    def floors(self) -> Vector:
+    def rounding_errors(self) -> Vector:
         """eₖ = ε(|t| + |b| + m): the rounding error to expect in the gradient."""
         own = np.abs(self.terms.target) + np.abs(self.terms.per_term(self.point.b))
         return self.roundoff * (own + self.instance.by_term(self.sizes))
 
     @property
-    def spread_floors(self) -> Vector:
+    def score_rounding_errors(self) -> Vector:
         """The part of e that does not cancel between terms."""
         return self.roundoff * self.instance.by_term(self.sizes)
 
     @cached_property
-    def allowances(self) -> Vector:
+    def rounding_bounds(self) -> Vector:
         """The most that is put down to rounding."""
-        return ROUNDING_UNITS * self.floors
+        return ROUNDING_UNITS * self.rounding_errors
 
     @cached_property
-    def ways(self) -> Vector:
+    def slack_signs(self) -> Vector:
         """The sign that u has where the term has slack."""
         return np.where(self.terms.two_sided, np.copysign(1, self.deviations), self.terms.sign)
 
@@ -227,17 +227,17 @@ class Evaluation:
         return terms.included & (alpha > self.bound_tolerance)
 
     @cached_property
-    def rooms(self) -> tuple[Vector, Vector]:
+    def distances_to_bounds(self) -> tuple[Vector, Vector]:
         """How far β can fall, and rise."""
         return self.point.beta - self.terms.lower, self.terms.upper - self.point.beta
 
     @cached_property
     def may_rise(self) -> Mask:
-        return self._has_room(self.terms.upper, self.rooms[1])
+        return self._has_room(self.terms.upper, self.distances_to_bounds[1])
 
     @cached_property
     def may_fall(self) -> Mask:
-        return self._has_room(self.terms.lower, self.rooms[0])
+        return self._has_room(self.terms.lower, self.distances_to_bounds[0])
 
     def _has_room(self, bound: Vector, room: Vector) -> Mask:
         # A box narrower than the tolerance still has two ends.
@@ -251,18 +251,18 @@ class Evaluation:
     @cached_property
     def below_cap(self) -> Mask:
         """α < C."""
-        return np.where(self.ways > 0, self.may_rise, self.may_fall)
+        return np.where(self.slack_signs > 0, self.may_rise, self.may_fall)
 
     @cached_property
-    def sharp(self) -> Mask:
+    def has_kink(self) -> Mask:
         """The terms whose loss has a kink, so that a free β holds f at the target."""
         return self.terms.ridge == 0
 
     @property
     def shortfall(self) -> Vector:
         """max(0, 1 − yf) and its like, where it is more than rounding."""
-        needed = self.ways * self.deviations
-        return np.where(needed > self.allowances, needed, 0.0)
+        needed = self.slack_signs * self.deviations
+        return np.where(needed > self.rounding_bounds, needed, 0.0)
 
     @cached_property
     def xi(self) -> Vector:
@@ -270,7 +270,7 @@ class Evaluation:
         if self.point.xi is not None:
             return self.point.xi
         rigid = self.terms.hard | (self.instance.hard & ~self.terms.included)
-        may_slip = (self.bound_tolerance > 0) | ~self.sharp | ~self.below_cap
+        may_slip = (self.bound_tolerance > 0) | ~self.has_kink | ~self.below_cap
         return np.where(may_slip & ~rigid, self.shortfall, 0.0)
 
     @cached_property
@@ -282,10 +282,10 @@ class Evaluation:
     @property
     def balanced(self) -> bool:
         """Whether every group has its sum, up to rounding."""
-        return bool((self.imbalance <= self.sum_allowances).all())
+        return bool((self.imbalance <= self.sum_rounding_bounds).all())
 
     @property
-    def sum_allowances(self) -> Vector:
+    def sum_rounding_bounds(self) -> Vector:
         return ROUNDING_UNITS * self.roundoff * self.terms.totals(np.abs(self.point.beta))
 
     # The objectives
@@ -298,15 +298,17 @@ class Evaluation:
         is tried too, which also meets a hard margin.
         """
         target = self.terms.target
-        pushed = self.below_cap & (self.ways * target > 0) & (self.shortfall > 0)
+        pushed = self.below_cap & (self.slack_signs * target > 0) & (self.shortfall > 0)
         lowest = (1 - self.deviations[pushed] / target[pushed]).min(initial=1.0)
         return min(self._primal_objective_over(m) for m in {1.0, lowest} if m > 0)
 
     def _primal_objective_over(self, m: float) -> float:
         terms, b = self.terms, self.point.b
         deviations = terms.target - (self.scores + terms.per_term(b)) / m
-        deviations[self.below_cap & self.sharp & (np.abs(deviations) <= self.allowances / m)] = 0
-        if (terms.hard & (self.ways * deviations > 0)).any():
+        deviations[
+            self.below_cap & self.has_kink & (np.abs(deviations) <= self.rounding_bounds / m)
+        ] = 0
+        if (terms.hard & (self.slack_signs * deviations > 0)).any():
             return math.inf
         return terms.primal_value(self.w_norm_squared / m / m, b / m, deviations)
 
@@ -336,8 +338,8 @@ class Evaluation:
         return relative_gap(self.primal_objective, self.dual_objective)
 
 
-def height_of(terms: Terms, half_range: float, size: float) -> float:
-    """`Evaluation.height`, from t − b. A ball centred on the origin has t = b, and a radius."""
+def f_scale_of(terms: Terms, half_range: float, size: float) -> float:
+    """`Evaluation.f_scale`, from t − b. A ball centred on the origin has t = b, and a radius."""
     if terms.one_sided:
         return max(size, float(np.abs(terms.target[terms.included]).max()))
     return half_range or size

@@ -15,7 +15,7 @@ import numpy as np
 from flint import arb
 
 from svmqp.optimality import weak_duality
-from svmqp.optimality.evaluation import Evaluation, height_of
+from svmqp.optimality.evaluation import Evaluation, f_scale_of
 from svmqp.problem import digits
 from svmqp.problem.exact_terms import ExactTerms
 from svmqp.problem.instance import Instance
@@ -90,26 +90,28 @@ class ExtendedEvaluation(Evaluation):
     @property
     def scale(self) -> float:
         """A spread that float64 could not show in f is not worth resolving."""
-        return max(super().scale, EPS * self.height)
+        return max(super().scale, EPS * self.f_scale)
 
     @property
-    def spread_floors(self) -> Vector:
-        return self.floors
+    def score_rounding_errors(self) -> Vector:
+        return self.rounding_errors
 
     @property
     def has_own_w(self) -> bool:
         return False
 
     @property
-    def is_surely_flat(self) -> bool:
-        return self.limbs >= DECISIVE_LIMBS and self.is_flat
+    def has_provably_zero_w(self) -> bool:
+        return self.limbs >= DECISIVE_LIMBS and self.has_zero_w
 
     @property
     def optimum_is_zero(self) -> bool:
         """Also when all rows are one point in feature space, and a ball of no size holds them."""
         size = max(abs(self.primal_objective), abs(self.dual_objective))
-        unseen = size <= np.abs(self.point.beta) @ self.allowances
-        decisive = self.limbs >= DECISIVE_LIMBS and self.spread == 0 and self.terms.is_level
+        unseen = size <= np.abs(self.point.beta) @ self.rounding_bounds
+        decisive = (
+            self.limbs >= DECISIVE_LIMBS and self.spread == 0 and self.terms.has_equal_targets
+        )
         return self.is_degenerate or bool(decisive and unseen)
 
 
@@ -124,7 +126,7 @@ def _of_the_plane(data: Instance, balls: Balls, coef: list[arb]) -> dict[str, An
         "f": rounded(f),
         "decision": rounded(data.machine.decision(f, lambda: digits.ball_diagonal(data, data.X))),
         "w_norm_squared": max(float(norm_squared), 0.0),
-        "height": height_of(data.terms, _range(levels) / 2, float(np.abs(rounded(levels)).max())),
+        "f_scale": f_scale_of(data.terms, _range(levels) / 2, float(np.abs(rounded(levels)).max())),
         "spread": _range(scores),
         "values": {name: float(v) for name, v in values.items()},
         "primal_objective": float(weak_duality.primal_value(terms, norm_squared, g, b)),
@@ -146,7 +148,7 @@ def _of_the_terms(data: Instance, balls: Balls) -> dict[str, Any]:
         "gradient": gradient,
         "deviations": gradient + data.terms.ridge * rounded(balls.beta),
         "kinks": rounded(balls.kinks),
-        "rooms": tuple(rooms),
+        "distances_to_bounds": tuple(rooms),
         "imbalance": np.abs(rounded(residuals)),
     }
 

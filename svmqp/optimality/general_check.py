@@ -50,7 +50,7 @@ def kkt_verdict(qp: StandardForm, sums: Sums, reported: Sums) -> Verdict:
 def _stake(qp: StandardForm, sums: Sums) -> float:
     """The scale of the objective: itself, or xᵀPx if that is less."""
     bend = max(sums.curvature, LEAST_BEND * sums.linear_size)
-    part = bend if sums.bending_sizes.any() else sums.linear_size
+    part = bend if sums.Px_sizes.any() else sums.linear_size
     return max(min(abs(sums.objective), part), sums.least_objective)
 
 
@@ -69,7 +69,7 @@ def _forces(qp: StandardForm, sums: Sums, spans: Vector) -> Vector:
     its span: with large features, a small error in w is a large one in f.
     """
     curved, costs = qp.P.diagonal() != 0, np.abs(qp.q)
-    cost, bend = costs[curved].max(initial=0.0), np.abs(sums.bending).max()
+    cost, bend = costs[curved].max(initial=0.0), np.abs(sums.Px).max()
     bend = max(bend, LEAST_BEND * cost) if bend else sums.gradient_sizes[curved].max(initial=0.0)
     forces = np.where(
         curved,

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from svmqp.formulations.base import DerivedDual, General
+from svmqp.formulations.base import DerivedDual, QPModel
 from svmqp.formulations.changes import all_blocks
 from svmqp.formulations.reader import DerivedReader
 from svmqp.formulations.standard_form import unpacked
 from svmqp.formulations.trees import shown
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.support.arrays import ROUNDING, Vector
 from svmqp.support.errors import InputError
 
 MARGIN = 1e3  # times the answer's accuracy: a wrong compilation misses by far more
 
 
-def require_declared_objective(model: General, point: GeneralPoint) -> None:
+def require_declared_objective(model: QPModel, point: QPPoint) -> None:
     """Raise unless the declared objective, evaluated at the answer, is the standard form's.
 
     They may differ by the answer's accuracy: as a share of the objective's terms, and by what
@@ -43,5 +43,5 @@ def require_declared_objective(model: General, point: GeneralPoint) -> None:
         )
     if isinstance(model, DerivedDual) and isinstance(model.reader, DerivedReader):
         x, y = model.reader.recovered(model, point.x, point.y)
-        if (primal := GeneralPoint(model.source.qp, x, y)).kkt_verdict.tolerance < 1 / MARGIN:
+        if (primal := QPPoint(model.source.qp, x, y)).kkt_verdict.tolerance < 1 / MARGIN:
             require_declared_objective(model.source, primal)

@@ -26,7 +26,7 @@ SHORT_BITS = 32  # a matrix whose entries all have so few digits, as whole numbe
 
 
 @dataclass(frozen=True)
-class GeneralResiduals:
+class QPResiduals:
     """The largest absolute violation of each condition, for x and multipliers y."""
 
     stationarity: float
@@ -54,7 +54,7 @@ class GeneralResiduals:
 
 
 @dataclass(frozen=True, eq=False)
-class GeneralPoint:
+class QPPoint:
     """Variables x and multipliers y. Nothing says that they are optimal."""
 
     qp: StandardForm
@@ -62,13 +62,13 @@ class GeneralPoint:
     y: Vector
     limbs: tuple[Matrix, Matrix] | None = None
     """The limbs of x and of y, if they have more digits than float64. All else then uses them."""
-    feature_doubt: float = 0.0
+    feature_error_bound: float = 0.0
     """How far the rounding of a factored Gram matrix in A can move the objective."""
     holds_gram: bool = False
     """Whether P has kernel values, which count as rounded even if they look exact, as 1.0 does."""
 
     @classmethod
-    def of_limbs(cls, qp: StandardForm, x: Matrix, y: Matrix) -> GeneralPoint:
+    def of_limbs(cls, qp: StandardForm, x: Matrix, y: Matrix) -> QPPoint:
         return cls(qp, x[0], y[0], (x, y))
 
     @cached_property
@@ -103,7 +103,7 @@ class GeneralPoint:
         primal, dual = self.objectives()
         return (primal - dual) / (max(abs(primal), abs(dual), self.sums.least_objective) or 1.0)
 
-    def residuals(self) -> GeneralResiduals:
+    def residuals(self) -> QPResiduals:
         equal = self.qp.is_equality
         per_row = {
             "primal_feasibility": np.where(equal, np.abs(self.excess), np.maximum(self.excess, 0)),
@@ -116,7 +116,7 @@ class GeneralPoint:
             unnamed[place] = False
         if unnamed.any():
             places[AUXILIARY] = unnamed
-        return GeneralResiduals(
+        return QPResiduals(
             stationarity=float(np.abs(self.gradient).max()),
             **{kind: float(values.max(initial=0.0)) for kind, values in per_row.items()},
             per_constraint={
@@ -143,17 +143,17 @@ class GeneralPoint:
         sums, digits = self.sums, np.ldexp(np.frexp(self.qp.P.data)[0], SHORT_BITS)
         is_rounded = self.holds_gram or bool((digits != np.round(digits)).any())
         doubt, cause = max(
-            (is_rounded * EPS * float(np.abs(self.x) @ sums.bending_sizes), ROUNDED_P),
-            (self.feature_doubt, ROUNDED_FEATURES),
+            (is_rounded * EPS * float(np.abs(self.x) @ sums.Px_sizes), ROUNDED_P),
+            (self.feature_error_bound, ROUNDED_FEATURES),
         )
         # A constant that cancels the objective makes the data no worse. But where kernel values
         # cancel each other, as in a small ball far from the origin, what is left is the answer.
-        of_a_kernel = self.holds_gram or self.feature_doubt
+        of_a_kernel = self.holds_gram or self.feature_error_bound
         whole = abs(sums.objective - self.qp.offset) if of_a_kernel else sums.curvature / 2
         share = relative(doubt, max(abs(sums.objective), whole))
         return Verdict(share if share > MOST_DOUBT else 0.0, cause)
 
-    def _complementary(self) -> GeneralPoint:
+    def _complementary(self) -> QPPoint:
         """With 0 for each multiplier that is negative, or is smaller than its row's slack.
 
         Any choice is sound, since what a dropped multiplier did now shows in the gradient.

@@ -28,7 +28,7 @@ class Sums:
 
     x: Vector
     y: Vector
-    bending: Vector
+    Px: Vector
     """Px."""
     gradient: Vector
     """Px + q + Aᵀy."""
@@ -38,7 +38,7 @@ class Sums:
     """xᵀPx."""
     objective: float
     dual_objective: float
-    bending_sizes: Vector
+    Px_sizes: Vector
     gradient_sizes: Vector
     excess_sizes: Vector
     linear_size: float
@@ -63,23 +63,22 @@ class Sums:
         Px, Ax, ATy = products
         floats = rounded if x.dtype == object else np.asarray
         x_sizes, y_sizes, A = np.abs(floats(x)), np.abs(floats(y)), abs(qp.A)
-        curvature, bending_sizes = x @ Px, abs(qp.P) @ x_sizes
+        curvature, Px_sizes = x @ Px, abs(qp.P) @ x_sizes
         linear_size = float(np.abs(qp.q) @ x_sizes + np.abs(qp.u) @ y_sizes)
         return cls(
             x=floats(x),
             y=floats(y),
-            bending=floats(Px),
+            Px=floats(Px),
             gradient=floats(Px + qp.q + ATy),
             excess=floats(Ax - qp.u),
             curvature=float(curvature),
             objective=float(curvature / 2 + x @ qp.q + qp.offset),
             dual_objective=float(qp.offset - curvature / 2 - y @ qp.u),
-            bending_sizes=bending_sizes,
-            gradient_sizes=bending_sizes + np.abs(qp.q) + A.T @ y_sizes,
+            Px_sizes=Px_sizes,
+            gradient_sizes=Px_sizes + np.abs(qp.q) + A.T @ y_sizes,
             excess_sizes=A @ x_sizes + np.abs(qp.u),
             linear_size=linear_size,
-            least_objective=VANISHING
-            * (abs(qp.offset) + linear_size + float(x_sizes @ bending_sizes)),
+            least_objective=VANISHING * (abs(qp.offset) + linear_size + float(x_sizes @ Px_sizes)),
             unit=unit,
         )
 

@@ -21,13 +21,13 @@ INDEPENDENT = 1e-12  # a free row that adds less than this to the others' span p
 def inherited_error(answer: Evaluation, harmless: Vector) -> Vector:
     """An estimate for each row. It is only made sharp if a plain bound is above `harmless`."""
     data, terms = answer.instance, answer.terms
-    features, doubt = data.features, answer.w_doubt
+    features, doubt = data.features, answer.w_error_bound
     bound = abs(features) @ doubt
     free = np.flatnonzero(answer.free)
     if (bound <= harmless).all() or (features.shape[1] > WIDEST and sp.issparse(features)):
         return bound
-    if answer.sharp[free].any():
-        free = free[answer.sharp[free]]
+    if answer.has_kink[free].any():
+        free = free[answer.has_kink[free]]
     A, centre = dense(features[terms.row[free]]).copy(), np.zeros(features.shape[1])
     if terms.constrained:  # b takes up whatever a group's rows share
         groups = np.unique(terms.group[free])

@@ -47,12 +47,12 @@ class KKTResiduals:
 
 
 def kkt_residuals(answer: Evaluation) -> KKTResiduals:
-    terms, point, xi, ways = answer.terms, answer.point, answer.xi, answer.ways
+    terms, point, xi, ways = answer.terms, answer.point, answer.xi, answer.slack_signs
     alpha, cap = ways * point.beta, ways * terms.ends(ways)
     surplus = (xi - ways * answer.deviations) * terms.included
     with np.errstate(all="ignore"):
         slack = np.where(
-            answer.sharp, (cap - alpha) * xi, np.minimum(xi / terms.ridge, cap) - alpha
+            answer.has_kink, (cap - alpha) * xi, np.minimum(xi / terms.ridge, cap) - alpha
         )
     scale = answer.instance.machine.objective_scale
     surplus, xi, slack = scale * surplus, scale * xi, scale * slack

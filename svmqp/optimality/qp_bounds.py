@@ -37,10 +37,10 @@ def lower_bound(qp: StandardForm, z: Fractions, y: Fractions, floor: Fractions) 
     """
     if (y[~qp.is_equality] < 0).any():
         return None
-    bending = (product(qp.P, z) + product(qp.P.T, z)) / 2
+    Px = (product(qp.P, z) + product(qp.P.T, z)) / 2
     cost = fractions(qp.q) + product(qp.A.T, y)
-    value = z @ (bending / 2 + cost) - sum(y * fractions(qp.u)) + rational(qp.offset)
-    for at, slope, curvature, *ends in zip(z, bending + cost, floor, *box(qp), strict=True):
+    value = z @ (Px / 2 + cost) - sum(y * fractions(qp.u)) + rational(qp.offset)
+    for at, slope, curvature, *ends in zip(z, Px + cost, floor, *box(qp), strict=True):
         low, high = (None if end is None else end - at for end in ends)
         if (least := _least(slope, curvature, low, high)) is None:
             return None

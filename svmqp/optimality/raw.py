@@ -47,8 +47,8 @@ class RawAnswer:
         answer, feasible = self.answer, self.feasible
         with np.errstate(all="ignore"):
             moved = np.abs(feasible.point.beta - answer.point.beta).max()
-            shift = np.abs(feasible.scores - answer.scores) - answer.allowances
-            distance = max(relative(moved, self._size), relative(shift.max(), answer.height))
+            shift = np.abs(feasible.scores - answer.scores) - answer.rounding_bounds
+            distance = max(relative(moved, self._size), relative(shift.max(), answer.f_scale))
             gap = abs(self.relative_gap)
         verdicts = check(feasible), Verdict(distance, "the bounds on α"), Verdict(gap, "the gap")
         return max(verdicts, key=lambda v: math.inf if math.isnan(v.tolerance) else v.tolerance)

@@ -15,7 +15,7 @@ REFINED_ACCURACY = 1e-11  # refined margins are good to rounding, whatever `tol`
 def terms_on_margin(answer: Evaluation) -> Mask:
     """The terms with f at their target, as in yf = 1, whatever their β."""
     close = np.abs(answer.deviations) <= _allowances(answer)
-    return answer.terms.included & (close | (answer.sharp & answer.free))
+    return answer.terms.included & (close | (answer.has_kink & answer.free))
 
 
 def in_any_term(answer: Evaluation, holds: Mask) -> Mask:
@@ -36,7 +36,7 @@ def roles(answer: Evaluation) -> NDArray[np.str_]:
         [
             ~data.included,
             ~support(answer),
-            in_any_term(answer, answer.free & answer.sharp),
+            in_any_term(answer, answer.free & answer.has_kink),
             in_any_term(answer, terms_on_margin(answer) & answer.active & ~answer.free),
         ],
         ["excluded", "non_support", "free", "bounded_on_margin"],
@@ -46,4 +46,4 @@ def roles(answer: Evaluation) -> NDArray[np.str_]:
 
 def _allowances(answer: Evaluation) -> Vector:
     accuracy = RAW_ACCURACY if answer.bound_tolerance else REFINED_ACCURACY
-    return accuracy * answer.scale + answer.allowances
+    return accuracy * answer.scale + answer.rounding_bounds

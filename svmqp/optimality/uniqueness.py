@@ -21,7 +21,9 @@ BYTES_PER_ENTRY = 32.0  # the margin rows' Gram matrix, and its factor
 def alpha_is_unique(answer: Evaluation) -> bool:
     """True unless some δ ≠ 0 on the margin keeps w, every sum and the boxes."""
     data, terms = answer.instance, answer.terms
-    margin = np.flatnonzero(terms_on_margin(answer) & answer.sharp)  # a ridge is strictly concave
+    margin = np.flatnonzero(
+        terms_on_margin(answer) & answer.has_kink
+    )  # a ridge is strictly concave
     if len(margin) == 0:
         return True
     # Terms that share a row and a group move as one, since only their sum is reported.

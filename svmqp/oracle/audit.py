@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.base import General
+from svmqp.formulations.base import QPModel
 from svmqp.formulations.model import as_formulation
 from svmqp.kernels import Linear
 from svmqp.machines.tasks import Detector, Regressor
@@ -58,7 +58,7 @@ def audit(
     seconds = _seconds(diagnose)
     by_name = isinstance(candidate, Candidate) and candidate.is_by_name
     formulation, optimum = reference(formulation, optimum, tol, by_name=by_name)
-    if isinstance(formulation, General):
+    if isinstance(formulation, QPModel):
         named = QPClaim.of(candidate, formulation)
         with one_blas_thread(), np.errstate(all="ignore"):
             return audit_qp.judged(named, optimum, tol, seconds)
@@ -144,7 +144,7 @@ def _prediction_differences(theirs: Evaluation, optimum: Solution) -> Index | No
     # A detector's boundary is at its targets, and a classifier's halfway between them.
     level = data.terms.target[: data.n] if isinstance(data.machine, Detector) else 0.0
     low, high = (best.f - level + end - optimum.b for end in optimum.b_interval)
-    doubt = data.by_row(best.allowances).max(axis=0)
+    doubt = data.by_row(best.rounding_bounds).max(axis=0)
     return np.flatnonzero(np.where(theirs.f > level, high < -doubt, low > doubt))
 
 

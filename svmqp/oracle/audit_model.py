@@ -14,7 +14,7 @@ from svmqp.oracle.audit_report import Audit
 from svmqp.oracle.candidate import Finding
 from svmqp.oracle.foreign.parts import parts_of
 from svmqp.oracle.foreign.readers import READERS, lineage, settings_of
-from svmqp.oracle.foreign.settings import Settings
+from svmqp.oracle.foreign.settings import ModelSettings
 from svmqp.oracle.foreign.wrappers import unwrapped
 from svmqp.support import inputs, tables
 from svmqp.support.arrays import Rows, Vector
@@ -133,7 +133,7 @@ def _rows(model: Any, X: Any) -> tuple[Kernel, Rows]:
     return kernel, rows
 
 
-def _require_modelled(settings: Settings, name: str, weights: Vector) -> None:
+def _require_modelled(settings: ModelSettings, name: str, weights: Vector) -> None:
     reasons = dict(settings.unmodelled)
     reasons |= dict.fromkeys(settings.unknown, "svmqp does not know this parameter")
     if settings.hides_class_weight:
@@ -148,7 +148,7 @@ def _require_modelled(settings: Settings, name: str, weights: Vector) -> None:
         )
 
 
-def _targets(model: Any, settings: Settings, y: Any, weights: Vector) -> Any:
+def _targets(model: Any, settings: ModelSettings, y: Any, weights: Vector) -> Any:
     if isinstance(settings.machine, Detector):
         return None  # as in its fit, y is ignored
     if y is None:

@@ -8,10 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from svmqp.formulations.base import General
+from svmqp.formulations.base import QPModel
 from svmqp.formulations.standard_form import AUXILIARY
 from svmqp.kernels import Linear
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.oracle.audit_report import Audit, non_finite
 from svmqp.oracle.budget import Budget, running_budget
 from svmqp.oracle.candidate import Finding
@@ -28,7 +28,7 @@ ABSURD = 1e30
 
 
 def judged(claim: QPClaim, optimum: Solution, tol: float, seconds: float) -> Audit:
-    model, best = cast(General, optimum.formulation), cast(GeneralPoint, optimum.general)
+    model, best = cast(QPModel, optimum.formulation), cast(QPPoint, optimum.general)
     parts = [*claim.values.items(), *claim.multipliers.items()]
     if broken := [name for name, part in parts if not np.isfinite(part).all()]:
         return non_finite(optimum, tol, f"There is NaN or inf in {' and '.join(broken)}.")
@@ -58,7 +58,7 @@ def judged(claim: QPClaim, optimum: Solution, tol: float, seconds: float) -> Aud
     report = replace(report, violations=violations, worst_error=worst)
     if own is None:
         return report
-    point = GeneralPoint(best.qp, own.x, best.y if other is None else other.x[: len(best.y)])
+    point = QPPoint(best.qp, own.x, best.y if other is None else other.x[: len(best.y)])
     if other is not None:
         report = replace(report, kkt=point.residuals())
     return _with_planes(report, model, point) if model.reader.names else report
@@ -69,7 +69,7 @@ def _measured(side: QPSide, parts: Parts) -> Measured:
     return side.measured(laid_out(parts, side.best.qp.variables, len(side.best.x)))
 
 
-def _with_planes(report: Audit, model: General, point: GeneralPoint) -> Audit:
+def _with_planes(report: Audit, model: QPModel, point: QPPoint) -> Audit:
     theirs = as_solution(model, point, report.tol)
     name = "w" if isinstance(model.kernel, Linear) else "w_features"
     apart = getattr(theirs, name) - getattr(report.optimum, name)
@@ -114,7 +114,7 @@ def _violated(measured: Measured, side: QPSide, tol: float) -> Iterator[Finding]
         yield Finding("constraint_violated", message, details)
 
 
-def _dual_violated(measured: Measured, best: GeneralPoint, tol: float) -> Iterator[Finding]:
+def _dual_violated(measured: Measured, best: QPPoint, tol: float) -> Iterator[Finding]:
     qp, width = best.qp, len(best.x)
     sign_row = width + np.cumsum(~qp.is_equality) - 1
     signs = {name: sign_row[place][~qp.is_equality[place]] for name, place in qp.rows.items()}
@@ -127,7 +127,7 @@ def _dual_violated(measured: Measured, best: GeneralPoint, tol: float) -> Iterat
         yield Finding("stationarity_violated", message, {"variable": name, "entry": entry})
 
 
-def _cause(claim: QPClaim, model: General, side: QPSide, tol: float) -> list[Finding]:
+def _cause(claim: QPClaim, model: QPModel, side: QPSide, tol: float) -> list[Finding]:
     """A slip in the plane, if the plane fails as it is and passes without that slip."""
     w, b = (
         {name: part for name, part in claim.values.items() if name in names}
@@ -147,7 +147,7 @@ def _negated(parts: Parts) -> Parts:
     return {name: -part for name, part in parts.items()}
 
 
-def _gaps(claim: QPClaim, best: GeneralPoint) -> Iterator[str]:
+def _gaps(claim: QPClaim, best: QPPoint) -> Iterator[str]:
     for parts, names, kind, objective in (
         (claim.values, best.qp.variables, "values", "feasibility, objective"),
         (claim.multipliers, best.qp.rows, "multipliers", "objective of the other side"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.general_qp import GeneralResiduals
+from svmqp.optimality.general_qp import QPResiduals
 from svmqp.optimality.kkt import KKTResiduals
 from svmqp.oracle.candidate import Finding
 from svmqp.results.solution import Solution
@@ -30,7 +30,7 @@ class Audit(Reported):
     dual_suboptimality: float | None = None
     """(optimum − α's objective)/|optimum|."""
     w_distance: float | None = None
-    kkt: KKTResiduals | GeneralResiduals | None = None
+    kkt: KKTResiduals | QPResiduals | None = None
     worst_rows: dict[str, list[int]] = field(default_factory=dict)
     """For each KKT residual that has rows, up to five, the worst first."""
     support_missing: Index | None = None

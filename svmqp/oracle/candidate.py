@@ -103,7 +103,7 @@ class Claim:
             w = as_vector(name, dense(candidate.w), width, finite=False)
         if candidate.b is not None:
             b = _number("b", candidate.b)
-            if data.intercept == "none" and abs(b) <= NO_B * (data.terms.height or 1.0):
+            if data.intercept == "none" and abs(b) <= NO_B * (data.terms.f_scale or 1.0):
                 b = 0.0
         if candidate.expansion is not None:
             if w is not None:

@@ -13,7 +13,7 @@ from svmqp.formulations.standard_form import StandardForm
 from svmqp.kernels import Linear
 from svmqp.optimality import qp_bounds as proof
 from svmqp.optimality.general_certificates import Polyhedron, feasible_points
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.optimality.qp_bounds import Fractions, fractions
 from svmqp.optimality.rational import as_fraction
 from svmqp.optimality.weak_duality import above
@@ -32,7 +32,7 @@ NO_MULTIPLIERS = "no multipliers were found that are exactly dual feasible"
 NOT_CONVEX = "P is not proven positive semidefinite in variables that lack a lower or upper bound"
 
 
-def certify_qp(solution: Solution, point: GeneralPoint, progress: Progress) -> Certificate:
+def certify_qp(solution: Solution, point: QPPoint, progress: Progress) -> Certificate:
     qp, monitor = point.qp, Monitor(progress)
     x, y = map(_summed, point.limbs or (point.x[None], point.y[None]))
     floor = diagonal_floor(qp.P)
@@ -100,7 +100,7 @@ def _has_rounded_kernel(solution: Solution) -> bool:
 
 
 def _w_distance(
-    solution: Solution, point: GeneralPoint, feasible: Fractions, floor: Fractions, gap: fmpq
+    solution: Solution, point: QPPoint, feasible: Fractions, floor: Fractions, gap: fmpq
 ) -> float:
     """A feasible x has ½Σ floorⱼ(xⱼ − xⱼ*)² ≤ gap, and the solution's w is near that of x."""
     model, entries = solution.formulation, range(len(feasible))

@@ -132,11 +132,11 @@ def _apart(one: Evaluation, other: Evaluation, same_b: bool, tol: float) -> list
     shift = 0.0 if same_b else shift + (one.instance.origin - other.instance.origin)
     decision = float(np.abs(one.g - other.g + shift).max())
     w, w_rounding = w_distance(one, other)
-    rounding = float(one.allowances.max() + other.allowances.max())
+    rounding = float(one.rounding_bounds.max() + other.rounding_bounds.max())
     # At tiny C all of g is small beside b, so each is held to its own scale.
     g_size = max(np.abs(one.g).max(), np.abs(other.g).max())
     agree = (
-        decision <= tol * max(one.height, np.abs(one.g + one.point.b.mean()).max()) + rounding
+        decision <= tol * max(one.f_scale, np.abs(one.g + one.point.b.mean()).max()) + rounding
         and np.ptp(one.g - other.g) <= 2 * tol * g_size + rounding
         and not w > tol * max(one.w_norm, other.w_norm) + w_rounding
     )

@@ -117,7 +117,7 @@ def plane_objective(evaluation: Evaluation) -> float:
     if evaluation.point.limbs:
         return evaluation.primal_objective
     if not evaluation.instance.hard:
-        slack = evaluation.ways * evaluation.shortfall
+        slack = evaluation.slack_signs * evaluation.shortfall
         return terms.primal_value(evaluation.w_norm_squared, b, slack)
     f = evaluation.scores + terms.per_term(b)
     pushed = terms.hard & (terms.sign * terms.target > 0)

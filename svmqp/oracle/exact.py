@@ -58,7 +58,7 @@ def exact(solution: Solution) -> ExactSolution:
     require_plain_solution(solution, "exact")
     answer, data = solution.evaluation, solution.evaluation.instance
     start = np.where(answer.active, np.nan_to_num(answer.point.beta), 0.0)
-    start = data.terms.clip(np.where(answer.below_cap, start, data.terms.ends(answer.ways)))
+    start = data.terms.clip(np.where(answer.below_cap, start, data.terms.ends(answer.slack_signs)))
     _require_within_reach(data, start)
     dual = RationalDual(data)
     terms = dual.terms

@@ -12,7 +12,7 @@ from svmqp.oracle.budget import Budget
 from svmqp.oracle.candidate import Claim, Finding, loss_of
 from svmqp.oracle.hypothesis import solved
 from svmqp.oracle.scoring import Score, score
-from svmqp.oracle.search import BEYOND_DOUBT, Cause, Search, topic
+from svmqp.oracle.search import BEYOND_DOUBT, Cause, CauseSearch, topic
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution
 
@@ -87,7 +87,7 @@ def _with_causes(
     claim = claim if own is optimum else replace(claim)
     if score(claim, own.evaluation).passes(tol):
         return list(declared)
-    search = Search(claim, own, tol, ruled_out)
+    search = CauseSearch(claim, own, tol, ruled_out)
     with budget.running():
         search.run(CAUSES)
     stated = {finding.code for finding in declared}

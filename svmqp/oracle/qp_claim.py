@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.formulations.base import General
+from svmqp.formulations.base import QPModel
 from svmqp.kernels import Linear
 from svmqp.oracle.adapters import as_candidate
 from svmqp.oracle.candidate import SIX_DIGITS, Candidate, Claim, Finding, stated_values
@@ -35,7 +35,7 @@ class QPClaim:
     """What rules it out, whatever its objective."""
 
     @classmethod
-    def of(cls, given: Any, model: General) -> QPClaim:
+    def of(cls, given: Any, model: QPModel) -> QPClaim:
         candidate, faults = _as_candidate(given, model)
         variables = model.declaration.unknowns
         values = _by_name("values", candidate.values, model.variables, "variables")
@@ -87,7 +87,7 @@ def _by_name(argument: str, given: Any, items: Mapping[str, Any], kind: str) -> 
     return parts
 
 
-def _as_candidate(given: Any, model: General) -> tuple[Candidate, list[Finding]]:
+def _as_candidate(given: Any, model: QPModel) -> tuple[Candidate, list[Finding]]:
     if isinstance(given, Candidate):
         return given, []
     if isinstance(given, Solution):
@@ -112,7 +112,7 @@ def _as_candidate(given: Any, model: General) -> tuple[Candidate, list[Finding]]
     return Candidate(w=dense(given.coef_).T, b=np.zeros(len(classes)) + given.intercept_), []
 
 
-def _from_solution(solution: Solution, model: General) -> Candidate:
+def _from_solution(solution: Solution, model: QPModel) -> Candidate:
     """All of it if it has the model's names; else its plane, or what it shares by name."""
     (values, multipliers), variables = solution.named, model.declaration.unknowns
     dual: Any = solution.formulation
@@ -135,7 +135,7 @@ def _from_solution(solution: Solution, model: General) -> Candidate:
 
 
 def _stated(
-    candidate: Candidate, model: General, values: Parts, faults: list[Finding]
+    candidate: Candidate, model: QPModel, values: Parts, faults: list[Finding]
 ) -> tuple[Parts, list[str]]:
     """The variables that `w`, `b`, `alpha` and the like give, and those of them that give none."""
     variables, count = model.declaration.unknowns, len(model.instances)

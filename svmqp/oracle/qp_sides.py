@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.formulations.base import General
+from svmqp.formulations.base import QPModel
 from svmqp.formulations.own_planes import PlanesReader
 from svmqp.formulations.standard_form import StandardForm
 from svmqp.optimality.general_certificates import feasible_points
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.oracle.repair import peeled
 from svmqp.oracle.scoring import FEASIBILITY
 from svmqp.solving.driver import solve
@@ -48,7 +48,7 @@ class Measured(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class QPSide:
-    best: GeneralPoint
+    best: QPPoint
     soft: Mask
     """The rows that a candidate may make impossible. The others only define what it leaves out."""
     unit: float
@@ -56,7 +56,7 @@ class QPSide:
     tol: float
 
     @classmethod
-    def own(cls, best: GeneralPoint, tol: float = FINEST) -> QPSide:
+    def own(cls, best: QPPoint, tol: float = FINEST) -> QPSide:
         named = np.zeros(len(best.y), dtype=bool)
         for place in best.qp.rows.values():
             named[place] = True
@@ -80,7 +80,7 @@ class QPSide:
             rows=qp.variables,
         )
         prices = np.append(-x, np.maximum(-self.best.excess, 0)[signed])
-        best = GeneralPoint(form, np.append(y, x[curved]), prices)
+        best = QPPoint(form, np.append(y, x[curved]), prices)
         return QPSide(best, np.arange(len(prices)) < len(x), self.unit, self.tol)
 
     @cached_property
@@ -106,7 +106,7 @@ class QPSide:
 
     def _at(self, x: Vector) -> Measured:
         qp, best = self.best.qp, self.best
-        sums = GeneralPoint(qp, x, best.y).sums
+        sums = QPPoint(qp, x, best.y).sums
         misses = np.where(qp.is_equality, np.abs(sums.excess), sums.excess)
         # The optimum's magnitudes set the allowance, so that huge numbers cannot hide a violation.
         misses = np.maximum(misses - ROUNDING * best.sums.excess_sizes, 0.0)
@@ -157,7 +157,7 @@ def _minimiser(qp: StandardForm, tol: float) -> Vector:
     declared = replace(
         declared, constraints={k: c for k, c in declared.constraints.items() if c.size}
     )
-    model = General(declared, PlanesReader((), ()), "what the candidate leaves out")
+    model = QPModel(declared, PlanesReader((), ()), "what the candidate leaves out")
     try:
         return solve(model, tol=tol, progress=False).values["x"]
     except ConvergenceError as error:
@@ -167,7 +167,7 @@ def _minimiser(qp: StandardForm, tol: float) -> Vector:
         ) from error
 
 
-def objective_unit(best: GeneralPoint) -> float:
+def objective_unit(best: QPPoint) -> float:
     """|optimum|, without its constant if that is less. At 0, the size of its terms, if any."""
     sums, noise = best.sums, _rounding(best)
     sizes = abs(sums.objective), abs(sums.objective - best.qp.offset)
@@ -175,7 +175,7 @@ def objective_unit(best: GeneralPoint) -> float:
     return min((size for size in sizes if size > noise), default=terms if terms > noise else 0.0)
 
 
-def _rounding(best: GeneralPoint) -> float:
+def _rounding(best: QPPoint) -> float:
     """The most of the objective that is put down to rounding x, y and the sums."""
     sums = best.sums
     sizes = np.abs(best.x) @ sums.gradient_sizes + np.abs(best.y) @ sums.excess_sizes

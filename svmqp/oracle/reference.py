@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.results.solution import Solution
 from svmqp.solving.driver import solve
 from svmqp.support.errors import ConvergenceError, InputError
@@ -26,7 +26,11 @@ def reference(
     progress: bool | None = None,
 ) -> tuple[Formulation, Solution]:
     """The formulation to judge on, and its optimum. Names belong to the standard form."""
-    judged = formulation.modify() if by_name and isinstance(formulation, Side) else formulation
+    judged = (
+        formulation.modify()
+        if by_name and isinstance(formulation, MachineFormulation)
+        else formulation
+    )
     if given is None:
         return judged, _solved(judged, tol, progress)
     if not isinstance(given, Solution) or given.status != "optimal":
@@ -57,7 +61,7 @@ def _solved(formulation: Formulation, tol: float, progress: bool | None) -> Solu
 def _is_optimum_of(optimum: Solution, formulation: Formulation) -> bool:
     if formulation is optimum.formulation:
         return True
-    if isinstance(formulation, Side) != (optimum.general is None):
+    if isinstance(formulation, MachineFormulation) != (optimum.general is None):
         return False
     if optimum.general is not None:
         ours, theirs = formulation.to_qp(), optimum.general.qp

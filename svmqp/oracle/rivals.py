@@ -84,7 +84,7 @@ def other_parameter(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     if not numbers or not claim.has_w:
         return
     readings = [replace(claim)]
-    if not data.terms.height and 0 < (fullness := _fullness(claim, data)) < math.inf:
+    if not data.terms.f_scale and 0 < (fullness := _fullness(claim, data)) < math.inf:
         # Without targets a model may come in any scale. Its largest α is probably on the bound.
         readings += [claim.times(1 / fullness)] * (not math.isclose(fullness, 1, rel_tol=SAME_C))
     for (name, wanted), reading in itertools.product(numbers.items(), readings):
@@ -104,7 +104,7 @@ def _likeliest(claim: Claim, optimum: Solution, name: str) -> float | None:
         return value if value > 0 and not math.isclose(value, wanted, rel_tol=SAME_C) else None
     octaves = SOLVED_OCTAVES if claim.coef is None else OCTAVES
     error = partial(_error_at, claim, optimum, name)
-    return better_value(error, wanted, octaves, data.terms.height / 2 ** (octaves - 1))
+    return better_value(error, wanted, octaves, data.terms.f_scale / 2 ** (octaves - 1))
 
 
 def _error_at(claim: Claim, optimum: Solution, name: str, value: float) -> float:
@@ -159,7 +159,7 @@ def _C_with_the_same_loss(evaluation: Evaluation, optimum: Solution) -> float:
         nonlocal latest
         latest = solved(data.with_machine(C=math.exp(log_C)), latest) or latest
         difference = loss(latest.evaluation) - loss(evaluation)
-        negligible = NO_ERROR * data.weights.sum() * data.terms.height
+        negligible = NO_ERROR * data.weights.sum() * data.terms.f_scale
         return 0.0 if abs(difference) <= negligible else difference
 
     near = math.log(data.C)

@@ -56,8 +56,8 @@ def score(claim: Claim, optimum: Evaluation) -> Score:
     if claim.has_plane:
         evaluation = evaluate(data, claim, optimum)
         primal = _relative_excess(plane_objective(evaluation) - best - noise, unit)
-        missed = evaluation.ways * evaluation.deviations - evaluation.allowances
-        margin = float(missed[terms.hard].max(initial=0.0)) / (terms.height or 1.0)
+        missed = evaluation.slack_signs * evaluation.deviations - evaluation.rounding_bounds
+        margin = float(missed[terms.hard].max(initial=0.0)) / (terms.f_scale or 1.0)
     return Score(primal, dual, box, equality, margin)
 
 
@@ -81,8 +81,8 @@ def own_error(data: Instance, claim: Claim) -> float:
     evaluation = evaluate(data, replace(claim, w=None, spread=None))
     primal, dual = plane_objective(evaluation), evaluation.dual_objective
     # With equal targets the primal can pass through 0, but the dual is about −½‖w‖².
-    unit = primal if data.terms.height else _varying_part(data, dual)
-    if not data.terms.height and abs(dual) <= _rounding(evaluation):  # w = 0, as at too small a ν
+    unit = primal if data.terms.f_scale else _varying_part(data, dual)
+    if not data.terms.f_scale and abs(dual) <= _rounding(evaluation):  # w = 0, as at too small a ν
         unit = objective_unit(evaluation)
     gap = abs(primal - dual) / unit if 0 < unit < math.inf else math.inf
     if not data.terms.sums.any():
@@ -106,7 +106,7 @@ def beta_unit(optimum: Evaluation) -> float:
 
 def _rounding(optimum: Evaluation) -> float:
     """The most of the objective that is put down to rounding."""
-    return float(np.abs(optimum.point.beta) @ optimum.allowances)
+    return float(np.abs(optimum.point.beta) @ optimum.rounding_bounds)
 
 
 def _varying_part(data: Instance, objective: float) -> float:
@@ -125,7 +125,7 @@ def _one_row(data: Instance) -> float:
     """A β that fills a typical box or sum, or that moves f across the targets, if that is less."""
     terms = data.terms
     box = float(np.median((terms.upper - terms.lower)[terms.included]))
-    sizes = (box, float(np.abs(terms.sums).max()), terms.height / _diameter_squared(data))
+    sizes = (box, float(np.abs(terms.sums).max()), terms.f_scale / _diameter_squared(data))
     return min((size for size in sizes if 0 < size < math.inf), default=1.0)
 
 

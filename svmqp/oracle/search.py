@@ -55,7 +55,7 @@ class Cause:
     """Whether it fits almost any α that has few values, as a kernel does."""
 
 
-class Search:
+class CauseSearch:
     """The simplest explanation that removes most of the error, unless another fits far better."""
 
     def __init__(

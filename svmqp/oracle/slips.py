@@ -143,7 +143,7 @@ def wrong_scale(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     message = f"It is {factor:.6g} times the optimum."
     if math.isclose(factor * total, 1, rel_tol=SAME) and isinstance(data.machine, Detector):
         message += f" It has Σα = 1, where svmqp and LIBSVM have Σα = νn = {total:.6g}."
-    elif data.classes is not None and math.isclose(factor * best.height, 1, rel_tol=PLAUSIBLE):
+    elif data.classes is not None and math.isclose(factor * best.f_scale, 1, rel_tol=PLAUSIBLE):
         message += " It is divided by ρ, as LIBSVM's model is. Give the raw f, or the model itself."
     yield _read_as(claim.times(1 / factor), "wrong_scale", message, factor=float(factor))
 
@@ -165,9 +165,9 @@ def float32_kernel(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     kinks = (terms.gradient(beta, g, np.zeros(1)) for g in scores)
     true, single = (np.subtract(*terms.range_between(k, rising, falling)).max() for k in kinks)
     # With a sum other than 0, f is mostly a constant, and only its variation is to be resolved.
-    height = optimum.evaluation.scale if terms.sums.sum() else optimum.evaluation.height
-    if true > ABOVE_ROUNDING * optimum.evaluation.floors.max() and single < min(
-        true / FLOAT32_GAIN, PLAUSIBLE * height
+    f_scale = optimum.evaluation.scale if terms.sums.sum() else optimum.evaluation.f_scale
+    if true > ABOVE_ROUNDING * optimum.evaluation.rounding_errors.max() and single < min(
+        true / FLOAT32_GAIN, PLAUSIBLE * f_scale
     ):
         message = (
             f"It misses the KKT conditions by {true:.1e}, but by only {max(single, 0):.1e} with K "

@@ -10,16 +10,16 @@ from typing import Any, cast
 import numpy as np
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.base import General
+from svmqp.formulations.base import QPModel
 from svmqp.formulations.model import as_formulation
-from svmqp.formulations.side import Side
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.formulations.side import MachineFormulation
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.oracle.candidate import Candidate
 from svmqp.oracle.reference import reference
 from svmqp.oracle.trace_measures import OnStandardForm, OnTerms, Row
 from svmqp.oracle.trace_report import MEASURES, Trace
 from svmqp.results.solution import Solution
-from svmqp.solving.iterates import Run
+from svmqp.solving.iterates import OSQPRun
 from svmqp.support.arrays import read_only
 from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.inputs import positive_integer
@@ -60,7 +60,7 @@ def trace(
     measure: Callable[[Any], Row]
     if isinstance(solver, str):
         judge, optimum = _judge(model, optimum, False, progress)
-        run = Run(model.to_qp(), solver_options or {}, iterations)
+        run = OSQPRun(model.to_qp(), solver_options or {}, iterations)
         steps, measure = run.points(_spaced(run.length, every)), judge.of_point
         status, name = run.status, f"OSQP on {type(formulation).__name__}"
     else:
@@ -99,9 +99,9 @@ def _judge(
 ) -> tuple[OnTerms | OnStandardForm, Solution]:
     model, optimum = reference(model, given, by_name=by_name, progress=progress)
     with np.errstate(all="ignore"):
-        if isinstance(model, Side):
+        if isinstance(model, MachineFormulation):
             return OnTerms(model, optimum), optimum
-        return OnStandardForm(cast(General, model), cast(GeneralPoint, optimum.general)), optimum
+        return OnStandardForm(cast(QPModel, model), cast(QPPoint, optimum.general)), optimum
 
 
 def _from_dict(given: Any) -> Any:

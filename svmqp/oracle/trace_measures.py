@@ -11,12 +11,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from svmqp.formulations.base import General
-from svmqp.formulations.side import Side
+from svmqp.formulations.base import QPModel
+from svmqp.formulations.side import MachineFormulation
 from svmqp.formulations.standard_form import unpacked
 from svmqp.kernels import Linear
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.optimality.kkt import kkt_residuals
 from svmqp.oracle.adapters import as_candidate
 from svmqp.oracle.audit_qp import ABSURD
@@ -46,12 +46,12 @@ class OnTerms:
         "priced at the optimal b"
     )
 
-    def __init__(self, formulation: Side, optimum: Solution) -> None:
+    def __init__(self, formulation: MachineFormulation, optimum: Solution) -> None:
         self._formulation, self._best = formulation, optimum.evaluation
         self._least = SUPPORT_SHARE * beta_unit(self._best)
         self.support = self._support(self._best)
 
-    def of_point(self, point: GeneralPoint) -> Row:
+    def of_point(self, point: QPPoint) -> Row:
         data, side, qp = self._best.instance, self._formulation, point.qp
         values = unpacked(point.x, qp.variables, side.variables)
         found = side.point(values, unpacked(point.y, qp.rows, side.constraints))
@@ -107,7 +107,7 @@ class OnStandardForm:
 
     infeasible = "each violated constraint, of either side, is priced at its optimal multiplier"
 
-    def __init__(self, formulation: General, best: GeneralPoint) -> None:
+    def __init__(self, formulation: QPModel, best: QPPoint) -> None:
         self._formulation, self._best = formulation, best
         self._own = QPSide.own(best)
         self._other = self._own.dual()
@@ -118,7 +118,7 @@ class OnStandardForm:
         self._least = SUPPORT_SHARE * (sizes.max(initial=0.0) or 1.0)
         self.support = sizes > self._least
 
-    def of_point(self, point: GeneralPoint) -> Row:
+    def of_point(self, point: QPPoint) -> Row:
         if not self._is_measurable(point.x, point.y):
             return OVERFLOWED
         other = np.append(point.y, point.x[self._curved])
@@ -144,7 +144,7 @@ class OnStandardForm:
         names = ("primal_suboptimality", "dual_suboptimality")[:: qp.sign]  # the primal minimises
         row = {k: side.suboptimality for k, side in zip(names, (own, other), strict=True) if side}
         if own and other:
-            row |= _residuals(GeneralPoint(qp, x, y).residuals())
+            row |= _residuals(QPPoint(qp, x, y).residuals())
         if _finite(sizes := self._support_sizes(x, y)):  # else it needs the side that is left out
             row |= _support_counts(sizes > self._least, self.support)
         return row

@@ -24,7 +24,7 @@ def complementarity(s: Solution, ax: Axes | None = None, *, legend: bool = True)
     s = one_solution(s, "complementarity")
     require_unmodified(s.formulation, "The plot of α against yf")
     margins.require_plane(s)
-    data, unit = s.evaluation.instance, s.evaluation.height
+    data, unit = s.evaluation.instance, s.evaluation.f_scale
     places, slopes, signs, names = _axes(s)
     factors = signs if data.hard else signs / np.where(data.included, data.costs, 1.0)
     heights = factors * s.dual_coef
@@ -36,7 +36,7 @@ def complementarity(s: Solution, ax: Axes | None = None, *, legend: bool = True)
     entries.append(style.line_entry("KKT conditions", lw=0.8))
     per = "" if data.hard else " / C" if hasattr(data.machine, "C") else " / weight"
     drawn.set(xlabel=names[0], ylabel=names[1] + per)
-    straight = s.evaluation.sharp.all()  # a slope would bend on a logarithmic axis
+    straight = s.evaluation.has_kink.all()  # a slope would bend on a logarithmic axis
     if straight and margins.margins(s.evaluation) and places.max() > style.LONG_TAIL * unit:
         style.keep_margin_in_view(drawn, "x", unit)
     return style.add_legend(drawn, entries, legend)
@@ -59,7 +59,7 @@ def _shapes(s: Solution, places: Vector, slopes: Any, factors: Any) -> list[Matr
     ridges = slopes * data.by_row(terms.ridge) / factors  # a zero keeps the step's direction
     ends = np.sort([factors * data.by_row(bound) for bound in (terms.lower, terms.upper)], axis=0)
     shapes = np.array([kinks, ridges, *ends]).T[data.included]
-    rounding = 4 * answer.allowances.max() + 4 * np.spacing(np.abs(answer.f).max())
+    rounding = 4 * answer.rounding_bounds.max() + 4 * np.spacing(np.abs(answer.f).max())
     found: list[Matrix] = []
     while len(shapes):
         if len(found) == MOST_LINES:

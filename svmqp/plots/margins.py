@@ -68,8 +68,8 @@ def slack(s: Solution) -> tuple[Mask, Vector]:
     """The rows with slack, and the change in decision value that would take each one's away."""
     answer, data = s.evaluation, s.evaluation.instance
     xi = data.by_row(answer.xi)
-    steps = data.by_row(answer.ways * answer.xi)[xi.argmax(axis=0), np.arange(data.n)]
-    slipping = data.included & (xi.max(axis=0) > VISIBLE * answer.height)
+    steps = data.by_row(answer.slack_signs * answer.xi)[xi.argmax(axis=0), np.arange(data.n)]
+    slipping = data.included & (xi.max(axis=0) > VISIBLE * answer.f_scale)
     return slipping, data.machine.objective_scale * steps[slipping]
 
 

@@ -27,7 +27,7 @@ def draw_plane(ax: Any, s: Solution, columns: Any) -> list[Any]:
         ends = X[slipping] + np.outer(steps, s.w / (s.w @ s.w))
         entries.append(style.draw_slack(ax, s, X[slipping], ends, colours))
     elif slipping.any():  # slack is a distance in feature space, which this plane does not show
-        unit = np.abs(steps).max() if data.classes is None else s.evaluation.height
+        unit = np.abs(steps).max() if data.classes is None else s.evaluation.f_scale
         areas = style.thinning(data.n) * (30 + 160 * np.abs(steps) / unit)
         ax.scatter(*X[slipping].T, areas, colours, alpha=0.25, linewidths=0)
         entries.append(
@@ -95,8 +95,8 @@ def draw_decision(ax: Any, s: Solution, columns: Any) -> list[Any]:
         ax.set_xscale("symlog", linthresh=1.01 * 10 ** np.floor(np.log10(most / 10)))
         low, high = np.quantile(across[data.included], [0, 1])
         ax.set_xlim(min(2 * low, 0) - most / 10, max(2 * high, 0) + most / 10)
-    if levels and np.abs(f).max() > style.LONG_TAIL * s.evaluation.height:
-        style.keep_margin_in_view(ax, "y", s.evaluation.height)
+    if levels and np.abs(f).max() > style.LONG_TAIL * s.evaluation.f_scale:
+        style.keep_margin_in_view(ax, "y", s.evaluation.f_scale)
     return entries
 
 

@@ -88,7 +88,9 @@ class RowsOfPairs(Rows):
             self.member[at] = np.where(answer.instance.y > 0, pair[1], pair[0])
             self.included[at] = answer.instance.included
             self.support[at[s.support]] = True
-            margin = 0.0 if s.is_degenerate else answer.instance.y * answer.f / (answer.height or 1)
+            margin = (
+                0.0 if s.is_degenerate else answer.instance.y * answer.f / (answer.f_scale or 1)
+            )
             self.least_margin[at] = np.minimum(self.least_margin[at], margin)
 
     def features(self) -> Matrix:

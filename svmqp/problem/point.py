@@ -93,7 +93,7 @@ def _extended_f(instance: Instance, point: Point, Z: Rows) -> Any:
     limbs, step = len(beta), max(BLOCK_ROWS, instance.n)
     # With K ≤ 1, double-double is enough if it leaves f right to the last bit of the margin.
     rounding = digits.unit_roundoff(2) * np.abs(beta[0]).sum()
-    if isinstance(instance.kernel, Radial) and rounding < EPS * instance.terms.height:
+    if isinstance(instance.kernel, Radial) and rounding < EPS * instance.terms.f_scale:
         limbs = 2
     coef = instance.row_sums(np.array(from_limbs(beta))).tolist()
     blocks = (Z[i : i + step] for i in range(0, Z.shape[0], step))

@@ -154,7 +154,7 @@ class Terms:
     # The objective
 
     @cached_property
-    def height(self) -> float:
+    def f_scale(self) -> float:
         """Half the targets' range: 1 for labels ±1, and 0 where f has no scale of its own."""
         return 0.0 if self.one_sided else float(np.ptp(self.target[self.included])) / 2
 
@@ -164,7 +164,7 @@ class Terms:
         return not (self.lower.any() and self.upper.any())
 
     @property
-    def is_level(self) -> bool:
+    def has_equal_targets(self) -> bool:
         """Whether all targets are equal."""
         return not np.ptp(self.target[self.included])
 

@@ -7,26 +7,26 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from svmqp.formulations.base import DerivedDual, General, Modified
+from svmqp.formulations.base import DerivedDual, Modified, QPModel
 from svmqp.formulations.feature_dual import FeatureDualReader
 from svmqp.formulations.reader import DerivedReader
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.results import saving
 from svmqp.support.atomic import FilePath
 from svmqp.support.stage import Stage
 
 
-def save(
-    model: Any, point: GeneralPoint, tol: float, stages: Sequence[Stage], path: FilePath
+def save_model(
+    model: Any, point: QPPoint, tol: float, stages: Sequence[Stage], path: FilePath
 ) -> None:
     arrays = {"format": saving.FORMAT, "version": 4, "tol": tol, "x": point.x, "y": point.y}
     arrays |= dict(zip(("x_limbs", "y_limbs"), point.limbs or (), strict=False))
     arrays |= saving.stored(model.instances[0].X) if model.instances else {}
     arrays["header"] = json.dumps(saving.outcome(point.verdict().tolerance <= tol, stages))
-    saving.write(arrays | _within("model", _entries(model)), path)
+    saving.write(arrays | _within("model", _model_entries(model)), path)
 
 
-def _entries(model: General) -> dict[str, Any]:
+def _model_entries(model: QPModel) -> dict[str, Any]:
     qp, layout, reader = model.qp, model.layout(), model.reader
     header: dict[str, Any] = {
         "kind": {Modified: "Modified", DerivedDual: "DerivedDual"}.get(type(model), "Model"),
@@ -40,7 +40,9 @@ def _entries(model: General) -> dict[str, Any]:
     arrays = {"q": qp.q, "l": qp.l, "u": qp.u} | saving.stored(qp.P, "P") | saving.stored(qp.A, "A")
     if isinstance(reader, DerivedReader):
         header |= {"parts": reader.parts, "squared": reader.squared}
-        arrays |= saving.stored(reader.matrix, "map") | _within("primal", _entries(reader.primal))
+        arrays |= saving.stored(reader.matrix, "map") | _within(
+            "primal", _model_entries(reader.primal)
+        )
         return arrays | {"header": json.dumps(header)}
     if reader.side:
         header["side"] = saving.kind_of(reader.side)

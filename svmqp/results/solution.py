@@ -20,7 +20,7 @@ from svmqp.kernels import Linear
 from svmqp.optimality import intercept, roles
 from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.optimality.kkt import kkt_residuals
 from svmqp.optimality.raw import RawAnswer
 from svmqp.optimality.uniqueness import alpha_is_unique
@@ -53,7 +53,7 @@ class Solution(Reported):
         planes: Evaluation | Sequence[Evaluation],
         tol: float,
         raw: tuple[Named, Named] | None = None,
-        general: GeneralPoint | None = None,
+        general: QPPoint | None = None,
     ) -> None:
         self.formulation = formulation
         self.tol = tol
@@ -142,7 +142,7 @@ class Solution(Reported):
     @property
     def margin_width(self) -> float:
         """A classifier's 2/‖w‖, the distance between the planes f = ±1; 2ρ/‖w‖ for ν-SVC."""
-        gap = len(self.evaluation.instance.labels) * self.evaluation.height  # one for each side
+        gap = len(self.evaluation.instance.labels) * self.evaluation.f_scale  # one for each side
         return gap / self.w_norm if self.w_norm else math.inf if gap else 0.0
 
     @cached_property
@@ -217,7 +217,7 @@ class Solution(Reported):
         """Per row: whether yf = 1, or the row is on the tube's edge or the boundary."""
         answer = self.evaluation
         if self.general:  # a free α no longer means that
-            close = np.abs(answer.deviations) <= self.tol * answer.height + answer.allowances
+            close = np.abs(answer.deviations) <= self.tol * answer.f_scale + answer.rounding_bounds
             return read_only(roles.in_any_term(answer, close & answer.terms.included))
         return read_only(roles.in_any_term(answer, roles.terms_on_margin(answer)))
 
@@ -267,7 +267,7 @@ class Solution(Reported):
         if self.raw:
             return self.raw
         answer, side = self.evaluation, cast(Any, self.formulation)
-        gradient = np.where(np.abs(answer.gradient) > answer.allowances, answer.gradient, 0.0)
+        gradient = np.where(np.abs(answer.gradient) > answer.rounding_bounds, answer.gradient, 0.0)
         values, multipliers = side.named(
             Judged(answer.point, answer.dual_coef, answer.xi, gradient, answer.values)
         )
@@ -304,7 +304,7 @@ class Solution(Reported):
                 f"{data.machine!r} has w = 0 and ρ = 0 on these rows, so there is no classifier: "
                 "f is 0 everywhere. A larger nu or another kernel may give one."
             )
-        rounding = answer.allowances[roles.terms_on_margin(answer)].max(initial=0.0)
+        rounding = answer.rounding_bounds[roles.terms_on_margin(answer)].max(initial=0.0)
         return data.machine.predict(f, data.classes, self._scale * rounding)
 
     @property
@@ -317,7 +317,7 @@ class Solution(Reported):
     def save(self, path: str | PathLike[str]) -> None:
         """Write an .npz file, with the training data, that `svmqp.load` reads."""
         if self.general:
-            saving_models.save(self.formulation, self.general, self.tol, self.stages, path)
+            saving_models.save_model(self.formulation, self.general, self.tol, self.stages, path)
         else:
             saving.save(self.formulation, self.evaluation, self.tol, self.raw, self.stages, path)
 

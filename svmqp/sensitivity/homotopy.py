@@ -28,7 +28,7 @@ PIECES_PER_TERM = 100  # two to four are usual
 
 
 @dataclass(frozen=True)
-class Piece:
+class Segment:
     """The optimum at C + t is `current` + t·`rate`, up to the next piece."""
 
     C: float
@@ -62,11 +62,15 @@ class Homotopy:
             return self._space
         return holding(self._space, cast(FeatureSpace, self._space).held + C * self._held_rate)
 
-    def pieces(self, C: float, current: Iterate, C_max: float, monitor: Monitor) -> Iterator[Piece]:
+    def pieces(
+        self, C: float, current: Iterate, C_max: float, monitor: Monitor
+    ) -> Iterator[Segment]:
         entering, previous, slope = np.zeros(len(current.beta), dtype=bool), None, self._slope
         terms = self.terms.at(C)
         for _ in range(PIECES_PER_TERM * (len(current.beta) + 10)):
-            current, gradient, floors = self._corrected(self.space_at(C), terms, current, monitor)
+            current, gradient, rounding_errors = self._corrected(
+                self.space_at(C), terms, current, monitor
+            )
             beta, interior = current.beta, terms.free(current.beta)
             on_upper = (beta == terms.upper) & ((beta > terms.lower) | (gradient > 0))
             bound_rate = np.where(on_upper, slope.upper, slope.lower * ~interior)
@@ -78,7 +82,7 @@ class Homotopy:
                 gradient, entering = gradient - jump * members, entering & ~members
                 entering[term] = True
             held = ~interior & self._movable
-            tied = held & (entering | (np.where(on_upper, gradient, -gradient) < floors))
+            tied = held & (entering | (np.where(on_upper, gradient, -gradient) < rounding_errors))
             rates = replace(
                 slope,
                 lower=np.where(interior | (tied & on_upper), -np.inf, bound_rate),
@@ -99,7 +103,7 @@ class Homotopy:
             to_lower, to_upper = self._times_to_the_box(terms, beta, rate.beta, free)
             t = min(to_margin.min(), to_lower.min(), to_upper.min())
             on_upper &= ~free
-            yield Piece(C, current, rate, free, on_upper, kink, speed > blur, t == math.inf)
+            yield Segment(C, current, rate, free, on_upper, kink, speed > blur, t == math.inf)
             if not C + t < C_max:
                 return
 
@@ -123,11 +127,11 @@ class Homotopy:
             current = solve_equations(space, terms, current, free, rounds=1)
             current = replace(current, beta=terms.clip(current.beta))
         current = replace(current, w=space.settle(current.w, current.beta))
-        gradient, floors = _state(space, terms, current)
-        if (terms.violations(current.beta, gradient) > LOST * floors).any():
+        gradient, rounding_errors = _state(space, terms, current)
+        if (terms.violations(current.beta, gradient) > LOST * rounding_errors).any():
             current = ascend(space, terms, replace(current, step=self._step(current.beta)), monitor)
-            gradient, floors = _state(space, terms, current)
-        return current, gradient, floors
+            gradient, rounding_errors = _state(space, terms, current)
+        return current, gradient, rounding_errors
 
     def _forced_off(
         self, terms: Terms, interior: Mask, on_upper: Mask, bound_rate: Vector, gradient: Vector
@@ -158,9 +162,9 @@ class Homotopy:
             rate = solve_equations(space, rates, rate, np.flatnonzero(guess), rounds=2)
             level = tied & (np.abs(rate.beta - bound_rate) <= TIE * EPS * np.abs(rate.beta).max())
             rate = replace(rate, beta=np.where(level, bound_rate, rate.beta))
-            gradient, floors = _state(space, rates, rate)
+            gradient, rounding_errors = _state(space, rates, rate)
             inside = np.array_equal(rates.clip(rate.beta), rate.beta)
-            if inside and (rates.violations(rate.beta, gradient) <= floors).all():
+            if inside and (rates.violations(rate.beta, gradient) <= rounding_errors).all():
                 return rate
         elif not tied.any():
             return replace(

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from svmqp.formulations import Formulation, HardMarginPrimal, SoftMarginPrimal
 from svmqp.formulations.base import require_unmodified
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point
 from svmqp.problem.terms import Terms
 from svmqp.results.solution import Solution
 from svmqp.sensitivity.affine_terms import AffineTerms, feasible_probe
-from svmqp.sensitivity.homotopy import Homotopy, Piece, holding
+from svmqp.sensitivity.homotopy import Homotopy, Segment, holding
 from svmqp.solving import answers, failure
 from svmqp.solving.coordinates import Coordinates
 from svmqp.solving.declared import is_built_in
@@ -62,7 +62,7 @@ class _Segment:
     moves: bool
 
     @classmethod
-    def of(cls, piece: Piece, explicit: bool) -> _Segment:
+    def of(cls, piece: Segment, explicit: bool) -> _Segment:
         current, rate = piece.current, piece.rate
         return cls(
             piece.C,
@@ -90,7 +90,7 @@ class RegularizationPath(Reported):
     def __init__(self, formulation: Formulation, C_min: float, C_max: float, bar: Progress) -> None:
         data = self.instance = formulation.instance
         is_hard = isinstance(formulation, HardMarginPrimal)
-        self._side = SoftMarginPrimal.of(data) if is_hard else cast(Side, formulation)
+        self._side = SoftMarginPrimal.of(data) if is_hard else cast(MachineFormulation, formulation)
         probe = feasible_probe(data, C_min, C_max)
         stated = AffineTerms.of(data, probe)
         self.C_min, self.C_max = _feasible_part(data, stated, C_min, C_max)

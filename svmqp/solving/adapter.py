@@ -40,7 +40,7 @@ _workspace = Workspace()
 
 
 @dataclass(frozen=True)
-class Answer:
+class SolverOutput:
     """What a solver returned, under the formulation's names."""
 
     values: dict[str, Any]
@@ -61,7 +61,7 @@ class Backend:
             raise InputError(f"solver_options must be a dict, not {options!r}.")
         return cls(name, dict(options or {}))
 
-    def guess(self, formulation: Formulation, monitor: Monitor) -> Answer | None:
+    def guess(self, formulation: Formulation, monitor: Monitor) -> SolverOutput | None:
         """A rough answer, for refinement to start from."""
         qp, rows = formulation.lowered, formulation.instance.n
         if not self._is_plain_osqp or qp is None:
@@ -69,7 +69,7 @@ class Backend:
         if (found := self._rough_osqp(qp, rows, monitor)) is None:
             return None
         x, y = found
-        return Answer(
+        return SolverOutput(
             {k: x[at].reshape(formulation.variables[k].shape) for k, at in qp.variables.items()},
             {k: y[at].reshape(formulation.constraints[k].shape) for k, at in qp.rows.items()},
         )
@@ -114,7 +114,7 @@ class Backend:
 
     def run(
         self, declared: Declaration, rows: int, monitor: Monitor, *, rough: bool
-    ) -> Answer | None:
+    ) -> SolverOutput | None:
         """Solve the declared problem and record the stage. None if no numbers came back.
 
         CVXPY's own `solve` is avoided: it warns, keeps state on the problem, and hides Ctrl-C.
@@ -181,7 +181,7 @@ def _count_iterations(raw: Any, monitor: Monitor) -> None:
     monitor.count_step(raw.info.iter)
 
 
-def _read_answer(declared: Declaration, result: Any) -> Answer:
+def _read_answer(declared: Declaration, result: Any) -> SolverOutput:
     """Name the numbers of a CVXPY result."""
     values = {
         name: np.reshape(result.primal_vars[variable.id], variable.shape, order="F")
@@ -191,7 +191,7 @@ def _read_answer(declared: Declaration, result: Any) -> Answer:
         name: np.reshape(result.dual_vars.get(constraint.id, np.nan), constraint.shape, order="F")
         for name, constraint in declared.constraints.items()
     }
-    return Answer(values, multipliers)
+    return SolverOutput(values, multipliers)
 
 
 class MutedInThisThread:

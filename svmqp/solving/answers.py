@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.optimality.check import check
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.intercept import centred
 from svmqp.problem.point import Point
 from svmqp.results.solution import Solution
-from svmqp.solving.adapter import Answer
+from svmqp.solving.adapter import SolverOutput
 from svmqp.solving.failure import no_numbers, refuse_if_not_separable
 from svmqp.solving.monitor import Monitor
 from svmqp.solving.precise.driver import precise_finish
@@ -26,7 +26,7 @@ STRETCH_COST = 4  # it raises ½‖w‖² by twice its size, and should gain twi
 WORTH_STRETCHING = 2e-13  # the share of the objective that C·rounding must be
 
 
-def as_point(formulation: Side, answer: Answer | None) -> Point:
+def as_point(formulation: MachineFormulation, answer: SolverOutput | None) -> Point:
     """Where refinement starts: at the solver's answer, or at zero if it gave none."""
     if answer is None:
         terms = formulation.instance.terms
@@ -57,7 +57,9 @@ def refined(formulation: Formulation, point: Point, tol: float, monitor: Monitor
     return recorded(Solution(formulation, precise_finish(answer, tol, monitor), tol), monitor)
 
 
-def raw(formulation: Side, answer: Answer | None, tol: float, monitor: Monitor) -> Solution:
+def raw(
+    formulation: MachineFormulation, answer: SolverOutput | None, tol: float, monitor: Monitor
+) -> Solution:
     """The solver's numbers, untouched. Bounds are read as finely as it seems to have met them."""
     data = formulation.instance
     if answer is None:
@@ -100,13 +102,15 @@ def _with_negligible_w_zeroed(answer: Evaluation) -> Evaluation | None:
     """w = 0 exactly, where neither f nor Σβφ can tell it from 0. Equal targets then give b."""
     data, point = answer.instance, answer.point
     if point.w is None:
-        negligible = answer.is_flat and answer.terms.is_level
+        negligible = answer.has_zero_w and answer.terms.has_equal_targets
     else:
-        unseen = answer.terms.is_level or (answer.sizes <= answer.allowances.min()).all()
+        unseen = (
+            answer.terms.has_equal_targets or (answer.sizes <= answer.rounding_bounds.min()).all()
+        )
         negligible = unseen and bool((np.abs(point.w) <= ROUNDING * answer.w_of_beta_sizes).all())
     if not negligible:
         return None
-    level = answer.terms.is_level and answer.terms.constrained
+    level = answer.terms.has_equal_targets and answer.terms.constrained
     b = np.full_like(point.b, answer.terms.target[answer.terms.included][0]) if level else point.b
     return Evaluation.of(
         data, Point(point.beta, b, None if point.w is None else 0.0 * point.w + 0.0)
@@ -119,13 +123,15 @@ def _on_the_safe_side(answer: Evaluation, tol: float) -> Evaluation:
     Otherwise half the margin rows fall short of 1 by rounding, and C multiplies the shortfall.
     """
     terms, point, support = answer.terms, answer.point, answer.active
-    pushed = (answer.ways * terms.target > 0) & answer.below_cap & answer.sharp & ~terms.hard
+    pushed = (
+        (answer.slack_signs * terms.target > 0) & answer.below_cap & answer.has_kink & ~terms.hard
+    )
     if not support.any() or not pushed[support].all() or terms.sums.any():
         return answer
-    floor = answer.floors[support].max() / answer.height
+    floor = answer.rounding_errors[support].max() / answer.f_scale
     shortfall = max((answer.deviations / terms.target)[support].max(), 0.0)
     stretch = max(floor / 2, min(STRETCH_UNITS * floor, MOST_STRETCH)) + shortfall
-    at_stake = (terms.upper - terms.lower)[support] @ answer.floors[support]
+    at_stake = (terms.upper - terms.lower)[support] @ answer.rounding_errors[support]
     if at_stake / (point.beta @ terms.target) < max(WORTH_STRETCHING, STRETCH_COST * stretch):
         return answer
     scale = 1 + float(stretch)

@@ -39,7 +39,7 @@ class Coordinates:
             # Σβ is known, so what centring takes from Σβφ is a constant.
             held = terms.sums.sum() * self._centre
             centred = data.by_term(shifted(Z, self._centre))
-            self.features = FeatureSpace(centred, terms.height, held, np.abs(held))
+            self.features = FeatureSpace(centred, terms.f_scale, held, np.abs(held))
 
     def to_iterate(self, point: Point) -> Iterate:
         beta, b = self.terms.clip(point.beta), point.b - self._origin

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from svmqp.formulations import Formulation
 from svmqp.formulations.standard_form import StandardForm
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.results.solution import Solution
 from svmqp.support.arrays import ROUNDING, Mask, Vector
 from svmqp.support.errors import InputError
@@ -31,18 +31,18 @@ def require_declared(solution: Solution) -> None:
     sizes = np.abs(x)
     if unnamed_x.any() or unnamed_y.any():
         sizes[unnamed_x] = _complete(solution, qp, x, y, unnamed_x, unnamed_y)
-    point, answer = GeneralPoint(qp, x, y), solution.evaluation
-    A, bending = abs(qp.A), abs(qp.P) @ sizes
-    force, reach = bending + np.abs(qp.q) + np.abs(y) @ A, A @ sizes + np.abs(qp.u)
+    point, answer = QPPoint(qp, x, y), solution.evaluation
+    A, Px = abs(qp.A), abs(qp.P) @ sizes
+    force, reach = Px + np.abs(qp.q) + np.abs(y) @ A, A @ sizes + np.abs(qp.u)
     accuracy, share = SLACK * solution.verdict.tolerance, (SLACK + len(x)) * ROUNDING
-    f_error = accuracy * answer.height + share * answer.sizes.max()
-    gradient_error: Any = f_error + share * bending.max()
+    f_error = accuracy * answer.f_scale + share * answer.sizes.max()
+    gradient_error: Any = f_error + share * Px.max()
     constraint_error = 0.0
     if qp.sign > 0:  # f enters a primal's constraints and its slack, and a dual's gradient
         gradient_error = (accuracy + share) * answer.w_norm_squared**0.5 + f_error * qp.P.diagonal()
         constraint_error = f_error
     elif answer.has_own_w:  # the dual's f is that of Σβφ
-        gradient_error += 2 * (abs(answer.instance.features) @ answer.w_doubt).max()
+        gradient_error += 2 * (abs(answer.instance.features) @ answer.w_error_bound).max()
     violation = np.where(qp.is_equality | (y != 0), np.abs(point.excess), point.excess)
     for fault, places, failing in (
         (
@@ -86,7 +86,7 @@ def _complete(
     defining = sp.linalg.splu(sp.csc_array(qp.A[:, columns][rows]))
     sizes = np.abs(defining.solve((np.abs(qp.u) + abs(qp.A) @ np.abs(x))[rows]))
     x[columns] = defining.solve((qp.u - qp.A @ x)[rows])
-    y[rows] = defining.solve(-GeneralPoint(qp, x, y).gradient[columns], trans="T")
+    y[rows] = defining.solve(-QPPoint(qp, x, y).gradient[columns], trans="T")
     return sizes
 
 

@@ -8,9 +8,9 @@ from typing import Any, cast
 import numpy as np
 
 from svmqp.formulations import Dual, Formulation, Primal
-from svmqp.formulations.base import General
+from svmqp.formulations.base import QPModel
 from svmqp.formulations.model import as_formulation, fill_in, marking_no_optimum
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
 from svmqp.solving.declared import is_built_in, require_declared
@@ -82,8 +82,8 @@ def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> So
     ):
         # This dual rests on the user's terms, and only their optimum can be held to the primal.
         _solve(plain, Settings.validated(), monitor)
-    if not isinstance(formulation, Side):
-        return solve_modified(cast(General, formulation), settings, monitor)
+    if not isinstance(formulation, MachineFormulation):
+        return solve_modified(cast(QPModel, formulation), settings, monitor)
     failure.refuse_conflicting_rows(formulation.instance)
     if settings.refine:
         merged = Merged(formulation.instance)
@@ -111,7 +111,7 @@ def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> So
     return solution
 
 
-def _require_declared(formulation: Side, solution: Solution) -> None:
+def _require_declared(formulation: MachineFormulation, solution: Solution) -> None:
     """On all rows, or on a sample if they are too many to declare."""
     try:
         require_declared(solution)

@@ -7,7 +7,7 @@ from decimal import ROUND_UP, Context
 
 import numpy as np
 
-from svmqp.formulations.base import General
+from svmqp.formulations.base import QPModel
 from svmqp.optimality.check import GIVEN_ROUNDING, RIDGE_SHARE
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.separability import conflict_witness, find_witness
@@ -47,7 +47,7 @@ def refuse_if_not_separable(data: Instance, attempt: Solution | None) -> None:
 def separates(answer: Evaluation) -> bool:
     """Whether every row is on its own side of the plane by more than rounding."""
     data = answer.instance
-    doubt = CLEAR_UNITS * answer.floors + data.ridge_effect(answer.dual_coef) / RIDGE_SHARE
+    doubt = CLEAR_UNITS * answer.rounding_errors + data.ridge_effect(answer.dual_coef) / RIDGE_SHARE
     return bool((data.y * answer.f > doubt)[data.included].all())
 
 
@@ -64,7 +64,7 @@ def not_converged(attempt: Solution, out_of_time: bool, obstacle: str = "") -> C
     reached = float(Context(prec=2, rounding=ROUND_UP).create_decimal(verdict.tolerance))
     ways = "Centre and scale X, make the margin softer"
     if out_of_time:
-        resumable = not isinstance(attempt.formulation, General)
+        resumable = not isinstance(attempt.formulation, QPModel)
         resume = ", or in Python go on with start=error.solution" if resumable else ""
         remedy = f"Raise the time limit{resume}."
     elif obstacle:
@@ -103,4 +103,4 @@ def _margin_bound(answer: Evaluation) -> float:
     if not np.isfinite(weights).all():
         return math.inf
     means = Evaluation.of(data, Point(weights * data.y, np.zeros(1)))
-    return math.sqrt(means.w_norm_squared + float(weights @ means.allowances))
+    return math.sqrt(means.w_norm_squared + float(weights @ means.rounding_bounds))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.separability import find_witness
 from svmqp.problem.instance import Instance
@@ -46,7 +46,9 @@ class Guess:
     """f − b at an earlier optimum, which tells the rows near the margin."""
 
 
-def first_guess(formulation: Side, merged: Merged, settings: Settings, monitor: Monitor) -> Guess:
+def first_guess(
+    formulation: MachineFormulation, merged: Merged, settings: Settings, monitor: Monitor
+) -> Guess:
     data = merged.instance
     if settings.start is not None:
         monitor.record("start", data.n, "taken from an earlier solution; no QP solver was run")
@@ -57,14 +59,16 @@ def first_guess(formulation: Side, merged: Merged, settings: Settings, monitor: 
     return _from_subset(formulation, data, settings, monitor)
 
 
-def is_solved_whole(formulation: Side, settings: Settings) -> bool:
+def is_solved_whole(formulation: MachineFormulation, settings: Settings) -> bool:
     whole = settings.strategy == "direct" or (
         settings.strategy == "auto" and _is_small(formulation)
     )
     return whole and settings.start is None
 
 
-def _from_subset(formulation: Side, data: Instance, settings: Settings, monitor: Monitor) -> Guess:
+def _from_subset(
+    formulation: MachineFormulation, data: Instance, settings: Settings, monitor: Monitor
+) -> Guess:
     per_row = stored_entries(data.features) / data.n if data.explicit else 1
     count = np.clip(SUBSET_ENTRIES / max(per_row, 1), *SUBSET_ROWS)
     rows = sampling_order(data)[: int(count) if data.explicit else KERNEL_SUBSET_ROWS]
@@ -110,7 +114,7 @@ def sampled(data: Instance, rows: Index) -> Instance:
     return sample
 
 
-def _is_small(formulation: Side) -> bool:
+def _is_small(formulation: MachineFormulation) -> bool:
     data = formulation.instance
     if data.n > DIRECT_ROWS or not data.explicit:
         return data.n <= DIRECT_ROWS
@@ -122,7 +126,7 @@ def _is_small(formulation: Side) -> bool:
 
 def carried_over(earlier: Evaluation, data: Instance) -> Vector:
     """An earlier β on the same rows. Terms that were at a bound go to the new one."""
-    bound = data.terms.ends(earlier.ways)
+    bound = data.terms.ends(earlier.slack_signs)
     bounded = earlier.active & ~earlier.below_cap & np.isfinite(bound)
     return np.nan_to_num(np.where(bounded, bound, earlier.point.beta))
 

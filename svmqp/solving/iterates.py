@@ -17,7 +17,7 @@ import osqp
 import scipy.sparse as sp
 
 from svmqp.formulations.standard_form import StandardForm
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.solving.adapter import OSQP_INTERRUPTED, OSQP_NAN, MutedInThisThread, one_at_a_time
 from svmqp.support.errors import InputError, NotApplicableError
 
@@ -34,7 +34,7 @@ UNTRACEABLE = {
 }
 
 
-class Run:
+class OSQPRun:
     """OSQP from a cold start, to its own stop or for exactly `iterations`."""
 
     def __init__(self, qp: StandardForm, options: Mapping[str, Any], iterations: int | None):
@@ -47,7 +47,7 @@ class Run:
         self.length: int = self._last.info.iter
         self.status: str = self._last.info.status
 
-    def points(self, wanted: Iterable[int]) -> Iterator[tuple[int, GeneralPoint]]:
+    def points(self, wanted: Iterable[int]) -> Iterator[tuple[int, QPPoint]]:
         """The iterates with these numbers, from 1, and the last."""
         settings, kept = self._settings, {*wanted, self.length}
         solver = self._set_up(
@@ -66,7 +66,7 @@ class Run:
             if stop == self.length:
                 self._require_same_end(result)
             if stop in kept:
-                yield stop, GeneralPoint(self._qp, np.array(result.x), np.array(result.y))
+                yield stop, QPPoint(self._qp, np.array(result.x), np.array(result.y))
 
     def _set_up(self, changes: Mapping[str, Any]) -> Any:
         qp, solver = self._qp, osqp.OSQP()

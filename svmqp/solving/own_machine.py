@@ -7,7 +7,7 @@ import numpy as np
 from svmqp.formulations.base import Named
 from svmqp.formulations.loss_problem import POSITION, loss_problem
 from svmqp.formulations.standard_form import StandardForm, unpacked
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import intercept
 from svmqp.results.solution import Solution
@@ -23,22 +23,22 @@ from svmqp.support.errors import ConvergenceError, InputError
 def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Named]:
     """Raise unless the answer is the primal's optimum; else give the primal's named parts."""
     answer, data = solution.evaluation, solution.evaluation.instance
-    b, height = intercept(data, answer.point.b), answer.height or 1.0
+    b, f_scale = intercept(data, answer.point.b), answer.f_scale or 1.0
     norm_squared = answer.w_norm_squared + (b * b if data.intercept == "penalized" else 0.0)
     sizes = np.abs(answer.dual_coef[answer.dual_coef != 0])
-    work = height * float(sizes.mean() if len(sizes) else data.costs.mean())
-    declared = loss_problem(data, answer.f, b, norm_squared, answer.dual_coef, height, work)
+    work = f_scale * float(sizes.mean() if len(sizes) else data.costs.mean())
+    declared = loss_problem(data, answer.f, b, norm_squared, answer.dual_coef, f_scale, work)
     qp = StandardForm.of(declared)
-    units = np.full(len(qp.q), height)  # a loss's own variables are as large as f
+    units = np.full(len(qp.q), f_scale)  # a loss's own variables are as large as f
     units[qp.variables[POSITION]] = 1
     accuracy = SLACK * max(solution.verdict.tolerance, NEARLY)
-    accuracy += SLACK * ROUNDING * np.abs(answer.f).max() / height
-    accuracy += ROUNDING * np.abs(answer.point.beta).sum() * height / work
-    point = _solved(qp.rescaled(units, height, work), data, accuracy, monitor)
-    x, y = point.x * units, point.y * work / height
+    accuracy += SLACK * ROUNDING * np.abs(answer.f).max() / f_scale
+    accuracy += ROUNDING * np.abs(answer.point.beta).sum() * f_scale / work
+    point = _solved(qp.rescaled(units, f_scale, work), data, accuracy, monitor)
+    x, y = point.x * units, point.y * work / f_scale
     values = unpacked(x, qp.variables, declared.variables)
     moves, name = np.abs(values.pop(POSITION) - 1), type(data.machine).__name__
-    doubt = accuracy * (abs(solution.dual_objective) + height * np.abs(answer.dual_coef).sum())
+    doubt = accuracy * (abs(solution.dual_objective) + f_scale * np.abs(answer.dual_coef).sum())
     found = qp.objective(x)
     if monitor.out_of_time:
         raise ConvergenceError(
@@ -72,7 +72,7 @@ def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Nam
     )
 
 
-def _solved(qp: StandardForm, data: Instance, accuracy: float, monitor: Monitor) -> GeneralPoint:
+def _solved(qp: StandardForm, data: Instance, accuracy: float, monitor: Monitor) -> QPPoint:
     """More digits are needed where C is so far above every α that it hides them."""
     scaled = Scaled(qp)
     finish = PreciseFinish(refined_general(scaled, monitor), scaled, data, monitor)
@@ -86,7 +86,7 @@ def _solved(qp: StandardForm, data: Instance, accuracy: float, monitor: Monitor)
     return finish.best
 
 
-def _meets_kkt(point: GeneralPoint) -> bool:
+def _meets_kkt(point: QPPoint) -> bool:
     """Against the mean size too, since most moves and slacks should be 0."""
     sums, held = point.sums, point.qp.is_equality | (point.y > 0)
     misses = np.abs(sums.gradient), np.where(held, np.abs(sums.excess), sums.excess)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.kernels import Precomputed
 from svmqp.kernels.default import kernel_for
 from svmqp.results.pairs import OneAgainstOne, Pair
@@ -28,12 +28,12 @@ class Pairs:
     classes: NDArray[Any]
     class_weights: Vector
     rows: dict[Pair, Index]
-    formulations: dict[Pair, Side]
+    formulations: dict[Pair, MachineFormulation]
     n: int
 
 
 def formulate_pairs(
-    formulate: Callable[..., Side],
+    formulate: Callable[..., MachineFormulation],
     X: Any,
     y: Any,
     *,

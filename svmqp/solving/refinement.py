@@ -22,14 +22,16 @@ def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
     """The optimum, or the best attempt, for an instance with no excluded row."""
     coordinates = Coordinates(data)
     terms, current = coordinates.terms, coordinates.to_iterate(guess.point)
-    height = data.terms.height
+    f_scale = data.terms.f_scale
     if (features := coordinates.features) is not None:
-        current = replace(current, step=first_step(terms, height, features.diagonal, FEATURE_REACH))
+        current = replace(
+            current, step=first_step(terms, f_scale, features.diagonal, FEATURE_REACH)
+        )
         current = ascend_shrinking(features, terms, current, monitor)
     elif len(terms) <= UNCOMPILED_TERMS:
         space = GramSpace.of(data)
         current = ascend(
-            space, terms, replace(current, step=first_step(terms, height, space.diagonal)), monitor
+            space, terms, replace(current, step=first_step(terms, f_scale, space.diagonal)), monitor
         )
     else:
         from svmqp.solving.large.working_set import solve_by_working_sets  # it needs Numba

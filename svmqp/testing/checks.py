@@ -33,7 +33,7 @@ SLIPS = (NameError, AttributeError, TypeError, LookupError, ImportError)  # not 
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CaseVerdict:
     case: Case
     outcome: str
     """"passed", "converging", "skipped", "failed", "stalled" or "crashed"."""
@@ -66,9 +66,9 @@ class Verdict:
 
 @dataclass(frozen=True, repr=False)
 class Verdicts(Reported):
-    verdicts: tuple[Verdict, ...]
+    verdicts: tuple[CaseVerdict, ...]
 
-    def __iter__(self) -> Iterator[Verdict]:
+    def __iter__(self) -> Iterator[CaseVerdict]:
         return iter(self.verdicts)
 
     def __bool__(self) -> bool:
@@ -163,36 +163,38 @@ def _chosen(cases: Any, *default_tags: str) -> list[Case]:
 
 def _verdict(
     fit: Callable[..., Any], case: Case, tol: float, *budget: Any, diagnose: bool = True
-) -> Verdict:
+) -> CaseVerdict:
     answer, crash = None, ""
     try:
         answer = fit(copy.deepcopy(case), *budget)  # a solver may scale X in place
     except NotImplementedError as error:
-        return Verdict(case, "skipped", str(error))
+        return CaseVerdict(case, "skipped", str(error))
     except SLIPS as error:
-        return Verdict(case, "crashed", f"{type(error).__name__}: {error}")
+        return CaseVerdict(case, "crashed", f"{type(error).__name__}: {error}")
     except Exception as error:
         crash = f"{type(error).__name__}: {error}"
     return judged(case, answer, tol, crash, diagnose)
 
 
-def judged(case: Case, answer: Any, tol: float, crash: str = "", diagnose: bool = True) -> Verdict:
+def judged(
+    case: Case, answer: Any, tol: float, crash: str = "", diagnose: bool = True
+) -> CaseVerdict:
     """`answer` is None if the solver gave none, and then `crash` may say why."""
     if math.isinf(case.C) and not _has_answer(case):
         if answer is None:
-            return Verdict(case, "passed", f"rightly refused: {crash or 'returned None'}")
-        return Verdict(case, "failed", "answered, though no plane separates the classes")
+            return CaseVerdict(case, "passed", f"rightly refused: {crash or 'returned None'}")
+        return CaseVerdict(case, "failed", "answered, though no plane separates the classes")
     if answer is None:
-        return Verdict(case, "crashed", crash or "returned None")
+        return CaseVerdict(case, "crashed", crash or "returned None")
     try:
         report = audit(case.formulation, answer, tol=tol, diagnose=diagnose)
     except InputError as error:
-        return Verdict(case, "crashed", str(error))
+        return CaseVerdict(case, "crashed", str(error))
     except ConvergenceError as error:
-        return Verdict(case, "skipped", f"there is no reference. {error}")
+        return CaseVerdict(case, "skipped", f"there is no reference. {error}")
     worst = report.worst_error
     message = "  ".join([f"{worst:.1e}", *_named(report)])
-    return Verdict(case, "passed" if report.passed else "failed", message, report, (worst,))
+    return CaseVerdict(case, "passed" if report.passed else "failed", message, report, (worst,))
 
 
 def _named(report: Audit | None) -> list[str]:
@@ -208,7 +210,9 @@ def _has_answer(case: Case) -> bool:
     return True
 
 
-def _trend(fit: Callable[..., Any], case: Case, budgets: Sequence[float], tol: float) -> Verdict:
+def _trend(
+    fit: Callable[..., Any], case: Case, budgets: Sequence[float], tol: float
+) -> CaseVerdict:
     runs = [_verdict(fit, case, tol, each, diagnose=each == budgets[-1]) for each in budgets]
     if unjudged := [run for run in runs if run.audit is None]:
         return min(unjudged, key=bool)

@@ -44,7 +44,7 @@ def test_a_pickle_gives_back_each_solution_without_solving(rows, options, precis
         assert s.to_dict() | {"stages": 0} == expected[pair].to_dict() | {"stages": 0}
         Z = rows[:, model.rows_[pair]] if model.kernel == "precomputed" else rows
         answer = s.evaluation
-        assert_allclose(-f, s.decision_function(Z), rtol=1e-15, atol=answer.allowances.max())
+        assert_allclose(-f, s.decision_function(Z), rtol=1e-15, atol=answer.rounding_bounds.max())
 
 
 def test_the_rows_are_kept_once():

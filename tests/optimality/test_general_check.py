@@ -10,7 +10,7 @@ from support import blobs, dataset
 
 import svmqp
 from svmqp.formulations.standard_form import StandardForm
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 
 NUDGE, TOL = 1e-7, 1e-9
 TARGET = np.array([3.0, 2, 0, 2])
@@ -19,7 +19,7 @@ TARGET = np.array([3.0, 2, 0, 2])
 def point_of(qp, x, y, extended):
     x, y = np.array(x, dtype=float), np.array(y, dtype=float)
     limbs = (np.array([v, 0 * v, 0 * v, 0 * v]) for v in (x, y))
-    return GeneralPoint.of_limbs(qp, *limbs) if extended else GeneralPoint(qp, x, y)
+    return QPPoint.of_limbs(qp, *limbs) if extended else QPPoint(qp, x, y)
 
 
 def nearest(u=(1, 1, 1, 2), offset=0.0):
@@ -66,7 +66,7 @@ def test_a_small_product_does_not_excuse_a_wrong_x(extended):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_values_that_are_not_finite(value, extended):
     x, y = np.array([[1, 1, value, 2.0]]), np.array([[2, 1, 0, 0.0]])
-    point = GeneralPoint(nearest(), x[0], y[0], (x, y) if extended else None)
+    point = QPPoint(nearest(), x[0], y[0], (x, y) if extended else None)
     assert point.kkt_verdict.tolerance == np.inf
 
 
@@ -83,7 +83,7 @@ def test_only_limbs_can_show_an_optimum_of_zero(extended):
 
 def test_later_limbs_are_judged():
     x, y = np.array([[1, 1, 0, 2], [1e-17, 0, 0, 0], [0] * 4]), np.array([[2.0, 1, 0, 0]])
-    point = GeneralPoint.of_limbs(nearest(offset=6), x, y)
+    point = QPPoint.of_limbs(nearest(offset=6), x, y)
     assert point.residuals().primal_feasibility == 1e-17
     assert point.primal_objective == pytest.approx(-2e-17, rel=1e-9, abs=0)
     assert point.verdict().tolerance > TOL

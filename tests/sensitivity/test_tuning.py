@@ -131,7 +131,7 @@ def test_a_users_machine_is_tuned_and_a_lost_job_loses_one_cell(monkeypatch):
     class Own(machines.CSVC):
         pass
 
-    def dying(self, kernel, cells, run=search.Search.run):
+    def dying(self, kernel, cells, run=search.GridSearch.run):
         if (1,) in cells:
             raise OSError("the worker is gone")
         return run(self, kernel, cells)
@@ -139,7 +139,7 @@ def test_a_users_machine_is_tuned_and_a_lost_job_loses_one_cell(monkeypatch):
     X, y, _ = rows(30)
     grid = {"C": [1, 2, 3]}
     expected = svmqp.tune(svmqp.KernelDual(X, y), grid, cv=2).scores
-    monkeypatch.setattr(search.Search, "run", dying)
+    monkeypatch.setattr(search.GridSearch, "run", dying)
     with joblib.parallel_config(backend="threading"):
         found = svmqp.tune(svmqp.Dual(Own(), X, y), grid, cv=2, n_jobs=2)
     assert list(found.failures) == [(1,)]

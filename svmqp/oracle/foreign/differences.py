@@ -12,7 +12,7 @@ import numpy as np
 from svmqp.kernels import Kernel, Polynomial, Radial
 from svmqp.machines.unstated import UNSTATED
 from svmqp.oracle.candidate import SIX_DIGITS, Candidate, Claim, Finding
-from svmqp.oracle.foreign.settings import Settings
+from svmqp.oracle.foreign.settings import ModelSettings
 from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Mask, Vector
 from svmqp.support.errors import InputError
@@ -52,7 +52,7 @@ def kernel_findings(theirs: Kernel | None, data: Instance) -> list[Finding]:
     ]
 
 
-def differences(settings: Settings, answer: Candidate, data: Instance) -> list[Finding]:
+def differences(settings: ModelSettings, answer: Candidate, data: Instance) -> list[Finding]:
     """All but the kernel's."""
     found = [
         Finding("unmodelled_setting", f"The model is set to {name}: {reason}.", {"setting": name})
@@ -79,7 +79,7 @@ def differences(settings: Settings, answer: Candidate, data: Instance) -> list[F
 
 
 def _intercept(
-    settings: Settings, data: Instance, gamma: float, offset: float
+    settings: ModelSettings, data: Instance, gamma: float, offset: float
 ) -> Iterator[Finding]:
     """Each kind of intercept adds ½(b/s)²: a free one has s = ∞, and none has s = 0."""
     scalings = {"free": math.inf, "none": 0.0, "penalized": 1.0}
@@ -98,7 +98,7 @@ def _intercept(
         yield Finding("penalized_intercept", message, {"intercept_scaling": theirs})
 
 
-def _loss(settings: Settings, data: Instance) -> Iterator[Finding]:
+def _loss(settings: ModelSettings, data: Instance) -> Iterator[Finding]:
     theirs, ours = settings.machine, data.machine
     if type(theirs) is type(ours):
         for name, value in vars(theirs).items():
@@ -118,12 +118,12 @@ def _loss(settings: Settings, data: Instance) -> Iterator[Finding]:
 
 def _same_losses(one: Instance, other: Instance) -> bool:
     def losses(data: Instance, f: float) -> Vector:
-        return data.row_sums(data.terms.losses(data.terms.target - f * one.terms.height))
+        return data.row_sums(data.terms.losses(data.terms.target - f * one.terms.f_scale))
 
     return all(_same(losses(one, f), losses(other, f)) for f in PROBES)
 
 
-def _costs(settings: Settings, answer: Candidate, data: Instance) -> Iterator[Finding]:
+def _costs(settings: ModelSettings, answer: Candidate, data: Instance) -> Iterator[Finding]:
     """A model does not keep its sample weights. It may have had the problem's weights, or none."""
     theirs: Any = settings.machine
     ours: Any = data.machine

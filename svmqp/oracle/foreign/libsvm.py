@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from svmqp import machines
 from svmqp.kernels import Precomputed
-from svmqp.oracle.foreign.settings import Settings, libsvm_kernel
+from svmqp.oracle.foreign.settings import ModelSettings, libsvm_kernel
 from svmqp.support.arrays import Rows
 from svmqp.support.errors import InputError
 
@@ -41,7 +41,7 @@ class TrainedByLibsvm:
         kernel = libsvm_kernel(KERNELS[given.kernel_type], given.gamma, given.degree, given.coef0)
         is_weighted = given.nr_weight > 0  # `given.weight` points to memory that is freed by now
         has_C = given.svm_type == 0
-        self.settings = Settings(
+        self.settings = ModelSettings(
             MACHINES[given.svm_type](given),
             kernel or Precomputed(),
             takes_sample_weight=False,

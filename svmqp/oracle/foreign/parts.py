@@ -12,7 +12,7 @@ from svmqp.formulations import Dual, Formulation, Primal, linear_models
 from svmqp.kernels import Linear
 from svmqp.oracle.candidate import Candidate, Claim, Finding
 from svmqp.oracle.foreign import planes
-from svmqp.oracle.foreign.settings import Settings
+from svmqp.oracle.foreign.settings import ModelSettings
 from svmqp.support.arrays import Rows, Vector, dense
 
 WHOLE = "all"  # names the only part of a model that has no pairs of classes
@@ -26,7 +26,9 @@ class Part(NamedTuple):
     findings: list[Finding]
 
 
-def parts_of(model: Any, settings: Settings, X: Rows, y: Any, weights: Vector) -> Iterator[Part]:
+def parts_of(
+    model: Any, settings: ModelSettings, X: Rows, y: Any, weights: Vector
+) -> Iterator[Part]:
     """`y` is None for a detector, and has only the model's classes where the weight is not 0."""
     classes = getattr(model, "classes_", None)
     factors = np.ones(len(weights))
@@ -54,7 +56,7 @@ def parts_of(model: Any, settings: Settings, X: Rows, y: Any, weights: Vector) -
             yield Part(label, problem, Candidate(w=W[k], b=b[k]), [])
 
 
-def _linear(settings: Settings, X: Rows, y: Any, weights: Vector) -> Formulation:
+def _linear(settings: ModelSettings, X: Rows, y: Any, weights: Vector) -> Formulation:
     intercept, scaling = settings.intercept, settings.intercept_scaling
     if not settings.is_plain:
         shares = settings.l2, settings.l1
@@ -64,7 +66,7 @@ def _linear(settings: Settings, X: Rows, y: Any, weights: Vector) -> Formulation
 
 
 def _kernel_parts(
-    model: Any, settings: Settings, X: Rows, y: Any, weights: Vector, factors: Vector
+    model: Any, settings: ModelSettings, X: Rows, y: Any, weights: Vector, factors: Vector
 ) -> Iterator[Part]:
     kernel, n = settings.kernel, len(weights)
     support = planes.support_rows(model, X, weights > 0, y if hasattr(model, "classes_") else None)

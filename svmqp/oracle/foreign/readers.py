@@ -12,36 +12,36 @@ import numpy as np
 
 from svmqp import machines
 from svmqp.kernels import Precomputed, as_kernel
-from svmqp.oracle.foreign.settings import Settings, libsvm_kernel
+from svmqp.oracle.foreign.settings import ModelSettings, libsvm_kernel
 from svmqp.support.arrays import Vector
 
 HINGES = ("hinge", "squared_hinge")
 
 
-def _kernel_machine(machine: Any, names: str, model: Any, n: int) -> Settings:
+def _kernel_machine(machine: Any, names: str, model: Any, n: int) -> ModelSettings:
     """The five that wrap LIBSVM. Only `_gamma` has what "scale" and "auto" came to."""
     named = libsvm_kernel(model.kernel, model._gamma, model.degree, model.coef0)
     kernel = as_kernel(model.kernel) if callable(model.kernel) else named or Precomputed()
     notes = {"probability": "the calibration is not checked"}
-    return Settings(
+    return ModelSettings(
         machine(**{name: getattr(model, name) for name in names.split()}),
         kernel,
         notes=notes if getattr(model, "probability", False) is True else {},
     )
 
 
-def _with_stored_factors(settings: Settings, model: Any) -> Settings:
+def _with_stored_factors(settings: ModelSettings, model: Any) -> ModelSettings:
     """`class_weight_` has what "balanced" came to."""
     if getattr(model, "class_weight", None) is None:
         return settings
     return replace(settings, class_factors=lambda *_: np.asarray(model.class_weight_, float))
 
 
-def _svc(model: Any, n: int) -> Settings:
+def _svc(model: Any, n: int) -> ModelSettings:
     return _with_stored_factors(_kernel_machine(machines.CSVC, "C", model, n), model)
 
 
-def _nu_svc(model: Any, n: int) -> Settings:
+def _nu_svc(model: Any, n: int) -> ModelSettings:
     settings = _kernel_machine(machines.NuSVC, "nu", model, n)
     if hasattr(model, "_onedal_estimator"):  # intelex, unless it fell back on scikit-learn
         return _with_stored_factors(settings, model)
@@ -51,22 +51,22 @@ def _nu_svc(model: Any, n: int) -> Settings:
     return replace(settings, notes={**settings.notes, **note})
 
 
-def _own(model: Any, n: int) -> Settings:
-    return _with_stored_factors(Settings(model._machine(), model.kernel_), model)
+def _own(model: Any, n: int) -> ModelSettings:
+    return _with_stored_factors(ModelSettings(model._machine(), model.kernel_), model)
 
 
-def _liblinear(machine: Any, model: Any) -> Settings:
+def _liblinear(machine: Any, model: Any) -> ModelSettings:
     """The intercept is the weight of a constant feature, and is penalized like the others."""
     if not model.fit_intercept:
-        return Settings(machine, intercept="none")
-    return Settings(machine, intercept="penalized", intercept_scaling=model.intercept_scaling)
+        return ModelSettings(machine, intercept="none")
+    return ModelSettings(machine, intercept="penalized", intercept_scaling=model.intercept_scaling)
 
 
-def _linear_svr(model: Any, n: int) -> Settings:
+def _linear_svr(model: Any, n: int) -> ModelSettings:
     return _liblinear(machines.EpsilonSVR(C=model.C, epsilon=model.epsilon, loss=model.loss), model)
 
 
-def _linear_svc(model: Any, n: int) -> Settings:
+def _linear_svc(model: Any, n: int) -> ModelSettings:
     factors = model.class_weight and partial(_computed_factors, model, True)
     if model.multi_class == "crammer_singer":
         # Two planes are ±w/2, and so cost half the penalty of their difference w.
@@ -79,10 +79,10 @@ def _linear_svc(model: Any, n: int) -> Settings:
     return replace(settings, class_factors=factors or None)
 
 
-def _liblinear_file(model: Any, n: int) -> Settings:
+def _liblinear_file(model: Any, n: int) -> ModelSettings:
     scaling = {"intercept_scaling": model.bias} if model.bias > 0 else {}
     unmodelled = {f"solver_type {model.solver_type}": "no machine has that objective"}
-    return Settings(
+    return ModelSettings(
         model.machine or machines.CSVC(),
         intercept=model.intercept or "penalized",
         keeps_numbers=False,
@@ -91,7 +91,7 @@ def _liblinear_file(model: Any, n: int) -> Settings:
     )
 
 
-def _sgd(model: Any, n: int) -> Settings:
+def _sgd(model: Any, n: int) -> ModelSettings:
     """Its objective is the mean loss over the n rows, whatever they weigh, plus alpha·penalty."""
     ratio = model.l1_ratio or 0.0
     penalties = {"l2": (1, 0), "l1": (0, 1), "elasticnet": (1 - ratio, ratio), None: (0, 0)}
@@ -104,7 +104,7 @@ def _sgd(model: Any, n: int) -> Settings:
     if model.learning_rate in ("pa1", "pa2"):
         unmodelled[f"learning_rate={model.learning_rate!r}"] = "those steps have no objective"
     loss = model.loss if model.loss in HINGES else "hinge"
-    return Settings(
+    return ModelSettings(
         machines.CSVC(C=1 / (n * (model.alpha or 1.0)), loss=loss),
         intercept="free" if model.fit_intercept else "none",
         l2=l2,
@@ -125,8 +125,8 @@ def _computed_factors(model: Any, weighted: bool, labels: Any, weights: Vector) 
     return compute_class_weight(model.class_weight, classes=model.classes_, y=labels, **counted)
 
 
-class Reader(NamedTuple):
-    read: Callable[[Any, int], Settings]
+class ModelReader(NamedTuple):
+    read: Callable[[Any, int], ModelSettings]
     """From the model and the number of its training rows."""
     parameters: str
     """Those that it reads, or knows to steer only the search or the prediction."""
@@ -138,30 +138,32 @@ VOTES = "class_weight decision_function_shape break_ties"
 LINEAR = f"C loss fit_intercept intercept_scaling dual {SEARCH}"
 
 
-def _kernel_reader(machine: Any, names: str) -> Reader:
-    return Reader(partial(_kernel_machine, machine, names), f"{names} {KERNEL}")
+def _kernel_reader(machine: Any, names: str) -> ModelReader:
+    return ModelReader(partial(_kernel_machine, machine, names), f"{names} {KERNEL}")
 
 
 # By package and class. scikit-learn-intelex derives its classes from scikit-learn's.
 READERS = {
-    ("sklearn", "SVC"): Reader(_svc, f"C probability {KERNEL} {VOTES}"),
-    ("sklearn", "NuSVC"): Reader(_nu_svc, f"nu probability {KERNEL} {VOTES}"),
+    ("sklearn", "SVC"): ModelReader(_svc, f"C probability {KERNEL} {VOTES}"),
+    ("sklearn", "NuSVC"): ModelReader(_nu_svc, f"nu probability {KERNEL} {VOTES}"),
     ("sklearn", "SVR"): _kernel_reader(machines.EpsilonSVR, "C epsilon"),
     ("sklearn", "NuSVR"): _kernel_reader(machines.NuSVR, "C nu"),
     ("sklearn", "OneClassSVM"): _kernel_reader(machines.OneClass, "nu"),
-    ("sklearn", "LinearSVC"): Reader(_linear_svc, f"penalty multi_class class_weight {LINEAR}"),
-    ("sklearn", "LinearSVR"): Reader(_linear_svr, f"epsilon {LINEAR}"),
-    ("sklearn", "SGDClassifier"): Reader(
+    ("sklearn", "LinearSVC"): ModelReader(
+        _linear_svc, f"penalty multi_class class_weight {LINEAR}"
+    ),
+    ("sklearn", "LinearSVR"): ModelReader(_linear_svr, f"epsilon {LINEAR}"),
+    ("sklearn", "SGDClassifier"): ModelReader(
         _sgd,
         "loss penalty alpha l1_ratio fit_intercept class_weight average early_stopping epsilon "
         "learning_rate eta0 power_t shuffle validation_fraction n_iter_no_change warm_start "
         + SEARCH,
     ),
-    ("svmqp", "Estimator"): Reader(
+    ("svmqp", "Estimator"): ModelReader(
         _own, f"C nu epsilon loss probability time_limit memory_limit {KERNEL} {VOTES}"
     ),
-    ("svmqp", "LiblinearModel"): Reader(_liblinear_file, ""),
-    ("svmqp", "TrainedByLibsvm"): Reader(lambda model, n: model.settings, ""),
+    ("svmqp", "LiblinearModel"): ModelReader(_liblinear_file, ""),
+    ("svmqp", "TrainedByLibsvm"): ModelReader(lambda model, n: model.settings, ""),
 }
 
 
@@ -170,7 +172,7 @@ def lineage(model: Any) -> list[tuple[str, str]]:
     return [(each.__module__.partition(".")[0], each.__name__) for each in type(model).__mro__]
 
 
-def settings_of(model: Any, n: int) -> Settings | None:
+def settings_of(model: Any, n: int) -> ModelSettings | None:
     """What a model that was fitted to n rows is set to solve. None if its class is unknown."""
     reader = next((READERS[key] for key in lineage(model) if key in READERS), None)
     if reader is None:

@@ -15,7 +15,7 @@ from svmqp.support.errors import InputError
 
 
 @dataclass(frozen=True)
-class Settings:
+class ModelSettings:
     """minimise l2·½‖w‖² + l1·‖w‖₁ + the machine's loss."""
 
     machine: Machine

@@ -106,10 +106,10 @@ class Derivative(Reported):
         margin, rates = self._margin, self._rates
         answer, held = margin.answer, margin.bound_rates(rates)
         beta, forces = answer.point.beta, np.where(margin.level, 0.0, answer.gradient)
-        bending = rates.ridge @ np.where(rates.entering, held, beta) ** 2 / 2
+        Px = rates.ridge @ np.where(rates.entering, held, beta) ** 2 / 2
         stretching = answer.dual_coef @ self._drift / (1 if np.ndim(self._kernel.of_w) else 2)
         return float(
-            rates.target @ beta - bending - stretching + forces @ held + rates.sums @ answer.point.b
+            rates.target @ beta - Px - stretching + forces @ held + rates.sums @ answer.point.b
         )
 
     @cached_property
@@ -196,7 +196,7 @@ class Derivative(Reported):
 def _has_dependent_ties(answer: Evaluation) -> bool:
     """Their bounds may pin α itself, and yet not its rate."""
     margin, terms = Margin(answer), answer.terms
-    places = np.flatnonzero(margin.level & answer.sharp & terms.included)
+    places = np.flatnonzero(margin.level & answer.has_kink & terms.included)
     places = places[np.unique(terms.row[places] * 2 + terms.group[places], return_index=True)[1]]
     return not margin.free[places].all() and np.linalg.matrix_rank(kept_by(answer, places)) < len(
         places

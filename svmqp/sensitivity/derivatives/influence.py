@@ -54,7 +54,7 @@ def _is_confirmed(answer: Evaluation, Z: Rows, found: Matrix) -> bool:
     motion = Motion(weights=weight_rates(data, direction))
     along = Derivative(answer, motion, 1, "").decision_function(Z)
     error = np.abs(found @ direction - along).max()
-    natural = answer.height / data.sample_weights.mean()  # at a vertex every rate is 0
+    natural = answer.f_scale / data.sample_weights.mean()  # at a vertex every rate is 0
     return bool(error <= AGREEMENT * max((np.abs(found) @ direction).max(), natural))
 
 

@@ -50,7 +50,7 @@ class Margin:
         reach = ON_BOUND * np.minimum(np.abs(beta).max(), terms.upper - terms.lower)
         self.at_lower, self.at_upper = beta - terms.lower <= reach, terms.upper - beta <= reach
         self.free = ~self.at_lower & ~self.at_upper
-        self.blur = REFINED_ACCURACY * answer.scale + answer.allowances
+        self.blur = REFINED_ACCURACY * answer.scale + answer.rounding_bounds
         self.level = self.free | (np.abs(answer.gradient) <= self.blur)
 
     def bound_rates(self, rates: TermRates) -> Vector:
@@ -96,7 +96,7 @@ class Margin:
                 GramSpace(self.gram(part.row), sizes),
                 replace(part, target=part.target - scores),
             )
-        stiffness = (self.answer.height or 1.0) / (
+        stiffness = (self.answer.f_scale or 1.0) / (
             np.abs(self.answer.point.beta).sum() or data.costs.sum()
         )
         found = _optimum(space, part, held[places], self.free[places], stiffness)

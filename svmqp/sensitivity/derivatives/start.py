@@ -25,7 +25,7 @@ NO_GAIN = 1e-10  # of the magnitudes in it: a gain that is only rounding
 def favoured_beta(answer: Evaluation, gains: Vector, sizes: Vector) -> Vector | None:
     """The optimal β with the largest gains·β, or None if this one is as good as any."""
     terms, beta = answer.terms, answer.point.beta
-    margin = np.flatnonzero(terms_on_margin(answer) & answer.sharp)
+    margin = np.flatnonzero(terms_on_margin(answer) & answer.has_kink)
     if len(margin) == 0 or not (gains := gains[margin]).any():
         return None
     unit, scale = np.abs(beta).max() or 1.0, np.abs(gains).max()
@@ -55,7 +55,7 @@ def favoured_b(
     low, high = multiplier_intervals(answer)
     lack = sum_rates - answer.terms.totals(bound_rates)
     noise = ROUNDING * (np.abs(sum_rates) + answer.terms.totals(np.abs(bound_rates)))
-    forced = (high - low > answer.allowances.min()) & (np.abs(lack) > noise)
+    forced = (high - low > answer.rounding_bounds.min()) & (np.abs(lack) > noise)
     b = np.where(forced, np.where(lack > 0, low, high), answer.point.b)
     if np.isinf(b).any():
         raise InputError("The problem becomes infeasible that way. Take the other side.")

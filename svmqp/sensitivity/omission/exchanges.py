@@ -20,7 +20,7 @@ NOW, END = 0, 1
 INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
-class Basis(NamedTuple):
+class TableauBasis(NamedTuple):
     """The terms come first, and then each group's multiplier."""
 
     tableau: Matrix
@@ -56,7 +56,7 @@ def add_rows(total: Vector, sizes: Vector, K: Matrix, weights: Vector, spans: Ve
 
 
 @compiled(fastmath=True, **INNER)
-def _times(basis: Basis, x: Vector, out: Vector) -> None:
+def _times(basis: TableauBasis, x: Vector, out: Vector) -> None:
     """out = T·x, for T after the exchanges so far. x is overwritten."""
     count, size = basis.made[0], 0
     support, listed = np.empty(len(x), np.intp), np.empty(len(x), np.intp)
@@ -81,7 +81,7 @@ def _times(basis: Basis, x: Vector, out: Vector) -> None:
 
 
 @compiled(**INNER)
-def _column(basis: Basis, j: int) -> Vector:
+def _column(basis: TableauBasis, j: int) -> Vector:
     """T's column j, in the place of the next exchange."""
     unit, column = np.empty(len(basis.basic)), basis.columns[basis.made[0]]
     for k in range(len(unit)):
@@ -91,7 +91,7 @@ def _column(basis: Basis, j: int) -> Vector:
 
 
 @compiled(**INNER)
-def _move_end(basis: Basis, way: Way, change: Vector, amount: float) -> None:
+def _move_end(basis: TableauBasis, way: Way, change: Vector, amount: float) -> None:
     steps, residuals, basic = way.steps[END], way.residuals[END], basis.basic
     for k in range(len(change)):
         steps[k] -= amount * change[k] * basic[k]
@@ -99,7 +99,7 @@ def _move_end(basis: Basis, way: Way, change: Vector, amount: float) -> None:
 
 
 @compiled(**INNER)
-def _exchange(basis: Basis, way: Way, j: int, column: Vector, goal: float) -> None:
+def _exchange(basis: TableauBasis, way: Way, j: int, column: Vector, goal: float) -> None:
     """Prescribe what has followed so far: j's step if it is basic, and else its residual."""
     follows, m = way.steps if basis.basic[j] else way.residuals, basis.made[0]
     amount = (follows[END, j] - goal) / column[j]
@@ -114,7 +114,7 @@ def _exchange(basis: Basis, way: Way, j: int, column: Vector, goal: float) -> No
 
 
 @compiled(**INNER)
-def _first_event(basis: Basis, way: Way, slack: Vector) -> tuple[int, float, float]:
+def _first_event(basis: TableauBasis, way: Way, slack: Vector) -> tuple[int, float, float]:
     """The term that first breaks a condition, the share of the way until then, and its side."""
     first, soonest, side, basic = -1, np.inf, 0.0, basis.basic
     z, r, lower, upper = way.steps[END], way.residuals[END], way.lower[END], way.upper[END]
@@ -144,7 +144,7 @@ def _advance(lines: Matrix, share: float) -> None:
 
 
 @compiled(**INNER)
-def _hand_over(basis: Basis, way: Way, j: int, side: float, bound: float) -> bool:
+def _hand_over(basis: TableauBasis, way: Way, j: int, side: float, bound: float) -> bool:
     """A group's last basic term meets a bound, so b jumps until another can carry the sum."""
     group, heir = basis.group, -1
     b, ends = len(group) + group[j], (way.upper if side > 0 else way.lower)[END]
@@ -168,13 +168,13 @@ def _hand_over(basis: Basis, way: Way, j: int, side: float, bound: float) -> boo
 
 
 @compiled(**INNER)
-def _reset(slack: Vector, basic: Mask, allowances: Vector) -> None:
+def _reset(slack: Vector, basic: Mask, rounding_bounds: Vector) -> None:
     for k in range(len(slack)):
-        slack[k] = 0.0 if basic[k] else allowances[k]
+        slack[k] = 0.0 if basic[k] else rounding_bounds[k]
 
 
 @compiled()
-def follow(basis: Basis, way: Way, allowances: Vector, dust: Vector) -> bool:
+def follow(basis: TableauBasis, way: Way, rounding_bounds: Vector, dust: Vector) -> bool:
     """Go to the END, in place. False if the record of exchanges fills up first.
 
     It starts with the prescribed steps at the END, and there the residuals before any step.
@@ -188,7 +188,7 @@ def follow(basis: Basis, way: Way, allowances: Vector, dust: Vector) -> bool:
     _times(basis, x, change)
     _move_end(basis, way, change, 1.0)
     slack = np.empty(terms)
-    _reset(slack, basic, allowances)
+    _reset(slack, basic, rounding_bounds)
     while basis.made[0] + 4 <= len(basis.places):  # a handover takes four
         j, share, side = _first_event(basis, way, slack)
         if j < 0:
@@ -211,5 +211,5 @@ def follow(basis: Basis, way: Way, allowances: Vector, dust: Vector) -> bool:
             continue
         elif not _hand_over(basis, way, j, side, bound):
             return False
-        _reset(slack, basic, allowances)  # what depended on j no longer does
+        _reset(slack, basic, rounding_bounds)  # what depended on j no longer does
     return False

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution, require_optimum
 from svmqp.sensitivity.omission.result import LeaveOneOut
@@ -63,7 +63,7 @@ class _Fits:
         data, tol = _without(self.data, row), self.full.tol
         if not self.data.included[row] or self._is_unchanged(data):
             return self.full, "unchanged"
-        formulation = cast(Side, self.full.formulation).on(data)
+        formulation = cast(MachineFormulation, self.full.formulation).on(data)
         for answer in self.tableau.attempts(data) if self.has_memory else ():
             if (fit := Solution(formulation, answer, tol)).status == "optimal":
                 return fit, "updated"

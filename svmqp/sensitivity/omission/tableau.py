@@ -12,7 +12,7 @@ from svmqp.optimality.intercept import centred
 from svmqp.problem.instance import Instance
 from svmqp.problem.point import Point
 from svmqp.problem.terms import Terms
-from svmqp.sensitivity.omission.exchanges import END, Basis, Way, add_rows, follow
+from svmqp.sensitivity.omission.exchanges import END, TableauBasis, Way, add_rows, follow
 from svmqp.support.arrays import EPS, Index, Mask, Matrix, Vector
 
 DEPENDENT = 256 * EPS  # a pivot this small against its diagonal entry is rounding error
@@ -44,7 +44,7 @@ class Tableau:
         most = FEWEST_EXCHANGES + len(terms) // 2
         record = np.empty((most, len(M))), np.empty(most, np.intp), np.empty(most)
         made = np.zeros(1, np.intp)
-        self.basis = Basis(M, self.basic.copy(), terms.group, least_pivots, *record, made)
+        self.basis = TableauBasis(M, self.basic.copy(), terms.group, least_pivots, *record, made)
 
     def _bordered(self, terms: Terms) -> Matrix:
         size, groups = len(terms), len(terms.sums)
@@ -65,11 +65,11 @@ class Tableau:
         answer, before = Evaluation(data, point, start.g, sizes), start.terms
         for _ in range(ROUNDS):
             way, dust = self._way(answer, before), _dust(terms, answer.point.beta)
-            if not follow(self.basis, way, answer.floors, dust):
+            if not follow(self.basis, way, answer.rounding_errors, dust):
                 return
             answer, before = self._moved(answer, way.steps[END], dust), terms
             settled = answer.balanced or not terms.constrained
-            if settled and (answer.violations <= answer.allowances).all():
+            if settled and (answer.violations <= answer.rounding_bounds).all():
                 if _may_be_loose(answer):
                     return
                 yield centred(answer)
@@ -121,7 +121,7 @@ def _dust(terms: Terms, beta: Vector) -> Vector:
 def _may_be_loose(answer: Evaluation) -> bool:
     """Whether b rests only on terms that are barely free. Its interval may then be wide."""
     terms, least = answer.terms, DOUBTFUL_ROOM * np.abs(answer.point.beta).max()
-    firm = terms.totals(np.minimum(*answer.rooms) > least)
+    firm = terms.totals(np.minimum(*answer.distances_to_bounds) > least)
     return terms.constrained and bool(((firm == 0) & (terms.totals(answer.free) > 0)).any())
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.kernels import Precomputed
 from svmqp.optimality.evaluation import Evaluation
 from svmqp.optimality.intercept import centred
@@ -42,7 +42,7 @@ class SharedGram:
     def __init__(self, data: Instance) -> None:
         self.data = data
 
-    def serves(self, side: Side) -> bool:
+    def serves(self, side: MachineFormulation) -> bool:
         """Other problems need `solve`: for its proofs, its features or its working sets."""
         data, fold = self.data, side.instance
         left = replace(fold, memory_limit=data.memory_limit - SHARED_BYTES * data.n**2)
@@ -69,7 +69,7 @@ class SharedGram:
 class FoldFits:
     """One fold's training rows, with repeated ones merged."""
 
-    def __init__(self, side: Side, gram: SharedGram, fold: Fold, tol: float) -> None:
+    def __init__(self, side: MachineFormulation, gram: SharedGram, fold: Fold, tol: float) -> None:
         self._side, self._gram, self._fold, self._tol = side, gram, fold, tol
         self._merged = Merged(gram.data.take(fold.train).rebalanced())
         self._rows = fold.train[self._merged.representatives]
@@ -86,7 +86,7 @@ class FoldFits:
         self._last = found[0]
         return found
 
-    def _by_solve(self, side: Side) -> tuple[Solution, Vector]:
+    def _by_solve(self, side: MachineFormulation) -> tuple[Solution, Vector]:
         solution = solve_near(side, self._last, self._tol)
         whole, (train, test) = self._gram.data, self._fold
         Z = whole.X[test][:, train] if isinstance(whole.kernel, Precomputed) else whole.X[test]
@@ -98,7 +98,7 @@ class FoldFits:
         g, sizes = whole.kernel.gram(Z, answer.instance.X).times(answer.dual_coef)
         return solution, self._decision(answer, g, sizes)
 
-    def _on_shared_gram(self, side: Side) -> tuple[Solution, Vector] | None:
+    def _on_shared_gram(self, side: MachineFormulation) -> tuple[Solution, Vector] | None:
         """None unless the answer passes the check in float64."""
         from svmqp.solving.block import driver, smo  # they need Numba
 
@@ -114,14 +114,14 @@ class FoldFits:
             coordinates.terms.take(order, zeros),
             Iterate(beta, space.scores(beta), np.zeros(len(data.terms.sums)), 0.0),
             lambda beta: (space.scores(beta), space.sizes(beta, beta)),
-            data.terms.height,
+            data.terms.f_scale,
             Monitor(Progress(False, "steps")),
         )
         point = coordinates.to_point(replace(found, beta=with_rows(zeros, order, found.beta)))
         g, sizes = self._gram.times(self._on_all_rows(data, point))
         answer = centred(Evaluation(data, point, g[self._rows], sizes[self._rows]))
         solution = Solution(side, answer, self._tol)
-        if solution.status != "optimal" or answer.is_flat:  # `solve` tells whether w is 0
+        if solution.status != "optimal" or answer.has_zero_w:  # `solve` tells whether w is 0
             return None
         return solution, self._decision(answer, g[self._fold.test], sizes[self._fold.test])
 
@@ -143,7 +143,7 @@ class FoldFits:
         return with_ties(decision, answer, sizes)
 
 
-def solve_near(side: Side, neighbour: Solution | None, tol: float) -> Solution:
+def solve_near(side: MachineFormulation, neighbour: Solution | None, tol: float) -> Solution:
     """From the neighbour if it has the same rows. A poor start must not fail the cell."""
     if neighbour is not None and neighbour.evaluation.instance.X is side.instance.X:
         with suppress(ConvergenceError):

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from svmqp.formulations import Primal
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.kernels import Kernel
 from svmqp.problem.instance import Instance
 from svmqp.problem.machine import Machine
@@ -23,13 +23,13 @@ MOST_CELLS = 100_000  # more is likelier to be a slip than a plan
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class ParameterGrid:
     values: dict[str, list[Any]]
     machines: dict[Cell, Machine]
     kernels: dict[Cell, Kernel]
 
     @classmethod
-    def of(cls, data: Instance, given: Any) -> Grid:
+    def of(cls, data: Instance, given: Any) -> ParameterGrid:
         """Raises for a name or a value that no rows could make right."""
         if not isinstance(given, Mapping) or not given:
             raise InputError('The grid must map names to values, such as {"C": [0.1, 1, 10]}.')
@@ -68,7 +68,7 @@ class Grid:
         return [sorted(cells, key=place) for cells in groups.values()]
 
 
-def posed(side: Side, data: Instance, machine: Machine) -> Side:
+def posed(side: MachineFormulation, data: Instance, machine: Machine) -> MachineFormulation:
     """The formulation with another machine, on these rows, if it is feasible there."""
     data = replace(data, machine=machine)
     machine.validate(data.sample)

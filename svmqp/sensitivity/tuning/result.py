@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.results.solution import Solution
 from svmqp.sensitivity.tuning.folds import Fold
-from svmqp.sensitivity.tuning.grid import Cell, Grid, posed
+from svmqp.sensitivity.tuning.grid import Cell, ParameterGrid, posed
 from svmqp.solving.driver import solve
 from svmqp.support.arrays import Matrix, read_only
 from svmqp.support.report import Report, Reported
@@ -23,8 +23,8 @@ SHOWN_CELLS = 5  # of the best, and of the failures
 class Tuning(Reported):
     """Arrays have an axis for each parameter, in the grid's order. A failed cell holds NaN."""
 
-    _side: Side
-    _grid: Grid
+    _side: MachineFormulation
+    _grid: ParameterGrid
     fold_scores: Matrix
     """With one more axis, over the folds. Leave-one-out has one score, of all its predictions."""
     failures: dict[Cell, Exception]

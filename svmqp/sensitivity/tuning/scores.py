@@ -28,9 +28,9 @@ def with_ties(decision: Vector, answer: Evaluation, sizes: Vector | None) -> Vec
     is Σⱼ|K(z, xⱼ)βⱼ| for each row z: far from the training rows, f − b is tiny and so is its error.
     None gives each row the error of a row on the margin.
     """
-    allowances = answer.allowances
-    least = allowances[answer.terms.included].min()
-    rounding = allowances[terms_on_margin(answer)].max(initial=least)
+    rounding_bounds = answer.rounding_bounds
+    least = rounding_bounds[answer.terms.included].min()
+    rounding = rounding_bounds[terms_on_margin(answer)].max(initial=least)
     if answer.has_own_w:
         rounding = max(rounding, ERROR_FROM_W * answer.scale)
     errors = np.full(len(decision), rounding)
@@ -69,12 +69,12 @@ class HeldOut(BaseEstimator):
 
 
 @dataclass(frozen=True)
-class Score:
+class Scorer:
     name: str
     scorer: Callable[..., float]
 
     @classmethod
-    def of(cls, data: Instance, scoring: Any) -> Score:
+    def of(cls, data: Instance, scoring: Any) -> Scorer:
         if scoring is None:
             if data.classes is None and not isinstance(data.machine, Regressor):
                 raise InputError(

@@ -11,18 +11,18 @@ from typing import Any, TypeAlias
 import joblib
 import numpy as np
 
-from svmqp.formulations.base import General
+from svmqp.formulations.base import QPModel
 from svmqp.formulations.model import as_formulation
-from svmqp.formulations.side import Side
+from svmqp.formulations.side import MachineFormulation
 from svmqp.kernels import Kernel
 from svmqp.problem.machine import Machine
 from svmqp.results.solution import Solution
 from svmqp.sensitivity.omission.leave_one_out import leave_one_out
 from svmqp.sensitivity.tuning.fits import FoldFits, SharedGram, solve_near
 from svmqp.sensitivity.tuning.folds import Fold, folds_of
-from svmqp.sensitivity.tuning.grid import Cell, Grid, posed
+from svmqp.sensitivity.tuning.grid import Cell, ParameterGrid, posed
 from svmqp.sensitivity.tuning.result import Tuning
-from svmqp.sensitivity.tuning.scores import Score, with_ties
+from svmqp.sensitivity.tuning.scores import Scorer, with_ties
 from svmqp.support.errors import InputError, NotApplicableError, SvmqpError
 from svmqp.support.inputs import positive_number
 from svmqp.support.progress import Progress
@@ -52,7 +52,7 @@ def tune(
     if isinstance(formulation, Solution):
         raise InputError("tune takes a formulation. Give solution.formulation.")
     side = as_formulation(formulation, "tune")
-    if isinstance(side, General) or not isinstance(side, Side):
+    if isinstance(side, QPModel) or not isinstance(side, MachineFormulation):
         raise NotApplicableError(
             "tune does not apply to a modified model or one of your own: its declaration fixes "
             "its rows and parameters, so it cannot be posed on a fold. Write it as a machine."
@@ -60,8 +60,8 @@ def tune(
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be a count of workers, or -1 for all cores, not {n_jobs!r}.")
     data = side.instance
-    cells, score = Grid.of(data, grid), Score.of(data, scoring)
-    search = Search(side, folds_of(data, cv, groups), score, positive_number("tol", tol))
+    cells, score = ParameterGrid.of(data, grid), Scorer.of(data, scoring)
+    search = GridSearch(side, folds_of(data, cv, groups), score, positive_number("tol", tol))
     count = 1 if search.folds is None else len(search.folds)
     with Progress(progress, "fits", count * len(cells.machines)) as bar:
         outcomes = _gathered(search, cells, n_jobs, bar, count)
@@ -80,12 +80,12 @@ def tune(
 
 
 @dataclass(frozen=True)
-class Search:
+class GridSearch:
     """What a worker needs."""
 
-    side: Side
+    side: MachineFormulation
     folds: list[Fold] | None
-    score: Score
+    score: Scorer
     tol: float
 
     def run(
@@ -136,7 +136,9 @@ def _in_fold(error: Exception, k: int) -> Exception:
     return error.with_traceback(None)
 
 
-def _gathered(search: Search, grid: Grid, n_jobs: int | None, bar: Progress, fits: int) -> Outcomes:
+def _gathered(
+    search: GridSearch, grid: ParameterGrid, n_jobs: int | None, bar: Progress, fits: int
+) -> Outcomes:
     """A job is the cells of one kernel, or a part of them if that would leave workers idle."""
     workers, groups = joblib.effective_n_jobs(n_jobs), grid.by_kernel()
     outcomes: Outcomes = {}

@@ -45,7 +45,7 @@ def exactly(
     terms: Terms,
     start: Iterate,
     scores: Callable[[Vector], tuple[Vector, Vector]],
-    height: float,
+    f_scale: float,
     monitor: Monitor,
 ) -> Iterate:
     """The optimum, or the best attempt. `scores(β)` is Kβ and its sizes, in float64.
@@ -58,7 +58,7 @@ def exactly(
         block = _as_block(K, terms, current.beta, g, monitor)
         floor = 2 * SETTLED * float(noise(terms, _as_iterate(block, terms), sizes).min())
         tol = max(floor, (DOUBLE_GAIN if may_factor else SINGLE_GAIN) * block.gap)
-        block, foreseen = _without_factoring(block, terms, tol, height, may_factor)
+        block, foreseen = _without_factoring(block, terms, tol, f_scale, may_factor)
         if foreseen and may_factor:
             target = np.append(terms.target, [0.0] * (not terms.constrained))
             pivot(block, target, terms.sums, PIVOT_PATIENCE * foreseen)
@@ -74,7 +74,7 @@ def exactly(
 
 
 def _without_factoring(
-    block: Block, terms: Terms, tol: float, height: float, may_factor: bool
+    block: Block, terms: Terms, tol: float, f_scale: float, may_factor: bool
 ) -> tuple[Block, float]:
     """The block within tol, and 0; or once factoring is cheaper, the work foreseen for that."""
     size, damped, tried = len(block.beta), _is_damped(block, terms), False
@@ -88,7 +88,7 @@ def _without_factoring(
         spent, gap, free = spent + work, block.gap, int(block.free.sum())
         if gap <= tol or work < stage / 2:
             break
-        doubt = min(gap / (height or float(np.ptp(block.slopes)) / 2), 1) ** CHANGES_POWER / 2
+        doubt = min(gap / (f_scale or float(np.ptp(block.slopes)) / 2), 1) ** CHANGES_POWER / 2
         foreseen = factor_work(free) + free * doubt * change_work(free) + step_work(size) * size
         left = work * math.log(gap / tol) / math.log(before / gap) if gap < before else math.inf
         # Where SMO converges steadily on a known free set, conjugate gradients do so much faster.

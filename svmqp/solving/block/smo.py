@@ -67,12 +67,12 @@ def climb(
     """Step in place until no two slopes that could be evened differ by tol. Returns the count."""
     groups, diagonal = len(starts) - 1, np.empty(len(beta))
     may_rise, may_fall = np.empty(len(beta)), np.empty(len(beta))
-    floors, flat = np.full(groups, np.inf), 1e-300
+    rounding_errors, flat = np.full(groups, np.inf), 1e-300
     for g in range(groups):
         for k in range(starts[g], starts[g + 1]):
             may_rise[k], may_fall[k], diagonal[k] = beta[k] < upper[k], beta[k] > lower[k], Q[k, k]
             flat = max(flat, FLAT * diagonal[k])
-            floors[g] = min(floors[g], slopes[k])
+            rounding_errors[g] = min(rounding_errors[g], slopes[k])
     settled, g, step, as_float = 0, 0, 0, np.zeros(1)
     while step < steps and settled < 2 * groups:  # twice: the floor may have been too high
         g = (g + 1) % groups
@@ -81,18 +81,18 @@ def climb(
         if start == stop:
             continue
         own, rising, falling = slopes[start:stop], may_rise[start:stop], may_fall[start:stop]
-        i = start + _steepest(own, rising, floors[g])
+        i = start + _steepest(own, rising, rounding_errors[g])
         j, as_float.view(np.int64)[0] = _partner(
             own, falling, diagonal[start:stop], Q[i, start:stop], slopes[i], diagonal[i], flat
         )
         j, gap = j + start, as_float[0]
-        if gap <= tol or not may_rise[i] or not may_fall[j] or slopes[i] <= floors[g]:
-            floors[g] = np.inf
+        if gap <= tol or not may_rise[i] or not may_fall[j] or slopes[i] <= rounding_errors[g]:
+            rounding_errors[g] = np.inf
             for k in range(start, stop):
                 if may_fall[k]:
-                    floors[g] = min(floors[g], slopes[k])
+                    rounding_errors[g] = min(rounding_errors[g], slopes[k])
             continue
-        floors[g] = slopes[i] - 4 * gap
+        rounding_errors[g] = slopes[i] - 4 * gap
         above, below = upper[i] - beta[i], beta[j] - lower[j]
         curvature = max(diagonal[i] + diagonal[j] - 2 * Q[i, j], flat)
         move = min((slopes[i] - slopes[j]) / curvature, above, below)

@@ -13,7 +13,7 @@ import numpy as np
 from flint import arb
 
 from svmqp.optimality.general_sums import Balls, balls, times
-from svmqp.solving.general.ball_system import BallSystem, Budget, midpoints
+from svmqp.solving.general.ball_system import BallSystem, MemoryLimited, midpoints
 from svmqp.solving.general.scaled import Scaled
 from svmqp.solving.monitor import Monitor
 from svmqp.support.arrays import Mask, Vector
@@ -42,7 +42,7 @@ class Step:
 
 
 def proximal_steps(
-    qp: Scaled, x_start: Vector, y_start: Vector, data: Budget, monitor: Monitor
+    qp: Scaled, x_start: Vector, y_start: Vector, data: MemoryLimited, monitor: Monitor
 ) -> Iterator[Step]:
     """Ever stiffer steps, at ever more bits. The caller stops when it has what it needs."""
     with precision(BASE_BITS):

@@ -23,7 +23,7 @@ BYTES_PER_BALL = 600.0  # with its digits, its copies, and the Python object tha
 WEAK_COUPLING = 2.0**-20
 
 
-class Budget(Protocol):
+class MemoryLimited(Protocol):
     """What knows the memory limit: a formulation, or its rows."""
 
     def require_memory(self, needed: float, work: str, way_out: str, /) -> None: ...
@@ -36,7 +36,9 @@ class TooLarge(Exception):
 class BallSystem:
     """Make and use it at one precision."""
 
-    def __init__(self, qp: Scaled, active: Mask, gain: float, pull: float, data: Budget) -> None:
+    def __init__(
+        self, qp: Scaled, active: Mask, gain: float, pull: float, data: MemoryLimited
+    ) -> None:
         self._qp, self._gain, self._pull = qp, gain, pull
         self._A = qp.A[np.flatnonzero(active)]
         bounds = qp.A[np.flatnonzero(active & qp.is_bound)]

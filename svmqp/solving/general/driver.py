@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from svmqp.formulations.base import General, refuse_modified
+from svmqp.formulations.base import QPModel, refuse_modified
 from svmqp.optimality.general_objective import require_declared_objective
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
 from svmqp.solving.general.precise import HOPELESS_DOUBT, PreciseFinish
@@ -19,7 +19,7 @@ from svmqp.solving.settings import Settings
 from svmqp.support.arrays import Vector
 
 
-def solve_modified(formulation: General, settings: Settings, monitor: Monitor) -> Solution:
+def solve_modified(formulation: QPModel, settings: Settings, monitor: Monitor) -> Solution:
     if settings.strategy == "working_set":
         refuse_modified("strategy='working_set'")
     qp, obstacle = formulation.qp, ""
@@ -27,7 +27,7 @@ def solve_modified(formulation: General, settings: Settings, monitor: Monitor) -
     if settings.refine:
         point, obstacle = _refined(formulation, answer, settings.tol, monitor)
     else:
-        point = GeneralPoint(qp, *(answer or (np.zeros(len(qp.q)), np.zeros(len(qp.u)))))
+        point = QPPoint(qp, *(answer or (np.zeros(len(qp.q)), np.zeros(len(qp.u)))))
     solution = answers.recorded(as_solution(formulation, point, settings.tol), monitor)
     if solution.status == "optimal":
         require_declared_objective(formulation, point)
@@ -41,11 +41,11 @@ def solve_modified(formulation: General, settings: Settings, monitor: Monitor) -
 
 
 def _refined(
-    formulation: General, guess: tuple[Vector, Vector] | None, tol: float, monitor: Monitor
-) -> tuple[GeneralPoint, str]:
+    formulation: QPModel, guess: tuple[Vector, Vector] | None, tol: float, monitor: Monitor
+) -> tuple[QPPoint, str]:
     """The best point, by ever dearer means, and what stopped the precise finish, if anything."""
 
-    def goes_on(point: GeneralPoint) -> bool:
+    def goes_on(point: QPPoint) -> bool:
         return point.kkt_verdict.tolerance > tol and not monitor.out_of_time
 
     point, scaled = refined_at_some_size(Scaled(formulation.qp).at_each_size(), monitor, guess)
@@ -61,6 +61,6 @@ def _refined(
     return finish.best, finish.obstacle
 
 
-def _is_hopeless(point: GeneralPoint) -> bool:
+def _is_hopeless(point: QPPoint) -> bool:
     """Whether it is near the answer, and the rounding of P would have that refused in any case."""
     return point.data_verdict.tolerance > HOPELESS_DOUBT and is_close(point)

@@ -44,8 +44,8 @@ def _path(
     first = least = float(s @ y) / count
     infeasibility, least_infeasibility, stalled, is_near = 1.0, 1.0, 0, False
     for _ in range(MOST_STEPS if below.any() else 0):
-        mu, bending = float(s @ y) / count, qp.P @ x
-        force, room = -(bending + qp.q + qp.A.T @ y), qp.u - qp.A @ x - s
+        mu, Px = float(s @ y) / count, qp.P @ x
+        force, room = -(Px + qp.q + qp.A.T @ y), qp.u - qp.A @ x - s
         divisor = np.where(below, y, 1.0)
         solve = system.factor(s / divisor)
 
@@ -69,7 +69,7 @@ def _path(
         mu, stalled = float(s @ y) / count, stalled + 1
         if mu < least / 2 or EPS < infeasibility < least_infeasibility / 2:
             least, least_infeasibility, stalled = min(mu, least), infeasibility, 0
-        is_small = count * mu < NEAR * abs(x @ bending / 2 + qp.q @ x) or mu < DEEP * first
+        is_small = count * mu < NEAR * abs(x @ Px / 2 + qp.q @ x) or mu < DEEP * first
         if is_near := is_small and infeasibility < NEAR:
             yield x, y, active
         if stalled >= STALLED_STEPS or not mu > DEEPEST * first or monitor.out_of_time:

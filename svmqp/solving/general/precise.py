@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.optimality.general_sums import Balls, balls, times
 from svmqp.solving.general.ball_newton import Step, proximal_steps
-from svmqp.solving.general.ball_system import MOST_UNKNOWNS, Budget, TooLarge
+from svmqp.solving.general.ball_system import MOST_UNKNOWNS, MemoryLimited, TooLarge
 from svmqp.solving.general.scaled import Scaled
 from svmqp.solving.monitor import Monitor
 from svmqp.support.arrays import EPS, Mask, Vector
@@ -31,10 +31,10 @@ BYTES_PER_ENTRY = 100.0  # of P and A: their scaled and sliced copies, and the f
 class PreciseFinish:
     """Two methods, the cheaper first. Each keeps the best point so far in `best`."""
 
-    def __init__(self, start: GeneralPoint, qp: Scaled, data: Budget, monitor: Monitor) -> None:
+    def __init__(self, start: QPPoint, qp: Scaled, data: MemoryLimited, monitor: Monitor) -> None:
         self.best, self._start = start, start
         self._qp, self._data, self._monitor = qp, data, monitor
-        self.drift: GeneralPoint | None = None
+        self.drift: QPPoint | None = None
         """The leading part of where `search` ended, which is a direction if it diverged."""
         self.obstacle = ""
         """Why the finish could not go on, if it was for its size."""
@@ -81,7 +81,7 @@ class PreciseFinish:
         outcome = f"{method}; the standard form meets tol={self.best.kkt_verdict.tolerance:.1e}"
         self._monitor.record("precise finish", len(self._qp.u), outcome)
 
-    def _as_point(self, step: Step) -> GeneralPoint:
+    def _as_point(self, step: Step) -> QPPoint:
         """What is smaller than the last step becomes 0, so that a sparse w is sparse."""
         qp = self._qp
         with precision(BITS):
@@ -89,7 +89,7 @@ class PreciseFinish:
         noise = max(step.length, 2.0 ** (-(LIMBS - 1) * LIMB_BITS) * qp.length(x[0], y[0]))
         x[:, np.abs(x[0]) <= noise] = 0.0
         y[:, (np.abs(y[0]) <= noise * qp.ratio) | (y[0] < qp.lower)] = 0.0
-        return GeneralPoint.of_limbs(qp.original, x * qp.columns, y * qp.rows)
+        return QPPoint.of_limbs(qp.original, x * qp.columns, y * qp.rows)
 
     def _refinements(self) -> Iterator[Step]:
         """Iterative refinement. Rows then leave or join the active ones, a few times at most."""

@@ -7,16 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from svmqp.formulations.base import General
+from svmqp.formulations.base import QPModel
 from svmqp.kernels import Polynomial
 from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.problem.instance import Instance
 from svmqp.results.solution import Solution
 from svmqp.support.arrays import EPS, squared_norms
 
 
-def as_solution(formulation: General, point: GeneralPoint, tol: float) -> Solution:
+def as_solution(formulation: QPModel, point: QPPoint, tol: float) -> Solution:
     """A primal's w is its variable's value, and α < C does not rule out slack."""
     planes, doubt = [], 0.0
     found = zip(formulation.instances, formulation.points(point.x, point.y), strict=True)
@@ -38,7 +38,7 @@ def as_solution(formulation: General, point: GeneralPoint, tol: float) -> Soluti
             doubt += EPS * float(np.abs(plane.dual_coef) @ data.diagonal)
         planes.append(replace(plane, point=own))
     if doubt or holds_gram(formulation) != point.holds_gram:
-        point = replace(point, feature_doubt=float(doubt), holds_gram=holds_gram(formulation))
+        point = replace(point, feature_error_bound=float(doubt), holds_gram=holds_gram(formulation))
     return Solution(formulation, planes, tol, formulation.named(point.x, point.y), point)
 
 
@@ -51,16 +51,16 @@ def _depends_on_the_diagonal(data: Instance) -> bool:
     return not all(np.array_equal(a.target, b.target) for a, b in zip(low, high, strict=True))
 
 
-def holds_gram(formulation: General) -> bool:
+def holds_gram(formulation: QPModel) -> bool:
     return bool(formulation.instances) and not formulation.reader.is_over_features
 
 
-def is_factored(formulation: General) -> bool:
+def is_factored(formulation: QPModel) -> bool:
     """Whether it is written over a Cholesky factor of the Gram matrix."""
     return formulation.reader.is_over_features and not formulation.instances[0].explicit
 
 
-def has_rounded_monomials(formulation: General) -> bool:
+def has_rounded_monomials(formulation: QPModel) -> bool:
     """Whether it is written over explicit features other than X itself."""
     if not formulation.reader.is_over_features or is_factored(formulation):
         return False

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from svmqp.optimality.general_qp import GeneralPoint
+from svmqp.optimality.general_qp import QPPoint
 from svmqp.solving.general.interior import central_path
 from svmqp.solving.general.newton import on_face, proximal_path
 from svmqp.solving.general.scaled import Scaled, typical
@@ -24,14 +24,14 @@ MOST_FACES = 28  # that one method may suggest: many, where a tiny P breaks the 
 
 def refined_general(
     scaled: Scaled, monitor: Monitor, guess: tuple[Vector, Vector] | None = None
-) -> GeneralPoint:
+) -> QPPoint:
     """The best point found, at the size of x that `scaled` assumes."""
     return refined_at_some_size([scaled], monitor, guess)[0]
 
 
 def refined_at_some_size(
     variants: list[Scaled], monitor: Monitor, guess: tuple[Vector, Vector] | None
-) -> tuple[GeneralPoint, Scaled]:
+) -> tuple[QPPoint, Scaled]:
     """The best point and its scaling. Each method runs only if those before it fell short."""
     untried, searches = list(variants), []
     latest = guess[0] if guess else np.zeros(len(variants[0].q))
@@ -60,7 +60,7 @@ def refined_at_some_size(
 
 class _Search:
     def __init__(self, qp: Scaled, monitor: Monitor, guess: tuple[Vector, Vector] | None) -> None:
-        self.best = GeneralPoint(qp.original, *(guess or (0 * qp.q, 0 * qp.u)))
+        self.best = QPPoint(qp.original, *(guess or (0 * qp.q, 0 * qp.u)))
         self.qp, self._monitor = qp, monitor
         self.merit = np.inf, np.inf
 
@@ -81,7 +81,7 @@ class _Search:
         qp, near = self.qp, 0
         for _, guess in zip(range(MOST_FACES), guesses, strict=False):
             x, y = on_face(qp, *guess)
-            attempt = GeneralPoint(qp.original, x * qp.columns, y * qp.rows)
+            attempt = QPPoint(qp.original, x * qp.columns, y * qp.rows)
             if not np.isfinite(x.sum() + y.sum()):
                 break
             tolerance, error = attempt.kkt_verdict.tolerance, _backward_error(attempt, qp)
@@ -100,27 +100,27 @@ class _Search:
     def _fall_back_on(self, x: Vector, y: Vector, active: Mask) -> None:
         """A wrong face's solution can be far off, and the guess is then the better start."""
         qp = self.qp
-        guess = GeneralPoint(qp.original, x * qp.columns, y * active * qp.rows)
+        guess = QPPoint(qp.original, x * qp.columns, y * active * qp.rows)
         reached = self.best.kkt_verdict.tolerance
         if is_close(guess) and (reached >= CLOSE or guess.kkt_verdict.tolerance < reached):
             self.best, self.merit = guess, (CLOSE, np.inf)
 
 
-def is_close(guess: GeneralPoint) -> bool:
+def is_close(guess: QPPoint) -> bool:
     """Whether it is roughly feasible and stationary."""
     sums = guess.sums
     pairs = (np.abs(sums.gradient), sums.gradient_sizes), (sums.excess, _row_sizes(guess))
     return all(miss.max(initial=0.0) <= CLOSE * size.max(initial=0.0) for miss, size in pairs)
 
 
-def _row_sizes(point: GeneralPoint) -> Vector:
+def _row_sizes(point: QPPoint) -> Vector:
     """The magnitudes summed in each row, with u counted no further than Ax reaches."""
     qp = point.qp
     reached = abs(qp.A) @ np.abs(point.x)
     return reached + np.where(qp.is_equality, np.abs(qp.u), np.abs(np.minimum(qp.u, reached)))
 
 
-def _backward_error(point: GeneralPoint, qp: Scaled) -> float:
+def _backward_error(point: QPPoint, qp: Scaled) -> float:
     """The largest residual, as a share of the magnitudes that were summed in it.
 
     A sum whose terms should all be 0 holds only the noise of the others, and is measured by that.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.formulations.base import General
+from svmqp.formulations.base import QPModel
 from svmqp.formulations.standard_form import AUXILIARY, StandardForm, unpacked
 from svmqp.optimality.general_certificates import (
     Rationals,
@@ -16,7 +16,7 @@ from svmqp.optimality.general_certificates import (
     farkas_vectors,
     feasible_points,
 )
-from svmqp.optimality.general_qp import ROUNDED_P, GeneralPoint
+from svmqp.optimality.general_qp import ROUNDED_P, QPPoint
 from svmqp.optimality.separability import find_witness
 from svmqp.results.solution import Solution
 from svmqp.solving import failure
@@ -31,7 +31,7 @@ CLEAR_OF_ROUNDING = 1e-12  # a thousand times what rounding can do to a certific
 
 
 def refuse_if_unsolvable(
-    formulation: General, qp: StandardForm, monitor: Monitor, drift: GeneralPoint | None = None
+    formulation: QPModel, qp: StandardForm, monitor: Monitor, drift: QPPoint | None = None
 ) -> None:
     """Raise InfeasibleError or UnboundedError, if a certificate is found and verified.
 
@@ -42,7 +42,7 @@ def refuse_if_unsolvable(
     no_x, no_y = np.zeros(len(qp.q)), np.zeros(len(qp.u))
     if (farkas := _farkas_vector(qp, monitor, y_hint)) is not None:
         y = _direction(farkas, len(qp.u))
-        if _holds_for_the_kernel(formulation, GeneralPoint(qp, no_x, y)):
+        if _holds_for_the_kernel(formulation, QPPoint(qp, no_x, y)):
             certificate = _named(y, qp.rows, formulation.constraints)
             infeasible = InfeasibleError(
                 f"The model is infeasible: no point meets all of {_involved(certificate)} "
@@ -52,7 +52,7 @@ def refuse_if_unsolvable(
             raise infeasible
     elif (descent := exact_point(descent_rays(qp), monitor, x_hint)) is not None:
         d, start = _direction(descent, len(qp.q)), _feasible_point(qp, monitor)
-        if start is not None and _holds_for_the_kernel(formulation, GeneralPoint(qp, d, no_y)):
+        if start is not None and _holds_for_the_kernel(formulation, QPPoint(qp, d, no_y)):
             ray = _named(d, qp.variables, formulation.variables)
             unbounded = UnboundedError(
                 f"The model is unbounded: it improves without end along {_involved(ray)} "
@@ -108,7 +108,7 @@ def not_verified(attempt: Solution, obstacle: str, monitor: Monitor) -> Converge
     return error
 
 
-def _holds_for_the_kernel(formulation: General, certificate: GeneralPoint) -> bool:
+def _holds_for_the_kernel(formulation: QPModel, certificate: QPPoint) -> bool:
     """Rounding can make a Gram matrix singular, and so make separable classes look inseparable."""
     if not any(point.beta.any() for point in formulation.points(certificate.x, certificate.y)):
         return True
@@ -123,7 +123,7 @@ def _holds_for_the_kernel(formulation: General, certificate: GeneralPoint) -> bo
     return data.hard and find_witness(data) is not None
 
 
-def _survives_rounding(certificate: GeneralPoint) -> bool:
+def _survives_rounding(certificate: QPPoint) -> bool:
     """Whether y > 0 with Aᵀy = 0 on rows of full rank, so that nearby rows have such a y too."""
     used = np.flatnonzero(certificate.y)
     rows, y = certificate.qp.A[used].toarray(), np.abs(certificate.y[used])

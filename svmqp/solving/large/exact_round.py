@@ -18,7 +18,7 @@ UNFACTORED_TERMS = 6000  # a larger set that is mostly free is first tried in fl
 
 def solved_exactly(state: State, working: Index, monitor: Monitor) -> Iterate:
     """The optimum in these terms, with the others held, or else the best attempt."""
-    data, gram, size, height = state.data, state.double, len(working), state.data.terms.height
+    data, gram, size, f_scale = state.data, state.double, len(working), state.data.terms.f_scale
     held, held_sizes = gram.times(without(state.beta, working), working)
     part = state.terms.take(working, state.beta)
     part = replace(part, target=part.target - held)
@@ -36,15 +36,15 @@ def solved_exactly(state: State, working: Index, monitor: Monitor) -> Iterate:
 
     monitor.switch_to("block descent", size)
     if not can_factor(data, size) or (state.mostly_free and size > UNFACTORED_TERMS):
-        found = block.exactly(state.single.square(working), part, found, streamed, height, monitor)
+        found = block.exactly(state.single.square(working), part, found, streamed, f_scale, monitor)
     if goes_on():
         require_block(data, int(part.free(found.beta).sum()), size, BYTES_PER_ENTRY)
         space = GramSpace(gram.square(working), held_sizes, gram.gram.nonnegative)
         start = replace(found, w=space.scores(found.beta))
-        found = block.exactly(space.K, part, start, stored, height, monitor)
+        found = block.exactly(space.K, part, start, stored, f_scale, monitor)
         if goes_on():  # the set is singular or degenerate
             monitor.switch_to("Newton", size)
-            start = replace(found, step=first_step(part, height, space.diagonal))
+            start = replace(found, step=first_step(part, f_scale, space.diagonal))
             found = min(found, ascend(space, part, start, monitor), key=lambda f: f.error)
     beta = with_rows(state.beta, working, found.beta)
     return replace(found, beta=beta, w=beta)

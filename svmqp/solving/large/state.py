@@ -107,7 +107,7 @@ class State:
 
     def _add_to_g(self, change: Vector, places: Index) -> None:
         # Few rows count in each score under a narrow kernel, and its blocks must stay small.
-        too_coarse = np.abs(self.beta).sum() > FLOAT32_SIZE * (self.data.terms.height or 1.0)
+        too_coarse = np.abs(self.beta).sum() > FLOAT32_SIZE * (self.data.terms.f_scale or 1.0)
         if too_coarse and self.rough is self.single and not self.mostly_free:
             self.rough = self.double
             self.g[self.sample] = self.rough.times(self.beta, self.sample)[0]

@@ -83,7 +83,7 @@ def _rough_rounds(state: State, working: Index, leftover: float, monitor: Monito
     for _ in range(ROUNDS):
         # At tiny C all of g is small, and the gap must be too, to tell the terms apart.
         spread, size = 2 * state.g[state.sample].std(), len(state.sample)
-        tol = ROUGH_GAP * min(state.data.terms.height or spread, spread)
+        tol = ROUGH_GAP * min(state.data.terms.f_scale or spread, spread)
         gram = state.single if state.mostly_free else state.rough
         part, beta = state.terms.take(working, state.beta), state.beta[working]
         found = block.roughly(gram.square(working), part, beta, state.g[working], tol, monitor)
@@ -129,5 +129,7 @@ def _count_violators(state: State, working: Index) -> int:
     doubt = DRIFT_UNITS * drift + SINGLE_ROUNDING * np.abs(state.g).max()
     close = np.setdiff1d(np.flatnonzero(distance <= doubt), working)
     state.g[close], sizes = state.double.times(state.beta, close)
-    floors = noise(state.terms, state.iterate, with_rows(np.zeros(len(state.g)), close, sizes))
-    return int(np.count_nonzero(without(state.violations, working) > SETTLED * floors))
+    rounding_errors = noise(
+        state.terms, state.iterate, with_rows(np.zeros(len(state.g)), close, sizes)
+    )
+    return int(np.count_nonzero(without(state.violations, working) > SETTLED * rounding_errors))

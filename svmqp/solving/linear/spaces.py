@@ -70,21 +70,21 @@ class Space(Protocol):
 @dataclass(frozen=True)
 class FeatureSpace:
     Z: Rows
-    height: float
+    f_scale: float
     """The scale of f, as in `Terms`."""
     held: Vector
     """Σβᵢφᵢ over the rows held outside."""
     held_sizes: Vector
 
     @classmethod
-    def of(cls, Z: Rows, height: float) -> FeatureSpace:
-        return cls(Z, height, np.zeros(Z.shape[1]), np.zeros(Z.shape[1]))
+    def of(cls, Z: Rows, f_scale: float) -> FeatureSpace:
+        return cls(Z, f_scale, np.zeros(Z.shape[1]), np.zeros(Z.shape[1]))
 
     def restrict(self, terms: Terms, rows: Index, beta: Vector) -> tuple[FeatureSpace, Terms]:
         held = without(beta, rows)
         sizes = self.held_sizes + np.abs(held) @ self._magnitudes
         return FeatureSpace(
-            self.Z[rows], self.height, self.combine(held, carefully=True), sizes
+            self.Z[rows], self.f_scale, self.combine(held, carefully=True), sizes
         ), terms.take(rows, beta)
 
     @cached_property
@@ -114,7 +114,7 @@ class FeatureSpace:
     def sizes(self, w: Vector, beta: Vector) -> Vector:
         # w inherits the rounding of Σβᵢφᵢ, unless the margin pins it more tightly.
         own, inherited = self._magnitudes @ np.abs(w), self._magnitudes @ self._term_sizes(beta)
-        return own + np.minimum(inherited, self.height or own.mean() + EPS * inherited)
+        return own + np.minimum(inherited, self.f_scale or own.mean() + EPS * inherited)
 
     def mismatch(self, w: Vector, beta: Vector) -> float:
         floor = EPS * (self._term_sizes(beta) + np.abs(w).max()) + TINY

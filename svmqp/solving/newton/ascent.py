@@ -59,10 +59,10 @@ def is_steady(changes: Any, free: Mask) -> bool:
     return bool(changes <= free.sum() // STEADY)
 
 
-def first_step(terms: Terms, height: float, diagonal: Vector, reach: float = GRAM_REACH) -> float:
+def first_step(terms: Terms, f_scale: float, diagonal: Vector, reach: float = GRAM_REACH) -> float:
     """C/height smooths the loss over the margin's own height; a hard margin's β scale like 1/K."""
     costs = np.minimum(terms.upper - terms.lower, 0.5 / terms.ridge)
-    return float(min(costs.mean() / np.float64(height), reach / (np.mean(diagonal) or 1.0)))
+    return float(min(costs.mean() / np.float64(f_scale), reach / (np.mean(diagonal) or 1.0)))
 
 
 def next_step(space: Space, terms: Terms, current: Iterate, newton_steps: int) -> float:

@@ -32,8 +32,8 @@ def corrected(answer: ExtendedEvaluation, balls: Balls, monitor: Monitor) -> tup
     whole = replace(
         answer.terms,
         target=answer.gradient,
-        lower=-answer.rooms[0],
-        upper=answer.rooms[1],
+        lower=-answer.distances_to_bounds[0],
+        upper=answer.distances_to_bounds[1],
         sums=rounded(exact.imbalance(balls.beta, balls.b)),
     )
     places = _near(answer, REACH * worst)

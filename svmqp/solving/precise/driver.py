@@ -79,8 +79,8 @@ class _Climb:
                 answer, balls = self._evaluated(limbs)
                 yield answer
                 if stuck or (
-                    (answer.violations <= answer.allowances).all()
-                    and (answer.imbalance <= answer.sum_allowances).all()
+                    (answer.violations <= answer.rounding_bounds).all()
+                    and (answer.imbalance <= answer.sum_rounding_bounds).all()
                 ):
                     break  # what is missing is digits
                 error = answer.violations.max()
@@ -120,7 +120,7 @@ class _Climb:
 def _chosen_b(answer: ExtendedEvaluation, balls: Balls) -> list[Any] | None:
     """The b that a float64 answer would have, where there is a choice or rounding hides ρ = 0."""
     terms, b = answer.terms, list(balls.b)
-    if terms.constrained and terms.is_level and answer.is_surely_flat:
+    if terms.constrained and terms.has_equal_targets and answer.has_provably_zero_w:
         return [balls.terms.target[terms.included.argmax()]] * len(b)
     pinned = terms.totals(answer.free) > 0
     if not terms.constrained or pinned.all():

@@ -58,7 +58,9 @@ class Pivoting:
             gradient = rounded(self._gradient.entries())
             violations = np.maximum(gradient * self._may_rise, -gradient * self._may_fall)
             noise = HEADROOM * self.answer.roundoff * self._norms * self._sizes.sum()
-            violations[violations <= np.maximum(self.answer.floors[self.places] / 4, noise)] = 0
+            violations[
+                violations <= np.maximum(self.answer.rounding_errors[self.places] / 4, noise)
+            ] = 0
             violations[list(self._basis.slots)] = 0
             if not violations.any():
                 return True
