@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from svmqp import read_data
-from svmqp.files.body import CORRECT_ROUNDING
+from svmqp.files.tables.table import CORRECT_ROUNDING
 
 # Rows, features, the format of a number, and the labels. Each file takes about 39 MB.
 FILES = {

@@ -14,7 +14,7 @@ import sklearnex.svm
 
 from svmqp import Candidate, solve, testing
 from svmqp.cli import check, kit
-from svmqp.cli.command_line import CommandLine
+from svmqp.cli.check import CommandLine
 
 TOL, TIGHT, TIMEOUT = 1e-3, 1e-9, 60
 LIBSVM_ITERATIONS = 10**7  # where svm-train gives up; scikit-learn would never stop

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from argparse import Namespace
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import svmqp
@@ -19,17 +21,28 @@ from svmqp.cli.machines import (
     machine_named,
     machine_of,
 )
-from svmqp.cli.models import audit_against_rest, is_archive, problem_of, read_model
-from svmqp.cli.outputs import require_safe_outputs
+from svmqp.cli.models import (
+    SCORE_LINES,
+    audit_against_rest,
+    is_archive,
+    predictions,
+    problem_of,
+    read_model,
+    rows_to_predict,
+    scores,
+)
 from svmqp.cli.pairwise import candidates_for, holds, joined, parts
 from svmqp.cli.parser import FAILED, NO_CONVERGENCE, OK
-from svmqp.cli.prediction import SCORE_LINES, predictions, rows_to_predict, scores
 from svmqp.files.dataset import Dataset
 from svmqp.files.json_io import one_field, to_json
-from svmqp.files.liblinear_model import LiblinearModel
-from svmqp.files.libsvm_conversion import svm_type_of
-from svmqp.files.libsvm_predictor import LibsvmModel
+from svmqp.files.libsvm.conversion import svm_type_of
+from svmqp.files.libsvm.liblinear import LiblinearModel
+from svmqp.files.libsvm.predictor import LibsvmModel
+from svmqp.files.saved.reading import is_saved_solution
+from svmqp.support.atomic import writable
 from svmqp.support.errors import InputError
+
+LIBSVM_MODEL = re.compile(rb"\s*svm_type\s+\w+\s+kernel_type\s")
 
 
 def solve(options: Namespace) -> int:
@@ -202,3 +215,34 @@ def _saved(options: Namespace, path: str) -> Any:
     if unused := unused | given_parameters(options):
         raise InputError(f"A saved solution holds its own problem. Leave out {', '.join(unused)}.")
     return svmqp.load(path)
+
+
+def require_safe_outputs(options: Namespace) -> None:
+    """Raise unless each output can be written, and without --force replaces only its own kind."""
+    in_use = [Path(options.data).resolve()]
+    for path, kind, is_of_kind in (
+        (options.save, "a saved solution", is_saved_solution),
+        (options.save_libsvm, "a LIBSVM model", _is_libsvm_model),
+    ):
+        if path is None:
+            continue
+        target = writable(path)
+        if any(_is_same_file(target, other) for other in in_use):
+            raise InputError(f"Saving to {path} would overwrite another file in use. Rename it.")
+        has_content = target.exists() and target.stat().st_size > 0
+        if has_content and not (options.force or is_of_kind(target)):
+            raise InputError(
+                f"{path} exists and is not {kind}. Name another file, or give --force to "
+                "replace it."
+            )
+        in_use.append(target)
+
+
+def _is_same_file(a: Path, b: Path) -> bool:
+    """Where letter case is ignored, one file has several names."""
+    return a.samefile(b) if a.exists() and b.exists() else a == b
+
+
+def _is_libsvm_model(path: Path) -> bool:
+    with path.open("rb") as file:
+        return LIBSVM_MODEL.match(file.read(256)) is not None

@@ -14,7 +14,7 @@ from svmqp.cli.machines import machine_named
 from svmqp.cli.parser import OK
 from svmqp.cli.problem import KERNEL_ALIASES, PARAMETERS
 from svmqp.files.json_io import to_json
-from svmqp.files.libsvm_predictor import SVM_TYPES
+from svmqp.files.libsvm.predictor import SVM_TYPES
 from svmqp.machines import BUILT_IN
 from svmqp.support.atomic import replacing
 from svmqp.support.errors import InputError, NotSeparableError

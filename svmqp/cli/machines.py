@@ -8,7 +8,7 @@ from dataclasses import MISSING, asdict, fields
 from typing import Any, get_type_hints
 
 from svmqp.machines import BUILT_IN, CSVC
-from svmqp.problem.machine import Machine
+from svmqp.machines.base import Machine
 from svmqp.support.errors import InputError
 
 

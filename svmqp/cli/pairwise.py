@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-from svmqp.results.pairs import OneAgainstOne, Pair
-from svmqp.solving.pairs import Pairs
+from svmqp.solving.pairs import OneAgainstOne, Pair, Pairs
 from svmqp.support.errors import InputError
 
 

@@ -13,19 +13,17 @@ import numpy as np
 
 import svmqp
 from svmqp.cli.machines import machine_of
-from svmqp.files.columns import matching
-from svmqp.files.dataset import Dataset
-from svmqp.files.template import targets_of
-from svmqp.formulations.side import MachineFormulation
+from svmqp.files.cells import matching
+from svmqp.files.dataset import Dataset, targets_of
+from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.kernels import Kernel
 from svmqp.machines import CSVC
-from svmqp.problem.machine import Machine
+from svmqp.machines.base import Machine
 from svmqp.solving.pairs import Pairs, formulate_pairs, solve_pairs
 from svmqp.support.errors import InputError
-from svmqp.support.inputs import positive_number
-from svmqp.support.memory import GIB
-from svmqp.support.numbering import KernelValues
+from svmqp.support.inputs import GIB, positive_number
 from svmqp.support.report import listing
+from svmqp.support.tables import KernelValues
 
 READING = (
     "label",

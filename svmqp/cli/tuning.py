@@ -9,7 +9,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 from svmqp.cli import problem
 from svmqp.cli.machines import flag, machine_of, parameter_types
-from svmqp.sensitivity.tuning.grid import parameter_names
+from svmqp.sensitivity.grid import parameter_names
 from svmqp.solving.pairs import Pairs
 from svmqp.support.errors import InputError, NotApplicableError
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -14,27 +15,26 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from svmqp import kernels
-from svmqp.estimators.decisions import Decisions
-from svmqp.estimators.kernel_choice import resolved_gamma, resolved_kernel
-from svmqp.estimators.stored import Names, PairRows, StoredSolutions
+from svmqp.estimators.stored import Decisions, Names, PairRows, StoredSolutions
 from svmqp.formulations import Dual
-from svmqp.formulations.side import MachineFormulation
+from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.kernels.gram import require_finite
-from svmqp.problem.machine import Machine
-from svmqp.results.pairs import Pair
-from svmqp.results.solution import Solution
+from svmqp.machines.base import Machine
 from svmqp.solving.driver import solve
+from svmqp.solving.pairs import Pair
+from svmqp.solving.solution import Solution
 from svmqp.support import inputs, tables
-from svmqp.support.arrays import Index, Matrix, Rows, Vector, read_only
+from svmqp.support.arrays import Index, Matrix, Rows, Vector, read_only, squared_norms
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
-from svmqp.support.numbering import numbered_as
 from svmqp.support.objects import ObjectRows
+from svmqp.support.tables import numbered_as
 
 ROWS = {
     "accept_sparse": "csr",
     "dtype": np.float64,
     "ensure_all_finite": False,
 }  # `as_rows` names the row
+ROUNDING_VARIANCE = 1e-28  # of the mean's square: what rounding leaves of a constant X
 
 
 class Estimator(BaseEstimator, ABC):
@@ -206,3 +206,49 @@ def refuse_degenerate(solution: Solution, place: str = "") -> None:
             f"{solution.formulation.machine!r} has w = 0 and ρ = 0 on {place or 'these rows'}, so "
             "there is no boundary. A larger nu or another kernel may give one."
         )
+
+
+def resolved_gamma(model: Any, X: Rows, weights: Vector) -> float:
+    """ "scale" counts the weights, so that they equal repeated rows."""
+    if not isinstance(gamma := model.gamma, str):
+        is_unused = not isinstance(model.kernel, str) or model.kernel in ("linear", "precomputed")
+        return inputs.positive_number("gamma", gamma, zero=is_unused)
+    if inputs.one_of("gamma", gamma, ("scale", "auto")) == "auto" or isinstance(X, ObjectRows):
+        return 1 / X.shape[1]
+    with np.errstate(all="ignore"):
+        mean, variance = _moments(X, weights)
+        if not np.isfinite(variance):
+            raise InputError("The variance of X overflows float64. Scale X.")
+        is_constant = variance <= ROUNDING_VARIANCE * mean * mean
+        return 1.0 if is_constant else 1 / X.shape[1] / variance
+
+
+def _moments(X: Rows, weights: Vector) -> tuple[float, float]:
+    """The weighted mean and variance of all the entries."""
+    shares = weights / weights.sum() / X.shape[1]
+    mean = float((shares @ X).sum())
+    if sp.issparse(X):
+        rows = sp.csr_array(X, copy=True)
+        rows.data -= mean
+        zeros = X.shape[1] - np.diff(rows.indptr)
+        variance = shares @ (squared_norms(rows) + zeros * mean * mean)
+    else:
+        variance = shares @ squared_norms(X - mean)
+    return mean, float(variance)
+
+
+def resolved_kernel(model: Any, gamma: float) -> kernels.Kernel:
+    kernel, settings = model.kernel, (model.gamma, model.degree, model.coef0)
+    if isinstance(kernel, kernels.Kernel) and settings != ("scale", 3, 0):
+        raise InputError(f"{kernel!r} has its own parameters. Leave out gamma, degree and coef0.")
+    if not isinstance(kernel, str):
+        return kernels.as_kernel(kernel)
+    makers = {
+        "linear": kernels.Linear,
+        "poly": lambda: kernels.Polynomial(model.degree, gamma=gamma, offset=model.coef0),
+        "rbf": lambda: kernels.Gaussian(gamma=gamma),
+        "laplacian": lambda: kernels.Laplacian(gamma=gamma),
+        "cauchy": lambda: kernels.Cauchy(sigma=1 / math.sqrt(gamma)),
+        "precomputed": kernels.Precomputed,
+    }
+    return makers[inputs.one_of("kernel", kernel, list(makers))]()

@@ -13,14 +13,13 @@ from sklearn.utils.validation import validate_data
 from svmqp import machines
 from svmqp.estimators.base import ROWS, Estimator, refuse_degenerate
 from svmqp.formulations import KernelDual
-from svmqp.formulations.side import MachineFormulation
-from svmqp.results.pairs import Pair, votes
-from svmqp.results.solution import Solution
-from svmqp.solving.pairs import formulate_pairs, solve_pairs
+from svmqp.formulations.machine_formulation import MachineFormulation
+from svmqp.solving.pairs import Pair, formulate_pairs, solve_pairs, votes
+from svmqp.solving.solution import Solution
 from svmqp.support import inputs
 from svmqp.support.arrays import Index, Matrix, Rows, Vector
 from svmqp.support.errors import ConvergenceError, InputError
-from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
+from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT
 
 
 class ClassifierEstimator(ClassifierMixin, Estimator):

@@ -11,11 +11,11 @@ from sklearn.utils.validation import validate_data
 
 from svmqp import machines
 from svmqp.estimators.base import ROWS, Estimator, refuse_degenerate
-from svmqp.optimality.roles import terms_on_margin
-from svmqp.results.pairs import Pair
-from svmqp.results.solution import Solution
+from svmqp.solving.pairs import Pair
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Rows, Vector
-from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
+from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT
+from svmqp.terms.check.optimal_set import terms_on_margin
 
 
 class OneClassSVM(OutlierMixin, Estimator):

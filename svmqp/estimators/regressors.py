@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from svmqp import machines
 from svmqp.estimators.base import Estimator
 from svmqp.support.arrays import Vector
-from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
+from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT
 
 
 class RegressorEstimator(RegressorMixin, Estimator):

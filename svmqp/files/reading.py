@@ -9,24 +9,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from svmqp.files import columns
-from svmqp.files.arff import is_arff, read_arff
-from svmqp.files.cells import SAMPLE_SIZE, first_lines, option
-from svmqp.files.dataset import Dataset
-from svmqp.files.grid import read_grid
-from svmqp.files.libsvm_data import (
-    SPACED_VALUE,
-    is_unlabelled,
-)
+from svmqp.files.cells import SAMPLE_SIZE, NeedsText, first_lines, option
+from svmqp.files.dataset import TARGETS, Dataset, Template, template_of
+from svmqp.files.libsvm.rows import SPACED_VALUE, is_unlabelled
 from svmqp.files.libsvm_dataset import from_libsvm
-from svmqp.files.numbers import NeedsText
-from svmqp.files.table_dataset import from_table
-from svmqp.files.template import TARGETS, Template, template_of
+from svmqp.files.tables import columns
+from svmqp.files.tables.arff import is_arff, read_arff
+from svmqp.files.tables.dataset import from_table
+from svmqp.files.tables.table import read_grid
 from svmqp.files.text import read_text
 from svmqp.support.atomic import FilePath
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of, positive_integer
-from svmqp.support.numbering import KernelValues, NamedColumns
+from svmqp.support.tables import KernelValues, NamedColumns
 
 LIBSVM_START = re.compile(r"\s*[^\s,;#]++\s+\w+:[^\s,;:]+(\s+\w+:|\s*(#|$))")
 # With commas inside, a line shows its format only if it is all indices and numbers.

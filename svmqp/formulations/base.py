@@ -8,26 +8,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 import cvxpy as cp
 
+from svmqp.conic.form import StandardForm, unpacked
 from svmqp.formulations import latex, lowering, validation
 from svmqp.formulations.changes import changed
-from svmqp.formulations.derivation import Derivation
+from svmqp.formulations.compilation import standard_form
+from svmqp.formulations.duality.derivation import Derivation
 from svmqp.formulations.feature_dual import over_features
 from svmqp.formulations.reader import DerivedReader, Named, NoPlane, Reader
-from svmqp.formulations.standard_form import StandardForm, unpacked
 from svmqp.kernels import Kernel
 from svmqp.machines import CSVC
+from svmqp.machines.base import Machine
+from svmqp.machines.declaration import Declaration
 from svmqp.machines.unstated import Unstated
-from svmqp.problem.declaration import Declaration
-from svmqp.problem.instance import Instance
-from svmqp.problem.machine import Machine
-from svmqp.problem.point import Point
 from svmqp.support.arrays import Vector
-from svmqp.support.errors import InputError, NotApplicableError
-from svmqp.support.memory import DEFAULT_MEMORY_LIMIT, require_memory
+from svmqp.support.errors import InputError, NotApplicableError, refuse_modified
+from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT, require_memory
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import Point
 
 
 class Formulation(ABC):
@@ -126,7 +127,7 @@ class Formulation(ABC):
 
     def to_qp(self) -> StandardForm:
         """The problem as matrices P, q, A, l, u."""
-        return StandardForm.of(self.declaration)
+        return standard_form(self.declaration)
 
     def __getstate__(self) -> dict[str, Any]:
         """A solved CVXPY problem does not pickle."""
@@ -256,13 +257,6 @@ def only_plane(planes: Sequence[Any]) -> Any:
         if planes
         else "This model has no plane: it was given none, or is a dual whose objective or sums "
         "were replaced. Use values and multipliers, or write a primal with plane=."
-    )
-
-
-def refuse_modified(feature: str) -> NoReturn:
-    raise NotApplicableError(
-        f"{feature} does not apply to a modified model or one of your own, which has its own "
-        "optimality conditions. Use the solution's values, multipliers and kkt, or a machine."
     )
 
 

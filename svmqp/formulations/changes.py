@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping
-from itertools import count, pairwise
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import cvxpy as cp
 
+from svmqp.conic.form import AUXILIARY
 from svmqp.formulations import validation
+from svmqp.formulations.compilation import unused
 from svmqp.formulations.rewriting import Rewriter
-from svmqp.formulations.standard_form import AUXILIARY
-from svmqp.problem.declaration import Declaration
+from svmqp.machines.declaration import Declaration
 from svmqp.support.errors import InputError
 
 MODEL_NAMES = ("w", "w_features", "b", "b_features", "xi", "alpha")
@@ -68,33 +68,6 @@ def completed(own: Any, given: Declaration, author: str) -> Declaration:
     )
     declaration.variables.update(_new_variables(declaration, ()))
     return declaration
-
-
-def unused(name: str, taken: Container[str]) -> str:
-    """The name, or else the first of name_2, name_3, … that is free."""
-    return next(_free_names(name, taken))
-
-
-def _free_names(stem: str, taken: Container[str]) -> Iterator[str]:
-    names = (f"{stem}_{k}" if k > 1 else stem for k in count(1))
-    return (name for name in names if name not in taken and name != AUXILIARY)
-
-
-def all_blocks(
-    named: Mapping[str, slice],
-    starts: Iterable[int],
-    length: int,
-    stem: str,
-    taken: Iterable[str] = (),
-) -> dict[str, slice]:
-    """Every part of x or y in order. CVXPY's own, as those behind a norm, get numbered names."""
-    names = {place.start: name for name, place in named.items()}
-    edges = sorted({0, length, *starts, *names, *(place.stop for place in named.values())})
-    free = _free_names(stem, {*named, *taken})
-    return {
-        names[start] if start in names else next(free): slice(start, stop)
-        for start, stop in pairwise(edges)
-    }
 
 
 def _without(constraints: dict[str, cp.Constraint], drop: Any) -> dict[str, cp.Constraint]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from svmqp.formulations import latex
 from svmqp.formulations.base import Named
+from svmqp.formulations.machine_formulation import Judged, MachineFormulation
 from svmqp.formulations.plane import BYTES_PER_ENTRY
-from svmqp.formulations.side import Judged, MachineFormulation
-from svmqp.problem.declaration import Declaration, Span
-from svmqp.problem.point import Point, intercept
+from svmqp.machines.declaration import Declaration, Span
 from svmqp.support.arrays import weighted_sum
+from svmqp.terms.point import Point, intercept
 
 SUMS = ("balance", "budget")
 

@@ -14,11 +14,11 @@ import cvxpy as cp
 import numpy as np
 
 from svmqp.formulations.reader import SAME, Named, Reader
-from svmqp.formulations.trees import nodes
-from svmqp.problem.declaration import Declaration
-from svmqp.problem.instance import Instance
-from svmqp.problem.point import Point
+from svmqp.formulations.rewriting import nodes
+from svmqp.machines.declaration import Declaration
 from svmqp.support.arrays import Vector
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import Point
 
 
 def over_features(declared: Declaration, reader: Reader) -> tuple[Declaration, Reader]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from svmqp.formulations.dual import Dual
 from svmqp.machines import CSVC
-from svmqp.problem.declaration import Declaration
-from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
+from svmqp.machines.declaration import Declaration
+from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT
 
 
 class KernelDual(Dual):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial
-from svmqp.problem.instance import Instance
-from svmqp.problem.machine import Formula
+from svmqp.machines.base import Formula
+from svmqp.terms.instance import Instance
 
 ESCAPES = {character: "\\" + character for character in "_$%&#{}"}
 ESCAPES |= {"<": r"{\lt}", ">": r"{\gt}", "\\": r"{\backslash}", "^": r"\hat{}", "~": r"{\sim}"}

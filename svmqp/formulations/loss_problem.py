@@ -1,14 +1,14 @@
-"""A machine's primal with the kernel taken out: its loss alone, around one plane."""
+"""A QP that tests whether a plane is optimal for the primal of a user's own machine."""
 
 from __future__ import annotations
 
 import cvxpy as cp
 
 from svmqp.formulations.changes import completed
-from svmqp.problem.declaration import Declaration, Plane
-from svmqp.problem.instance import Instance
+from svmqp.machines.declaration import Declaration, Plane
 from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
+from svmqp.terms.instance import Instance
 
 POSITION = "position of the plane"
 

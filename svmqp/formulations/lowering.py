@@ -17,8 +17,8 @@ from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.sum import Sum
 from cvxpy.atoms.affine.unary_operators import NegExpression
 
-from svmqp.formulations.standard_form import StandardForm
-from svmqp.problem.declaration import Declaration
+from svmqp.conic.form import StandardForm
+from svmqp.machines.declaration import Declaration
 from svmqp.support.arrays import Index, Vector, dense
 
 

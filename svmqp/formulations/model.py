@@ -20,9 +20,9 @@ from svmqp.formulations.plane import Plane
 from svmqp.formulations.rewriting import Rewriter
 from svmqp.formulations.validation import require_real_leaves
 from svmqp.machines.unstated import UNSTATED
-from svmqp.problem.instance import Instance
 from svmqp.support import inputs, tables
 from svmqp.support.errors import InfeasibleError, InputError, UnboundedError
+from svmqp.terms.instance import Instance
 
 
 class Model(QPModel):

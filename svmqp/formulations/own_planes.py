@@ -11,13 +11,13 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from svmqp.formulations.base import QPModel, Reader
+from svmqp.formulations.compilation import standard_form
 from svmqp.formulations.plane import F_LABEL
-from svmqp.formulations.standard_form import StandardForm
-from svmqp.formulations.trees import nodes
+from svmqp.formulations.rewriting import nodes
 from svmqp.machines.tasks import Regressor
-from svmqp.problem.instance import Instance
-from svmqp.problem.point import Point
 from svmqp.support.arrays import Vector
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import Point
 
 SHIFT = "shift of f"
 
@@ -62,7 +62,7 @@ class PlanesReader(Reader):
         shifted = replace(declared, variables={}).substituted(changes)
         used = {variable.id for variable in shifted.problem.variables()}
         shifted.variables.update({k: shift for k, shift in shifts.items() if shift.id in used})
-        qp = StandardForm.of(shifted)
+        qp = standard_form(shifted)
         whole = sp.vstack([sp.csr_array(qp.q[None, :]), qp.A], format="csc")
         return [
             whole[:, qp.variables[name]]

@@ -7,11 +7,11 @@ from typing import Any
 import cvxpy as cp
 
 from svmqp.kernels import Linear
+from svmqp.machines import declaration
 from svmqp.machines.unstated import UnstatedDetector
-from svmqp.problem import declaration
-from svmqp.problem.instance import Instance
 from svmqp.support.arrays import stored_entries
-from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
+from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT
+from svmqp.terms.instance import Instance
 
 # Peak bytes per matrix entry on the way through CVXPY and OSQP's factorisation, as measured.
 BYTES_PER_ENTRY = 140.0

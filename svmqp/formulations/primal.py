@@ -13,13 +13,13 @@ from svmqp.formulations.base import Formulation, Named
 from svmqp.formulations.changes import completed
 from svmqp.formulations.dual import Dual
 from svmqp.formulations.kernel_dual import KernelDual
+from svmqp.formulations.machine_formulation import Judged, MachineFormulation
 from svmqp.formulations.plane import names_of, plane_on
-from svmqp.formulations.side import Judged, MachineFormulation
 from svmqp.kernels import Linear
 from svmqp.machines import CSVC
-from svmqp.problem.declaration import Declaration, Plane
-from svmqp.problem.point import Point, intercept, to_plane
+from svmqp.machines.declaration import Declaration, Plane
 from svmqp.support.arrays import Mask, Vector, weighted_sum
+from svmqp.terms.point import Point, intercept, to_plane
 
 OPPOSITE = "_opposite"  # ends the names on the negative side of a two-sided term
 

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from svmqp.problem.instance import Instance
-from svmqp.problem.point import Point
 from svmqp.support.arrays import ROUNDING, Vector
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import Point
 
 Named: TypeAlias = Mapping[str, Any]
 

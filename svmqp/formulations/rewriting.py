@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from textwrap import shorten
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -18,11 +20,14 @@ from cvxpy.atoms.affine.wraps import Wrap, nsd_wrap
 from cvxpy.atoms.atom import Atom
 from cvxpy.constraints import Inequality, NonNeg, NonPos
 
-from svmqp.formulations.trees import mapped, shown, with_arguments
 from svmqp.support.arrays import Matrix, dense
 from svmqp.support.errors import InputError
 
+SHOWN_ENTRIES, SHOWN_WIDTH = 3, 160
+
+
 EXCESS_SIGNS = {Inequality: 1, NonPos: 1, NonNeg: -1}  # sign·expr ≤ 0
+
 COMMUTING_WITH_SQUARE = (
     *(cp.multiply, DivExpression, Promote, broadcast_to),
     *(cp.reshape, cp.transpose, index, special_index, Hstack, Vstack),
@@ -165,3 +170,38 @@ def _split_off_infinities(node: cp.Expression) -> tuple[cp.Expression, Matrix]:
         return node, np.zeros(node.shape)
     finite, infinities = zip(*map(_split_off_infinities, node.args), strict=True)
     return with_arguments(node, list(finite)), np.asarray(node.numeric(infinities))
+
+
+def mapped(root: cp.Expression, change: Callable[[cp.Expression], cp.Expression]) -> cp.Expression:
+    """The expression with each node changed, from the leaves up. What stays the same is shared."""
+    done: dict[int, cp.Expression] = {}
+
+    def visit(node: cp.Expression) -> cp.Expression:
+        if id(node) not in done:
+            parts = [visit(part) for part in node.args] if isinstance(node, Atom) else node.args
+            done[id(node)] = change(with_arguments(node, parts))
+        return done[id(node)]
+
+    return visit(root)
+
+
+def with_arguments(node: cp.Expression, arguments: list[cp.Expression]) -> cp.Expression:
+    same = all(new is old for new, old in zip(arguments, node.args, strict=True))
+    return node if same else node.copy(arguments)
+
+
+def nodes(root: Any) -> Iterator[Any]:
+    yield root
+    for part in root.args:
+        yield from nodes(part)
+
+
+def shown(expression: cp.Expression) -> str:
+    """As CVXPY prints it, with each array's shape in place of its numbers."""
+
+    def named(node: cp.Expression) -> cp.Expression:
+        if isinstance(node, cp.Constant) and node.size > SHOWN_ENTRIES:
+            return cp.Constant(node.value, name=f"[{'×'.join(map(str, node.shape))}]")
+        return node
+
+    return shorten(str(mapped(expression, named)), SHOWN_WIDTH, placeholder=" …")

@@ -8,9 +8,9 @@ import cvxpy as cp
 
 from svmqp.formulations.primal import Primal
 from svmqp.machines import CSVC
-from svmqp.problem.declaration import Declaration
+from svmqp.machines.declaration import Declaration
 from svmqp.support.errors import InputError
-from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
+from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT
 
 
 class SoftMarginPrimal(Primal):

@@ -10,17 +10,31 @@ import scipy.sparse as sp
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.atom import Atom
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
+from scipy.linalg import lapack
+from scipy.sparse.csgraph import connected_components
 
-from svmqp.formulations.convexity import is_semidefinite
-from svmqp.formulations.rewriting import Rewriter
-from svmqp.formulations.standard_form import StandardForm
-from svmqp.formulations.trees import nodes, shown
-from svmqp.problem.declaration import Declaration
+from svmqp.conic.form import StandardForm
+from svmqp.formulations.compilation import standard_form
+from svmqp.formulations.rewriting import Rewriter, nodes, shown
+from svmqp.machines.declaration import Declaration
+from svmqp.support.arrays import EPS
 from svmqp.support.errors import InputError
 
 PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "bounds", "symmetric")
 CONVEX, AFFINE, CONCAVE = 1, 0, -1
+NO_QP = (
+    "cannot be compiled to the class of quadratic programs, {}. Use real variables, piecewise "
+    "linear constraints, and an objective that is piecewise linear or quadratic."
+)
+NOT_COMPILED = (
+    "is not compiled by CVXPY to a quadratic program in finite numbers, because of {}. "
+    "Look for a division by 0 or an overflow, or write it with other atoms."
+)
+ROUNDING_PER_ROW = 8 * EPS  # what rounding the entries and Cholesky's method do to an eigenvalue
+LEAST_ROWS = 16  # the entries of a small matrix may still be long sums
+
 CURVATURES = {Inequality: CONVEX, NonPos: CONVEX, NonNeg: CONCAVE, Equality: AFFINE, Zero: AFFINE}
+
 # CVXPY's is_pwl and is_qpwa are true of some atoms that make no QP, and false of some that do.
 PIECEWISE_LINEAR = (
     cp.abs,
@@ -34,15 +48,8 @@ PIECEWISE_LINEAR = (
     cp.norm_inf,
     cp.sum_largest,
 )
+
 COMPILE_ERRORS = (cp.SolverError, cp.DCPError, ValueError, NotImplementedError)
-NO_QP = (
-    "cannot be compiled to the class of quadratic programs, {}. Use real variables, piecewise "
-    "linear constraints, and an objective that is piecewise linear or quadratic."
-)
-NOT_COMPILED = (
-    "is not compiled by CVXPY to a quadratic program in finite numbers, because of {}. "
-    "Look for a division by 0 or an overflow, or write it with other atoms."
-)
 
 
 def checked_cost(what: str, cost: Any, rewriter: Rewriter, sense: int = CONVEX) -> cp.Expression:
@@ -108,7 +115,7 @@ def compiled(declaration: Declaration) -> StandardForm:
 
 def _finite_form(declaration: Declaration) -> StandardForm | None:
     try:
-        qp = StandardForm.of(declaration)
+        qp = standard_form(declaration)
     except COMPILE_ERRORS:
         return None
     numbers = qp.P.data, qp.q, qp.A.data, qp.u, qp.offset
@@ -196,3 +203,24 @@ def _wrongly_curved(node: Any, sense: int) -> Any:
         if (fault := _wrongly_curved(part, wanted)) is not None:
             return fault
     return node
+
+
+def is_semidefinite(P: sp.sparray) -> bool:
+    """Whether a symmetric P is positive semidefinite, up to the rounding of its entries.
+
+    Each block of coupled variables is scaled to a unit diagonal, so that their units do not matter
+    and a large entry cannot hide a negative one.
+    """
+    P = sp.csr_array(P)
+    diagonal, row_sums = P.diagonal(), abs(P).sum(axis=1)
+    if ((diagonal <= 0) & (row_sums > 0)).any():
+        return False
+    blocks = connected_components(P != 0, directed=False)[1]
+    for label in np.unique(blocks[row_sums > 2 * diagonal]):  # the rest are diagonally dominant
+        members = np.flatnonzero(blocks == label)
+        norms = np.sqrt(diagonal[members])
+        unit = P[members][:, members].toarray() / norms / norms[:, None]
+        unit[np.diag_indices_from(unit)] += ROUNDING_PER_ROW * max(len(unit), LEAST_ROWS)
+        if lapack.dpotrf(unit.T, overwrite_a=True)[1]:
+            return False
+    return True

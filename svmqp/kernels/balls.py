@@ -17,7 +17,7 @@ from svmqp.kernels.gram import compact
 from svmqp.kernels.polynomial import Polynomial
 from svmqp.kernels.radial import Cauchy, Gaussian, Laplacian, Radial
 from svmqp.support.arrays import Index, Matrix, Rows, dense
-from svmqp.support.memory import require_memory
+from svmqp.support.inputs import require_memory
 
 STRIP_ENTRIES = 100_000  # at a time, which takes a fraction of a second
 KEPT_ENTRIES = 4_000_000  # up to here, strips are kept for the next product

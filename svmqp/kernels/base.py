@@ -12,8 +12,7 @@ from scipy.linalg import lapack
 from svmqp.kernels.gram import CACHED_TILE, Gram
 from svmqp.support.arrays import EPS, ROUNDING, Index, Matrix, Rows, Vector, squared_norms
 from svmqp.support.errors import InputError
-from svmqp.support.inputs import as_rows, positive_number
-from svmqp.support.memory import DEFAULT_MEMORY_LIMIT, require_memory
+from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT, as_rows, positive_number, require_memory
 from svmqp.support.objects import ObjectRows
 from svmqp.support.tables import row_error
 

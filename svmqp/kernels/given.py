@@ -15,13 +15,12 @@ import scipy.sparse as sp
 from svmqp.kernels.base import BYTES_PER_FACTOR_ENTRY, Kernel, require_room
 from svmqp.kernels.gram import Gram
 from svmqp.kernels.mercer import MercerReport, Repair, find_repair, mercer_report
-from svmqp.support.arrays import Index, Matrix, Rows, dense, spread
-from svmqp.support.duplicates import first_identical
+from svmqp.kernels.polynomial import Linear
+from svmqp.support.arrays import Index, Matrix, Rows, dense, first_identical, spread
 from svmqp.support.errors import InputError, NotApplicableError
-from svmqp.support.inputs import as_floats, as_rows
-from svmqp.support.memory import DEFAULT_MEMORY_LIMIT
+from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT, as_floats, as_rows
 from svmqp.support.objects import ObjectRows, as_given
-from svmqp.support.tables import separate_columns
+from svmqp.support.tables import KernelValues, separate_columns
 
 COMPARED_ROWS, SAME_VALUES = 32, 1e-4  # float32 rows may differ by their rounding
 MERCER_ROWS = 5000  # the most rows on which a callable is tested at once
@@ -277,3 +276,16 @@ def check_mercer(
 
 def _pick_columns(rows: Rows, columns: Index) -> Matrix:
     return dense(rows[:, columns])
+
+
+def kernel_for(X: Any, kernel: Any) -> Kernel:
+    """Linear unless one is given, or X was read from a file of kernel values."""
+    if not isinstance(X, KernelValues):
+        return Linear() if kernel is None else as_kernel(kernel)
+    if kernel is not None and not isinstance(as_kernel(kernel), Precomputed):
+        raise InputError(
+            "The data file holds precomputed kernel values, to which no other kernel applies. "
+            "Choose the precomputed kernel, or read them as features with --zero-based "
+            "(zero_based=True in Python)."
+        )
+    return Precomputed() if kernel is None else as_kernel(kernel)

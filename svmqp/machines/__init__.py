@@ -1,6 +1,8 @@
 """The machines, for `svmqp.Primal` and `svmqp.Dual`, and the pieces for writing your own."""
 
+from svmqp.machines.base import Machine, Term
 from svmqp.machines.c_svc import CSVC
+from svmqp.machines.declaration import Declaration
 from svmqp.machines.epsilon_svr import EpsilonSVR
 from svmqp.machines.huber_hinge import HuberHinge
 from svmqp.machines.least_squares import LeastSquares
@@ -10,9 +12,6 @@ from svmqp.machines.one_class import OneClass
 from svmqp.machines.quantile import QuantileRegression
 from svmqp.machines.svdd import SVDD
 from svmqp.machines.tasks import Classifier, Detector, Regressor
-from svmqp.problem.declaration import Declaration
-from svmqp.problem.machine import Machine
-from svmqp.problem.terms import Term
 
 __all__ = [
     "CSVC",

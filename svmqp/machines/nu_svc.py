@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 
+from svmqp.machines.base import Formula, Sample, Term
+from svmqp.machines.declaration import Declaration, Plane, Span
 from svmqp.machines.tasks import Classifier
-from svmqp.problem.declaration import Declaration, Plane, Span
-from svmqp.problem.machine import Formula, Sample
-from svmqp.problem.terms import Term
 from svmqp.support.arrays import EPS
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import share

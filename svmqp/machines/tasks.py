@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from svmqp.problem.machine import Machine
+from svmqp.machines.base import Machine
 from svmqp.support import inputs
 from svmqp.support.arrays import Vector, centre_of
 from svmqp.support.errors import InputError

@@ -8,10 +8,9 @@ from __future__ import annotations
 import math
 from typing import Any, NoReturn
 
+from svmqp.machines.base import CURVATURE, Machine, Sample, Term
+from svmqp.machines.declaration import Plane
 from svmqp.machines.tasks import Classifier, Detector, Regressor
-from svmqp.problem.declaration import Plane
-from svmqp.problem.machine import Machine, Sample
-from svmqp.problem.terms import CURVATURE, Term
 from svmqp.support.arrays import Vector
 
 

@@ -12,22 +12,22 @@ from flint import arb, fmpq
 from svmqp.formulations.base import require_unmodified
 from svmqp.kernels import Linear, Polynomial, Radial
 from svmqp.kernels.balls import KEPT_ENTRIES, BallGram
-from svmqp.optimality import weak_duality as proof
-from svmqp.optimality.evaluation import Evaluation
 from svmqp.oracle.certificate import Certificate
 from svmqp.oracle.certify_qp import certify_qp
 from svmqp.oracle.semidefinite import eigenvalue_deficit
-from svmqp.problem import digits
-from svmqp.problem.exact_terms import ExactTerms, rational
-from svmqp.problem.instance import Instance
-from svmqp.problem.point import to_plane
-from svmqp.results.solution import Solution
-from svmqp.solving.linear.spaces import FeatureSpace, GramSpace, Space
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index
 from svmqp.support.errors import InputError
-from svmqp.support.extended import LIMB_BITS, precision
-from svmqp.support.progress import Progress
+from svmqp.support.extended import LIMB_BITS, precision, rational
+from svmqp.support.monitor import Progress
 from svmqp.support.threads import one_blas_thread
+from svmqp.terms import digits
+from svmqp.terms.check import weak_duality as proof
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.exact_terms import ExactTerms
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import to_plane
+from svmqp.terms.solver.spaces import FeatureSpace, GramSpace, Space
 
 BITS = 160  # float64 three times over: room for sums that cancel
 POLISHES = 6

@@ -8,13 +8,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from svmqp.optimality.evaluation import Evaluation
-from svmqp.problem.instance import Instance
-from svmqp.results.solution import Solution
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import ROUNDING, Index, read_only
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.report import Report, Reported, listing, plain_values
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.instance import Instance
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,15 +11,16 @@ import numpy as np
 from flint import fmpq
 
 from svmqp.kernels import Cauchy, Linear, Polynomial
-from svmqp.optimality.rational import RationalDual, as_fraction, column, rational_matrix
 from svmqp.oracle.certify import require_plain_solution
-from svmqp.problem.exact_terms import ExactTerms, rational
-from svmqp.problem.instance import Instance
-from svmqp.problem.terms import chosen_multipliers
-from svmqp.results.solution import Solution
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Vector, dense
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
+from svmqp.support.extended import rational
 from svmqp.support.report import Report, Reported, listing
+from svmqp.terms.check.rational import RationalDual, as_fraction, column, rational_matrix
+from svmqp.terms.exact_terms import ExactTerms
+from svmqp.terms.form import chosen_multipliers
+from svmqp.terms.instance import Instance
 
 MAX_ENTRIES = 300_000  # rows × columns, and for a polynomial rows × support vectors
 MAX_FREE_ROWS = 150

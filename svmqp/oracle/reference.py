@@ -6,9 +6,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.side import MachineFormulation
-from svmqp.results.solution import Solution
+from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.solving.driver import solve
+from svmqp.solving.solution import Solution
 from svmqp.support.errors import ConvergenceError, InputError
 
 FINER = 100  # the reference is at least this much closer to the optimum than `tol`

@@ -9,10 +9,10 @@ import scipy.sparse as sp
 from scipy.linalg import eigvalsh, lapack
 from scipy.sparse.csgraph import connected_components
 
-from svmqp.optimality.qp_bounds import Fractions, fractions
-from svmqp.optimality.rational import rational_matrix
-from svmqp.problem.exact_terms import rational
+from svmqp.conic.check.bounds import Fractions, fractions
 from svmqp.support.arrays import EPS, Matrix
+from svmqp.support.extended import rational
+from svmqp.terms.check.rational import rational_matrix
 
 MOST_EXACT_ROWS = 80  # of a block whose characteristic polynomial is computed: about a second
 

@@ -11,24 +11,23 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from svmqp.conic.check.point import QPPoint
+from svmqp.conic.form import unpacked
 from svmqp.formulations.base import QPModel
-from svmqp.formulations.side import MachineFormulation
-from svmqp.formulations.standard_form import unpacked
+from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.kernels import Linear
-from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.general_qp import QPPoint
-from svmqp.optimality.kkt import kkt_residuals
-from svmqp.oracle.adapters import as_candidate
-from svmqp.oracle.audit_qp import ABSURD
+from svmqp.oracle.auditing.adapters import as_candidate
+from svmqp.oracle.auditing.audit_qp import ABSURD
+from svmqp.oracle.auditing.qp_claim import Parts, QPClaim, laid_out
+from svmqp.oracle.auditing.qp_sides import Measured, QPSide
 from svmqp.oracle.candidate import Claim, stated_values
-from svmqp.oracle.completion import evaluate, stated_b, with_values
-from svmqp.oracle.qp_claim import Parts, QPClaim, laid_out
-from svmqp.oracle.qp_sides import Measured, QPSide
-from svmqp.oracle.scoring import beta_unit, score
-from svmqp.problem.point import to_plane
-from svmqp.results.solution import Solution
+from svmqp.oracle.scoring import beta_unit, evaluate, score, stated_b, with_values
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Mask, Vector
 from svmqp.support.errors import InputError
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.check.residuals import kkt_residuals
+from svmqp.terms.point import to_plane
 
 Row: TypeAlias = dict[str, float]
 """It leaves out what the iterate does not say."""

@@ -5,13 +5,10 @@ from importlib.util import find_spec
 if find_spec("matplotlib") is None:
     raise ImportError('Plots need matplotlib. Install svmqp\'s "plot" extra, or matplotlib itself.')
 
-from svmqp.plots.conditions import complementarity
 from svmqp.plots.convergence import trace
-from svmqp.plots.diagnostics import comparison, kkt, path
-from svmqp.plots.hulls import witness
-from svmqp.plots.influences import influence
-from svmqp.plots.lifting import lifted
-from svmqp.plots.scores import tuning
+from svmqp.plots.diagnostics import comparison, complementarity, kkt, path
+from svmqp.plots.feature_space import lifted, witness
+from svmqp.plots.sensitivity import influence, tuning
 from svmqp.plots.views import audit, solution
 
 __all__ = [

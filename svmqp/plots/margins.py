@@ -6,11 +6,11 @@ import numpy as np
 
 from svmqp.machines.tasks import Regressor
 from svmqp.machines.unstated import Unstated
-from svmqp.optimality.evaluation import Evaluation
 from svmqp.plots.subjects import Solution
-from svmqp.problem.instance import Instance
 from svmqp.support.arrays import ROUNDING, Mask, Vector
 from svmqp.support.errors import NotApplicableError
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.instance import Instance
 
 VISIBLE = 1e-9  # of the scale of f: a shorter distance is rounding, and is not drawn
 

@@ -9,12 +9,14 @@ from matplotlib.patches import Patch
 
 from svmqp.kernels import Linear
 from svmqp.kernels.given import Function
-from svmqp.plots import grid, margins, style
+from svmqp.plots import margins, style
 from svmqp.plots.subjects import Solution
-from svmqp.support.arrays import Matrix, dense
+from svmqp.support.arrays import Matrix, Vector, dense
 
-WIDER_ROOMS = (grid.ROOM, 0.2, 0.4, 0.8, 1.6)  # tried in turn, until a closed boundary fits
 COARSE = 40  # grid points along each axis, for those trials
+
+
+WIDER_ROOMS = (style.ROOM, 0.2, 0.4, 0.8, 1.6)  # tried in turn, until a closed boundary fits
 
 
 def draw_plane(ax: Any, s: Solution, columns: Any) -> list[Any]:
@@ -36,7 +38,7 @@ def draw_plane(ax: Any, s: Solution, columns: Any) -> list[Any]:
             )
         )
     room = _room(s, X)
-    mesh, f = grid.across(grid.domain(X, data.included, data.kernel, room), s.decision_function)
+    mesh, f = style.across(style.domain(X, data.included, data.kernel, room), s.decision_function)
     if s.w_norm or np.ptp(f):
         if data.classes is None and f.max() > 0:
             ax.contourf(*mesh, f, [0, f.max()], colors=style.BLUE, alpha=style.SHADE)
@@ -47,7 +49,7 @@ def draw_plane(ax: Any, s: Solution, columns: Any) -> list[Any]:
         entries += _line_entries(s)
     else:
         entries.append(style.line_entry(f"w = 0, so f is {s.b:.3g}", ls=""))
-    grid.show(ax, grid.frame(X, data.included, room), columns)
+    style.show(ax, style.frame(X, data.included, room), columns)
     return entries
 
 
@@ -56,21 +58,21 @@ def _room(s: Solution, X: Matrix) -> float:
     data = s.evaluation.instance
     if data.classes is None and not isinstance(data.kernel, Function):
         for room in WIDER_ROOMS:
-            f = grid.across(grid.frame(X, data.included, room), s.decision_function, COARSE)[1]
+            f = style.across(style.frame(X, data.included, room), s.decision_function, COARSE)[1]
             if max(f[[0, 1, -2, -1]].max(), f[:, [0, 1, -2, -1]].max()) < 0:
                 return room
-    return grid.ROOM
+    return style.ROOM
 
 
 def draw_decision(ax: Any, s: Solution, columns: Any) -> list[Any]:
     """The decision value against the one feature, or against a leading direction."""
     data, f, (slipping, steps) = s.evaluation.instance, s.decision_values, margins.slack(s)
     curves = []
-    if grid.width(data.X, data.kernel) == 1:
+    if style.width(data.X, data.kernel) == 1:
         across, name = dense(data.X)[:, 0], style.feature_name(columns, 0)
         if not isinstance(data.kernel, Function):
-            (curve,), heights = grid.across(
-                grid.frame(across[:, None], data.included), s.decision_function
+            (curve,), heights = style.across(
+                style.frame(across[:, None], data.included), s.decision_function
             )
             curves = ax.plot(curve, heights, c=style.GREEN, lw=1, label=margins.decision_name(s))
     else:
@@ -87,7 +89,7 @@ def draw_decision(ax: Any, s: Solution, columns: Any) -> list[Any]:
         starts = np.column_stack([across, f])[slipping]
         ends = starts + np.outer(steps, [0, 1])
         entries.append(style.draw_slack(ax, s, starts, ends, style.row_colours(s)[slipping]))
-    limits = np.ravel(grid.frame(across[:, None], data.included))
+    limits = np.ravel(style.frame(across[:, None], data.included))
     ax.set(xlabel=name, ylabel=margins.decision_name(s), xlim=limits)
     most, furthest = np.quantile(np.abs(across[data.included]), [0.9, 1])
     if 0 < 20 * most < furthest:  # as with one unscaled, long-tailed column
@@ -111,3 +113,51 @@ def _line_entries(s: Solution) -> list[Any]:
         rho = "±ρ = " if answer.instance.machine.spread == "rho" else ""
         entries.append(style.line_entry(f"f = {rho}{margins.named(levels)}", lw=0.9, ls="--"))
     return entries
+
+
+def draw_fit(ax: Any, s: Solution, columns: Any) -> list[Any]:
+    """y and f against the one feature."""
+    data = s.evaluation.instance
+    X = dense(data.X)
+    curve = style.across(style.domain(X, data.included, data.kernel, 0.02), s.decision_function)
+    entries = _draw(ax, s, X[:, 0], data.y, curve[0][0], curve[1])
+    style.show(ax, style.frame(X, data.included, 0.02), columns)
+    ax.set_ylabel(_target_name(s))
+    return entries
+
+
+def draw_residuals(ax: Any, s: Solution, columns: Any) -> list[Any]:
+    """y − f against f, where the tube is a level band whatever the features are."""
+    data, f = s.evaluation.instance, s.decision_values
+    limits = np.ravel(style.frame(f[:, None], data.included, 0.04))
+    entries = _draw(ax, s, f, data.y - f, limits, np.zeros(2))
+    ax.set(xlim=limits, xlabel="f(x)", ylabel=f"{_target_name(s)} − f(x)")
+    return entries
+
+
+def _draw(
+    ax: Any, s: Solution, across: Vector, heights: Vector, along: Vector, fit: Vector
+) -> list[Any]:
+    entries = style.draw_rows(ax, s, across, heights)
+    entries += ax.plot(along, fit, color=style.ink(), lw=1.6, label="fit")
+    if edges := margins.tube(s.evaluation):
+        low, high = min(edges[0], 0), max(edges[-1], 0)
+        look: Any = {"color": style.BLUE, "alpha": style.SHADE, "lw": 0}
+        ax.fill_between(along, fit + low, fit + high, **look)
+        ax.plot(along, np.add.outer(fit, edges), color=style.ink(), lw=0.9, ls="--")
+        entries.append(Patch(label=f"tube, {margins.named(edges)}", **look))
+    slipping, steps = margins.slack(s)
+    rows = np.column_stack([across, heights])
+    if slipping.any():
+        ends = rows[slipping] - np.outer(steps, [0, 1])
+        entries.append(
+            style.draw_slack(ax, s, rows[slipping], ends, style.row_colours(s)[slipping])
+        )
+    band = np.add.outer(fit, [0, *edges]).ravel()
+    counted = np.append(s.evaluation.instance.included, np.ones(len(band), dtype=bool))
+    ax.set_ylim(np.ravel(style.frame(np.append(heights, band)[:, None], counted, 0.05)))
+    return entries
+
+
+def _target_name(s: Solution) -> str:
+    return style.plain(s.evaluation.instance.label or "y")

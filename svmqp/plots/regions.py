@@ -11,10 +11,10 @@ from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
-from svmqp.plots import grid, style
+from svmqp.plots import style
 from svmqp.plots.subjects import Pairs, Planes
-from svmqp.problem.instance import Instance
 from svmqp.support.arrays import Index, Mask, Matrix, Vector, dense
+from svmqp.terms.instance import Instance
 
 POINTS = 260  # along each axis: a region's edge is not interpolated, as a contour is
 VOTES = 4_000_000  # decision values held at a time
@@ -108,8 +108,8 @@ def draw_regions(ax: Any, subject: Pairs | Planes, columns: Any) -> list[Any]:
     """What is predicted where. With one feature, each class's rows have a line of their own."""
     rows = rows_of(subject)
     X, count = rows.features(), len(rows.classes)
-    box = grid.domain(X, rows.included, rows.first.kernel)
-    mesh, winners = grid.across(box, rows.winners, POINTS if X.shape[1] == 2 else None)
+    box = style.domain(X, rows.included, rows.first.kernel)
+    mesh, winners = style.across(box, rows.winners, POINTS if X.shape[1] == 2 else None)
     shades = to_rgba_array(rows.colours, alpha=2 * style.SHADE)[winners]
     if X.shape[1] == 2:
         ax.pcolormesh(*mesh, shades, shading="nearest", rasterized=True)
@@ -121,7 +121,7 @@ def draw_regions(ax: Any, subject: Pairs | Planes, columns: Any) -> list[Any]:
         ax.imshow(shades[None], extent=extent, aspect="auto", interpolation="nearest")
         entries = rows.draw(ax, X[:, 0], rows.member)
         _class_axis(ax.yaxis, rows)
-    grid.show(ax, grid.frame(X, rows.included), columns)
+    style.show(ax, style.frame(X, rows.included), columns)
     classes = zip(rows.colours, rows.names, strict=True)
     patches = [Patch(color=colour, label=f"class {name}") for colour, name in classes]
     return (patches if count <= LEGEND_CLASSES else []) + entries

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -14,10 +14,23 @@ from matplotlib.colors import hsv_to_rgb, to_hex
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from svmqp.plots import margins
+from svmqp.kernels import Kernel, Precomputed
+from svmqp.kernels.given import Function
+from svmqp.plots import margins, style
 from svmqp.plots.subjects import Solution
-from svmqp.problem.instance import Instance
-from svmqp.support.arrays import Mask, Matrix, Rows, Vector, centre_of, dense, shifted, spread
+from svmqp.support.arrays import (
+    Mask,
+    Matrix,
+    Rows,
+    Vector,
+    centre_of,
+    dense,
+    numeric,
+    shifted,
+    spread,
+)
+from svmqp.support.errors import InputError
+from svmqp.terms.instance import Instance
 
 # From Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#808080"
@@ -43,6 +56,8 @@ SHADE = 0.13  # the opacity of a tube or a region
 LONG_TAIL = 12  # margin heights, past which an axis turns logarithmic
 PLAIN = ("non_support", "excluded")
 WITHOUT_SLACK = ("support", "free", "bounded_on_margin")
+POINTS = {1: 600, 2: 160}  # along each axis, by the number of features
+ROOM = 0.08
 
 
 def axes(ax: Axes | None, **options: Any) -> Any:
@@ -189,3 +204,49 @@ def leading_directions(
     weights = vectors / np.sqrt(np.where(values > 1e-12 * abs(values[0]), values, np.inf))
     directions = sample.T @ weights - np.outer(mean, weights.sum(axis=0))
     return directions - np.outer(unit, unit @ directions)
+
+
+Box = tuple[Vector, Vector]
+
+
+def width(X: Any, kernel: Kernel) -> int:
+    """The number of features. A given Gram matrix has none to draw."""
+    return 0 if isinstance(kernel, Precomputed) else numeric(X).shape[1]
+
+
+def frame(X: Matrix, included: Mask, room: float = ROOM) -> Box:
+    """A box around the rows that count, and around excluded ones unless they are far off."""
+    reach = 1.5 * np.ptp(X[included], axis=0)
+    X = X[included | (np.abs(X - X[included].mean(axis=0)) <= reach).all(axis=1)]
+    span = np.ptp(X, axis=0)
+    border = room * np.where(span > 0, span, 6 * (span.max() or 1.0))
+    return X.min(axis=0) - border, X.max(axis=0) + border
+
+
+def domain(X: Matrix, included: Mask, kernel: Kernel, room: float = ROOM) -> Box:
+    """The frame; but a user's kernel may be undefined past the data, so it stays within."""
+    return frame(X, included, 0.0 if isinstance(kernel, Function) else room)
+
+
+def across(
+    box: Box, function: Callable[[Matrix], Any], points: int | None = None
+) -> tuple[Any, Any]:
+    """A grid's coordinates, and the function on it."""
+    grid = np.meshgrid(*np.linspace(*box, points or POINTS[len(box[0])]).T)
+    try:
+        values = function(np.reshape(grid, (len(grid), -1)).T)
+    except InputError as error:
+        raise InputError(
+            "The kernel fails between the rows, so f cannot be drawn there. "
+            "Plot the solution with view='decision'."
+        ) from error
+    return grid, values.reshape(grid[0].shape)
+
+
+def show(ax: Any, box: Box, columns: Any) -> None:
+    """Make the box the view, and name its axes."""
+    for j, (axis, *limits) in enumerate(zip("xy", *box, strict=False)):
+        ax.set(**{f"{axis}lim": limits, f"{axis}label": style.feature_name(columns, j)})
+    sides = box[1] - box[0]
+    if len(sides) == 2 and max(sides) < 3 * min(sides):
+        ax.set_aspect("equal")

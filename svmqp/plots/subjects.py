@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from svmqp.formulations import Formulation
-from svmqp.optimality.evaluation import Evaluation
-from svmqp.problem.instance import Instance
-from svmqp.problem.point import Point
 from svmqp.support.errors import InputError, NotApplicableError
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import Point
 
 
 class Solution(Protocol):

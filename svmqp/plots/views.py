@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from svmqp.plots import fit, grid, margins, plane, regions, style
+from svmqp.plots import margins, plane, regions, style
 from svmqp.plots.subjects import Audit, Pairs, Planes, Solution, one_solution, unpacked
-from svmqp.problem.instance import Instance
-from svmqp.problem.point import decision
 from svmqp.support.arrays import dense
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import decision
 
 
 def solution(s: Any, ax: Axes | None = None, *, view: str = "auto", legend: bool = True) -> Axes:
@@ -30,7 +30,7 @@ def solution(s: Any, ax: Axes | None = None, *, view: str = "auto", legend: bool
     subject, data, columns = unpacked(s)
     draw: Any
     if isinstance(subject, Pairs | Planes):
-        flat = auto and grid.width(data.X, data.kernel) in (1, 2)
+        flat = auto and style.width(data.X, data.kernel) in (1, 2)
         draw = regions.draw_regions if flat else regions.draw_least_margins
     else:
         draw = _view(subject, auto and _is_flat(data))
@@ -40,12 +40,12 @@ def solution(s: Any, ax: Axes | None = None, *, view: str = "auto", legend: bool
 
 def _is_flat(data: Instance) -> bool:
     """Whether the features, with a regressor's y, make a plane."""
-    return grid.width(data.X, data.kernel) + margins.is_regression(data) == 2
+    return style.width(data.X, data.kernel) + margins.is_regression(data) == 2
 
 
 def _view(s: Solution, flat: bool) -> Callable[[Any, Solution, Any], list[Any]]:
     if margins.is_regression(s.evaluation.instance):
-        return fit.draw_fit if flat else fit.draw_residuals
+        return plane.draw_fit if flat else plane.draw_residuals
     margins.require_plane(s)
     return plane.draw_plane if flat else plane.draw_decision
 
@@ -60,11 +60,11 @@ def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes
         entries = _view(best, flat=True)(drawn, best, data.columns)
         # The candidate is drawn across the same view, as far as the kernel may be asked.
         shown = np.transpose([drawn.get_xlim(), drawn.get_ylim()])[:, : data.X.shape[1]]
-        low, high = grid.domain(
+        low, high = style.domain(
             dense(data.X), data.included, data.kernel, room=max(plane.WIDER_ROOMS)
         )
         box = np.maximum(shown[0], low), np.minimum(shown[1], high)
-        mesh, f = grid.across(box, partial(decision, data, theirs.point))
+        mesh, f = style.across(box, partial(decision, data, theirs.point))
         entries += _draw_candidate(drawn, mesh, f, margins.margins(theirs))
     else:
         name = margins.decision_name(best)

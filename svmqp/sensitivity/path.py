@@ -13,28 +13,24 @@ from numpy.typing import NDArray
 
 from svmqp.formulations import Formulation, HardMarginPrimal, SoftMarginPrimal
 from svmqp.formulations.base import require_unmodified
-from svmqp.formulations.side import MachineFormulation
-from svmqp.problem.instance import Instance
-from svmqp.problem.point import Point
-from svmqp.problem.terms import Terms
-from svmqp.results.solution import Solution
-from svmqp.sensitivity.affine_terms import AffineTerms, feasible_probe
-from svmqp.sensitivity.homotopy import Homotopy, Segment, holding
+from svmqp.formulations.machine_formulation import MachineFormulation
+from svmqp.sensitivity.homotopy import AffineTerms, Homotopy, Segment, feasible_probe, holding
 from svmqp.solving import answers, failure
-from svmqp.solving.coordinates import Coordinates
-from svmqp.solving.declared import is_built_in
+from svmqp.solving.agreement import is_built_in
 from svmqp.solving.driver import solve
-from svmqp.solving.linear.spaces import FeatureSpace, GramSpace
-from svmqp.solving.merged import Merged
-from svmqp.solving.monitor import Monitor
-from svmqp.solving.newton.finish import finish
-from svmqp.solving.newton.iterate import Iterate
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index, Vector, read_only, spread
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
-from svmqp.support.progress import Progress
+from svmqp.support.monitor import Monitor, Progress
 from svmqp.support.report import Report, Reported, listing
 from svmqp.support.threads import one_blas_thread
+from svmqp.terms.form import Terms
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import Point
+from svmqp.terms.solver.finish import Iterate, finish
+from svmqp.terms.solver.preparation import Coordinates, Merged
+from svmqp.terms.solver.spaces import FeatureSpace, GramSpace
 
 STATES = ("non_support", "free", "bounded")
 ON_LOWER, FREE, ON_UPPER = range(3)

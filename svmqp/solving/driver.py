@@ -9,28 +9,25 @@ import numpy as np
 
 from svmqp.formulations import Dual, Formulation, Primal
 from svmqp.formulations.base import QPModel
+from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.formulations.model import as_formulation, fill_in, marking_no_optimum
-from svmqp.formulations.side import MachineFormulation
-from svmqp.results.solution import Solution
 from svmqp.solving import answers, failure
-from svmqp.solving.declared import is_built_in, require_declared
+from svmqp.solving.agreement import is_built_in, require_declared, require_own_primal
 from svmqp.solving.first_guess import (
     SUBSET_ROWS,
     first_guess,
     is_solved_whole,
     refuse_if_a_sample_overlaps,
     sampled,
-    sampling_order,
 )
-from svmqp.solving.general.driver import solve_modified
-from svmqp.solving.merged import Merged
-from svmqp.solving.monitor import Monitor
-from svmqp.solving.own_machine import require_own_primal
-from svmqp.solving.refinement import refined_point
+from svmqp.solving.qp_driver import solve_modified
 from svmqp.solving.settings import Settings
+from svmqp.solving.solution import Solution
 from svmqp.support.errors import MemoryLimitError
-from svmqp.support.progress import Progress
+from svmqp.support.monitor import Monitor, Progress
 from svmqp.support.threads import one_blas_thread
+from svmqp.terms.solver.preparation import Merged
+from svmqp.terms.solver.refinement import refined_point, sampling_order
 
 
 def solve(

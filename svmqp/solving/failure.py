@@ -8,30 +8,15 @@ from decimal import ROUND_UP, Context
 import numpy as np
 
 from svmqp.formulations.base import QPModel
-from svmqp.optimality.check import GIVEN_ROUNDING, RIDGE_SHARE
-from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.separability import conflict_witness, find_witness
-from svmqp.problem.instance import Instance
-from svmqp.problem.point import Point
-from svmqp.results.solution import Solution
-from svmqp.support.arrays import EPS, Vector
-from svmqp.support.errors import ConvergenceError, NotSeparableError
-from svmqp.support.stage import Stage
-
-CLEAR_UNITS = 64  # rounding errors by which a row must be on its own side, to count as proof
-
-
-def refuse_with(data: Instance, witness: Vector | None) -> None:
-    """Raise NotSeparableError if there is a witness."""
-    if witness is not None:
-        rows = np.flatnonzero(witness).tolist()
-        shown = ", ".join(map(str, rows[:8])) + (", …" if len(rows) > 8 else "")
-        plane = "plane through the origin" if data.intercept == "none" else "plane"
-        raise NotSeparableError(
-            f"No {plane} separates the classes: a weighted sum of rows {shown} is the same point "
-            "in both (see .witness). Use a soft margin, with a finite C, or a richer kernel.",
-            witness,
-        )
+from svmqp.solving.solution import Solution
+from svmqp.support.arrays import EPS
+from svmqp.support.errors import ConvergenceError
+from svmqp.support.monitor import Stage
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.check.rules import GIVEN_ROUNDING
+from svmqp.terms.check.separability import conflict_witness, find_witness, refuse_with, separates
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import Point
 
 
 def refuse_conflicting_rows(data: Instance) -> None:
@@ -42,13 +27,6 @@ def refuse_conflicting_rows(data: Instance) -> None:
 def refuse_if_not_separable(data: Instance, attempt: Solution | None) -> None:
     if data.hard and not (attempt is not None and separates(attempt.evaluation)):
         refuse_with(data, find_witness(data, None if attempt is None else attempt.alpha))
-
-
-def separates(answer: Evaluation) -> bool:
-    """Whether every row is on its own side of the plane by more than rounding."""
-    data = answer.instance
-    doubt = CLEAR_UNITS * answer.rounding_errors + data.ridge_effect(answer.dual_coef) / RIDGE_SHARE
-    return bool((data.y * answer.f > doubt)[data.included].all())
 
 
 def no_numbers(stage: Stage) -> ConvergenceError:

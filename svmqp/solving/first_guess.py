@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.formulations.side import MachineFormulation
-from svmqp.optimality.evaluation import Evaluation
-from svmqp.optimality.separability import find_witness
-from svmqp.problem.instance import Instance
-from svmqp.problem.point import Point
-from svmqp.results.solution import Solution
+from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.solving.answers import as_point
-from svmqp.solving.failure import refuse_with
-from svmqp.solving.merged import Merged
-from svmqp.solving.monitor import Monitor
 from svmqp.solving.settings import Settings
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import (
     Index,
-    Vector,
     stored_entries,
     used_columns,
     with_rows,
 )
 from svmqp.support.errors import InputError
+from svmqp.support.monitor import Monitor
+from svmqp.terms.check.separability import find_witness, refuse_with
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import Point
+from svmqp.terms.solver.preparation import Merged
+from svmqp.terms.solver.refinement import Guess, carried_over, sampling_order
 
 DIRECT_ROWS = 500  # "auto" gives the solver the whole problem up to here,
 DIRECT_ENTRIES = 600_000  # unless the features are more than this
@@ -33,17 +31,6 @@ ENTRIES_PER_COLUMN = 10  # what a variable of its own costs CVXPY, even in an em
 SUBSET_ROWS, SUBSET_ENTRIES = (8, 150), 75_000
 KERNEL_SUBSET_ROWS = 50  # a kernel's answer on more rows would tell the next stage no more
 WITNESS_ROWS, WITNESS_WIDTH = 2000, 150  # a search this small takes milliseconds
-
-
-@dataclass(frozen=True)
-class Guess:
-    """A point on the merged rows."""
-
-    point: Point
-    known: int
-    """How many rows of the `sampling_order` it takes into account."""
-    g: Vector | None = None
-    """f − b at an earlier optimum, which tells the rows near the margin."""
 
 
 def first_guess(
@@ -87,15 +74,6 @@ def _from_subset(
     return Guess(Point(beta.ravel(), point.b, w), len(rows))
 
 
-def sampling_order(data: Instance) -> Index:
-    """A fixed shuffle, in which every prefix holds any classes in their true proportion."""
-    keys, rng = np.ones(data.n), np.random.default_rng(0)
-    for rows in [data.included] if data.classes is None else (data.y > 0, data.y < 0):
-        rows = rows & data.included
-        keys[rows] = rng.permutation(rows.sum()) / rows.sum()
-    return np.argsort(keys, kind="stable")
-
-
 def sampled(data: Instance, rows: Index) -> Instance:
     """The problem on some rows, with weights that keep it feasible.
 
@@ -122,13 +100,6 @@ def _is_small(formulation: MachineFormulation) -> bool:
         stored_entries(data.features) + ENTRIES_PER_COLUMN * data.features.shape[1]
         <= DIRECT_ENTRIES
     )
-
-
-def carried_over(earlier: Evaluation, data: Instance) -> Vector:
-    """An earlier β on the same rows. Terms that were at a bound go to the new one."""
-    bound = data.terms.ends(earlier.slack_signs)
-    bounded = earlier.active & ~earlier.below_cap & np.isfinite(bound)
-    return np.nan_to_num(np.where(bounded, bound, earlier.point.beta))
 
 
 def _from_solution(start: Solution, merged: Merged) -> Guess:

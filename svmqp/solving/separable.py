@@ -7,10 +7,9 @@ from typing import Any
 
 from svmqp.formulations import KernelDual
 from svmqp.kernels import Radial
-from svmqp.optimality.separability import conflict_witness
 from svmqp.solving.driver import solve
-from svmqp.solving.failure import separates
 from svmqp.support.errors import ConvergenceError, NotSeparableError
+from svmqp.terms.check.separability import conflict_witness, separates
 
 
 def is_separable(X: Any, y: Any, kernel: Any = None) -> bool:

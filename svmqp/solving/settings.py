@@ -9,8 +9,8 @@ import numpy as np
 
 from svmqp.formulations import Formulation
 from svmqp.formulations.base import require_unmodified
-from svmqp.results.solution import Solution
-from svmqp.solving.adapter import Backend
+from svmqp.solving.backend import Backend
+from svmqp.solving.solution import Solution
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of, positive_number
 

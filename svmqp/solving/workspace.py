@@ -12,7 +12,7 @@ import numpy as np
 import osqp
 import scipy.sparse as sp
 
-from svmqp.formulations.standard_form import StandardForm
+from svmqp.conic.form import StandardForm
 
 # OSQP only has to find the neighbourhood when refinement follows.
 ROUGH = {"eps_abs": 1e-3, "eps_rel": 1e-3, "max_iter": 100, "polishing": False}

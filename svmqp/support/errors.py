@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 
 class SvmqpError(Exception):
@@ -71,3 +71,10 @@ class AuditError(SvmqpError, AssertionError):
     def __init__(self, message: str, report: Any = None) -> None:
         super().__init__(message)
         self.report = report
+
+
+def refuse_modified(feature: str) -> NoReturn:
+    raise NotApplicableError(
+        f"{feature} does not apply to a modified model or one of your own, which has its own "
+        "optimality conditions. Use the solution's values, multipliers and kkt, or a machine."
+    )

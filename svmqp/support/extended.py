@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from flint import arb, ctx
+from flint import arb, ctx, fmpq
 
 from svmqp.support.arrays import Matrix, Vector
 from svmqp.support.threads import ProcessLock
@@ -41,3 +42,7 @@ def from_limbs(limbs: Matrix) -> list[arb]:
 
 def rounded(values: Iterable[Any]) -> Vector:
     return np.array([float(value) for value in values])
+
+
+def rational(value: Any) -> fmpq:
+    return fmpq(*(value if isinstance(value, Fraction) else float(value)).as_integer_ratio())

@@ -13,8 +13,12 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from svmqp.support.arrays import Rows, Vector
-from svmqp.support.errors import InputError
+from svmqp.support.errors import InputError, MemoryLimitError
 from svmqp.support.tables import as_array, column_names, naming_rows, row_error, separate_columns
+
+GIB = 2**30
+DEFAULT_MEMORY_LIMIT = 4 * GIB
+FORMULATION_LIMIT = "the formulation's memory_limit (bytes; --memory-limit takes GiB)"
 
 
 def positive_number(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> float:
@@ -206,3 +210,18 @@ def _refuse_cell(fault: str, place: tuple[Any, ...], values: Any, advice: str) -
         where += f", column {repr(names[place[1]]) if names else place[1]}"
     with naming_rows(values):
         raise row_error(place[0], fault + where + advice)
+
+
+def require_memory(
+    needed: float, limit: float, work: str, way_out: str, setting: str = FORMULATION_LIMIT
+) -> None:
+    """`needed` and `limit` are in bytes."""
+    if needed > limit:
+        raise MemoryLimitError(
+            f"{work} needs about {_size(needed)}, past the memory limit of {_size(limit)}. "
+            f"{way_out}, or raise {setting}."
+        )
+
+
+def _size(count: float) -> str:
+    return f"{count / GIB:,.1f} GiB" if count >= GIB else f"{count / 2**20:.3g} MiB"

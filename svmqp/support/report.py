@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+import sys
+import unicodedata
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from html import escape
@@ -9,13 +12,26 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from svmqp.support.printing import printable
-
+QUOTED = re.compile(r"((?<!\w)'[^'\n]*')")
+SPELLED = {
+    **{letter: unicodedata.name(letter).split()[-1].lower() for letter in "αβγδεμνξρστφ"},
+    **{"Σ": "sum ", "Φ": "Phi", "−": "-", "≤": "<=", "≥": ">=", "≠": "!=", "≈": "~", "∞": "inf"},
+    **{"‖": "|", "×": "x", "·": "*", "…": "...", "²": "^2", "ᵀ": "'", "ᵢ": "_i", "±": "+-"},
+}
 Line: TypeAlias = tuple[str, str]
 
 TABLE = "color:inherit;border-collapse:collapse;font-size:90%;margin-left:0"
 CELL = "text-align:left;vertical-align:top;padding:1px 14px 1px 0"
 RULE, GAP = "border-bottom:1px solid rgba(128,128,128,.6)", "padding-top:7px"
+
+
+def printable(text: str) -> str:
+    """Symbols that the stream lacks are spelled out. Quoted text is the user's, and is escaped."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    lacking = {ord(c): name for c, name in SPELLED.items() if not c.encode(encoding, "ignore")}
+    pieces = QUOTED.split(text)
+    pieces[::2] = (piece.translate(lacking) for piece in pieces[::2])
+    return "".join(pieces).encode(encoding, "backslashreplace").decode(encoding)
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import math
+import numbers
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from svmqp.formulations import Formulation, HardMarginPrimal, Primal, SoftMarginPrimal
-from svmqp.kernels import Kernel
+from svmqp.kernels import Kernel, Linear
 from svmqp.machines import CSVC
-from svmqp.problem.machine import Machine
-from svmqp.support.arrays import Matrix
+from svmqp.machines.base import Machine
+from svmqp.support.arrays import Matrix, Vector
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import (
+    DEFAULT_MEMORY_LIMIT,
+    as_vector,
+    positive_integer,
+    positive_number,
+    require_memory,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,3 +67,90 @@ class Case:
 
     def __repr__(self) -> str:
         return self.id
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PlantedCase(Case):
+    """A case with its optimum, which is exact up to the rounding of X."""
+
+    w: Vector
+    b: float
+    alpha: Vector
+    objective: float
+
+
+def planted(
+    n: int,
+    d: int,
+    *,
+    C: float = 1.0,
+    w: Any = None,
+    b: float = 0.5,
+    n_free: int | None = None,
+    n_bounded: int | None = None,
+    seed: int = 0,
+    memory_limit: float = DEFAULT_MEMORY_LIMIT,
+) -> PlantedCase:
+    """n rows in d dimensions whose optimum is (w, b), with that many free and bounded vectors.
+
+    Choose α with Σαy = 0 and margins m with Σαm = ‖w‖². Put each row at its margin along w, and
+    shift the rows across w until their Σαyx vanishes there. Then every KKT condition holds.
+    """
+    n, d = positive_integer("n", n), positive_integer("d", d)
+    C, b = positive_number("C", C, infinite=True), float(as_vector("b", b, 1)[0])
+    require_memory(24.0 * n * d, memory_limit, f"Planting {n:,} × {d:,}", "Ask for fewer rows")
+    n_free = max(2, min(d + 1, n // 2)) if n_free is None else positive_integer("n_free", n_free)
+    for name, value in (("n_bounded", n_bounded or 0), ("seed", seed)):
+        if not isinstance(value, numbers.Integral) or value < 0:
+            raise InputError(f"{name} must be a non-negative integer, not {value!r}.")
+    if n_bounded is None:
+        n_bounded = 0 if math.isinf(C) else max(n - n_free, 0) // 10 * 2
+    if (
+        n_free < 2
+        or n_bounded < 0
+        or n_bounded % 2
+        or n_free + n_bounded > n
+        or (n_bounded and math.isinf(C))
+    ):
+        raise InputError(
+            "n_free must be at least 2, n_bounded even (and 0 for a hard margin), "
+            f"and their sum at most n; they are {n_free}, {n_bounded} and {n}."
+        )
+    rng = np.random.default_rng(seed)
+    y = np.where(np.arange(n) % 2, 1.0, -1.0)
+    alpha = _multipliers(y, C, n_free, n_bounded, rng)
+    if w is None:
+        direction = rng.normal(size=d)
+        w = direction * math.sqrt(alpha.sum() / (2 if n_bounded else 1) / (direction @ direction))
+    w = as_vector("w", w, d)
+    norm_squared = float(w @ w)
+    if not n_bounded:
+        alpha *= norm_squared / alpha.sum()
+    slack = alpha.sum() - norm_squared  # ΣCξ
+    if not norm_squared > 0 or (slack <= 0 if n_bounded else alpha.max() >= C):
+        raise InputError("w must be non-zero with ‖w‖² < Σα. Shorten w, or raise C or n_bounded.")
+    margins = np.where(alpha > 0, 1.0, 1.05 + rng.exponential(size=n))
+    shares = 0.05 + rng.exponential(size=n_bounded)
+    margins[:n_bounded] -= shares / shares.sum() * slack / C
+
+    beta, X = alpha * y, rng.normal(size=(n, d)) / math.sqrt(norm_squared)
+    X -= np.outer(beta, beta @ X / (beta @ beta))
+    X += np.outer(y * margins - b - X @ w, w / norm_squared)
+    order = rng.permutation(n)
+    tags = frozenset({"planted", "linear", "hard" if math.isinf(C) else "soft"})
+    optimum = {"w": w, "b": b, "alpha": alpha[order], "objective": alpha.sum() - norm_squared / 2}
+    return PlantedCase(
+        f"planted_{n}x{d}_seed{seed}", tags, X[order], y[order], C, Linear(), **optimum
+    )
+
+
+def _multipliers(
+    y: Vector, C: float, n_free: int, n_bounded: int, rng: np.random.Generator
+) -> Vector:
+    """The bounded rows first, then the free ones, with the same total in each class."""
+    alpha, free = np.zeros(len(y)), slice(n_bounded, n_bounded + n_free)
+    shares, positive = rng.uniform(0.3, 0.7, n_free), y[free] > 0
+    totals = np.where(positive, shares[positive].sum(), shares[~positive].sum())
+    alpha[free] = shares * totals.min() / totals * (1.0 if math.isinf(C) else C)
+    alpha[:n_bounded] = C
+    return alpha

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.formulations import Formulation
-from svmqp.oracle.audit import Audit, audit
+from svmqp.oracle.auditing.audit import Audit, audit
 from svmqp.solving.driver import solve
 from svmqp.support.errors import AuditError, ConvergenceError, InputError, NotSeparableError
 from svmqp.support.inputs import positive_number

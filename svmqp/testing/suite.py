@@ -5,23 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from svmqp import machines
+from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial
+from svmqp.machines.base import Machine
 from svmqp.machines.tasks import Classifier, Detector, Regressor
-from svmqp.problem.machine import Machine
+from svmqp.support.arrays import Matrix, Vector
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of
-from svmqp.testing import recipes
 from svmqp.testing.case import Case
-
-RECIPES = {
-    Classifier: recipes.classification,
-    Regressor: recipes.regression,
-    Detector: recipes.detection,
-}
 
 
 def cases(
@@ -87,3 +82,150 @@ def _posed(kind: type[Machine], loss: str, intercept: str) -> Iterator[Case]:
             intercept,
             template=None if is_plain else machine,
         )
+
+
+LINEAR, GAUSSIAN, HARD = Linear(), Gaussian(gamma=0.5), math.inf
+
+
+class Recipe(NamedTuple):
+    """A machine takes those of the parameters that it has."""
+
+    name: str
+    kind: str
+    data: tuple[Any, Any]
+    C: float
+    kernel: Kernel
+    nu: float = 0.5
+    epsilon: float = 0.25
+    tau: float = 0.75
+    needs: str | None = None
+    """The parameter that the case is about. A machine without it does not get the case."""
+
+
+def classification() -> Iterator[Recipe]:
+    X, y = _clouds(60, 3, gap=0.9, seed=1)
+    apart, plane = _clouds(40, 2, gap=3.0, seed=2), _clouds(50, 2, gap=0.8, seed=3)
+    steps, halves = [[0], [1], [3], [4]], [-1, -1, 1, 1]
+    yield Recipe("overlap", "easy", (X, y), 1.0, LINEAR)
+    yield Recipe("overlap_small_C", "easy", plane, 0.1, LINEAR)
+    yield Recipe("separable", "easy", apart, 2.0, LINEAR)
+    yield Recipe("gaussian", "easy", (X, y), 2.0, GAUSSIAN)
+    yield Recipe("polynomial", "easy", plane, 0.5, Polynomial(2, gamma=0.5, offset=1))
+    yield Recipe("laplacian", "easy", plane, 2.0, Laplacian(gamma=0.5))
+    yield Recipe("cauchy", "easy", plane, 2.0, Cauchy(sigma=1.5))
+    yield Recipe("hard_margin", "easy", apart, HARD, LINEAR)
+    xor = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [-1, 1, 1, -1]
+    yield Recipe("xor", "easy", xor, HARD, Polynomial(2, offset=1))
+    yield Recipe("two_points", "degenerate", ([[0, 1], [2, 1]], [-1, 1]), 1.0, LINEAR)
+    square = [[0, 0], [0, 2], [2, 0], [2, 2]]
+    yield Recipe("alpha_not_unique", "degenerate", (square, halves), 10.0, LINEAR)
+    yield Recipe("zero_w", "degenerate", ([[-1], [0], [1]], [-1, 1, -1]), 1.0, LINEAR)
+    yield Recipe(
+        "zero_row_and_column",
+        "degenerate",
+        ([[0, 0], [1, 0], [3, 0], [4, 0]], halves),
+        1.0,
+        LINEAR,
+    )
+    yield Recipe("no_free_vector", "no_free_vector", ([[0], [1], [2], [6]], halves), 0.01, LINEAR)
+    yield Recipe(
+        "bounded_vectors", "degenerate", ([[0], [2], [3], [4]], [-1, 1, -1, 1]), 1.0, LINEAR
+    )
+    twice = np.vstack([X, X[:20]])
+    yield Recipe("duplicates", "duplicates", (twice, np.append(y, y[:20])), 1.0, LINEAR)
+    yield Recipe(
+        "conflicting_duplicates", "duplicates", (twice, np.append(y, -y[:20])), 1.0, GAUSSIAN
+    )
+    yield Recipe("offset_5000", "offset", (np.add(steps, 5000), halves), 1.0, LINEAR)
+    yield Recipe("offset_gaussian", "offset", (X + 2.0**20, y), 1.0, GAUSSIAN)
+    yield Recipe("unscaled", "unscaled", (X * [2.0**-6, 1, 2.0**9], y), 1.0, LINEAR)
+    rare = (y < 0) | (np.arange(60) < 8)
+    yield Recipe("unbalanced", "unbalanced", (X[rare], y[rare]), 1.0, LINEAR, nu=0.2)
+    yield Recipe("tiny_C", "tiny_C", (X, y), 1e-6, LINEAR, needs="C")
+    yield Recipe("huge_C", "huge_C", plane, 1e4, LINEAR, needs="C")
+    yield Recipe("wide", "wide", _clouds(12, 400, gap=1.0, seed=4), 1.0, LINEAR)
+    yield Recipe(
+        "narrow_gap", "narrow_gap", ([[-1], [-(2.0**-10)], [2.0**-10], [1]], halves), HARD, LINEAR
+    )
+    yield Recipe("not_separable", "not_separable", plane, HARD, LINEAR)
+    lopsided = [[0], [1], [2], [4]], [-1, -1, -1, 1]
+    yield Recipe("nu_at_its_bound", "extreme_nu", lopsided, 1.0, LINEAR, needs="nu")
+    yield Recipe("nu_of_one", "extreme_nu", plane, 1.0, GAUSSIAN, nu=1.0, needs="nu")
+    mixed = [[0, 0], [4, 1], [1, 3], [3, 4], [2, 0], [0, 2], [4, 3], [2, 5]], [1] * 4 + [-1] * 4
+    yield Recipe("nu_too_small", "zero_optimum", mixed, 1.0, LINEAR, nu=0.25, needs="nu")
+
+
+def regression() -> Iterator[Recipe]:
+    X, y = _wave(50, 3, seed=5)
+    curve, line = _wave(40, 1, seed=6), [[0], [1], [2], [3]]
+    yield Recipe("linear", "easy", (X, y), 1.0, LINEAR)
+    yield Recipe("linear_small_C", "easy", curve, 0.1, LINEAR, nu=0.3, epsilon=0.5, tau=0.25)
+    yield Recipe("gaussian", "easy", (X, y), 2.0, GAUSSIAN)
+    yield Recipe("polynomial", "easy", curve, 0.5, Polynomial(3, gamma=0.5, offset=1), nu=0.7)
+    yield Recipe("laplacian", "easy", curve, 2.0, Laplacian(gamma=0.5))
+    yield Recipe("cauchy", "easy", curve, 2.0, Cauchy(sigma=1.5))
+    yield Recipe("no_tube", "degenerate", (X, y), 1.0, GAUSSIAN, nu=1.0, epsilon=0.0)
+    yield Recipe("exact_line", "degenerate", (line, [1, 3, 5, 7]), 10.0, LINEAR)
+    yield Recipe("constant_targets", "zero_optimum", (line, [2] * 4), 1.0, LINEAR)
+    inside = line, [0, 0, 0, 0.375]
+    yield Recipe("tube_holds_every_target", "zero_optimum", inside, 1.0, LINEAR, needs="epsilon")
+    yield Recipe("no_free_vector", "no_free_vector", (line, [0, 1, 4, 9]), 0.01, LINEAR)
+    twice = np.vstack([X, X[:20]])
+    yield Recipe("duplicates", "duplicates", (twice, np.append(y, y[:20])), 1.0, LINEAR)
+    conflict = twice, np.append(y, y[:20] + 1)
+    yield Recipe("conflicting_duplicates", "duplicates", conflict, 1.0, GAUSSIAN)
+    yield Recipe("offset_5000", "offset", (np.add(line, 5000), [0, 1, 3, 4]), 1.0, LINEAR)
+    yield Recipe("offset_gaussian", "offset", (X + 2.0**20, y), 1.0, GAUSSIAN)
+    yield Recipe("targets_far_from_zero", "offset", (X, y + 2.0**30), 1.0, LINEAR)
+    yield Recipe("unscaled", "unscaled", (X * [2.0**-6, 1, 2.0**9], y), 1.0, LINEAR)
+    for name, unit in (("tiny_targets", 2.0**-20), ("huge_targets", 2.0**20)):
+        yield Recipe(name, "unscaled", (X, y * unit), unit, GAUSSIAN, epsilon=unit / 4)
+    yield Recipe("tiny_C", "tiny_C", (X, y), 1e-6, LINEAR, needs="C")
+    yield Recipe("huge_C", "huge_C", curve, 1e4, LINEAR, needs="C")
+    yield Recipe("wide", "wide", _wave(12, 400, seed=7), 1.0, LINEAR)
+
+
+def detection() -> Iterator[Recipe]:
+    X, plane = _clouds(60, 3, gap=0.9, seed=1)[0], _clouds(50, 2, gap=0.8, seed=3)[0]
+    square, line = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [[1], [2], [3], [4]]
+    for name, kind, rows, kernel, nu in (
+        ("linear", "easy", X + 2, LINEAR, 0.375),
+        ("gaussian", "easy", X, GAUSSIAN, 0.375),
+        ("gaussian_small_nu", "easy", plane, GAUSSIAN, 0.125),
+        ("polynomial", "easy", plane + 1, Polynomial(2, gamma=0.5, offset=1), 0.25),
+        ("laplacian", "easy", plane, Laplacian(gamma=0.5), 0.25),
+        ("cauchy", "easy", plane, Cauchy(sigma=1.5), 0.25),
+        ("origin_inside", "degenerate", square, LINEAR, 0.5),
+        ("one_point", "degenerate", [[1, 2]] * 4, GAUSSIAN, 0.5),
+        ("no_free_vector", "no_free_vector", line, LINEAR, 0.5),
+        ("duplicates", "duplicates", np.vstack([X, X[:20]]), GAUSSIAN, 0.25),
+        ("offset_gaussian", "offset", X + 2.0**20, GAUSSIAN, 0.25),
+        ("unscaled", "unscaled", (X + 2) * [2.0**-6, 1, 2.0**9], LINEAR, 0.375),
+        ("wide_kernel", "unscaled", X, Gaussian(gamma=2.0**-14), 0.375),
+        ("tiny_nu", "extreme_nu", line, Gaussian(gamma=math.log(2)), 1e-4),
+        ("nu_of_one", "extreme_nu", plane[:32], GAUSSIAN, 1.0),
+        ("wide", "wide", _clouds(12, 400, gap=1.0, seed=4)[0], LINEAR, 0.5),
+    ):
+        yield Recipe(name, kind, (rows, None), 1 / (nu * len(rows)), kernel, nu)  # SVDD's C is 1/νn
+
+
+def _wave(n: int, d: int, seed: int) -> tuple[Matrix, Vector]:
+    """A slope, a ripple and noise, off the origin so that b matters."""
+    random = np.random.RandomState(seed)
+    X, noise = random.standard_normal((n, d)) + 1, random.standard_normal(n)
+    y = 3 + X.sum(axis=1) / math.sqrt(d) + np.sin(2 * X[:, 0]) + noise / 2
+    return np.round(X * 256) / 256, np.round(y * 256) / 256
+
+
+def _clouds(n: int, d: int, gap: float, seed: int) -> tuple[Matrix, Vector]:
+    """Two clouds off the origin, so that b matters. `RandomState` never changes its stream."""
+    y = np.where(np.arange(n) % 2, 1.0, -1.0)
+    X = np.random.RandomState(seed).standard_normal((n, d)) + gap * y[:, None] / math.sqrt(d) + 1
+    return np.round(X * 256) / 256, y  # exact in float32 too
+
+
+RECIPES = {
+    Classifier: classification,
+    Regressor: regression,
+    Detector: detection,
+}

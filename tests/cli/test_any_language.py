@@ -12,7 +12,7 @@ from programs import needs_liblinear, needs_libsvm
 import svmqp
 from svmqp import testing
 from svmqp.cli import kit, main
-from svmqp.cli.command_line import CommandLine
+from svmqp.cli.check import CommandLine
 from svmqp.cli.parser import PLACEHOLDERS
 from svmqp.machines import BUILT_IN
 

@@ -15,7 +15,7 @@ from pytest import approx
 import svmqp
 from svmqp.cli import main
 from svmqp.estimators import SVC, SVR
-from svmqp.files import compression
+from svmqp.files import text as compression
 
 X, F = [[0], [1], [3], [4]], [-2, -1, 1, 2]
 LIBSVM = "0 1:0\n0 1:1\n1 1:3\n1 1:4\n"

@@ -11,7 +11,7 @@ from sklearn.datasets import dump_svmlight_file, load_iris
 
 import svmqp
 from svmqp.cli import main
-from svmqp.files.liblinear_model import parse_liblinear_model
+from svmqp.files.libsvm.liblinear import parse_liblinear_model
 
 # f = 2x₁ − x₂ + 2·0.5 is positive for the label 3.
 MODEL = "solver_type L2R_L1LOSS_SVC_DUAL\nnr_class 2\nlabel 3 7\nnr_feature 2\nbias 2\nw\n"

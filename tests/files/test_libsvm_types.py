@@ -13,7 +13,7 @@ from support import svmutil
 
 import svmqp
 from svmqp import estimators, machines
-from svmqp.files.libsvm_model import parse_libsvm_model
+from svmqp.files.libsvm.model import parse_libsvm_model
 
 RNG = np.random.default_rng(0)
 X, Z = RNG.normal(size=(48, 3)), RNG.normal(size=(300, 3))

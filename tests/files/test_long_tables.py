@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import svmqp
-from svmqp.files import body, reading
+from svmqp.files import reading
+from svmqp.files.tables import table
 
 N = 400
 RANDOM = np.random.default_rng(0)
@@ -15,8 +16,8 @@ CLEAN = "\n".join([*LINES, ""])
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(body, "PIECE_SIZE", 1500)
-    monkeypatch.setattr(body, "PIECE_LINES", 1)
+    monkeypatch.setattr(table, "PIECE_SIZE", 1500)
+    monkeypatch.setattr(table, "PIECE_LINES", 1)
 
 
 def with_row(row, line, lines=LINES):
@@ -36,7 +37,13 @@ def with_row(row, line, lines=LINES):
     ids=["commas", "title", "decimal commas", "spaces", "row numbers", "no header"],
 )
 def test_clean_rows_come_back_bit_for_bit_without_their_text(read, monkeypatch, text):
-    monkeypatch.setattr("svmqp.files.grid.split_cells", None)
+    split_cells = table.split_cells
+
+    def only_the_top(part, *arguments):
+        assert len(part) < len(text) / 2
+        return split_cells(part, *arguments)
+
+    monkeypatch.setattr(table, "split_cells", only_the_top)
     data = read(text)
     assert (data.X.to_numpy() == X).all() and data.y.tolist() == [0, 1] * (N // 2)
     assert data.y.dtype == np.int64
@@ -58,7 +65,7 @@ def test_a_fault_far_down_is_named(read, line, message):
 
 
 def test_a_long_row_is_seen_where_two_pieces_meet(read, monkeypatch):
-    monkeypatch.setattr(body, "PIECE_SIZE", 1)
+    monkeypatch.setattr(table, "PIECE_SIZE", 1)
     for row in (321, 322, 323):
         with pytest.raises(svmqp.InputError, match=f"row {row} has more cells"):
             read(with_row(row, "1,2,0,5", LINES[:330]))

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import svmqp
 from svmqp import machines
-from svmqp.results.saving import save_pairs
+from svmqp.files.saved.writing import save_pairs
 from svmqp.solving.pairs import formulate_pairs, solve_pairs
 
 X = np.random.default_rng(0).normal(size=(24, 2))

@@ -93,7 +93,9 @@ def test_a_penalty_is_subtracted_from_the_dual():
 def test_raw_other_solvers_pickles_and_workers():
     primal = svmqp.SoftMarginPrimal(X, Y)
     modified = primal.modify(**changes("new variable", primal))
-    s, raw = svmqp.solve(modified), svmqp.solve(modified, refine=False, solver="SCS")
+    s = svmqp.solve(modified)
+    plain = {"acceleration_lookback": 0}  # with acceleration, SCS may hit the optimum exactly
+    raw = svmqp.solve(modified, refine=False, solver="SCS", solver_options=plain)
     assert raw.status == "inaccurate"
     assert_allclose(raw.w, s.w, atol=1e-3)
     for other in (pickle.loads(pickle.dumps(s)), *svmqp.solve_many([modified] * 2, n_jobs=2)):

@@ -77,7 +77,7 @@ def test_two_faults_at_once():
 def test_settings_are_neither_repeated_nor_contradicted(monkeypatch):
     def codes(candidate, *declared):
         read = candidate, [Finding(code, "") for code in declared]
-        monkeypatch.setattr("svmqp.oracle.audit.as_candidate", lambda *_: read)
+        monkeypatch.setattr("svmqp.oracle.auditing.audit.as_candidate", lambda *_: read)
         report = audit(DUAL, "a model")
         assert not report.passed
         return report.codes
@@ -93,7 +93,9 @@ def test_settings_are_neither_repeated_nor_contradicted(monkeypatch):
 def test_the_budget_cuts_the_search_short_and_says_so(monkeypatch):
     def hurried(candidate, readings):
         # This clock gains 1,000 seconds whenever it is read.
-        monkeypatch.setattr("svmqp.oracle.budget.perf_counter", itertools.count(0, 1000).__next__)
+        monkeypatch.setattr(
+            "svmqp.oracle.causes.hypothesis.perf_counter", itertools.count(0, 1000).__next__
+        )
         report = audit(DUAL, candidate, diagnose=1000 * readings)
         return report.codes, "diagnosis" in str(report) and "cut short" in report.not_checked[-1]
 

@@ -48,7 +48,7 @@ def test_with_the_optimum_and_no_diagnosis_nothing_is_solved(problem, monkeypatc
     flipped = Candidate(w=-s.w, b=-s.b)
     full = audit(problem, flipped)
     monkeypatch.delattr("svmqp.oracle.reference.solve")
-    monkeypatch.delattr("svmqp.oracle.hypothesis.solve")
+    monkeypatch.delattr("svmqp.oracle.causes.hypothesis.solve")
     quick = audit(problem, flipped, optimum=s, diagnose=False)
     assert quick.primal_suboptimality == pytest.approx(full.primal_suboptimality)
     assert "labels_flipped" in full.codes and "labels_flipped" not in quick.codes

@@ -15,10 +15,10 @@ from sklearn.datasets import load_wine
 from sklearn.preprocessing import scale
 
 import svmqp
-from svmqp.optimality import qp_bounds
-from svmqp.optimality.rational import as_fraction
+from svmqp.conic.check import bounds
 from svmqp.oracle.semidefinite import diagonal_floor
-from svmqp.results.solution import Solution
+from svmqp.solving.solution import Solution
+from svmqp.terms.check.rational import as_fraction
 
 X, LABELS = (part[::2] for part in load_wine(return_X_y=True))
 Y = np.where(LABELS == 1, 1, -1)
@@ -114,19 +114,19 @@ def test_the_checker_takes_nothing_on_trust():
     qp = svmqp.Model(cp.Minimize(cp.sum(v)), [cp.sum(v) >= 1, cp.sum(v) <= 2]).to_qp()
 
     def exact(*values):
-        return qp_bounds.fractions(np.array(values, dtype=float))
+        return bounds.fractions(np.array(values, dtype=float))
 
     zero = exact(0, 0)
-    assert qp_bounds.upper_bound(qp, exact(1, 0)) == 1
-    assert qp_bounds.upper_bound(qp, exact(1, -1e-300)) is None
-    assert qp_bounds.lower_bound(qp, zero, exact(1, 0), zero) == 1
-    assert qp_bounds.lower_bound(qp, zero, exact(1, 1e-300), zero) is None
-    assert qp_bounds.lower_bound(qp, zero, exact(0, -1), zero) is None
+    assert bounds.upper_bound(qp, exact(1, 0)) == 1
+    assert bounds.upper_bound(qp, exact(1, -1e-300)) is None
+    assert bounds.lower_bound(qp, zero, exact(1, 0), zero) == 1
+    assert bounds.lower_bound(qp, zero, exact(1, 1e-300), zero) is None
+    assert bounds.lower_bound(qp, zero, exact(0, -1), zero) is None
 
 
 def test_products_are_exact_across_the_range_of_float64():
     M, v = np.array([[1e300, 5e-324, -0.1], [0, 0, 0]]), np.array([1e-300, 3.0, 1 / 3])
-    found = qp_bounds.product(sp.csc_array(M), qp_bounds.fractions(v) / 7)
+    found = bounds.product(sp.csc_array(M), bounds.fractions(v) / 7)
     wanted = [sum(Fraction(a) * Fraction(b) for a, b in zip(r, v, strict=True)) / 7 for r in M]
     assert [*map(as_fraction, found)] == wanted
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import KERNELS, OPTIMA, SMALL, blobs, case_id, dataset, formulate, formulate_case
 
 import svmqp
-from svmqp.optimality.evaluation import Evaluation
+from svmqp.terms.check.evaluation import Evaluation
 
 RATIONAL = [KERNELS[0], svmqp.Linear(gamma=2, offset=3), KERNELS[1], KERNELS[4]]
 losses = st.sampled_from(["hinge", "squared_hinge"])

@@ -17,10 +17,10 @@ from support import blobs, corners_of
 
 import svmqp
 from svmqp import machines, plots
+from svmqp.machines.base import Term
+from svmqp.machines.declaration import Declaration
 from svmqp.machines.tasks import Classifier, Detector, Regressor
 from svmqp.plots import margins
-from svmqp.problem.declaration import Declaration
-from svmqp.problem.terms import Term
 
 pytestmark = pytest.mark.usefixtures("close_figures")
 GAUSSIAN = svmqp.Gaussian(gamma=0.5)

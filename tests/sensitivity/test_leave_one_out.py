@@ -13,7 +13,7 @@ from sklearn import svm
 import svmqp
 from svmqp import machines
 from svmqp.machines import Classifier, Declaration, Detector, Term
-from svmqp.sensitivity.omission import tableau
+from svmqp.sensitivity import tableau
 
 GAUSSIAN = svmqp.Gaussian(gamma=0.5)
 

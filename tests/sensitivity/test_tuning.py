@@ -17,7 +17,8 @@ from support import blobs
 import svmqp
 from svmqp import estimators, machines
 from svmqp.cli import main
-from svmqp.sensitivity.tuning import fits, search
+from svmqp.sensitivity import fits
+from svmqp.sensitivity import tune as search
 
 KERNEL = svmqp.Gaussian(gamma=0.5)
 GRID = {"gamma": [0.1, 1.0], "C": [10.0, 0.5]}

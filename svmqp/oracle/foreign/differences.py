@@ -12,10 +12,10 @@ import numpy as np
 from svmqp.kernels import Kernel, Polynomial, Radial
 from svmqp.machines.unstated import UNSTATED
 from svmqp.oracle.candidate import SIX_DIGITS, Candidate, Claim, Finding
-from svmqp.oracle.foreign.settings import ModelSettings
-from svmqp.problem.instance import Instance
+from svmqp.oracle.foreign.readers import ModelSettings
 from svmqp.support.arrays import Mask, Vector
 from svmqp.support.errors import InputError
+from svmqp.terms.instance import Instance
 
 LOSS_CODES = {
     "squared_hinge": "squared_hinge",

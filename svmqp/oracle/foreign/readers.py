@@ -1,21 +1,132 @@
-"""What each known class of model solves. To add one, write its reader and list it in READERS."""
+"""The problem that a fitted model's settings state."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from svmqp import machines
-from svmqp.kernels import Precomputed, as_kernel
-from svmqp.oracle.foreign.settings import ModelSettings, libsvm_kernel
-from svmqp.support.arrays import Vector
+from svmqp.kernels import Gaussian, Kernel, Linear, Polynomial, Precomputed, as_kernel
+from svmqp.machines.base import Machine
+from svmqp.support.arrays import Rows, Vector
+from svmqp.support.errors import InputError
 
+KERNELS = ("linear", "polynomial", "rbf", "sigmoid", "precomputed")  # by the number after -t
 HINGES = ("hinge", "squared_hinge")
+SEARCH = "tol max_iter verbose random_state n_jobs"
+KERNEL = f"kernel degree gamma coef0 shrinking cache_size {SEARCH}"
+VOTES = "class_weight decision_function_shape break_ties"
+LINEAR = f"C loss fit_intercept intercept_scaling dual {SEARCH}"
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """minimise l2·½‖w‖² + l1·‖w‖₁ + the machine's loss."""
+
+    machine: Machine
+    kernel: Kernel = field(default_factory=Linear)
+    intercept: str = "free"
+    intercept_scaling: float = 1.0
+    """With a penalized intercept, b over this is one more weight."""
+    l2: float = 1.0
+    l1: float = 0.0
+    class_factors: Callable[[Any, Vector], Vector] | None = None
+    """Each class's factor on C, from the rows' labels and sample weights."""
+    split: Literal["pairs", "rest", "joint"] = "pairs"
+    """How it treats more than two classes."""
+    keeps_numbers: bool = True
+    """Whether the machine's C, ε or ν are the model's. A file has none."""
+    takes_sample_weight: bool = True
+    hides_class_weight: bool = False
+    """Class weights were set, and the model does not keep their values."""
+    unmodelled: Mapping[str, str] = field(default_factory=dict)
+    """Settings that make it another problem than this record states, and why."""
+    unknown: tuple[str, ...] = ()
+    """Parameters of which we do not know what they do."""
+    notes: Mapping[str, str] = field(default_factory=dict)
+    """Settings that leave the problem alone, though one might think otherwise."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the penalty is a machine's own, ½‖w‖²."""
+        return (self.l2, self.l1) == (1, 0)
+
+    def factors(self, labels: Any, weights: Vector, count: int) -> Vector:
+        return np.ones(count) if self.class_factors is None else self.class_factors(labels, weights)
+
+
+def libsvm_kernel(name: Any, gamma: float, degree: int, coef0: float) -> Kernel | None:
+    """Ours for one of LIBSVM's named kernels; None for a user's own."""
+    if name == "sigmoid":
+        raise InputError("The sigmoid kernel is not positive semidefinite. Use another kernel.")
+    if name in ("poly", "polynomial"):
+        if coef0 < 0 or degree < 1:
+            raise InputError(
+                f"svmqp's polynomial kernel needs coef0 ≥ 0 and degree ≥ 1, which make it "
+                f"positive semidefinite, not coef0={coef0:g} and degree={degree:g}. Use such."
+            )
+        return Polynomial(degree, gamma=gamma, offset=coef0)
+    return Linear() if name == "linear" else Gaussian(gamma=gamma) if name == "rbf" else None
+
+
+MACHINES = (  # by the number after -s
+    lambda given: machines.CSVC(C=given.C),
+    lambda given: machines.NuSVC(nu=given.nu),
+    lambda given: machines.OneClass(nu=given.nu),
+    lambda given: machines.EpsilonSVR(C=given.C, epsilon=given.p),
+    lambda given: machines.NuSVR(C=given.C, nu=given.nu),
+)
+
+
+class TrainedByLibsvm:
+    """`class_order` has the labels in the order of the coefficients, which is not sorted."""
+
+    def __init__(self, model: Any) -> None:
+        given, k = model.param, model.nr_class
+        if not model.sv_indices:
+            raise InputError(
+                "A model from svm_load_model has no settings or row numbers. "
+                "Read its file with svmqp.read_libsvm_model, and give that to audit."
+            )
+        if k < 2:
+            raise InputError(
+                "This model was trained on one class, so it solved no problem. Train it on two "
+                "or more, or use -s 2 for a one-class machine."
+            )
+        kernel = libsvm_kernel(KERNELS[given.kernel_type], given.gamma, given.degree, given.coef0)
+        is_weighted = given.nr_weight > 0  # `given.weight` points to memory that is freed by now
+        has_C = given.svm_type == 0
+        self.settings = ModelSettings(
+            MACHINES[given.svm_type](given),
+            kernel or Precomputed(),
+            takes_sample_weight=False,
+            hides_class_weight=is_weighted and has_C,
+            notes={"-w": "only C-SVC uses it"} if is_weighted and not has_C else {},
+        )
+        self.support_ = np.array(model.get_sv_indices(), dtype=np.intp) - 1
+        self.support_vectors_ = _vectors(model.get_SV()) if kernel else np.empty((0, 0))
+        self.dual_coef_ = np.reshape(model.get_sv_coef(), (model.l, k - 1)).T
+        self.intercept_ = -np.array(model.rho[: k * (k - 1) // 2])
+        if model.label:
+            self.class_order, self.n_support_ = model.get_labels(), model.nSV[:k]
+            self.classes_ = np.sort(self.class_order)
+        elif isinstance(self.settings.machine, machines.OneClass):
+            self.offset_ = -self.intercept_
+
+
+def _vectors(rows: list[dict[int, float]]) -> Rows:
+    """Features count from 1, unless one is numbered 0."""
+    indices = np.array([index for row in rows for index in row], dtype=np.intp)
+    indices -= indices.min(initial=1)
+    values = [value for row in rows for value in row.values()]
+    shape = len(rows), indices.max(initial=0) + 1
+    return sp.csr_array((values, indices, np.cumsum([0, *map(len, rows)])), shape=shape)
 
 
 def _kernel_machine(machine: Any, names: str, model: Any, n: int) -> ModelSettings:
@@ -130,12 +241,6 @@ class ModelReader(NamedTuple):
     """From the model and the number of its training rows."""
     parameters: str
     """Those that it reads, or knows to steer only the search or the prediction."""
-
-
-SEARCH = "tol max_iter verbose random_state n_jobs"
-KERNEL = f"kernel degree gamma coef0 shrinking cache_size {SEARCH}"
-VOTES = "class_weight decision_function_shape break_ties"
-LINEAR = f"C loss fit_intercept intercept_scaling dual {SEARCH}"
 
 
 def _kernel_reader(machine: Any, names: str) -> ModelReader:

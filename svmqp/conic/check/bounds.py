@@ -1,0 +1,96 @@
+"""The checker for any QP: bounds on its minimum from any numbers at all, in exact fractions.
+
+docs/proofs.md has the proof. Only this file and `oracle.semidefinite` need to be trusted.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from flint import fmpq, fmpq_mat
+from numpy.typing import NDArray
+
+from svmqp.conic.form import StandardForm
+from svmqp.support.arrays import Vector
+from svmqp.support.extended import LIMB_BITS, rational
+
+Fractions: TypeAlias = NDArray[np.object_]
+Ends: TypeAlias = list[fmpq | None]  # None is infinite
+
+
+def upper_bound(qp: StandardForm, x: Fractions) -> fmpq | None:
+    """The objective at x; None unless x is feasible."""
+    excess = product(qp.A, x) - fractions(qp.u)
+    if (excess > 0).any() or (excess[qp.is_equality] != 0).any():
+        return None
+    return x @ (product(qp.P, x) / 2 + fractions(qp.q)) + rational(qp.offset)
+
+
+def lower_bound(qp: StandardForm, z: Fractions, y: Fractions, floor: Fractions) -> fmpq | None:
+    """A bound from any z, any y ≥ 0 on the inequalities, and a floor with P ≥ diag(floor).
+
+    A feasible x = z + d has objective ≥ L(x, y) ≥ L(z, y) + Σ(rⱼdⱼ + ½·floorⱼdⱼ²), where
+    r = ∇L(z, y). Each term is minimised within xⱼ's own bounds. None stands for −∞.
+    """
+    if (y[~qp.is_equality] < 0).any():
+        return None
+    Px = (product(qp.P, z) + product(qp.P.T, z)) / 2
+    cost = fractions(qp.q) + product(qp.A.T, y)
+    value = z @ (Px / 2 + cost) - sum(y * fractions(qp.u)) + rational(qp.offset)
+    for at, slope, curvature, *ends in zip(z, Px + cost, floor, *box(qp), strict=True):
+        low, high = (None if end is None else end - at for end in ends)
+        if (least := _least(slope, curvature, low, high)) is None:
+            return None
+        value += least
+    return value
+
+
+def _least(slope: fmpq, curvature: fmpq, low: fmpq | None, high: fmpq | None) -> fmpq | None:
+    """The minimum of slope·d + ½·curvature·d² over low ≤ d ≤ high."""
+    if curvature > 0:
+        step = -slope / curvature
+        step = step if low is None else max(step, low)
+        steps = [step if high is None else min(step, high)]
+    elif curvature < 0:
+        steps = [low, high]
+    else:
+        steps = [low if slope > 0 else high if slope < 0 else fmpq()]
+    if any(d is None for d in steps):
+        return None
+    return min(d * (slope + curvature * d / 2) for d in steps)
+
+
+def box(qp: StandardForm) -> tuple[Ends, Ends]:
+    """The bounds on each xⱼ that the rows with a single entry set."""
+    A, equal = sp.csr_array(qp.A), qp.is_equality
+    lows, highs = ([list[fmpq]() for _ in qp.q] for _ in range(2))
+    entries = sp.coo_array(sp.diags_array(1.0 * ((A != 0).sum(axis=1) == 1)) @ A)
+    for i, j, entry in zip(entries.row, entries.col, entries.data, strict=True):
+        if entry > 0 or (entry and equal[i]):
+            highs[j].append(rational(qp.u[i]) / rational(entry))
+        if entry < 0 or (entry and equal[i]):
+            lows[j].append(rational(qp.u[i]) / rational(entry))
+    return [max(ends, default=None) for ends in lows], [min(ends, default=None) for ends in highs]
+
+
+def fractions(values: Vector) -> Fractions:
+    return np.array([*map(rational, values.tolist())], dtype=object)
+
+
+def product(matrix: Any, vector: Fractions) -> Fractions:
+    """A sparse float64 matrix times fractions. Each row is summed in whole numbers."""
+    used = np.flatnonzero(vector != 0)
+    rows, result = sp.csr_array(matrix[:, used]), np.full(matrix.shape[0], fmpq(), dtype=object)
+    numerators, denominator = fmpq_mat(1, len(used), list(vector[used])).numer_denom()
+    whole = np.array([*map(int, numerators.entries())], dtype=object)
+    mantissas, exponents = np.frexp(rows.data.astype(float))
+    digits = np.ldexp(mantissas, LIMB_BITS).astype(np.int64)
+    for i in np.flatnonzero(np.diff(rows.indptr)):
+        place = slice(rows.indptr[i], rows.indptr[i + 1])
+        least = int(exponents[place].min())
+        entries = digits[place].astype(object) << (exponents[place] - least).astype(object)
+        total = fmpq(entries @ whole[rows.indices[place]], denominator)
+        result[i] = total * fmpq(2) ** (least - LIMB_BITS)
+    return result

@@ -1,0 +1,166 @@
+"""An answer to any convex QP in standard form, as a modified model has, and its verdict."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from svmqp.conic.check.rules import Sums, kkt_verdict
+from svmqp.conic.form import AUXILIARY, StandardForm
+from svmqp.support.arrays import EPS, Matrix, Vector
+from svmqp.support.errors import refuse_modified
+from svmqp.support.verdict import Verdict, relative
+
+ROUNDED_P = "the rounding of the entries of P"
+ROUNDED_FEATURES = "the rounding of the kernel's features or Cholesky factor"
+# Data whose own rounding can move the objective by a larger share does not decide the answer.
+MOST_DOUBT = 1e-6
+SHORT_BITS = 32  # a matrix whose entries all have so few digits, as whole numbers do, is exact
+
+
+@dataclass(frozen=True)
+class QPResiduals:
+    """The largest absolute violation of each condition, for x and multipliers y."""
+
+    stationarity: float
+    """|Px + q + Aᵀy|."""
+    primal_feasibility: float
+    """max(0, Ax − u, l − Ax)."""
+    dual_feasibility: float
+    """max(0, −y) on the inequalities."""
+    complementarity: float
+    """|y(Ax − u)| on the inequalities."""
+    per_constraint: Mapping[str, Mapping[str, float]]
+    """The last three for each named constraint."""
+
+    def to_dict(self) -> dict[str, float]:
+        return {name: value for name, value in vars(self).items() if name != "per_constraint"}
+
+    @property
+    def max(self) -> float:
+        return float(np.max(list(self.to_dict().values())))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("stationarity_", "complementarity_", "per_row")):  # a machine has these
+            refuse_modified(f"kkt.{name}")
+        raise AttributeError(name)
+
+
+@dataclass(frozen=True, eq=False)
+class QPPoint:
+    """Variables x and multipliers y. Nothing says that they are optimal."""
+
+    qp: StandardForm
+    x: Vector
+    y: Vector
+    limbs: tuple[Matrix, Matrix] | None = None
+    """The limbs of x and of y, if they have more digits than float64. All else then uses them."""
+    feature_error_bound: float = 0.0
+    """How far the rounding of a factored Gram matrix in A can move the objective."""
+    holds_gram: bool = False
+    """Whether P has kernel values, which count as rounded even if they look exact, as 1.0 does."""
+
+    @classmethod
+    def of_limbs(cls, qp: StandardForm, x: Matrix, y: Matrix) -> QPPoint:
+        return cls(qp, x[0], y[0], (x, y))
+
+    @cached_property
+    def sums(self) -> Sums:
+        if self.limbs is None:
+            return Sums.in_float64(self.qp, self.x, self.y)
+        return Sums.in_balls(self.qp, *self.limbs)
+
+    @property
+    def excess(self) -> Vector:
+        return self.sums.excess
+
+    @property
+    def gradient(self) -> Vector:
+        return self.sums.gradient
+
+    def objectives(self) -> tuple[float, float]:
+        """The minimising and the maximising side's objective, in the formulation's sign."""
+        own, other = self.sums.objective, self.sums.dual_objective
+        return (own, other) if self.qp.sign > 0 else (-other, -own)
+
+    @property
+    def primal_objective(self) -> float:
+        return self.objectives()[0]
+
+    @property
+    def dual_objective(self) -> float:
+        return self.objectives()[1]
+
+    @property
+    def relative_gap(self) -> float:
+        primal, dual = self.objectives()
+        return (primal - dual) / (max(abs(primal), abs(dual), self.sums.least_objective) or 1.0)
+
+    def residuals(self) -> QPResiduals:
+        equal = self.qp.is_equality
+        per_row = {
+            "primal_feasibility": np.where(equal, np.abs(self.excess), np.maximum(self.excess, 0)),
+            "dual_feasibility": np.where(equal, 0.0, np.maximum(-self.y, 0) + 0.0),
+            "complementarity": np.where(equal, 0.0, np.abs(self.y * self.excess)),
+        }
+        places: dict[str, Any] = dict(self.qp.rows)
+        unnamed = np.ones(len(equal), dtype=bool)
+        for place in places.values():
+            unnamed[place] = False
+        if unnamed.any():
+            places[AUXILIARY] = unnamed
+        return QPResiduals(
+            stationarity=float(np.abs(self.gradient).max()),
+            **{kind: float(values.max(initial=0.0)) for kind, values in per_row.items()},
+            per_constraint={
+                name: {kind: float(values[place].max()) for kind, values in per_row.items()}
+                for name, place in places.items()
+            },
+        )
+
+    def verdict(self) -> Verdict:
+        """The KKT conditions, unless the rounding of the data itself decides the answer."""
+        return max(self.kkt_verdict, self.data_verdict, key=lambda verdict: verdict.tolerance)
+
+    @cached_property
+    def kkt_verdict(self) -> Verdict:
+        """The verdict on the standard form, with its entries taken as exact."""
+        if not all(np.isfinite(part).all() for part in self.limbs or (self.x, self.y)):
+            return Verdict(math.inf, "values that are not finite")
+        with np.errstate(all="ignore"):
+            return kkt_verdict(self.qp, self._complementary().sums, self.sums)
+
+    @cached_property
+    def data_verdict(self) -> Verdict:
+        """The share of the objective that the data's rounding can move, where that is too much."""
+        sums, digits = self.sums, np.ldexp(np.frexp(self.qp.P.data)[0], SHORT_BITS)
+        is_rounded = self.holds_gram or bool((digits != np.round(digits)).any())
+        doubt, cause = max(
+            (is_rounded * EPS * float(np.abs(self.x) @ sums.Px_sizes), ROUNDED_P),
+            (self.feature_error_bound, ROUNDED_FEATURES),
+        )
+        # A constant that cancels the objective makes the data no worse. But where kernel values
+        # cancel each other, as in a small ball far from the origin, what is left is the answer.
+        of_a_kernel = self.holds_gram or self.feature_error_bound
+        whole = abs(sums.objective - self.qp.offset) if of_a_kernel else sums.curvature / 2
+        share = relative(doubt, max(abs(sums.objective), whole))
+        return Verdict(share if share > MOST_DOUBT else 0.0, cause)
+
+    def _complementary(self) -> QPPoint:
+        """With 0 for each multiplier that is negative, or is smaller than its row's slack.
+
+        Any choice is sound, since what a dropped multiplier did now shows in the gradient.
+        """
+        qp, y = self.qp, self.y
+        widths = abs(qp.A) @ np.full(len(self.x), np.abs(self.x).max()) + np.abs(qp.u)
+        slack = -self.excess * np.abs(y).max(initial=0.0) > y * widths
+        dropped = ~qp.is_equality & ((y < 0) | (y > 0) & slack)
+        if not dropped.any():
+            return self
+        limbs = self.limbs and (self.limbs[0], np.where(dropped, 0.0, self.limbs[1]))
+        return replace(self, y=np.where(dropped, 0.0, y), limbs=limbs)

@@ -1,0 +1,1 @@
+"""Find the optimum of a standard form, or a certificate that it has none."""

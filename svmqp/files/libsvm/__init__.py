@@ -1,0 +1,1 @@
+"""Read and write the data and model files of LIBSVM and LIBLINEAR."""

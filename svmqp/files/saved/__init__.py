@@ -1,0 +1,1 @@
+"""Write and read saved solutions. docs/files.md specifies the formats."""

@@ -1,0 +1,366 @@
+"""Read a saved solution of any format version. docs/files.md specifies it."""
+
+from __future__ import annotations
+
+import json
+import math
+import zipfile
+import zlib
+from collections import defaultdict
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmqp.conic.check.point import QPPoint
+from svmqp.conic.form import StandardForm
+from svmqp.files.saved.writing import (
+    FORMAT,
+    FORMULATIONS,
+    KERNELS,
+    LATEST_VERSION,
+    own_machine,
+    samples_of_code,
+)
+from svmqp.formulations import Model, latex
+from svmqp.formulations.base import DerivedDual, Modified, QPModel
+from svmqp.formulations.compilation import redeclared
+from svmqp.formulations.feature_dual import FeatureDualReader
+from svmqp.formulations.own_planes import PlanesReader
+from svmqp.formulations.reader import DerivedReader, Reader
+from svmqp.kernels import Function, Kernel, as_kernel
+from svmqp.kernels.given import COMPARED_ROWS, SAME_VALUES
+from svmqp.machines import BUILT_IN, CSVC
+from svmqp.machines.base import Machine
+from svmqp.machines.tasks import Detector
+from svmqp.machines.unstated import UNSTATED
+from svmqp.solving.driver import solve
+from svmqp.solving.pairs import OneAgainstOne
+from svmqp.solving.qp_reading import as_solution
+from svmqp.solving.solution import Solution
+from svmqp.support.arrays import Matrix, Rows, spread
+from svmqp.support.atomic import FilePath
+from svmqp.support.errors import ConvergenceError, InputError
+from svmqp.support.inputs import as_vector, positive_number
+from svmqp.support.labels import decoded
+from svmqp.support.monitor import Stage
+from svmqp.support.threads import one_blas_thread
+from svmqp.terms.check.extended import evaluate
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import Point
+
+OTHER_ROUNDING = 2  # the factor by which a check may come out worse on another computer
+
+
+DAMAGE = (KeyError, TypeError, ValueError, IndexError, AttributeError, EOFError, MemoryError)
+
+ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError)
+
+
+def load(path: FilePath, *, kernel: Any = None, machine: Any = None) -> Any:
+    """Read a saved Solution or one-against-one result, and check it afresh.
+
+    A file holds no code, so a callable kernel and the class of your own machine are given again.
+    It raises if they are not the ones that were saved, or if an optimal solution now fails.
+    """
+    if machine is not None and not (isinstance(machine, type) and issubclass(machine, Machine)):
+        raise InputError("machine= takes your machine's class. The file holds its parameters.")
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if str(archive.get("format")) != FORMAT:
+                raise InputError(f"{path} is not a saved svmqp solution. Give one that save wrote.")
+            if (version := int(archive["version"])) not in range(1, LATEST_VERSION + 1):
+                raise InputError(
+                    f"{path} has format version {version}, and this svmqp reads up to "
+                    f"version {LATEST_VERSION}. Upgrade svmqp."
+                )
+            with one_blas_thread(), np.errstate(all="ignore"):
+                arrays = dict(archive)
+                if version == 4:
+                    return read_model_solution(arrays, kernel, machine)
+                read = _pairs if version == 3 else _solution
+                return _held(read(arrays, read_matrix(arrays), kernel, machine))
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror or error}. Check the path."
+        ) from error
+    except (*DAMAGE, *ZIP_DAMAGE) as error:
+        raise InputError(
+            f"{path} is damaged, cut short or not a saved solution ({error}). Save it again."
+        ) from error
+
+
+def is_saved_solution(path: FilePath) -> bool:
+    """Whether `save` wrote this file, in any format version. Only its mark is read."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return str(archive.get("format")) == FORMAT
+    except (*DAMAGE, *ZIP_DAMAGE):
+        return False
+
+
+def _held(result: Any) -> Any:
+    """A user's own machine may have changed since, so its terms are held to its primal again."""
+    for solution in getattr(result, "solutions", {0: result}).values():
+        if solution.formulation.machine.is_own:
+            again = solve(solution.formulation, start=solution, progress=False)
+            solution.own_named = again.own_named
+    return result
+
+
+def _pairs(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> OneAgainstOne:
+    folders: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, value in arrays.items():
+        pair, _, entry = name.partition("/")
+        folders[pair][entry] = value
+    classes = read_labels("classes", arrays, json.loads(str(arrays["header"])))
+    if len(classes) < 2:
+        raise ValueError("it has no pair of classes")
+    rows, solutions = {}, {}
+    for i, j in combinations(range(len(classes)), 2):
+        entries = folders[f"{i}_{j}"]
+        kernel = as_kernel(read_kernel(json.loads(str(entries["header"]))["kernel"], function))
+        rows[i, j] = entries["rows"]
+        solutions[i, j] = _solution(entries, kernel.restrict(X, rows[i, j]), function, kind)
+        if solutions[i, j].classes.tolist() != classes[[i, j]].tolist():
+            raise ValueError("its pairs do not have its classes")
+    return OneAgainstOne(classes, rows, solutions, X.shape[0])
+
+
+def _solution(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> Solution:
+    header = json.loads(str(arrays["header"]))
+    data = read_instance(arrays, header, X, function, kind)
+    if arrays["version"] == 1:
+        beta = data.y * as_vector("The saved alpha", arrays["alpha"], data.n, finite=False)
+    else:
+        beta = as_vector("The saved beta", arrays["beta"], len(data.terms), finite=False)
+    b = as_vector("The saved b", arrays["b"], len(data.terms.sums), finite=False)
+    point = Point(beta, b, arrays.get("w"), arrays.get("xi"), _limbs(arrays, beta, b))
+    values, multipliers = (
+        {name.removeprefix(prefix): v for name, v in arrays.items() if name.startswith(prefix)}
+        for prefix in ("value_", "multiplier_")
+    )
+    solution = Solution(
+        FORMULATIONS[header.get("side", header["formulation"])].of(data),
+        evaluate(data, point, float(arrays["blur"])),
+        positive_number("The saved tol", float(arrays["tol"])),
+        raw=(values, multipliers) if values else None,
+    )
+    return as_saved(solution, header, (function, kind) != (None, None))
+
+
+def _limbs(arrays: dict[str, Any], beta: Any, b: Any) -> Any:
+    if "beta_limbs" not in arrays:
+        return None
+    limbs = arrays["beta_limbs"].astype(float), arrays["b_limbs"].astype(float)
+    if not (np.array_equal(limbs[0][0], beta) and np.array_equal(limbs[1][0], b)):
+        raise ValueError("its limbs do not start with beta and b")
+    return limbs
+
+
+def read_matrix(arrays: dict[str, Any], name: str = "X") -> Rows:
+    if name in arrays:
+        return arrays[name]
+    parts = tuple(arrays[f"{name}_{part}"] for part in ("data", "indices", "indptr"))
+    matrix = sp.csr_array(parts, shape=tuple(arrays[f"{name}_shape"]))
+    matrix.check_format()
+    return matrix
+
+
+def folder(arrays: dict[str, Any], name: str) -> dict[str, Any]:
+    prefix = f"{name}/"
+    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+
+def read_instance(
+    arrays: dict[str, Any], header: dict[str, Any], X: Rows, function: Any, kind: Any
+) -> Instance:
+    classes, index, columns = (
+        read_labels(k, arrays, header) for k in ("classes", "index", "columns")
+    )
+    machine = _machine(arrays, header, kind)
+    y = None if isinstance(machine, Detector) else arrays["y"]
+    data = Instance.build(
+        machine=machine,
+        X=X,
+        y=y if classes is None else classes[(arrays["y"] > 0).astype(np.intp)],
+        kernel=read_kernel(header["kernel"], function),
+        sample_weight=arrays["weights"],
+        class_weight=None,
+        intercept=header["intercept"],
+        memory_limit=float(arrays["memory_limit"]),
+    )
+    columns = tuple(columns.tolist()) if isinstance(columns, np.ndarray) else columns
+    data = replace(data, index=index, columns=columns, label=header.get("label"))
+    data = replace(data, origin=float(arrays.get("origin", 0.0)))
+    data = replace(data, class_weights=tuple(header.get("class_weights", (1.0, 1.0))))
+    data = replace(data, is_balanced=header.get("balanced", False))
+    if "features" in arrays:
+        data.__dict__["cholesky"] = arrays["features"], arrays["pivots"]
+    for name, found in samples_of_code(data).items():
+        _require_same_values(name.removesuffix("_sample"), found, arrays.get(name, found))
+    if "features" in arrays and function is not None:  # files without samples have these too
+        rows = spread(data.n, COMPARED_ROWS)
+        features = arrays["features"][rows]
+        _require_same_values("kernel", data.gram.block(rows, rows), features @ features.T)
+    return data
+
+
+def _require_same_values(argument: str, found: Matrix, saved: Matrix) -> None:
+    if np.abs(found - saved).max() > SAME_VALUES * np.abs(saved).max():
+        raise InputError(
+            f"This {argument} gives other values than the one that the solution was saved with. "
+            f"Give that one as {argument}=, with the same parameters."
+        )
+
+
+def as_saved(solution: Solution, header: dict[str, Any], is_given_code: bool) -> Solution:
+    """The solution with its stages. Raises if it passed its check when saved, and now fails."""
+    solution.stages = tuple(Stage(**stage) for stage in header["stages"])
+    if solution.status == "optimal" or not _was_optimal(header, is_given_code):
+        return solution
+    if solution.verdict.tolerance <= OTHER_ROUNDING * solution.tol:
+        solution.tol = solution.verdict.tolerance
+        return solution
+    fault = (
+        f"The solution was saved as optimal, but fails its check on {solution.verdict.limited_by}."
+    )
+    if is_given_code:
+        raise InputError(f"{fault} Give the kernel= or machine= that it was solved with.")
+    raise ConvergenceError(
+        f"{fault} The file may have been edited. Solve again: this error's solution holds the "
+        "formulation, and can serve as start=.",
+        solution,
+    )
+
+
+def _was_optimal(header: dict[str, Any], if_unknown: bool) -> bool:
+    """Not every file has a status, but the stages of a solve end with its check."""
+    if "status" in header:
+        return bool(header["status"] == "optimal")
+    checks = [stage["outcome"] for stage in header["stages"] if stage["name"] == "check"]
+    return bool(checks[-1].startswith("passed")) if checks else if_unknown
+
+
+def _machine(arrays: dict[str, Any], header: dict[str, Any], kind: Any) -> Any:
+    parameters = header.get("machine", {})
+    if parameters.get("name") == "own":
+        return _own_machine(parameters["class"], parameters["parameters"], kind)
+    if kind is not None:
+        raise InputError("This solution holds its own machine. Leave machine= out.")
+    if parameters.get("name") == "none":
+        return UNSTATED[parameters["task"]]()
+    if "machine" not in header:
+        return CSVC(C=float(arrays["C"]), loss=header["loss"])
+    if (name := parameters.pop("name", None)) not in BUILT_IN:
+        raise InputError(
+            f"The file's machine, {name!r}, is not one of this svmqp's. Upgrade svmqp."
+        )
+    return BUILT_IN[name](**parameters)
+
+
+def _own_machine(name: str, parameters: dict[str, Any], kind: Any) -> Any:
+    if kind is None:
+        raise InputError(
+            f"A file cannot hold the code of the machine {name}. Use load(path, machine={name})."
+        )
+    try:
+        return own_machine(kind, parameters)
+    except TypeError as error:
+        raise InputError(
+            f"The file is of a {name} with {parameters}, which {kind.__name__} does not take. "
+            "Give the class that it was solved with."
+        ) from error
+
+
+def read_kernel(record: dict[str, Any], function: Any) -> Any:
+    name = record.pop("name")
+    if (name == "callable") != (function is not None):
+        raise InputError(
+            "A file cannot hold this solution's callable kernel. Use load(path, kernel=)."
+            if function is None
+            else "This solution holds its own kernel. Leave kernel= out."
+        )
+    if "rows" in record and not isinstance(function, Kernel):
+        return Function(function).in_container(record["rows"])
+    return function or KERNELS[name](**record)
+
+
+def read_labels(name: str, arrays: dict[str, Any], header: dict[str, Any]) -> Any:
+    stored = header.get(name)
+    if isinstance(stored, dict):
+        return range(stored["start"], stored["stop"])
+    if stored is None:
+        return arrays.get(name)
+    return np.fromiter(map(decoded, stored), dtype=object)
+
+
+KINDS: dict[str, Any] = {"Model": Model, "Modified": Modified, "DerivedDual": DerivedDual}
+
+
+def read_model_solution(arrays: dict[str, Any], function: Any, kind: Any) -> Solution:
+    X = read_matrix(arrays) if {"X", "X_data"} & arrays.keys() else None
+    if X is None and (function, kind) != (None, None):
+        raise InputError("This model has no plane. Leave kernel= and machine= out.")
+    model = _model(folder(arrays, "model"), X, function, kind)
+    x = as_vector("The saved x", arrays["x"], len(model.qp.q), finite=False)
+    y = arrays["y"].astype(float).reshape(len(model.qp.u))
+    point = QPPoint(model.qp, x, y)
+    if "x_limbs" in arrays:
+        limbs = (arrays[name].astype(float) for name in ("x_limbs", "y_limbs"))
+        point = QPPoint.of_limbs(model.qp, *limbs)
+    solution = as_solution(model, point, positive_number("The saved tol", float(arrays["tol"])))
+    return as_saved(solution, json.loads(str(arrays["header"])), (function, kind) != (None, None))
+
+
+def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> QPModel:
+    header = json.loads(str(arrays["header"]))
+    shapes = [
+        {k: tuple(shape) for k, (_, shape) in header[part].items()}
+        for part in ("variables", "constraints")
+    ]
+    variables, rows = (
+        {k: slice(start, start + math.prod(shape)) for k, (start, shape) in header[part].items()}
+        for part in ("variables", "constraints")
+    )
+    qp = StandardForm(
+        **{name: sp.csc_matrix(read_matrix(arrays, name)) for name in "PA"},
+        **{name: arrays[name] for name in "qlu"},
+        **{name: header[name] for name in ("offset", "sign", "column_starts", "row_starts")},
+        variables=variables,
+        rows=rows,
+    )
+    reader, slopes = _reader(arrays, header, X, function, kind)
+    by_w = {w_name: slope for (w_name, _), slope in zip(reader.names, slopes, strict=False)}
+    model = object.__new__(KINDS[header["kind"]])
+    layout = header["layout"] and latex.Layout(**header["layout"])
+    QPModel.__init__(
+        model, redeclared(qp, shapes[0], shapes[1], by_w), reader, header["title"], layout
+    )
+    vars(model).update(qp=qp, slopes=slopes)  # x and y are in this order, and not CVXPY's next one
+    if header["added"] is not None:
+        model.added = tuple(header["added"])
+    return model
+
+
+def _reader(
+    arrays: dict[str, Any], header: dict[str, Any], X: Any, function: Any, kind: Any
+) -> tuple[Reader, list[Any]]:
+    if "parts" in header:
+        primal = _model(folder(arrays, "primal"), X, function, kind)
+        parts, squared = (tuple(map(tuple, header[name])) for name in ("parts", "squared"))
+        return DerivedReader(primal, parts, read_matrix(arrays, "map"), squared), []
+    count = 1 if "side" in header else len(header["names"])
+    planes = [folder(arrays, f"plane_{k}") for k in range(count)]
+    instances = [read_instance(p, json.loads(str(p["header"])), X, function, kind) for p in planes]
+    if "side" in header:
+        plain = FORMULATIONS[header["side"]].of(instances[0]).reader
+        return FeatureDualReader(plain) if header.get("feature_dual") else plain, []
+    names, classes = tuple(map(tuple, header["names"])), read_labels("classes", arrays, header)
+    return PlanesReader(tuple(instances), names, classes), [
+        read_matrix(p, "slopes") for p in planes
+    ]

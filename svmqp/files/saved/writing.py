@@ -1,0 +1,283 @@
+"""Write a solution as one .npz file, with no pickle. docs/files.md specifies it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmqp import formulations, kernels, machines
+from svmqp.conic.check.point import QPPoint
+from svmqp.formulations.base import DerivedDual, Formulation, Modified, Named, QPModel
+from svmqp.formulations.feature_dual import FeatureDualReader
+from svmqp.formulations.reader import DerivedReader
+from svmqp.kernels.given import COMPARED_ROWS, Given
+from svmqp.machines.unstated import UNSTATED, Unstated
+from svmqp.support.arrays import Matrix, Rows, dense, numeric, spread
+from svmqp.support.atomic import FilePath, replacing
+from svmqp.support.errors import InputError
+from svmqp.support.labels import encoded
+from svmqp.support.monitor import Stage
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.check.rules import RawAnswer, check
+from svmqp.terms.instance import Instance
+
+FORMAT, LATEST_VERSION = "svmqp solution", 4
+
+FORMULATIONS = {  # subclasses first
+    name: getattr(formulations, name)
+    for name in ("HardMarginPrimal", "SoftMarginPrimal", "KernelDual", "Primal", "Dual")
+}
+
+KERNELS = {
+    name: getattr(kernels, name)
+    for name in ("Linear", "Polynomial", "Gaussian", "Laplacian", "Cauchy", "Precomputed")
+}
+
+
+def save(
+    formulation: Formulation,
+    answer: Evaluation,
+    tol: float,
+    raw: tuple[Named, Named] | None,
+    stages: Sequence[Stage],
+    path: FilePath,
+) -> None:
+    write(_entries(formulation, answer, tol, raw, stages) | stored(answer.instance.X), path)
+
+
+def save_pairs(result: Any, path: FilePath) -> None:
+    """A one-against-one result: the rows once, and each pair's other entries under "i_j/"."""
+    header: dict[str, Any] = {}
+    arrays = {"format": FORMAT, "version": 3, **stored(_all_rows(result))}
+    store_labels("classes", result.classes, arrays, header)
+    for (i, j), s in result.solutions.items():
+        entries = _entries(s.formulation, s.evaluation, s.tol, s.raw, s.stages)
+        entries["rows"] = result.rows[i, j]
+        arrays |= {f"{i}_{j}/{name}": value for name, value in entries.items()}
+    write(arrays | {"header": json.dumps(header)}, path)
+
+
+def write(arrays: dict[str, Any], path: FilePath) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def stored(X: Rows, name: str = "X") -> dict[str, Any]:
+    if sp.issparse(X):
+        X = sp.csr_array(X)
+        return {f"{name}_{k}": getattr(X, k) for k in ("data", "indices", "indptr", "shape")}
+    return {name: numeric(X)}
+
+
+def _all_rows(result: Any) -> Rows:
+    """X, put together from the pairs' rows. It is zero where no pair has a row."""
+    parts = [(result.rows[pair], s.evaluation.instance) for pair, s in result.solutions.items()]
+    first = parts[0][1]
+    if isinstance(first.kernel, kernels.Precomputed):
+        K = np.zeros((result.n, result.n))
+        for rows, data in parts:
+            K[np.ix_(rows, rows)] = dense(data.X)
+        return K
+    sparse = sp.issparse(numeric(first.X))
+    blocks = [(sp.csr_array if sparse else np.zeros)((1, first.X.shape[1]))]
+    place = np.zeros(result.n, dtype=np.intp)
+    for rows, data in parts:
+        new = np.flatnonzero(place[rows] == 0)
+        place[rows[new]] = place.max() + 1 + np.arange(len(new))
+        blocks.append(data.X[new])
+    return (sp.vstack(blocks, format="csr") if sparse else np.vstack(blocks))[place]
+
+
+def _entries(
+    formulation: Formulation,
+    answer: Evaluation,
+    tol: float,
+    raw: tuple[Named, Named] | None,
+    stages: Sequence[Stage],
+) -> dict[str, Any]:
+    """All of a solution but X."""
+    data, point = answer.instance, answer.point
+    arrays, header = instance_entries(data, point.w is not None)
+    verdict = RawAnswer(answer, tol).verdict() if raw else check(answer)
+    header |= {"formulation": kind_of(formulation), **outcome(verdict.tolerance <= tol, stages)}
+    arrays |= {"format": FORMAT, "tol": tol, "blur": answer.bound_tolerance}
+    arrays |= {key: v for key, v in (("w", point.w), ("xi", point.xi)) if v is not None}
+    (
+        _as_version_1
+        if type(data.machine) is machines.CSVC and point.limbs is None
+        else _as_version_2
+    )(answer, arrays, header)
+    for prefix, named in zip(("value_", "multiplier_"), raw or (), strict=False):
+        arrays |= {prefix + name: value for name, value in named.items()}
+    return arrays | {"header": json.dumps(header)}
+
+
+def outcome(passed: bool, stages: Sequence[Stage]) -> dict[str, Any]:
+    """The header's record of how the solve went."""
+    status = "optimal" if passed else "inaccurate"
+    return {"status": status, "stages": [asdict(stage) for stage in stages]}
+
+
+def kind_of(side: Formulation) -> str:
+    return next(name for name, kind in FORMULATIONS.items() if isinstance(side, kind))
+
+
+def instance_entries(data: Instance, has_w: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays and the header's part for a problem, but for its X and its machine."""
+    header: dict[str, Any] = {
+        "kernel": _kernel_record(data.kernel),
+        "intercept": data.intercept,
+        "label": data.label,
+    }
+    arrays = {"y": data.y, "weights": data.weights, "memory_limit": data.memory_limit}
+    arrays |= samples_of_code(data)
+    if data.is_balanced:
+        header["balanced"] = True
+    if data.class_weights != (1, 1):
+        header["class_weights"] = data.class_weights
+    if has_w and not data.explicit:  # another computer may choose other pivots
+        arrays["features"], arrays["pivots"] = data.cholesky
+    for name in ("classes", "index", "columns"):
+        store_labels(name, getattr(data, name), arrays, header)
+    return arrays, header
+
+
+def samples_of_code(data: Instance) -> dict[str, Matrix]:
+    """Some values of the user's code, by which `load` knows that it is given the same again."""
+    samples = {}
+    if _kernel_record(data.kernel)["name"] == "callable":
+        rows = spread(data.n, COMPARED_ROWS)
+        offset = data.kernel.repair.offset if isinstance(data.kernel, Given) else 0.0
+        samples["kernel_sample"] = data.kernel.gram(data.X[rows], data.X[rows]).block() - offset
+    if data.machine.is_own:
+        f = np.array([-3.0, 0.25, 1.0])
+        samples["machine_sample"] = data.machine.decision(f, lambda: f * f)
+    return samples
+
+
+def _as_version_1(answer: Evaluation, arrays: dict[str, Any], header: dict[str, Any]) -> None:
+    data, point = answer.instance, answer.point
+    arrays |= {"version": 1, "C": data.C, "alpha": point.beta * data.y + 0.0, "b": point.b[0]}
+    header["loss"] = vars(data.machine)["loss"]
+    primal = "HardMarginPrimal" if data.hard else "SoftMarginPrimal"
+    if released := {"Primal": primal, "Dual": "KernelDual"}.get(header["formulation"]):
+        header |= {"formulation": released, "side": header["formulation"]}
+
+
+def _as_version_2(answer: Evaluation, arrays: dict[str, Any], header: dict[str, Any]) -> None:
+    machine, point = answer.instance.machine, answer.point
+    arrays |= {"version": 2, "beta": point.beta, "b": point.b, "origin": answer.instance.origin}
+    arrays |= dict(zip(("beta_limbs", "b_limbs"), point.limbs or (), strict=False))
+    header["machine"] = machine_record(machine)
+
+
+def machine_record(machine: Any) -> dict[str, Any]:
+    name = type(machine).__name__
+    if machines.BUILT_IN.get(name) is type(machine):
+        return {"name": name, **asdict(machine)}
+    if isinstance(machine, Unstated):
+        return {"name": "none", "task": next(k for k, v in UNSTATED.items() if v is type(machine))}
+    parameters = {
+        field.name: getattr(machine, field.name) for field in fields(machine) if field.init
+    }
+    plain = json.loads(json.dumps(parameters, default=_simplest))
+    try:
+        survives = vars(own_machine(type(machine), plain)) == vars(machine)
+    except (TypeError, ValueError):
+        survives = False
+    if not survives:
+        raise InputError(
+            f"A file cannot hold the parameters of {name}. Make each a dataclass field that holds "
+            "a number, text or a tuple of those, or use pickle."
+        )
+    return {"name": "own", "class": name, "parameters": plain}
+
+
+def own_machine(kind: Any, plain: dict[str, Any]) -> Any:
+    """A user's machine, from its parameters as JSON has them."""
+    return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in plain.items()})
+
+
+def _kernel_record(kernel: Any) -> dict[str, Any]:
+    name = type(kernel).__name__
+    if KERNELS.get(name) is not type(kernel):
+        return {"name": "callable"} | (
+            {"rows": kind} if (kind := getattr(kernel, "container", "")) else {}
+        )
+    parameters = asdict(kernel)
+    return {"name": name} | {
+        k: v for k, v in parameters.items() if (name, k) != ("Linear", "degree")
+    }
+
+
+def store_labels(name: str, labels: Any, arrays: dict[str, Any], header: dict[str, Any]) -> None:
+    """Plain arrays go in as they are, and Python objects through the header."""
+    if isinstance(labels, range):
+        header[name] = {"start": labels.start, "stop": labels.stop}
+    elif labels is None:
+        return
+    elif not isinstance(labels, tuple) and not np.asarray(labels).dtype.hasobject:
+        arrays[name] = np.asarray(labels)
+    else:
+        try:
+            header[name] = [encoded(label, or_text=name != "classes") for label in labels]
+        except TypeError as error:
+            raise InputError(
+                f"The classes cannot be saved: {error}. Use numbers, text or dates."
+            ) from error
+
+
+def _simplest(value: Any) -> Any:
+    return value.item() if isinstance(value, np.number | np.bool_) else str(value)
+
+
+def save_model(
+    model: Any, point: QPPoint, tol: float, stages: Sequence[Stage], path: FilePath
+) -> None:
+    arrays = {"format": FORMAT, "version": 4, "tol": tol, "x": point.x, "y": point.y}
+    arrays |= dict(zip(("x_limbs", "y_limbs"), point.limbs or (), strict=False))
+    arrays |= stored(model.instances[0].X) if model.instances else {}
+    arrays["header"] = json.dumps(outcome(point.verdict().tolerance <= tol, stages))
+    write(arrays | _within("model", _model_entries(model)), path)
+
+
+def _model_entries(model: QPModel) -> dict[str, Any]:
+    qp, layout, reader = model.qp, model.layout(), model.reader
+    header: dict[str, Any] = {
+        "kind": {Modified: "Modified", DerivedDual: "DerivedDual"}.get(type(model), "Model"),
+        "title": repr(model),
+        "added": getattr(model, "added", None),
+        "layout": layout and asdict(layout),
+        "variables": {k: [at.start, model.variables[k].shape] for k, at in qp.variables.items()},
+        "constraints": {k: [at.start, model.constraints[k].shape] for k, at in qp.rows.items()},
+        **{name: getattr(qp, name) for name in ("offset", "sign", "column_starts", "row_starts")},
+    }
+    arrays = {"q": qp.q, "l": qp.l, "u": qp.u} | stored(qp.P, "P") | stored(qp.A, "A")
+    if isinstance(reader, DerivedReader):
+        header |= {"parts": reader.parts, "squared": reader.squared}
+        arrays |= stored(reader.matrix, "map") | _within("primal", _model_entries(reader.primal))
+        return arrays | {"header": json.dumps(header)}
+    if reader.side:
+        header["side"] = kind_of(reader.side)
+        header["feature_dual"] = isinstance(reader, FeatureDualReader)
+    header["names"] = reader.names
+    store_labels("classes", reader.classes, arrays, header)
+    for k, data in enumerate(reader.instances):
+        own, stated = instance_entries(data, reader.is_over_features)
+        stated["machine"] = machine_record(data.machine)
+        own |= {"origin": data.origin, "header": json.dumps(stated)}
+        own |= stored(model.slopes[k], "slopes") if model.slopes else {}
+        arrays |= _within(f"plane_{k}", own)
+    return arrays | {"header": json.dumps(header)}
+
+
+def _within(folder: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    return {f"{folder}/{name}": value for name, value in arrays.items()}

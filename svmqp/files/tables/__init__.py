@@ -1,0 +1,1 @@
+"""Read data from CSV, other delimited text, and ARFF files."""

@@ -1,0 +1,175 @@
+"""What a machine is given, and what it must state."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from svmqp.machines.declaration import Declaration, Plane, Span
+from svmqp.support.arrays import Vector
+
+CURVATURE = {"free": 0.0, "penalized": 1.0, "none": math.inf}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows as a machine sees them.
+
+    For proofs, `Machine.terms` is also given exact fractions, so it keeps to plain arithmetic.
+    """
+
+    y: Vector
+    """±1 for a classifier, the targets for a regressor, and 1 otherwise."""
+    weights: Vector
+    costs: Vector
+    """Cᵢ = C × weight."""
+    find_diagonal: Callable[[], Vector]
+    """Few machines need it, so it is computed when asked for."""
+
+    @property
+    def diagonal(self) -> Vector:
+        """K(xᵢ, xᵢ) = ‖φ(xᵢ)‖²."""
+        return self.find_diagonal()
+
+    @property
+    def n(self) -> float:
+        """The sum of the weights, which counts the rows."""
+        return self.weights.sum()
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Any) -> Sample:
+        return Sample(
+            self.y[rows], self.weights[rows], self.costs[rows], lambda: self.diagonal[rows]
+        )
+
+
+class Formula(NamedTuple):
+    """One side of a machine in LaTeX.
+
+    In it, NORM stands for ½‖w‖², PLANE for f(xᵢ), COST for Cᵢ, WEIGHT for a row's weight and
+    KERNEL for K(xᵢ, xⱼ).
+    """
+
+    unknowns: str
+    """Besides w and b."""
+    objective: str
+    constraints: str
+    sums: str = ""
+    """The constraints that only a free intercept brings."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine(ABC):
+    """A loss with its parameters: a primal, a dual, and the terms that both come down to.
+
+    docs/machines.md shows how to write one, and docs/contributing.md the names by which the
+    answers of a built-in one are read.
+    """
+
+    intercepts: ClassVar[Sequence[str]] = tuple(CURVATURE)
+    spread: ClassVar[str | None] = None
+    """With two groups, the name of the primal variable v in b₀ = b − v and b₁ = b + v."""
+    objective_scale: ClassVar[int] = 1
+    """The declared objective, and with it the slack, over that of the terms."""
+
+    @abstractmethod
+    def primal(self, plane: Plane, rows: Sample) -> Declaration: ...
+
+    def dual(self, span: Span, rows: Sample) -> Declaration | None:
+        """None declares the terms as they stand."""
+        return None
+
+    @abstractmethod
+    def terms(self, rows: Sample) -> Sequence[Term]:
+        """It is given rows of positive weight only."""
+
+    def sums(self, rows: Sample) -> Sequence[float]:
+        """What the β of each group add up to."""
+        return [0.0]
+
+    def validate(self, rows: Sample) -> None:  # noqa: B027
+        """Raise InputError if the parameters leave the dual infeasible on these rows."""
+
+    def values(self, b: Vector, w_norm_squared: float) -> dict[str, float]:
+        """The machine's own results, such as ρ, from the groups' multipliers."""
+        return {self.spread: (b[1] - b[0]) / 2} if self.spread else {}
+
+    def decision(self, f: Vector, diagonal: Callable[[], Vector]) -> Vector:
+        """The decision value, from f(z) and K(z, z). It is given balls too."""
+        return f
+
+    def formulas(self) -> tuple[Formula, Formula] | None:
+        """The primal and the dual, for notebooks."""
+        return None
+
+    # The task: `machines.tasks` has these for classifiers, regressors and detectors.
+
+    @abstractmethod
+    def read_targets(self, y: Any, n: int) -> tuple[Vector, NDArray[Any] | None]:
+        """`Sample.y`, and the classes if there are any."""
+
+    def origin(self, y: Vector) -> float:
+        """A constant that a free intercept absorbs, and that the terms are better without."""
+        return 0.0
+
+    def alpha(self, dual_coef: Vector, y: Vector) -> Vector:
+        """A row's α, from the sum of its β."""
+        return dual_coef * y + 0
+
+    @abstractmethod
+    def predict(self, f: Vector, classes: Any, rounding: float) -> NDArray[Any]:
+        """`rounding` is the error to expect in f on the margin."""
+
+    @abstractmethod
+    def slack_roles(
+        self, f: Vector, y: Vector, alpha: Vector, rounding: Vector
+    ) -> NDArray[np.str_]:
+        """Each row's role, if it is a support vector with slack."""
+
+    @abstractmethod
+    def columns(self, f: Vector, y: Vector, classes: Any) -> dict[str, Any]:
+        """The first columns of `Solution.to_frame`."""
+
+    @property
+    def title(self) -> str:
+        return type(self).__name__
+
+    @property
+    def is_own(self) -> bool:
+        """Whether a user wrote it, so that nothing has yet held its terms to its primal."""
+        return not type(self).__module__.startswith("svmqp.")
+
+    def _store(self, **parameters: Any) -> None:
+        """Set validated parameters on a frozen dataclass."""
+        self.__dict__.update(parameters)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Term:
+    """A dual variable on each row: β = sign·α, with floor ≤ α ≤ cap.
+
+    It adds target·β − ½·ridge·β² to the dual. Each field is a number, or an array over the rows.
+    """
+
+    target: Any
+    cap: Any
+    sign: Any = 1
+    floor: Any = 0
+    ridge: Any = 0
+    group: Any = 0
+    suffix: str = ""
+    """What the declarations add to the names "alpha", "xi", "margin" and so on, for this term."""
+
+
+def needs_diagonal(machine: Any) -> bool:
+    """Whether its decision value depends on K(z, z) as well as on f."""
+    f = np.zeros(1)
+    return bool(machine.decision(f, lambda: f + 1) != machine.decision(f, lambda: f + 2))

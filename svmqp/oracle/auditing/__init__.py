@@ -1,0 +1,1 @@
+"""Judge another solver's answer against the verified optimum."""

@@ -1,0 +1,134 @@
+"""Whatever `audit` is given, as a Candidate, with where its own settings state another problem."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from svmqp.kernels import Linear, Polynomial, Radial
+from svmqp.machines.tasks import Classifier, Detector, Regressor
+from svmqp.oracle.candidate import VALUES, Candidate, Finding
+from svmqp.oracle.causes.search import TOPICS, topic
+from svmqp.oracle.foreign import planes
+from svmqp.oracle.foreign.differences import differences, kernel_findings
+from svmqp.oracle.foreign.readers import libsvm_kernel, settings_of
+from svmqp.oracle.foreign.wrappers import under_common_names
+from svmqp.solving.solution import Solution
+from svmqp.support.errors import InputError
+from svmqp.terms.instance import Instance
+
+TASKS = {Classifier: "a classifier", Regressor: "a regressor", Detector: "a novelty detector"}
+
+
+def as_candidate(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
+    """The answer that `model` holds, and where its own settings differ from the problem's."""
+    if isinstance(model, Candidate):
+        return model, []
+    if isinstance(model, Solution):
+        _require_task(_task(model.formulation.machine), data)
+        return _from_solution(model), []
+    read = _from_file if hasattr(model, "as_candidate") else _from_estimator
+    answer, findings = read(under_common_names(model), data)
+    return planes.in_raw_scale(answer, data), findings
+
+
+def ruled_out(model: Any, data: Instance, declared: list[Finding]) -> set[str]:
+    """The causes that cannot be, because the model's own settings match the problem there."""
+    model, known = under_common_names(model), set()
+    settings = settings_of(model, data.n)
+    if settings and (settings.unknown or settings.unmodelled):
+        return set()
+    kernel = settings.kernel if settings else getattr(model, "kernel", None)
+    if all(isinstance(each, Polynomial | Radial) for each in (kernel, data.kernel)):
+        known.add("kernel")
+    if settings:
+        known.add("intercept")
+        if type(settings.machine) is type(data.machine) and not data.hard:
+            known.add("loss")
+            known |= {f"wrong_{name}" for name in vars(data.machine) if settings.keeps_numbers}
+    known -= {"wrong_loss", *map(topic, declared)}
+    return {code for name in known for code in TOPICS.get(name, [name])}
+
+
+def _task(machine: Any) -> type | None:
+    return next((task for task in TASKS if isinstance(machine, task)), None)
+
+
+def _require_task(task: type | None, data: Instance) -> None:
+    if task in TASKS and (wanted := _task(data.machine)) in TASKS and task is not wanted:
+        raise InputError(
+            f"The model is {TASKS[task]}, but {type(data.machine).__name__} is {TASKS[wanted]}. "
+            "Audit it against a machine of its own kind."
+        )
+
+
+def _from_solution(solution: Solution) -> Candidate:
+    spread, values = solution.formulation.machine.spread, solution.evaluation.values
+    parts: dict[str, Any] = {spread: values[spread]} if spread in VALUES else {}
+    name = "alpha" if hasattr(solution, "classes") else "dual_coef"
+    parts[name] = getattr(solution, name)
+    return Candidate(w=getattr(solution, "w", None), b=solution.b, **parts)
+
+
+def _from_file(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
+    tasks = {"one_class": Detector, "epsilon_svr": Regressor, "nu_svr": Regressor}
+    _require_task(tasks.get(model.svm_type, Classifier), data)
+    numbered = data
+    if not isinstance(data.columns, range):  # rows that no file numbered count as the model does
+        first = model.features.start
+        numbered = replace(data, columns=range(first, first + data.X.shape[1]))
+    answer = planes.from_decision_value(model.as_candidate(numbered), data)
+    if (settings := settings_of(model, data.n)) and isinstance(data.kernel, Linear):
+        return answer, differences(settings, answer, data)
+    return answer, kernel_findings(model.kernel, data)
+
+
+def _from_estimator(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
+    _require_fitted_to(model, data)
+    settings, findings = settings_of(model, data.n), []
+    if hasattr(model, "dual_coef_"):
+        kernel = settings.kernel if settings else _kernel_of_unknown(model)
+        findings = kernel_findings(kernel, data)
+        labels = None if data.classes is None else data.classes[(data.y > 0).astype(np.intp)]
+        rows = planes.support_rows(model, data.X, data.included, labels)
+        ((_, answer),) = planes.expansions(model, rows, kernel if kernel == data.kernel else None)
+        findings += planes.misnumbering(model, rows, data.n)
+    elif isinstance(data.kernel, Linear):
+        answer = Candidate(w=model.coef_, b=model.intercept_)
+    else:
+        raise InputError(
+            f"The model is linear, but the problem has {data.kernel!r}. Use one kernel."
+        )
+    if settings is None:
+        return answer, findings
+    if settings.unknown:
+        message = f"svmqp does not know what {', '.join(settings.unknown)} does to the problem."
+        warnings.warn(f"{message} The model is judged on its numbers.", stacklevel=4)
+    return answer, findings + differences(settings, answer, data)
+
+
+def _kernel_of_unknown(model: Any) -> Any:
+    """A class that copies scikit-learn's attributes probably means the same by them."""
+    return libsvm_kernel(model.kernel, model._gamma, model.degree, model.coef0)
+
+
+def _require_fitted_to(model: Any, data: Instance) -> None:
+    if not (
+        hasattr(model, "intercept_") and (hasattr(model, "support_") or hasattr(model, "coef_"))
+    ):
+        raise InputError(
+            "The candidate must be a svmqp.Candidate, or a fitted model such as SVC or SVR, but "
+            f"this {type(model).__name__} is neither. For a pipeline or a search, use audit_model."
+        )
+    marks = {"classes_": Classifier, "offset_": Detector}
+    _require_task(
+        next((task for mark, task in marks.items() if hasattr(model, mark)), Regressor), data
+    )
+    if hasattr(model, "classes_") and not np.array_equal(model.classes_, data.labels):
+        raise InputError(
+            f"The model has the classes {model.classes_.tolist()}, but the problem has "
+            f"{data.labels.tolist()}. Fit it on the same two labels, or use audit_model."
+        )

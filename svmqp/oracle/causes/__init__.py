@@ -1,0 +1,1 @@
+"""Explain why another solver's answer differs from the optimum."""

@@ -1,0 +1,311 @@
+"""Causes that change the problem: the answer is right for another loss, weight or parameter."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+
+from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial, Radial
+from svmqp.oracle.candidate import Claim, Finding, loss_of
+from svmqp.oracle.causes.hypothesis import (
+    HOPELESS,
+    NO_ERROR,
+    OCTAVES,
+    Hypothesis,
+    best_value,
+    better_value,
+    solved,
+    solves_with,
+)
+from svmqp.oracle.scoring import evaluate, is_feasible, own_error
+from svmqp.solving.solution import Solution
+from svmqp.support.arrays import Vector, squared_norms
+from svmqp.support.errors import InputError
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.instance import COST_RANGE, Instance
+
+SAME_C, SAME_FACTOR = 1e-6, 0.05  # as closely as each is found
+DECADES = 8  # how far C is searched, each way
+SOLVED_OCTAVES = 4  # and a parameter, where each try takes a solve
+FEWEST_VALUES, FEWEST_ROWS = 4, 10  # to tell a kernel by α's values, or by its support alone
+COARSE = 6  # an α with no more values than this, its bounds included, fits many problems
+
+
+LOSSES = {
+    "squared_hinge": Finding("squared_hinge", "It minimises ΣCξ², not ΣCξ."),
+    "hinge": Finding("plain_hinge", "It minimises ΣCξ, not ΣCξ²."),
+    "squared_epsilon_insensitive": Finding("squared_loss", "It minimises ΣCξ², not ΣCξ."),
+    "epsilon_insensitive": Finding("plain_loss", "It minimises ΣCξ, not ΣCξ²."),
+}
+
+INTERCEPTS = {
+    "penalized": Finding("penalized_intercept", "It adds ½b² to the objective."),
+    "none": Finding("no_intercept", "It solves the problem without an intercept."),
+    "free": Finding("free_intercept", "It leaves b free."),
+}
+
+
+def variant(data: Instance, loss: str, intercept: str) -> Instance:
+    """With another intercept, the targets are measured from where that one has them."""
+    origin = data.machine.origin(data.y[data.included]) if intercept == "free" else 0.0
+    data = data.with_machine(loss=loss) if loss else data
+    return replace(data, intercept=intercept, origin=origin)
+
+
+def other_variant(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    data, own_loss = optimum.evaluation.instance, loss_of(optimum.evaluation.instance)
+    losses = [own_loss]
+    for loss in LOSSES if own_loss else ():
+        with suppress(InputError):  # another machine's loss
+            losses += [loss] * (loss_of(data.with_machine(loss=loss)) != own_loss)
+    for loss, intercept in itertools.product(losses, data.machine.intercepts):
+        findings = [LOSSES[loss]] if loss != own_loss else []
+        findings += [INTERCEPTS[intercept]] if intercept != data.intercept else []
+        if findings and not (intercept == "none" and claim.b):
+            yield Hypothesis(findings, replace(claim), variant(data, loss, intercept))
+
+
+def ignored_weights(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    data = optimum.evaluation.instance
+    readings: dict[str, Vector] = {"every row at weight 1": np.ones(data.n)}
+    if not data.included.all():
+        readings["every row of non-zero weight at weight 1"] = data.included.astype(np.float64)
+    for text, weights in readings.items():
+        if (weights != data.weights).any():
+            finding = Finding("weights_ignored", f"It solves the problem with {text}.")
+            yield Hypothesis([finding], replace(claim), replace(data, weights=weights))
+
+
+def other_parameter(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Each of the machine's numbers but C, such as ε or ν."""
+    data = optimum.evaluation.instance
+    numbers = {k: v for k, v in vars(data.machine).items() if isinstance(v, float) and k != "C"}
+    if not numbers or not claim.has_w:
+        return
+    readings = [replace(claim)]
+    if not data.terms.f_scale and 0 < (fullness := _fullness(claim, data)) < math.inf:
+        # Without targets a model may come in any scale. Its largest α is probably on the bound.
+        readings += [claim.times(1 / fullness)] * (not math.isclose(fullness, 1, rel_tol=SAME_C))
+    for (name, wanted), reading in itertools.product(numbers.items(), readings):
+        value = _likeliest(reading, optimum, name)
+        if value is not None:
+            finding = solves_with(f"wrong_{name}", name, value, wanted)
+            if reading is not readings[0]:
+                finding = replace(finding, message=f"{finding.message} That is, once rescaled.")
+            yield Hypothesis([finding], reading, data.with_machine(**{name: value}), optimum)
+
+
+def _likeliest(claim: Claim, optimum: Solution, name: str) -> float | None:
+    data = optimum.evaluation.instance
+    wanted, total = getattr(data.machine, name), np.abs(data.terms.sums).sum()
+    if name == "nu" and total and claim.coef is not None:  # Σ|β| is in proportion to ν
+        value = min(float(wanted * np.abs(data.row_sums(claim.coef)).sum() / total), 1.0)
+        return value if value > 0 and not math.isclose(value, wanted, rel_tol=SAME_C) else None
+    octaves = SOLVED_OCTAVES if claim.coef is None else OCTAVES
+    error = partial(_error_at, claim, optimum, name)
+    return better_value(error, wanted, octaves, data.terms.f_scale / 2 ** (octaves - 1))
+
+
+def _error_at(claim: Claim, optimum: Solution, name: str, value: float) -> float:
+    data = optimum.evaluation.instance.with_machine(**{name: value})
+    data.machine.validate(data.sample)
+    if claim.coef is not None:
+        return max(own_error(data, claim), _fullness(claim, data) - 1)
+    if (rival := solved(data, optimum)) is None:
+        return HOPELESS
+    # The distance between the planes is easier to search than the objective's error.
+    plane = evaluate(data, claim)
+    misses = plane.f - rival.evaluation.f
+    misses -= misses.mean() if claim.b is None else 0.0
+    return float(np.linalg.norm(misses) / (np.linalg.norm(plane.g) or 1.0))
+
+
+def _fullness(claim: Claim, data: Instance, wrong_side: float = math.inf) -> float:
+    """The largest share of its bound that a row's coefficient takes."""
+    coef, terms = data.row_sums(claim.beta(data)), data.terms
+    ends = np.where(coef > 0, data.row_sums(terms.upper), data.row_sums(terms.lower))
+    shares = np.divide(coef, ends, out=np.full(data.n, wrong_side), where=ends != 0)
+    return float(shares[coef != 0].max(initial=0.0))
+
+
+def other_C(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    data = optimum.evaluation.instance
+    if not hasattr(data.machine, "C") or not claim.has_w:
+        return
+    unit, guesses = data.with_machine(C=1.0), []
+    if claim.coef is not None:
+        guesses.append(_fullness(claim, unit, wrong_side=0.0))
+    if not data.hard and (claim.coef is None or data.terms.ridge.any()):
+        guesses.append(_C_with_the_same_loss(evaluate(data, claim), optimum))
+    for C in guesses:
+        if COST_RANGE[0] < C < COST_RANGE[1] and not math.isclose(C, data.C, rel_tol=SAME_C):
+            message = f"It solves the problem with C = {C:.4g}, not {data.C:g}."
+            if math.isclose(max(C / data.C, data.C / C), data.n, rel_tol=SAME_FACTOR):
+                message += " The factor is n: a solver with λ and a mean loss has C = 1/(nλ)."
+            finding = Finding("wrong_C", message, {"C": C})
+            yield Hypothesis([finding], replace(claim), data.with_machine(C=C), optimum)
+
+
+def _C_with_the_same_loss(evaluation: Evaluation, optimum: Solution) -> float:
+    """A plane fits best the C whose optimum has the same loss, and that loss falls as C grows."""
+    data, latest = evaluation.instance, optimum
+    sums = data.with_machine(C=2 * data.C).terms.sums - data.terms.sums  # ν-SVR's Cνnε is a loss
+
+    def loss(plane: Evaluation) -> float:
+        return float(data.terms.losses(plane.deviations).sum() + sums @ plane.point.b) / data.C
+
+    def excess(log_C: float) -> float:
+        nonlocal latest
+        latest = solved(data.with_machine(C=math.exp(log_C)), latest) or latest
+        difference = loss(latest.evaluation) - loss(evaluation)
+        negligible = NO_ERROR * data.weights.sum() * data.terms.f_scale
+        return 0.0 if abs(difference) <= negligible else difference
+
+    near = math.log(data.C)
+    direction = np.sign(excess(near))
+    for _ in range(DECADES):
+        far = near + direction * math.log(10)
+        if direction * excess(far) <= 0:
+            return math.exp(scipy.optimize.brentq(excess, near, far, xtol=1e-9, disp=False))
+        near = far
+    return math.nan
+
+
+DEGREES = range(1, 7)  # higher ones are hardly used
+
+# Each by its γ.
+FAMILIES: dict[type, Callable[[float], Kernel]] = {
+    Gaussian: lambda gamma: Gaussian(gamma=gamma),
+    Laplacian: lambda gamma: Laplacian(gamma=gamma),
+    Cauchy: lambda gamma: Cauchy(sigma=gamma**-0.5 if gamma else 0.0),
+}
+
+
+def other_degree(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    kernel = optimum.evaluation.instance.kernel
+    if type(kernel) is Polynomial and _may_be_the_kernel(claim, optimum):
+        for degree in (degree for degree in DEGREES if degree != kernel.degree):
+            finding = solves_with("wrong_degree", "degree", degree, kernel.degree)
+            yield _under(replace(kernel, degree=degree), finding, claim, optimum)
+
+
+def other_kernel_scale(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """A linear kernel has no width: its γ is another C in disguise."""
+    kernel = optimum.evaluation.instance.kernel
+    if type(kernel) in (*FAMILIES, Polynomial) and getattr(kernel, "degree", None) != 1:
+        name = "sigma" if isinstance(kernel, Cauchy) else "gamma"
+        yield from _other_value("wrong_kernel_scale", name, claim, optimum)
+
+
+def other_offset(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    if type(optimum.evaluation.instance.kernel) is Polynomial:
+        yield from _other_value("wrong_offset", "offset", claim, optimum)
+
+
+def usual_kernel(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Another family, with the problem's own γ or with LIBSVM's default."""
+    data = optimum.evaluation.instance
+    if not _may_be_the_kernel(claim, optimum):
+        return
+    gammas = dict.fromkeys([_gamma(data.kernel), 1 / data.X.shape[1]])
+    kernels = [Linear(), *(make(gamma) for make in FAMILIES.values() for gamma in gammas)]
+    if type(data.kernel) is not Polynomial:
+        kernels += [
+            Polynomial(degree, gamma=gamma, offset=offset)
+            for degree in (2, 3)
+            for gamma in gammas
+            for offset in (0, 1)
+        ]
+    others = (kernel for kernel in kernels if type(kernel) is not type(data.kernel))
+    yield _other_family(min(others, key=partial(_error, claim, data)), claim, optimum)
+
+
+def other_kernel(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Another radial family, at any width."""
+    data = optimum.evaluation.instance
+    if not _may_be_the_kernel(claim, optimum):
+        return
+    spread = float(np.mean(squared_norms(data.X - data.X[[0] * data.n]))) or 1.0
+    for family, make in FAMILIES.items():
+        if type(data.kernel) is not family:
+            centre = spread ** (-0.5 if family is Laplacian else -1)
+            gamma, _ = best_value(lambda g, make=make: _error(claim, data, make(g)), centre)  # type: ignore[misc]
+            yield _other_family(make(gamma), claim, optimum)
+
+
+def _may_be_the_kernel(claim: Claim, optimum: Solution) -> bool:
+    """A kernel is no part of α's constraints, so it cannot explain a violation of them."""
+    data = optimum.evaluation.instance
+    return (
+        isinstance(data.kernel, Polynomial | Radial)
+        and claim.coef is not None
+        and not (claim.w is not None and isinstance(data.kernel, Linear))
+        and is_feasible(claim, optimum.evaluation)
+        and _is_distinctive(data.row_sums(claim.coef), data)
+    )
+
+
+def _is_distinctive(coef: Vector, data: Instance) -> bool:
+    """A uniform α is optimal for any narrow kernel, and a few bounds for some kernel or other."""
+    values = _values(coef, data)
+    return len(values) >= FEWEST_VALUES or (data.included.sum() >= FEWEST_ROWS and values[0] == 0)
+
+
+def is_coarse(claim: Claim, optimum: Solution) -> bool:
+    """Whether its α is nearly all on bounds, and so says little about the problem."""
+    data = optimum.evaluation.instance
+    return claim.coef is not None and len(_values(data.row_sums(claim.coef), data)) <= COARSE
+
+
+def _values(coef: Vector, data: Instance) -> Vector:
+    sizes = np.abs(coef[data.included]) / data.weights[data.included]
+    return np.unique(sizes.astype(np.float32)).astype(np.float64)
+
+
+def _other_value(code: str, name: str, claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    if not _may_be_the_kernel(claim, optimum):
+        return
+    data = optimum.evaluation.instance
+    kernel: Any = data.kernel
+
+    def changed(value: float) -> Any:
+        return replace(kernel, **{name: value})
+
+    def with_b(value: float) -> float:
+        return own_error(replace(data, kernel=changed(value)), claim)
+
+    wanted = getattr(kernel, name)
+    values = [better_value(lambda v: _error(claim, data, changed(v)), wanted)]
+    if claim.b is not None and is_coarse(claim, optimum):  # then only b tells the value
+        values.append(better_value(with_b, wanted))
+    for value in values:
+        if value is not None:
+            yield _under(changed(value), solves_with(code, name, value, wanted), claim, optimum)
+
+
+def _gamma(kernel: Any) -> float:
+    return float(kernel.sigma**-2 if isinstance(kernel, Cauchy) else getattr(kernel, "gamma", 1))
+
+
+def _error(claim: Claim, data: Instance, kernel: Kernel) -> float:
+    return own_error(replace(data, kernel=kernel), replace(claim, b=None))  # b swings with K
+
+
+def _other_family(kernel: Kernel, claim: Claim, optimum: Solution) -> Hypothesis:
+    message = f"It solves the problem with {kernel!r}, not {optimum.formulation.kernel!r}."
+    return _under(
+        kernel, Finding("wrong_kernel", message, {"kernel": repr(kernel)}), claim, optimum
+    )
+
+
+def _under(kernel: Kernel, finding: Finding, claim: Claim, optimum: Solution) -> Hypothesis:
+    rival = replace(optimum.evaluation.instance, kernel=kernel)
+    return Hypothesis([finding], replace(claim, w=None), rival)

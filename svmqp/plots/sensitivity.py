@@ -1,0 +1,99 @@
+"""The scores of a grid search."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from svmqp.plots import style
+from svmqp.plots.subjects import one_solution
+from svmqp.support.arrays import spread
+from svmqp.support.errors import InputError
+from svmqp.support.inputs import as_vector, positive_integer
+
+VISIBLE_RANGE = 8  # times the distance from the best score to the median
+MOST_TICKS = 12
+
+
+def tuning(result: Any, ax: Axes | None = None) -> Axes:
+    """A heat map over the first two parameters that vary, through the best cell; or one's curve."""
+    if not hasattr(result, "fold_scores"):
+        raise InputError(f"This plot takes the result of svmqp.tune, not {type(result).__name__}.")
+    grid, best, drawn = list(result.grid.items()), result.best_index, style.axes(ax)
+    shown = [k for k, (_, values) in enumerate(grid) if len(values) > 1][:2] or [0]
+    through = tuple(slice(None) if k in shown else place for k, place in enumerate(best))
+    scores, name = result.scores[through], style.plain(result.scoring)
+    failed = np.nonzero(np.isnan(scores))[::-1]
+    if len(shown) == 1:
+        places = np.arange(len(scores))
+        drawn.plot(places, result.fold_scores[through], ".", color=style.GREY, markersize=4)
+        entries = drawn.plot(places, scores, "o-", color=style.BLUE, label="mean")
+        entries.append(style.marker_entry(".", "folds"))
+        drawn.set(ylabel=name, xlim=(-0.5, len(scores) - 0.5))
+        star, crosses = (best[shown[0]], result.best_score), (*failed, 0.04 + 0 * failed[0])
+        frame = drawn.get_xaxis_transform()
+    else:
+        # One very bad cell must not leave all the others a single colour.
+        top, middle, least = np.nanquantile(scores, [1, 0.5, 0])
+        floor = max(least, top - VISIBLE_RANGE * (top - middle)) if top > middle else least
+        image = drawn.imshow(scores, origin="lower", aspect="auto", cmap="viridis", vmin=floor)
+        drawn.figure.colorbar(
+            image,
+            cax=drawn.inset_axes((1.03, 0, 0.04, 0.8)),
+            label=name,
+            extend="min" if floor > least else "neither",
+        )
+        star, crosses, frame = (best[shown[1]], best[shown[0]]), failed, drawn.transData
+        entries = []
+    entries += drawn.plot(*star, "*", color="white", mec="black", markersize=15, label="best")
+    if len(failed[0]):
+        entries += drawn.plot(*crosses, "x", color=style.ink(), transform=frame, label="failed")
+    for axis, k in zip((drawn.xaxis, drawn.yaxis), shown[::-1], strict=False):
+        parameter, values = grid[k]
+        ticks = spread(len(values), MOST_TICKS)
+        axis.set_ticks(ticks, [_text(values[j]) for j in ticks], fontsize="small")
+        axis.set_label_text(style.plain(parameter))
+    drawn.tick_params(axis="x", labelrotation=45)
+    at = ", ".join(f"{style.plain(k)} = {_text(v)}" for k, v in result.best_params.items())
+    drawn.set_title(f"Best {result.best_score:.4g}, at {at}")
+    return style.add_legend(drawn, entries, True)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, float):
+        return style.plain(value)
+    return f"{value:g}" if value.is_integer() else f"{value:.3g}"
+
+
+def influence(
+    solution: Any, rates: Any, ax: Axes | None = None, *, top: int = 12, legend: bool = True
+) -> Any:
+    """A bar for each of the `top` training rows whose weight moves a prediction most.
+
+    `rates` is `svmqp.influence(solution, [z])`, or one row of a larger result.
+    """
+    s, top = one_solution(solution, "influence"), positive_integer("top", top)
+    data = s.evaluation.instance
+    if np.shape(rates) not in ((data.n,), (1, data.n)):
+        raise InputError(
+            f"rates has shape {np.shape(rates)}. Give one row of svmqp.influence(solution, Z)."
+        )
+    ax, rates = style.axes(ax), as_vector("rates", np.ravel(rates), data.n)
+    rows = np.argsort(-np.abs(rates), kind="stable")[: min(top, np.count_nonzero(rates))]
+    names = rows if data.index is None else np.asarray(data.index)[rows]
+    colours = style.BLUE if data.classes is None else style.colours(data.y[rows])
+    ax.barh(np.arange(len(rows)), rates[rows], color=colours)
+    roles = np.char.replace(s.roles[rows], "_", " ")
+    labels = [f"{style.plain(name)} ({role})" for name, role in zip(names, roles, strict=True)]
+    ax.set_yticks(np.arange(len(rows)), labels)
+    ax.yaxis.set_inverted(True)
+    ax.axvline(0, color=style.ink(), linewidth=0.8)
+    ax.set(xlabel="rate of the decision value in the row's weight", ylabel="training row")
+    if not len(rows):
+        ax.set_title("No row's weight moves this prediction")
+    has_classes = data.classes is not None
+    return style.add_legend(
+        ax, style.class_entries(data) if has_classes else [], legend and has_classes
+    )

@@ -1,1 +1,0 @@
-"""A validated problem: the rows, the machine and its terms; and an answer to it."""

@@ -1,1 +1,0 @@
-"""How the optimum moves with the parameters and the data."""

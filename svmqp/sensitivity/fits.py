@@ -1,0 +1,151 @@
+"""Verified fits on the folds of one kernel, each started from an earlier one."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from svmqp.formulations.machine_formulation import MachineFormulation
+from svmqp.kernels import Precomputed
+from svmqp.machines.base import Machine
+from svmqp.sensitivity.grid import Fold, posed
+from svmqp.sensitivity.scores import with_ties
+from svmqp.solving.agreement import is_built_in
+from svmqp.solving.driver import solve
+from svmqp.solving.solution import Solution
+from svmqp.support.arrays import Index, Matrix, Vector, with_rows
+from svmqp.support.errors import ConvergenceError
+from svmqp.support.monitor import Monitor, Progress
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.check.optimal_set import centred
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import Point, intercept, scores
+from svmqp.terms.solver.finish import Iterate
+from svmqp.terms.solver.preparation import Coordinates, Merged
+from svmqp.terms.solver.refinement import carried_over
+from svmqp.terms.solver.spaces import GramSpace
+from svmqp.terms.solver.working_set import can_factor
+
+SHARED_ROWS = (200, 6000)  # fewer do not repay Numba's import; more are faster by working sets
+SHARED_BYTES = 24  # per entry: the true K, |K|, and the solver's K
+
+
+class SharedGram:
+    """K on all the rows, for every fold and every machine."""
+
+    def __init__(self, data: Instance) -> None:
+        self.data = data
+
+    def serves(self, side: MachineFormulation) -> bool:
+        """Other problems need `solve`: for its proofs, its features or its working sets."""
+        data, fold = self.data, side.instance
+        left = replace(fold, memory_limit=data.memory_limit - SHARED_BYTES * data.n**2)
+        fits = SHARED_ROWS[0] <= data.n <= SHARED_ROWS[1] and can_factor(left, len(fold.terms))
+        return fits and is_built_in(side) and not (fold.explicit or fold.hard)
+
+    @cached_property
+    def _true(self) -> tuple[GramSpace, GramSpace]:
+        """K and |K|."""
+        K, zeros = self.data.gram.square(np.arange(self.data.n)), np.zeros(self.data.n)
+        return GramSpace(K, zeros), GramSpace(K if self.data.gram.nonnegative else np.abs(K), zeros)
+
+    @cached_property
+    def working(self) -> Matrix:
+        gram = self.data.kernel.working_gram(self.data.X, np.float64)
+        return gram.square(np.arange(self.data.n))
+
+    def times(self, coef: Vector) -> tuple[Vector, Vector]:
+        """Kc and |K||c|, on true values."""
+        K, magnitudes = self._true
+        return K.scores(coef), magnitudes.scores(np.abs(coef))
+
+
+class FoldFits:
+    """One fold's training rows, with repeated ones merged."""
+
+    def __init__(self, side: MachineFormulation, gram: SharedGram, fold: Fold, tol: float) -> None:
+        self._side, self._gram, self._fold, self._tol = side, gram, fold, tol
+        self._merged = Merged(gram.data.take(fold.train).rebalanced())
+        self._rows = fold.train[self._merged.representatives]
+        self._block: tuple[Index, GramSpace] | None = None
+        self._last: Solution | None = None
+
+    def fit(self, machine: Machine) -> tuple[Solution, Vector]:
+        """The optimum, and its decision values on the held-out rows."""
+        side = posed(self._side, self._merged.instance, machine)
+        found = self._on_shared_gram(side) if self._gram.serves(side) else None
+        if found is None:
+            self._block = None  # `solve` needs the memory
+            found = self._by_solve(posed(self._side, self._merged.original, machine))
+        self._last = found[0]
+        return found
+
+    def _by_solve(self, side: MachineFormulation) -> tuple[Solution, Vector]:
+        solution = solve_near(side, self._last, self._tol)
+        whole, (train, test) = self._gram.data, self._fold
+        Z = whole.X[test][:, train] if isinstance(whole.kernel, Precomputed) else whole.X[test]
+        answer = solution.evaluation
+        if solution.precision != "float64":
+            return solution, with_ties(solution.decision_function(Z), answer, None)
+        if answer.has_own_w:
+            return solution, self._decision(answer, scores(answer.instance, answer.point, Z), None)
+        g, sizes = whole.kernel.gram(Z, answer.instance.X).times(answer.dual_coef)
+        return solution, self._decision(answer, g, sizes)
+
+    def _on_shared_gram(self, side: MachineFormulation) -> tuple[Solution, Vector] | None:
+        """None unless the answer passes the check in float64."""
+        from svmqp.terms.solver import (
+            block,  # they need Numba
+            smo,  # they need Numba
+        )
+
+        data, coordinates = side.instance, Coordinates(side.instance)
+        order = np.argsort(data.terms.group, kind="stable")
+        if self._block is None or not np.array_equal(self._block[0], order):
+            K = smo.gather(self._gram.working, self._rows[data.terms.row[order]])
+            self._block = order, GramSpace(K, np.zeros(len(K)), self._gram.data.gram.nonnegative)
+        space, zeros = self._block[1], np.zeros(len(order))
+        beta = self._start(data)[order]
+        found = block.exactly(
+            space.K,
+            coordinates.terms.take(order, zeros),
+            Iterate(beta, space.scores(beta), np.zeros(len(data.terms.sums)), 0.0),
+            lambda beta: (space.scores(beta), space.sizes(beta, beta)),
+            data.terms.f_scale,
+            Monitor(Progress(False, "steps")),
+        )
+        point = coordinates.to_point(replace(found, beta=with_rows(zeros, order, found.beta)))
+        g, sizes = self._gram.times(self._on_all_rows(data, point))
+        answer = centred(Evaluation(data, point, g[self._rows], sizes[self._rows]))
+        solution = Solution(side, answer, self._tol)
+        if solution.status != "optimal" or answer.has_zero_w:  # `solve` tells whether w is 0
+            return None
+        return solution, self._decision(answer, g[self._fold.test], sizes[self._fold.test])
+
+    def _start(self, data: Instance) -> Vector:
+        """The neighbouring cell's β. The same cell's on the last fold is no better a start."""
+        terms, last = data.terms, self._last
+        if last is None or len(last.evaluation.terms) != len(terms):
+            return np.zeros(len(terms))
+        return terms.clip(carried_over(last.evaluation, data))
+
+    def _on_all_rows(self, data: Instance, point: Point) -> Vector:
+        return np.bincount(self._rows, data.row_sums(point.beta), self._gram.data.n).astype(float)
+
+    def _decision(self, answer: Evaluation, g: Vector, sizes: Vector | None) -> Vector:
+        f = g + intercept(answer.instance, answer.point.b)
+        decision = answer.instance.machine.decision(
+            f, lambda: self._gram.data.diagonal[self._fold.test]
+        )
+        return with_ties(decision, answer, sizes)
+
+
+def solve_near(side: MachineFormulation, neighbour: Solution | None, tol: float) -> Solution:
+    """From the neighbour if it has the same rows. A poor start must not fail the cell."""
+    if neighbour is not None and neighbour.evaluation.instance.X is side.instance.X:
+        with suppress(ConvergenceError):
+            return solve(side, tol=tol, start=neighbour, progress=False)
+    return solve(side, tol=tol, progress=False)

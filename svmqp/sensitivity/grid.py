@@ -1,0 +1,171 @@
+"""The cells of a grid, each a machine and a kernel."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from svmqp.formulations import Primal
+from svmqp.formulations.machine_formulation import MachineFormulation
+from svmqp.kernels import Kernel
+from svmqp.machines.base import Machine
+from svmqp.solving.agreement import is_built_in
+from svmqp.support import tables
+from svmqp.support.arrays import Index
+from svmqp.support.errors import InputError
+from svmqp.terms.form import require_sound_terms
+from svmqp.terms.instance import Instance
+
+MOST_CELLS = 100_000  # more is likelier to be a slip than a plan
+
+
+Cell: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ParameterGrid:
+    values: dict[str, list[Any]]
+    machines: dict[Cell, Machine]
+    kernels: dict[Cell, Kernel]
+
+    @classmethod
+    def of(cls, data: Instance, given: Any) -> ParameterGrid:
+        """Raises for a name or a value that no rows could make right."""
+        if not isinstance(given, Mapping) or not given:
+            raise InputError('The grid must map names to values, such as {"C": [0.1, 1, 10]}.')
+        values = {name: _listed(name, entry) for name, entry in given.items()}
+        owners = {name: _owner(data, name) for name in values}
+        if len({(owners[k], k.removeprefix(f"{owners[k]}__")) for k in values}) < len(values):
+            raise InputError(f"The grid names one parameter twice, in {list(values)}. Keep one.")
+        grid = cls(values, {}, {})
+        if (count := np.prod(grid.shape, dtype=float)) > MOST_CELLS:
+            raise InputError(f"The grid has {count:,.0f} cells. Keep to {MOST_CELLS:,}.")
+        for cell in np.ndindex(grid.shape):
+            changes: dict[str, dict[str, Any]] = {"machine": {}, "kernel": {}}
+            for name, value in grid.parameters(cell).items():
+                changes[owners[name]][name.removeprefix(f"{owners[name]}__")] = value
+            grid.machines[cell] = _changed(data.machine, changes["machine"])
+            grid.kernels[cell] = _changed(data.kernel, changes["kernel"])
+        return grid
+
+    @property
+    def shape(self) -> Cell:
+        return tuple(map(len, self.values.values()))
+
+    def parameters(self, cell: Cell) -> dict[str, Any]:
+        return {name: v[k] for (name, v), k in zip(self.values.items(), cell, strict=True)}
+
+    def by_kernel(self) -> list[list[Cell]]:
+        """The cells that share a Gram matrix. In each list, neighbours have close parameters."""
+        groups: dict[str, list[Cell]] = {}
+        for cell, kernel in self.kernels.items():
+            groups.setdefault(repr(kernel), []).append(cell)
+
+        def place(cell: Cell) -> list[Any]:
+            pairs = zip(self.parameters(cell).values(), cell, strict=True)
+            return [value if isinstance(value, int | float) else k for value, k in pairs]
+
+        return [sorted(cells, key=place) for cells in groups.values()]
+
+
+def posed(side: MachineFormulation, data: Instance, machine: Machine) -> MachineFormulation:
+    """The formulation with another machine, on these rows, if it is feasible there."""
+    data = replace(data, machine=machine)
+    machine.validate(data.sample)
+    if machine.is_own:
+        require_sound_terms(machine, data.sample.take(data.included))
+    # The textbook primals are each for a hard margin or a soft one.
+    changes_kind = isinstance(side, Primal) and data.hard != side.instance.hard
+    return Primal.of(data) if changes_kind and is_built_in(side) else side.on(data)
+
+
+def parameter_names(owner: Any) -> list[str]:
+    """Those of a machine or a kernel. A callable kernel has none."""
+    names = inspect.signature(type(owner)).parameters if is_dataclass(owner) else ()
+    return [name for name in names if not callable(getattr(owner, name, None))]
+
+
+def _listed(name: Any, entry: Any) -> list[Any]:
+    is_list = isinstance(entry, Iterable) and not isinstance(entry, str | Mapping)
+    if not is_list or getattr(entry, "ndim", 1) != 1 or not (values := list(entry)):
+        raise InputError(f"The grid's {name!r} must be a list of values, not {entry!r}.")
+    return [value.item() if isinstance(value, np.generic) else value for value in values]
+
+
+def _owner(data: Instance, name: Any) -> str:
+    known = {owner: parameter_names(getattr(data, owner)) for owner in ("machine", "kernel")}
+    owners = [k for k, names in known.items() if str(name).removeprefix(f"{k}__") in names]
+    if len(owners) > 1:
+        raise InputError(
+            f"Both the machine and the kernel have {name!r}. "
+            f"Write 'machine__{name}' or 'kernel__{name}'."
+        )
+    if not owners:
+        raise InputError(
+            f"Neither {data.machine!r} nor the kernel {data.kernel!r} has a parameter {name!r}. "
+            f"Choose from {known['machine'] + known['kernel']}, or change the formulation."
+        )
+    return owners[0]
+
+
+def _changed(owner: Any, changes: dict[str, Any]) -> Any:
+    if not changes:
+        return owner
+    if changes.keys() <= {field.name for field in fields(owner)}:
+        return replace(owner, **changes)
+    return type(owner)(**changes)  # another way to state it, as σ is for a Gaussian
+
+
+class Fold(NamedTuple):
+    train: Index
+    test: Index
+
+
+def folds_of(data: Instance, cv: Any, groups: Any) -> list[Fold] | None:
+    """The folds that GridSearchCV would make; None for leave-one-out."""
+    is_splitter = hasattr(cv, "split") and not isinstance(cv, str)
+    tables.require_equal_indexes({"X": data.index, "groups": tables.index_of(groups)})
+    if groups is not None and not is_splitter:
+        raise InputError("Only a splitter uses groups. Give one, such as cv=GroupKFold(5).")
+    if isinstance(cv, str) and cv == "loo":
+        return None
+    if isinstance(cv, str) or not (is_splitter or isinstance(cv, numbers.Integral | Iterable)):
+        raise InputError(
+            "cv must be a count of folds, a scikit-learn splitter, (train, test) pairs or 'loo', "
+            f"not {cv!r}."
+        )
+    labels = data.targets if is_splitter else data.y  # StratifiedKFold refuses labels like 0.5
+    try:
+        splitter = check_cv(cv, data.y, classifier=data.classes is not None)
+        splits = [(train, test) for train, test in splitter.split(data.X, labels, groups)]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"cv cannot split these {data.n:,} rows: {error}") from error
+    if not splits:
+        raise InputError("cv gave no folds. If it is a generator, it may have been used up.")
+    return [_validated(data, k, *split) for k, split in enumerate(splits)]
+
+
+def _validated(data: Instance, k: int, train: Any, test: Any) -> Fold:
+    try:
+        fold = Fold(*(np.arange(data.n)[np.asarray(rows)].ravel() for rows in (train, test)))
+    except IndexError as error:
+        raise InputError(
+            f"Fold {k} must be two non-empty lists of row numbers below {data.n:,}: {error}."
+        ) from error
+    for rows, use in zip(fold, ("train on", "score"), strict=True):
+        if not data.included[rows].any():
+            raise InputError(f"Fold {k} has no row with any weight to {use}. Use other folds.")
+    if data.classes is not None:
+        trained = data.targets[fold.train[data.included[fold.train]]]
+        if lost := np.setdiff1d(data.classes, trained).tolist():
+            raise InputError(
+                f"Fold {k} leaves no row of class {lost[0]!r} to train on. Use stratified folds, "
+                "and give each class at least two rows with weight."
+            )
+    return fold

@@ -1,1 +1,0 @@
-"""Leave-one-out: the fit without each row, reached from the fit with all of them."""

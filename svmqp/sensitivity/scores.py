@@ -1,0 +1,112 @@
+"""Score held-out predictions with scikit-learn's scorers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from svmqp.machines.tasks import Regressor
+from svmqp.support.arrays import ROUNDING, Index, Vector, with_rows
+from svmqp.support.errors import InputError
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.check.optimal_set import terms_on_margin
+from svmqp.terms.instance import Instance
+
+ERROR_FROM_W = 1e-12  # of f's scale: w's own rounding, which the margin rows' allowances leave out
+
+
+def with_ties(decision: Vector, answer: Evaluation, sizes: Vector | None) -> Vector:
+    """The decision values, with those that differ from each other or from 0 by rounding made equal.
+
+    Rounding depends on where a fit started, so it must decide neither a rank nor a sign. `sizes`
+    is Σⱼ|K(z, xⱼ)βⱼ| for each row z: far from the training rows, f − b is tiny and so is its error.
+    None gives each row the error of a row on the margin.
+    """
+    rounding_bounds = answer.rounding_bounds
+    least = rounding_bounds[answer.terms.included].min()
+    rounding = rounding_bounds[terms_on_margin(answer)].max(initial=least)
+    if answer.has_own_w:
+        rounding = max(rounding, ERROR_FROM_W * answer.scale)
+    errors = np.full(len(decision), rounding)
+    if sizes is not None and answer.sizes.any():
+        errors *= np.clip(sizes / answer.sizes.max(), 0, 1)
+    # The error of b moves all rows alike, so it can change a sign but not a rank.
+    is_zero = np.abs(decision) <= (rounding if answer.terms.has_intercept else errors)
+    order = np.argsort(decision)
+    values, errors = np.where(is_zero, 0.0, decision)[order], errors[order]
+    starts = np.append(True, np.diff(values) > np.maximum(errors[1:], errors[:-1]))
+    return with_rows(np.empty(len(values)), order, values[starts][np.cumsum(starts) - 1])
+
+
+class HeldOut(BaseEstimator):
+    """A fit as a scorer sees it: its answers on the held-out rows X."""
+
+    def __init__(self, X: Any, decision: Vector, predictions: Any, classes: Any) -> None:
+        self.X, self.decision, self.predictions, self.classes = X, decision, predictions, classes
+        self.classes_ = classes
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "regressor" if self.classes is None else "classifier"
+        return tags
+
+    def predict(self, X: Any) -> Any:
+        return self._on(X, self.predictions)
+
+    def decision_function(self, X: Any) -> Vector:
+        return self._on(X, self.decision)
+
+    def _on(self, X: Any, answers: Any) -> Any:
+        if X is not self.X:
+            raise InputError("A score may predict only the held-out rows. Pass its X unchanged.")
+        return answers
+
+
+@dataclass(frozen=True)
+class Scorer:
+    name: str
+    scorer: Callable[..., float]
+
+    @classmethod
+    def of(cls, data: Instance, scoring: Any) -> Scorer:
+        if scoring is None:
+            if data.classes is None and not isinstance(data.machine, Regressor):
+                raise InputError(
+                    f"{data.machine.title} has no y, so it has no default score. Give scoring: "
+                    "'accuracy' is the share of held-out rows taken as normal, which always "
+                    "favours a wider region; a callable (model, X, y) can judge otherwise."
+                )
+            scoring = "r2" if data.classes is None else "accuracy"
+        if callable(scoring):
+            return cls(getattr(scoring, "__name__", repr(scoring)), scoring)
+        if scoring not in get_scorer_names():
+            raise InputError(
+                "scoring must be a callable (model, X, y) or one of scikit-learn's names, such as "
+                f"'accuracy', 'roc_auc', 'r2' or 'neg_mean_squared_error', not {scoring!r}."
+            )
+        return cls(scoring, get_scorer(scoring))
+
+    def __call__(self, data: Instance, rows: Index, decision: Vector, predictions: Any) -> float:
+        """Rows count by their sample weights. Class weights are for training alone."""
+        kept = data.included[rows]
+        rows = rows[kept]
+        weights = data.sample_weights[rows]
+        is_even = np.ptp(weights) <= ROUNDING * weights.max()
+        model = HeldOut(data.X[rows], decision[kept], predictions[kept], data.classes)
+        options = {} if is_even else {"sample_weight": weights}
+        try:
+            value = float(self.scorer(model, model.X, data.targets[rows], **options))
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The score {self.name} failed ({error}). It is called as scoring(model, X, y"
+                f"{', sample_weight=w' * (not is_even)}), with predict and decision_function."
+            ) from error
+        if math.isnan(value):
+            raise InputError(f"The score {self.name} is NaN. Use larger folds or another score.")
+        return value

@@ -1,1 +1,0 @@
-"""Cross-validation over a grid of parameters. Start at `search`."""

@@ -1,0 +1,218 @@
+"""Hold a refined answer to the declaration, since refinement sees only the machine's terms."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmqp.conic.check.point import QPPoint
+from svmqp.conic.form import StandardForm, unpacked
+from svmqp.conic.solver.precise import PreciseFinish
+from svmqp.conic.solver.refinement import NEARLY, PASSING, refined_general
+from svmqp.conic.solver.scaled import Scaled
+from svmqp.formulations import Formulation
+from svmqp.formulations.base import DerivedDual, Named, QPModel
+from svmqp.formulations.compilation import all_blocks, standard_form
+from svmqp.formulations.loss_problem import POSITION, loss_problem
+from svmqp.formulations.reader import DerivedReader
+from svmqp.formulations.rewriting import shown
+from svmqp.solving.solution import Solution
+from svmqp.support.arrays import ROUNDING, Mask, Vector
+from svmqp.support.errors import ConvergenceError, InputError
+from svmqp.support.monitor import Monitor
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import intercept
+
+SLACK = 100  # times the accuracy that the check found: this looks for slips, not for rounding
+MARGIN = 1e3  # times the answer's accuracy: a wrong compilation misses by far more
+
+
+def is_built_in(formulation: Formulation) -> bool:
+    """Whether the project's own tests hold this declaration to its terms."""
+    return all(type(x).__module__.startswith("svmqp.") for x in (formulation, formulation.machine))
+
+
+def require_declared(solution: Solution) -> None:
+    """Raise unless the answer meets the KKT conditions of the declared problem, and its value."""
+    qp = solution.formulation.lowered or solution.formulation.to_qp()
+    values, multipliers = solution.named
+    x, unnamed_x = _packed(solution, "variable", qp.variables, values, len(qp.q))
+    y, unnamed_y = _packed(solution, "constraint", qp.rows, multipliers, len(qp.u))
+    sizes = np.abs(x)
+    if unnamed_x.any() or unnamed_y.any():
+        sizes[unnamed_x] = _complete(solution, qp, x, y, unnamed_x, unnamed_y)
+    point, answer = QPPoint(qp, x, y), solution.evaluation
+    A, Px = abs(qp.A), abs(qp.P) @ sizes
+    force, reach = Px + np.abs(qp.q) + np.abs(y) @ A, A @ sizes + np.abs(qp.u)
+    accuracy, share = SLACK * solution.verdict.tolerance, (SLACK + len(x)) * ROUNDING
+    f_error = accuracy * answer.f_scale + share * answer.sizes.max()
+    gradient_error: Any = f_error + share * Px.max()
+    constraint_error = 0.0
+    if qp.sign > 0:  # f enters a primal's constraints and its slack, and a dual's gradient
+        gradient_error = (accuracy + share) * answer.w_norm_squared**0.5 + f_error * qp.P.diagonal()
+        constraint_error = f_error
+    elif answer.has_own_w:  # the dual's f is that of Σβφ
+        gradient_error += 2 * (abs(answer.instance.features) @ answer.w_error_bound).max()
+    violation = np.where(qp.is_equality | (y != 0), np.abs(point.excess), point.excess)
+    for fault, places, failing in (
+        (
+            "is not stationary in",
+            qp.variables,
+            abs(point.gradient) > share * force + gradient_error,
+        ),
+        ("misses", qp.rows, violation > share * reach + constraint_error),
+        ("has a negative multiplier for", qp.rows, ~qp.is_equality & (y < 0)),
+    ):
+        if failing.any():
+            names = [repr(name) for name, place in places.items() if failing[place].any()]
+            _refuse(solution, f"{fault} {', '.join(names) or 'an unnamed part'}")
+    declared, ours = qp.objective(x), solution.dual_objective
+    size = np.abs(x) @ force + np.abs(y) @ reach
+    doubt = abs(solution.primal_objective - ours) + f_error * np.abs(answer.dual_coef).sum()
+    if abs(declared - ours) > share * size + 2 * doubt:
+        _refuse(solution, f"has the declared objective {declared:.9g}, not {ours:.9g}")
+
+
+def _packed(
+    solution: Solution, kind: str, places: dict[str, slice], named: Any, length: int
+) -> tuple[Vector, Mask]:
+    vector, unnamed = np.zeros(length), np.ones(length, dtype=bool)
+    for name, place in places.items():
+        if np.size(named.get(name, ())) != place.stop - place.start:
+            _refuse(solution, f"has no counterpart of the declared {kind} {name!r}")
+        vector[place], unnamed[place] = np.ravel(named[name]), False
+    return vector, unnamed
+
+
+def _complete(
+    solution: Solution, qp: StandardForm, x: Vector, y: Vector, columns: Mask, rows: Mask
+) -> Vector:
+    """Fill in the variables that CVXPY made for the arguments of quadratics, and their rows.
+
+    It returns the magnitudes that went into those variables, which cancel in α − α*.
+    """
+    if columns.sum() != rows.sum() or not qp.is_equality[rows].all():
+        _refuse(solution, "cannot be tested, since a function such as abs or pos hides its slack")
+    defining = sp.linalg.splu(sp.csc_array(qp.A[:, columns][rows]))
+    sizes = np.abs(defining.solve((np.abs(qp.u) + abs(qp.A) @ np.abs(x))[rows]))
+    x[columns] = defining.solve((qp.u - qp.A @ x)[rows])
+    y[rows] = defining.solve(-QPPoint(qp, x, y).gradient[columns], trans="T")
+    return sizes
+
+
+def _refuse(solution: Solution, fault: str) -> NoReturn:
+    raise InputError(
+        f"The declaration of {solution.formulation!r} is not the problem that its machine's terms "
+        f"state: the terms' optimum {fault}. Correct one of the two, or change a model with "
+        "formulation.modify."
+    )
+
+
+def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Named]:
+    """Raise unless the answer is the primal's optimum; else give the primal's named parts."""
+    answer, data = solution.evaluation, solution.evaluation.instance
+    b, f_scale = intercept(data, answer.point.b), answer.f_scale or 1.0
+    norm_squared = answer.w_norm_squared + (b * b if data.intercept == "penalized" else 0.0)
+    sizes = np.abs(answer.dual_coef[answer.dual_coef != 0])
+    work = f_scale * float(sizes.mean() if len(sizes) else data.costs.mean())
+    declared = loss_problem(data, answer.f, b, norm_squared, answer.dual_coef, f_scale, work)
+    qp = standard_form(declared)
+    units = np.full(len(qp.q), f_scale)  # a loss's own variables are as large as f
+    units[qp.variables[POSITION]] = 1
+    accuracy = SLACK * max(solution.verdict.tolerance, NEARLY)
+    accuracy += SLACK * ROUNDING * np.abs(answer.f).max() / f_scale
+    accuracy += ROUNDING * np.abs(answer.point.beta).sum() * f_scale / work
+    point = _solved(qp.rescaled(units, f_scale, work), data, accuracy, monitor)
+    x, y = point.x * units, point.y * work / f_scale
+    values = unpacked(x, qp.variables, declared.variables)
+    moves, name = np.abs(values.pop(POSITION) - 1), type(data.machine).__name__
+    doubt = accuracy * (abs(solution.dual_objective) + f_scale * np.abs(answer.dual_coef).sum())
+    found = qp.objective(x)
+    if monitor.out_of_time:
+        raise ConvergenceError(
+            f"The time limit was reached before the answer was held to {name}.primal. Raise it."
+        )
+    if not _meets_kkt(point):
+        raise ConvergenceError(
+            f"The answer could not be held to {name}.primal, whose loss showed no optimum nearby. "
+            "Check that it is bounded and feasible. If so, scale X, or lower C."
+        )
+    if moves[-1] > accuracy:
+        fault = "the primal must hold plane.norm_squared / 2"
+    elif moves.max() > accuracy:
+        row = int(moves.argmax())
+        place = (
+            "in b"
+            if row == data.n
+            else f"on {data.row_name(row)}, where y = {data.y[row]:g} and f = "
+        )
+        place += "" if row == data.n else f"{answer.f[row]:.6g}"
+        fault = f"at their optimum the primal's loss has another slope {place}"
+    elif abs(found - solution.dual_objective) > doubt + ROUNDING * abs(qp.offset):
+        fault = f"their optimum is {solution.dual_objective:.9g}, and the primal's {found:.9g}"
+    else:
+        monitor.record("own primal", data.n, "it has the same optimum as the terms")
+        solution.stages = tuple(monitor.stages)
+        return values | {"f": answer.f}, unpacked(y, qp.rows, declared.constraints)
+    raise InputError(
+        f"The primal of {data.machine!r} is not the problem that its terms state: {fault}. "
+        "Correct one of the two."
+    )
+
+
+def _solved(qp: StandardForm, data: Instance, accuracy: float, monitor: Monitor) -> QPPoint:
+    """More digits are needed where C is so far above every α that it hides them."""
+    scaled = Scaled(qp)
+    finish = PreciseFinish(refined_general(scaled, monitor), scaled, data, monitor)
+    for method in (finish.refine, finish.search):
+        point = finish.best
+        stays = np.abs(point.x[qp.variables[POSITION]] - 1).max() <= accuracy
+        # A plane that moves puts the blame on the user, which takes a verified answer.
+        is_settled = _meets_kkt(point) and (stays or point.kkt_verdict.tolerance <= PASSING)
+        if not (is_settled or monitor.out_of_time):
+            method()
+    return finish.best
+
+
+def _meets_kkt(point: QPPoint) -> bool:
+    """Against the mean size too, since most moves and slacks should be 0."""
+    sums, held = point.sums, point.qp.is_equality | (point.y > 0)
+    misses = np.abs(sums.gradient), np.where(held, np.abs(sums.excess), sums.excess)
+    sizes = sums.gradient_sizes, sums.excess_sizes
+    return all(
+        (miss * len(size) <= SLACK * NEARLY * (size * len(size) + size.sum())).all()
+        for miss, size in zip(misses, sizes, strict=True)
+    )
+
+
+def require_declared_objective(model: QPModel, point: QPPoint) -> None:
+    """Raise unless the declared objective, evaluated at the answer, is the standard form's.
+
+    They may differ by the answer's accuracy: as a share of the objective's terms, and by what
+    moving x that much does to the declared one, which is more where a steep loss has a kink.
+    """
+    declaration, qp, sums = model.declaration, point.qp, point.sums
+    objective = declaration.objective.expr
+    blocks = all_blocks(qp.variables, qp.column_starts, len(qp.q), "t")  # as a loaded model has
+    places = {name: blocks[name] for name in declaration.unknowns}
+
+    def declared_at(x: Vector) -> float:
+        values = unpacked(x, places, declaration.unknowns)
+        return float(np.sum(declaration.evaluate(objective, values)))
+
+    share = MARGIN * max(point.kkt_verdict.tolerance, ROUNDING)
+    step = share * np.abs(point.x).max() * np.random.default_rng(0).normal(size=len(point.x))
+    declared, compiled = declared_at(point.x), qp.sign * sums.objective
+    terms = np.abs(sums.x) @ sums.gradient_sizes + np.abs(sums.y) @ sums.excess_sizes
+    doubt = sum(abs(declared_at(point.x + way * step) - declared) for way in (-1, 1))
+    if abs(declared - compiled) > doubt + share * (terms + abs(qp.offset)):
+        raise InputError(
+            f"CVXPY compiled another objective than {shown(objective)}: at the answer that is "
+            f"{declared:.9g}, and the compiled one is {compiled:.9g}. Write it with other atoms."
+        )
+    if isinstance(model, DerivedDual) and isinstance(model.reader, DerivedReader):
+        x, y = model.reader.recovered(model, point.x, point.y)
+        if (primal := QPPoint(model.source.qp, x, y)).kkt_verdict.tolerance < 1 / MARGIN:
+            require_declared_objective(model.source, primal)

@@ -1,1 +1,0 @@
-"""Any convex QP, on its standard form."""

@@ -1,1 +1,0 @@
-"""Many rows: work on those near the margin."""

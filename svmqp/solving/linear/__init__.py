@@ -1,1 +1,0 @@
-"""The linear algebra, for w as weights on features or as coefficients on rows."""

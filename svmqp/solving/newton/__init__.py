@@ -1,1 +1,0 @@
-"""Proximal Newton steps on terms, and the KKT equations that finish them."""

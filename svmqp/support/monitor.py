@@ -1,0 +1,137 @@
+"""Follow a solve: its progress bar, its clock, and the record of its stages."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tqdm import tqdm
+
+from svmqp.support.errors import InputError
+
+PATIENCE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What a stage did, reached and cost. It is for people; the wording may change."""
+
+    name: str
+    rows: int
+    iterations: int
+    seconds: float
+    outcome: str
+
+    def __str__(self) -> str:
+        steps = f"{self.iterations:,} iterations, " if self.iterations else ""
+        return f"{self.name}: {self.rows:,} rows, {steps}{self.seconds:.3f} s: {self.outcome}"
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # no background thread
+
+
+class Progress:
+    """`wanted`: True always, False never, None after a while in a terminal or notebook."""
+
+    def __init__(self, wanted: bool | None, unit: str, total: int | None = None) -> None:
+        if wanted not in (None, True, False):
+            raise InputError(f"progress must be True, False or None, not {wanted!r}.")
+        self._shown = _watched() if wanted is None else wanted
+        self._due = time.perf_counter() + (0 if wanted else PATIENCE_SECONDS)
+        self._unit, self._total, self._done = unit, total, 0
+        self._bar: Any = None
+        self.note = ""
+
+    def advance(self, count: int = 1) -> None:
+        self._done += count
+        if self._bar is not None:
+            self._bar.set_postfix_str(self.note, refresh=False)
+            self._bar.update(count)
+        elif self._shown and time.perf_counter() >= self._due:
+            options = {"total": self._total, "initial": self._done, "postfix": self.note}
+            self._bar = _Bar(
+                desc="svmqp", unit=f" {self._unit}", leave=False, miniters=0, **options
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def _watched() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel") or bool(sys.stderr and sys.stderr.isatty())
+
+
+class OutOfTime(Exception):
+    """Unwinds a stage that has no answer to give halfway."""
+
+
+class Monitor:
+    def __init__(self, progress: Progress, time_limit: float | None = None) -> None:
+        self._progress = progress
+        self.cut_short = False
+        """Whether some stage has stopped for lack of time."""
+        self.method = "Newton"
+        """What refinement is working with."""
+        self.obstacle = ""
+        """What else has stopped a stage, as a sentence for the user."""
+        self.stages: list[Stage] = []
+        self._lap = time.perf_counter()
+        self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
+        self.steps, self._spent = 0, 0.0
+        self._kinds: Counter[str] = Counter()
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.perf_counter()
+
+    @property
+    def out_of_time(self) -> bool:
+        self.cut_short = self.seconds_left <= 0
+        return self.cut_short
+
+    def tick(self, rows: int = 0) -> None:
+        self._progress.advance(0)
+        if self.out_of_time:
+            raise OutOfTime
+
+    def spend(self, work: float, most: float) -> None:
+        """Stop a search that has no time limit, once it has used up its work."""
+        self._spent += work
+        if self._spent > most and self._deadline == math.inf:
+            self.obstacle = "The precise finish gave up. With a time_limit, it goes on until then."
+            raise OutOfTime
+
+    def note(self, text: str) -> None:
+        self._progress.note = text
+        self._progress.advance(0)
+
+    def count_step(self, steps: int = 1, kind: str = "") -> None:
+        """A stage that mixes methods names each step's kind, and its outcome lists the counts."""
+        self.steps += steps
+        self._kinds[kind] += steps
+        self._progress.advance(steps)
+
+    def switch_to(self, method: str, rows: int) -> None:
+        """Go on by another method. What the last one has done so far becomes a stage."""
+        if method != self.method and self.steps:
+            self.record(self.method, rows, f"handed on to {method}")
+        self.method = method
+
+    def record(self, name: str, rows: int, outcome: str) -> None:
+        """Close a stage. It is charged the time and steps since the last one."""
+        now = time.perf_counter()
+        if counts := [f"{count:,} {kind}" for kind, count in self._kinds.items() if kind and count]:
+            outcome += f" (steps: {', '.join(counts)})"
+        self._kinds.clear()
+        self.stages.append(Stage(name, rows, self.steps, now - self._lap, outcome))
+        self._lap, self.steps = now, 0

@@ -1,0 +1,1 @@
+"""Decide whether a point is optimal, from the data alone. Nothing here imports a solver."""

@@ -1,0 +1,171 @@
+"""The role of each row at an optimum, and which other b and α are just as optimal."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+from numpy.typing import NDArray
+
+from svmqp.kernels import Radial
+from svmqp.kernels.base import pivoted_cholesky
+from svmqp.kernels.gram import compact
+from svmqp.support.arrays import ROUNDING, Index, Mask, Matrix, Vector, first_identical
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.form import middle
+from svmqp.terms.instance import Instance
+from svmqp.terms.point import intercept
+
+RAW_ACCURACY = 1e-4  # how finely an unrefined answer is read
+REFINED_ACCURACY = 1e-11  # refined margins are good to rounding, whatever `tol` was
+BYTES_PER_ENTRY = 32.0  # the margin rows' Gram matrix, and its factor
+
+
+def terms_on_margin(answer: Evaluation) -> Mask:
+    """The terms with f at their target, as in yf = 1, whatever their β."""
+    close = np.abs(answer.deviations) <= _allowances(answer)
+    return answer.terms.included & (close | (answer.has_kink & answer.free))
+
+
+def in_any_term(answer: Evaluation, holds: Mask) -> Mask:
+    return answer.instance.by_row(holds).any(axis=0)
+
+
+def support(answer: Evaluation) -> Mask:
+    """The rows that count in f. Two terms of a row can cancel, as α and α* do at ε = 0."""
+    return in_any_term(answer, answer.active) & (np.abs(answer.dual_coef) > answer.bound_tolerance)
+
+
+def roles(answer: Evaluation) -> NDArray[np.str_]:
+    """One role per row. Under a squared loss every support vector has slack."""
+    data = answer.instance
+    rounding = data.by_row(_allowances(answer)).max(axis=0)
+    alpha = data.machine.alpha(answer.dual_coef, data.y)
+    return np.select(
+        [
+            ~data.included,
+            ~support(answer),
+            in_any_term(answer, answer.free & answer.has_kink),
+            in_any_term(answer, terms_on_margin(answer) & answer.active & ~answer.free),
+        ],
+        ["excluded", "non_support", "free", "bounded_on_margin"],
+        data.machine.slack_roles(answer.f, data.y, alpha, rounding),
+    )
+
+
+def _allowances(answer: Evaluation) -> Vector:
+    accuracy = RAW_ACCURACY if answer.bound_tolerance else REFINED_ACCURACY
+    return accuracy * answer.scale + answer.rounding_bounds
+
+
+def multiplier_intervals(answer: Evaluation) -> tuple[Vector, Vector]:
+    """Each group's least and greatest optimal multiplier. They differ only with no free term."""
+    terms, b = answer.terms, answer.point.b
+    pinned = terms.totals(answer.free) > 0
+    if not terms.constrained or pinned.all():
+        return b, b
+    low, high = terms.range_between(answer.kinks, answer.may_rise, answer.may_fall)
+    is_open = ~pinned & (low < high)
+    return np.where(is_open, low, b), np.where(is_open, high, b)
+
+
+def b_interval(answer: Evaluation) -> tuple[float, float]:
+    low, high = multiplier_intervals(answer)
+    return intercept(answer.instance, low), intercept(answer.instance, high)
+
+
+def centred(answer: Evaluation) -> Evaluation:
+    """The same answer, with each multiplier at the middle of its interval, or its finite end."""
+    low, high = multiplier_intervals(answer)
+    return answer.with_b(middle(low, high)) if (low < high).any() else answer
+
+
+def b_estimates(answer: Evaluation) -> dict[str, float]:
+    """The textbook estimates of b that apply.
+
+    "multiplier": that of the sum constraint. "free_rows": the mean of t − g over the free rows.
+    "closest_rows", for a hard margin: −½(min g over positives + max g over negatives).
+    """
+    data, terms, b = answer.instance, answer.terms, answer.point.b
+    estimates = {"multiplier": b} if terms.constrained else {}
+    if (counts := terms.totals(answer.free)).all():
+        estimates["free_rows"] = terms.totals(answer.kinks * answer.free) / counts
+    if data.hard and terms.constrained:
+        estimates["closest_rows"] = middle(*terms.intercept_range(0 * terms.target, answer.scores))
+    return {name: intercept(data, value) for name, value in estimates.items()}
+
+
+def alpha_is_unique(answer: Evaluation) -> bool:
+    """True unless some δ ≠ 0 on the margin keeps w, every sum and the boxes."""
+    data, terms = answer.instance, answer.terms
+    margin = np.flatnonzero(
+        terms_on_margin(answer) & answer.has_kink
+    )  # a ridge is strictly concave
+    if len(margin) == 0:
+        return True
+    # Terms that share a row and a group move as one, since only their sum is reported.
+    keys, joint = np.unique(terms.group[margin] * data.n + terms.row[margin], return_inverse=True)
+    groups, rows = np.divmod(keys, data.n)
+    may_rise, may_fall = (
+        np.bincount(joint, m[margin]) > 0 for m in (answer.may_rise, answer.may_fall)
+    )
+    if isinstance(data.kernel, Radial):  # only identical rows are dependent
+        twins = first_identical(data.X[rows])
+        shared = np.bincount(twins)[twins] > 1
+        if not shared.any():
+            return True
+        if len(terms.sums) == 1:
+            rising, falling = (np.bincount(twins, m & shared) for m in (may_rise, may_fall))
+            return not ((rising > 0) & (falling > 0)).any()
+        rows, groups, may_rise, may_fall = (v[shared] for v in (rows, groups, may_rise, may_fall))
+        features = (twins[shared, None] == np.unique(twins[shared])) * 1.0
+    else:
+        features = _features(data, rows)
+    return not _has_direction(_conditions(answer, features, groups), may_rise, may_fall)
+
+
+def kept_by(answer: Evaluation, margin: Index) -> Matrix:
+    """A matrix that is 0 on the changes of these terms which keep w and every sum."""
+    data, rows = answer.instance, answer.terms.row[margin]
+    if isinstance(data.kernel, Radial):
+        twins = first_identical(data.X[rows])
+        features = (twins[:, None] == np.unique(twins)) * 1.0
+    else:
+        features = _features(data, rows)
+    return _conditions(answer, features, answer.terms.group[margin])
+
+
+def _conditions(answer: Evaluation, features: Matrix, groups: Index) -> Matrix:
+    if answer.terms.has_intercept:
+        features = np.column_stack([features, np.eye(len(answer.terms.sums))[groups]])
+    scales = np.abs(features).max(axis=0)
+    return (features / np.where(scales > 0, scales, 1.0)).T
+
+
+def _features(data: Instance, rows: Index) -> Matrix:
+    features = compact(*[data.features[rows]] * 2)[0] if data.explicit else None
+    if isinstance(features, np.ndarray):
+        return features
+    work = f"alpha_unique on {len(rows):,} margin rows"
+    data.require_memory(BYTES_PER_ENTRY * len(rows) ** 2, work, "Do without it")
+    return pivoted_cholesky(data.gram.block(rows, rows), cut=len(rows) * ROUNDING)[0]
+
+
+def _has_direction(vectors: Matrix, may_rise: Mask, may_fall: Mask) -> bool:
+    """Whether vectors·δ = 0 for a δ ≠ 0 that rises and falls only where allowed."""
+    rounding = max(vectors.shape) * ROUNDING * np.linalg.norm(vectors)
+    free = may_rise & may_fall
+    basis, singular, _ = scipy.linalg.svd(vectors[:, free], full_matrices=False)
+    if (singular > rounding).sum() < free.sum():
+        return True
+    # What the free rows cannot cancel, the rows at a bound must cancel among themselves.
+    inward = vectors[:, ~free] * np.where(may_rise[~free], 1.0, -1.0)
+    _, singular, mixtures = scipy.linalg.svd(inward - basis @ (basis.T @ inward), False)
+    conditions = mixtures[singular > rounding]
+    if len(conditions) == inward.shape[1]:
+        return False
+    system = np.vstack([conditions, np.ones(inward.shape[1])])
+    program = scipy.optimize.linprog(
+        np.zeros(inward.shape[1]), A_eq=system, b_eq=np.append(np.zeros(len(conditions)), 1.0)
+    )
+    return bool(program.success)

@@ -1,0 +1,256 @@
+"""The check: the KKT conditions, to a tolerance that allows for rounding and nothing else.
+
+Each rule gives the smallest `tol` at which it holds. docs/mathematics.md states the rules.
+
+On unscaled data that sum cancels, and confirms w only coarsely. The free terms pin w in their
+own directions, but along all others the sum is the only evidence.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+
+from svmqp.kernels import Polynomial, Radial
+from svmqp.support.arrays import EPS, ROUNDING, Matrix, Vector, dense
+from svmqp.support.verdict import Verdict, relative
+from svmqp.terms.check.evaluation import Evaluation, relative_gap
+
+BEYOND_FLOAT64 = "rounding error in f"
+GAP = "the gap"
+GIVEN_ROUNDING = "the rounding of the Gram matrix's own entries"
+RIDGE_SHARE = 1e-2  # of the margin: beyond it, f has not even two digits
+UNDETERMINED = 1e-6  # the share of the objective that this may decide
+SPREAD_SLACK = 100.0  # rounding may be this many times `tol` of f's spread, where that is small
+NEGLIGIBLE = 1e-13  # an error that is not worth estimating closely, against the margin's height
+WIDEST = 2048  # past this many features, nothing is taken to be pinned
+PROBES = 4  # random patterns of signs for the rounding errors
+INDEPENDENT = 1e-12  # a free row that adds less than this to the others' span pins nothing
+
+
+def check(answer: Evaluation) -> Verdict:
+    """The KKT conditions; and more digits cannot restore those that a given K has already lost."""
+    verdict = check_conditions(answer)
+    # A ridge makes any rows separable, so an answer that leans on it is not one of K.
+    leaning = relative(answer.instance.ridge_effect(answer.dual_coef), answer.f_scale)
+    if leaning:
+        on_objective = float(answer.instance.ridge_shifts(answer.dual_coef) @ answer.dual_coef)
+        leaning = max(leaning, relative(on_objective, abs(answer.dual_objective)))
+    if leaning > RIDGE_SHARE:
+        return max(verdict, Verdict(leaning, GIVEN_ROUNDING), key=lambda each: each.tolerance)
+    if isinstance(answer.instance.kernel, Polynomial | Radial) or answer.point.limbs is None:
+        return verdict
+    share = relative(
+        EPS * float(np.abs(answer.dual_coef) @ answer.sizes), abs(answer.dual_objective)
+    )
+    if share <= UNDETERMINED or answer.is_degenerate:
+        return verdict
+    # A K that its rounding has made indefinite leaves a gap.
+    explained = verdict.tolerance < share or verdict.limited_by == GAP
+    return Verdict(max(share, verdict.tolerance), GIVEN_ROUNDING) if explained else verdict
+
+
+def check_conditions(answer: Evaluation) -> Verdict:
+    with np.errstate(all="ignore"):
+        if not (np.isfinite(answer.gradient).all() and np.isfinite(answer.rounding_errors).all()):
+            return Verdict(math.inf, "values that are not finite")
+        coef = answer.dual_coef
+        if answer.point.w is None and coef @ answer.g < -ROUNDING * np.abs(coef) @ answer.sizes:
+            return Verdict(math.inf, "a kernel that is not positive semidefinite")
+        needed = {
+            "the bounds on α": _bounds(answer),
+            "stationarity in b": _intercept(answer),
+            "the margin conditions": max(_margins(answer), _margin_differences(answer)),
+            "stationarity in w": _weights(answer),
+            BEYOND_FLOAT64: _resolution(answer),
+            GAP: _gap(answer),
+        }
+    rule = max(needed, key=needed.__getitem__)
+    return Verdict(needed[rule], rule)
+
+
+def _bounds(answer: Evaluation) -> float:
+    """β is in its box, exactly."""
+    return 0.0 if all((room >= 0).all() for room in answer.distances_to_bounds) else math.inf
+
+
+def _intercept(answer: Evaluation) -> float:
+    """Σβ = s up to rounding. A penalized b = Σβ is treated like one more weight."""
+    terms, point = answer.terms, answer.point
+    if terms.constrained:
+        return 0.0 if answer.balanced else math.inf
+    if not terms.has_intercept:
+        return math.inf if point.b.any() else 0.0
+    excess = answer.imbalance - answer.sum_rounding_bounds
+    return relative(excess.max(), math.sqrt(answer.w_norm_squared + point.b @ point.b))
+
+
+def _margins(answer: Evaluation) -> float:
+    """No term that could follow its gradient has one above tol·scale + 8e."""
+    return relative((answer.violations - answer.rounding_bounds).max(), answer.scale)
+
+
+def _margin_differences(answer: Evaluation) -> float:
+    """The same conditions between terms of a group, where b and its rounding cancel.
+
+    Targets are measured from the one nearest b, so that those which decide anything cancel too.
+    """
+    terms, beta, sizes = answer.terms, answer.point.beta, answer.sizes
+    if not terms.constrained or answer.scale == answer.f_scale or answer.point.limbs is not None:
+        return 0.0
+    if answer.point.w is not None:  # it carries the rounding of Σβφ, even where it is 0
+        sizes = abs(answer.instance.features) @ answer.w_of_beta_sizes
+    distance = np.where(
+        terms.included, np.abs(terms.target - terms.per_term(answer.point.b)), np.inf
+    )
+    nearest = np.array([terms.target[m][distance[m].argmin()] for m in terms.members])
+    target, pull = terms.target - terms.per_term(nearest), terms.ridge * beta
+    kinks = target - answer.scores - pull
+    rounding_errors = ROUNDING * (np.abs(target) + answer.instance.by_term(sizes) + np.abs(pull))
+    rising = np.where(beta < terms.upper, kinks - rounding_errors, -np.inf)
+    falling = np.where(beta > terms.lower, kinks + rounding_errors, np.inf)
+    excess = max(rising[m].max() - falling[m].min() for m in terms.members)
+    return relative(excess, 2 * answer.scale)
+
+
+def _weights(answer: Evaluation) -> float:
+    """|wⱼ − Σβᵢφⱼ(xᵢ)| ≤ tol·‖w‖ + 8εΣ|βᵢφⱼ(xᵢ)|."""
+    if answer.point.w is None or not answer.has_own_w:
+        return 0.0
+    excess: Vector = np.abs(answer.point.w - answer.w_of_beta) - ROUNDING * answer.w_of_beta_sizes
+    return relative(excess.max(), math.sqrt(answer.w_norm_squared))
+
+
+def _resolution(answer: Evaluation) -> float:
+    """Rounding is small against f on every term, and against the spread of f."""
+    if answer.f_scale == 0:
+        return EPS if answer.is_degenerate else math.inf
+    included, errors = answer.terms.included, answer.rounding_errors
+    sizes = np.maximum(answer.f_scale, np.abs(answer.deviations))
+    if answer.has_own_w:
+        harmless = NEGLIGIBLE * answer.instance.by_row(sizes).min(axis=0)
+        errors = np.maximum(errors, answer.instance.by_term(inherited_error(answer, harmless)))
+    worst = np.argmax(np.where(included, np.nan_to_num(errors / sizes), -1.0))
+    spread = max(answer.scale, answer.variation)
+    in_spread = relative(answer.score_rounding_errors[included].max(), SPREAD_SLACK * spread)
+    return max(relative(errors[worst], sizes[worst]), in_spread, EPS)  # results are float64
+
+
+def _gap(answer: Evaluation) -> float:
+    """The objectives differ by at most tol, counting what rounding may have done to each."""
+    if answer.optimum_is_zero:
+        return 0.0
+    primal, dual = answer.primal_objective, answer.dual_objective
+    rounding = float(np.abs(answer.point.beta) @ answer.rounding_errors) / 2
+    return relative(abs(primal - dual) + rounding, min(abs(primal), abs(dual)))
+
+
+def inherited_error(answer: Evaluation, harmless: Vector) -> Vector:
+    """An estimate for each row. It is only made sharp if a plain bound is above `harmless`."""
+    data, terms = answer.instance, answer.terms
+    features, doubt = data.features, answer.w_error_bound
+    bound = abs(features) @ doubt
+    free = np.flatnonzero(answer.free)
+    if (bound <= harmless).all() or (features.shape[1] > WIDEST and sp.issparse(features)):
+        return bound
+    if answer.has_kink[free].any():
+        free = free[answer.has_kink[free]]
+    A, centre = dense(features[terms.row[free]]).copy(), np.zeros(features.shape[1])
+    if terms.constrained:  # b takes up whatever a group's rows share
+        groups = np.unique(terms.group[free])
+        for group in groups:
+            own = terms.group[free] == group
+            centre += A[own][0] / len(groups)
+            A[own] -= A[own][0]
+        if len(groups) == 0:
+            centre = dense(features[[int(data.included.argmax())]])[0]
+    errors = doubt[:, None] * np.random.default_rng(0).choice([-1.0, 1.0], (len(doubt), PROBES))
+    if terms.has_intercept and not terms.constrained:  # a penalized b is one more weight
+        A = np.column_stack([A, np.ones(len(A))])
+        errors = np.vstack([errors, np.full(PROBES, EPS * np.abs(answer.point.beta).sum())])
+    ridge = terms.ridge[free]
+    moves = _damped(A / np.sqrt(ridge)[:, None], errors) if ridge.any() else _unpinned(A, errors)
+    dw, db = moves[: len(doubt)], moves[len(doubt) :].sum(axis=0)
+    return np.minimum(np.abs(features @ dw - centre @ dw + db).max(axis=1), bound)
+
+
+def _unpinned(A: Matrix, errors: Matrix) -> Matrix:
+    """The errors' part in the null space of A, for columns of any scale."""
+    scales = np.abs(A).max(axis=0, initial=0.0)
+    order = np.argsort(-scales)[: np.count_nonzero(scales)]  # large first keeps QR stable
+    if len(order) == 0:
+        return errors
+    R, pivots = scipy.linalg.qr((A[:, order] / scales[order]).T, mode="r", pivoting=True)
+    basis = pivots[: np.count_nonzero(np.abs(R.diagonal()) > INDEPENDENT * abs(R[0, 0]))]
+    Q = scipy.linalg.qr(A[basis][:, order].T, mode="economic", pivoting=True)[0]
+    moves = errors.copy()
+    for _ in range(2):  # the second pass removes what the first one rounded
+        moves[order] -= Q @ (Q.T @ moves[order])
+    return moves
+
+
+def _damped(A: Matrix, errors: Matrix) -> Matrix:
+    """(I + AᵀA)⁻¹·errors."""
+    if A.shape[1] > WIDEST:
+        return errors
+    R = np.linalg.qr(np.vstack([A, np.eye(A.shape[1])]), mode="r")
+    return scipy.linalg.cho_solve((R, False), errors, check_finite=False)
+
+
+@dataclass(frozen=True)
+class RawAnswer:
+    """It passes if it is within `tol` of a feasible point that passes the check."""
+
+    answer: Evaluation
+    tol: float
+
+    @cached_property
+    def feasible(self) -> Evaluation:
+        """β in its box, on any bound that its gradient presses it to, and with its sums met."""
+        answer, terms = self.answer, self.answer.terms
+        if not np.isfinite(answer.gradient).all():
+            return answer
+        beta, bound = terms.clip(answer.point.beta), terms.ends(answer.gradient)
+        pressure = np.abs(answer.gradient) / (answer.scale or 1.0)
+        beta = np.where(
+            np.abs(bound - beta) <= np.minimum(pressure, self.tol) * self._size, bound, beta
+        )
+        if terms.constrained:
+            room = np.minimum(np.minimum(beta - terms.lower, terms.upper - beta), self._size)
+            totals = np.where(terms.totals(room) > 0, terms.totals(room), 1.0)
+            beta = terms.clip(
+                beta - room * terms.per_term(terms.imbalance(beta, answer.point.b) / totals)
+            )
+            beta = terms.balanced(beta, answer.gradient)
+        return Evaluation.of(answer.instance, replace(answer.point, beta=beta, xi=None))
+
+    @property
+    def _size(self) -> float:
+        return float(np.abs(self.answer.point.beta).max())
+
+    def verdict(self) -> Verdict:
+        answer, feasible = self.answer, self.feasible
+        with np.errstate(all="ignore"):
+            moved = np.abs(feasible.point.beta - answer.point.beta).max()
+            shift = np.abs(feasible.scores - answer.scores) - answer.rounding_bounds
+            distance = max(relative(moved, self._size), relative(shift.max(), answer.f_scale))
+            gap = abs(self.relative_gap)
+        verdicts = check(feasible), Verdict(distance, "the bounds on α"), Verdict(gap, "the gap")
+        return max(verdicts, key=lambda v: math.inf if math.isnan(v.tolerance) else v.tolerance)
+
+    @property
+    def primal_objective(self) -> float:
+        return self.answer.primal_objective
+
+    @property
+    def dual_objective(self) -> float:
+        return self.feasible.dual_objective
+
+    @property
+    def relative_gap(self) -> float:
+        return relative_gap(self.primal_objective, self.dual_objective)

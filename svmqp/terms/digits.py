@@ -1,0 +1,61 @@
+"""f for a point that keeps more digits than float64."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from flint import arb
+
+from svmqp.kernels import Cauchy, Gaussian, Laplacian, Polynomial
+from svmqp.kernels.balls import BallGram
+from svmqp.kernels.gram import compact
+from svmqp.support.arrays import Rows
+from svmqp.support.extended import LIMB_BITS, from_limbs, precision, rational, to_limbs
+from svmqp.terms.exact_terms import exact_diagonal
+from svmqp.terms.instance import Instance
+
+GUARD_BITS = 128  # for what cancels within one kernel value
+PILE_UP_BITS = 10  # that a long sum in double-double may lose
+WORTH_COMPILING = 200_000  # kernel values; fewer take less time in balls than Numba's import
+
+
+def working_precision(limbs: int) -> AbstractContextManager[None]:
+    return precision(LIMB_BITS * limbs + GUARD_BITS)
+
+
+def unit_roundoff(limbs: int) -> float:
+    return 2.0 ** (PILE_UP_BITS - LIMB_BITS * limbs)
+
+
+def ball_gram(data: Instance, Z: Rows, tick: Callable[[int], None] = lambda rows: None) -> BallGram:
+    return BallGram(data.kernel, Z, data.X, data.memory_limit, tick)
+
+
+def ball_diagonal(data: Instance, Z: Rows) -> Any:
+    """K(z, z) for each row, at the `working_precision`."""
+    return np.array([arb(rational(value)) for value in exact_diagonal(data.kernel, Z)])
+
+
+def suits_two_limbs(data: Instance, rows: int, support: int) -> bool:
+    """Whether double-double is at hand for this kernel, and much faster than balls."""
+    known = type(data.kernel) in (Polynomial, Gaussian, Laplacian, Cauchy)
+    return known and not data.explicit and rows * support > WORTH_COMPILING
+
+
+def scores(
+    data: Instance, coef: list[arb], limbs: int, Z: Rows, tick: Callable[[int], None]
+) -> list[arb]:
+    """K(Z, X) @ coef. Call it at the `working_precision`."""
+    used = np.flatnonzero([not value.is_zero() for value in coef])
+    if limbs <= 2 and suits_two_limbs(data, Z.shape[0], len(used)):
+        A, B = compact(Z, data.X[used])
+        if not sp.issparse(A):
+            from svmqp.kernels.twofold import twofold_times
+
+            weights = to_limbs((coef[j] for j in used), 2)
+            return from_limbs(twofold_times(data.kernel, A, B, weights, tick))
+    return ball_gram(data, Z, tick).times(coef)
