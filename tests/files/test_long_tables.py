@@ -40,7 +40,7 @@ def test_clean_rows_come_back_bit_for_bit_without_their_text(read, monkeypatch, 
     split_cells = table.split_cells
 
     def only_the_top(part, *arguments):
-        assert len(part) < len(text) / 2
+        assert part.count("\n") <= table.TOP_LINES
         return split_cells(part, *arguments)
 
     monkeypatch.setattr(table, "split_cells", only_the_top)
