@@ -14,7 +14,7 @@ from sklearn.datasets import load_breast_cancer, load_svmlight_file
 
 import svmqp
 from svmqp import machines
-from svmqp.machines.tasks import Detector, Regressor
+from svmqp.machines.base import Detector, Regressor
 
 HERE = Path(__file__).parent
 SMALL = json.loads((HERE / "cases/small.json").read_text())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from argparse import Namespace
 from dataclasses import replace
@@ -15,6 +14,7 @@ import svmqp
 from svmqp.cli import problem
 from svmqp.cli.machines import machine_named, machine_of
 from svmqp.cli.pairwise import AgainstRest, parts
+from svmqp.data.predictor import Predictor
 from svmqp.files.dataset import Dataset
 from svmqp.files.json_io import parse_candidates
 from svmqp.files.libsvm.liblinear import LiblinearModel
@@ -27,8 +27,7 @@ from svmqp.machines.base import Machine
 from svmqp.solving.pairs import OneAgainstOne
 from svmqp.solving.solution import Solution
 from svmqp.support.errors import InputError
-from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.instance import Instance
+from svmqp.support.inputs import as_rows
 
 ARRAYS = re.compile(rb"PK.{28}[\w/]+\.npy", re.DOTALL)
 SCORE_LINES = {
@@ -78,7 +77,7 @@ def problem_of(options: Namespace, model: Any) -> tuple[Machine, Kernel]:
     elif isinstance(model, LibsvmModel):
         own, kernel, intercept = machine_named(model.svm_type), model.kernel, None
     else:
-        data = parts(model)[0, 1].evaluation.instance
+        data = parts(model)[0, 1].data
         own, kernel, intercept = data.machine, data.kernel, data.intercept
     options.intercept = options.intercept or intercept
     return machine_of(options, own), problem.kernel_of(options, kernel)
@@ -122,40 +121,43 @@ def rows_to_predict(options: Namespace, model: Solution | OneAgainstOne | Libsvm
 
 def predictions(model: Any, X: Any) -> tuple[Any, Any]:
     """The decision values and the predictions."""
-    if isinstance(model, OneAgainstOne):
-        wide = {pair: _widened(s, X.shape[1]) for pair, s in model.solutions.items()}
-        model = replace(model, solutions=wide)
-        return model.decision_function(X), model.predict(X)
-    f = _decision(model, X) if isinstance(model, Solution) else model.decision_function(X)
+    if not isinstance(model, Solution | OneAgainstOne) or _is_precomputed(model):
+        f = model.decision_function(X)
+    elif isinstance(model, Solution):
+        f = _decision(model, X)
+    else:
+        f = np.column_stack([_decision(solution, X) for solution in model.solutions.values()])
     return f, model.predictions(f)
 
 
+def _is_precomputed(model: Solution | OneAgainstOne) -> bool:
+    return isinstance(parts(model)[0, 1].data.kernel, Precomputed)
+
+
 def _decision(solution: Solution, X: Any) -> Any:
-    """Features past the training file's were zero throughout it."""
-    data = solution.instance
-    if X.shape[1] <= data.X.shape[1] or not isinstance(data.kernel, Polynomial):
-        return _widened(solution, X.shape[1]).decision_function(X)
+    """Return the decision values of rows that may have features past the training file's.
+
+    Those features were zero throughout that file.
+    """
+    data = solution.data
+    if X.shape[1] <= data.X.shape[1]:
+        return solution.decision_function(X)
+    if not isinstance(data.kernel, Polynomial):
+        f = [
+            _widened(plane, X.shape[1]).decision_function(as_rows("Z", X))
+            for plane in solution.planes
+        ]
+        return np.column_stack(f) if len(f) > 1 else f[0]
     # They leave every inner product with a training row as it is, and add only to K(z, z).
     cut, zero = with_width(X, data.X.shape[1]), np.zeros(X.shape[0])
-    added = data.machine.decision(zero, lambda: data.kernel.diagonal(X))
-    added = added - data.machine.decision(zero, lambda: data.kernel.diagonal(cut))
+    added = data.decision(zero, lambda: data.kernel.diagonal(X))
+    added = added - data.decision(zero, lambda: data.kernel.diagonal(cut))
     return (solution.decision_function(cut).T + added).T
 
 
-def _widened(solution: Solution, width: int) -> Solution:
-    data = solution.instance
-    if width <= data.X.shape[1] or isinstance(data.kernel, Precomputed):
-        return solution
-    wide = copy.copy(solution)
-    padded: dict[str, Any] = {"X": with_width(sp.csr_array(data.X), width), "columns": None}
-    wide.planes = tuple(_on(plane, replace(plane.instance, **padded)) for plane in solution.planes)
-    return wide
-
-
-def _on(plane: Evaluation, wide: Instance) -> Evaluation:
-    if plane.point.w is not None and not wide.explicit:  # w is over this very factor
-        vars(wide)["cholesky"] = plane.instance.cholesky
-    return replace(plane, instance=wide)
+def _widened(plane: Predictor, width: int) -> Predictor:
+    wide = replace(plane.data, X=with_width(sp.csr_array(plane.data.X), width))
+    return replace(plane, data=wide, dual_coef=plane.expansion, w=None)
 
 
 def scores(data: Dataset, predicted: Any, classes: Any) -> dict[str, float | None]:

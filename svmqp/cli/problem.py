@@ -69,7 +69,7 @@ def read(options: Namespace, *, machine: Machine | None = None, like: Any = None
     arguments = given(options, READING)
     if arguments.get("delimiter") in ("tab", r"\t"):
         arguments["delimiter"] = "\t"
-    targets = None if machine is None else targets_of(machine)
+    targets = None if machine is None else targets_of(machine.prediction_task)
     return svmqp.read_data(options.data, like=like, targets=targets, **arguments)
 
 

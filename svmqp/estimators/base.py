@@ -124,7 +124,11 @@ class Estimator(BaseEstimator, ABC):
         """The verified optimum. Only a user who set `time_limit` gets a best attempt instead."""
         try:
             return solver(
-                problem, tol=self.tol, time_limit=self.time_limit, progress=bool(self.verbose)
+                problem,
+                tol=self.tol,
+                strategy="working_set",
+                time_limit=self.time_limit,
+                progress=bool(self.verbose),
             )
         except ConvergenceError as error:
             if error.solution is None or self.time_limit is None:

@@ -10,16 +10,17 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from svmqp.data.predictor import BLOCK_ROWS
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.kernels import Kernel, Precomputed
+from svmqp.solving.answers import TermsAnswer
 from svmqp.solving.pairs import Pair
 from svmqp.solving.solution import Solution
 from svmqp.support import tables
 from svmqp.support.arrays import Index, Matrix, Rows, frozen, read_only
 from svmqp.support.monitor import Stage
 from svmqp.support.tables import file_indices
-from svmqp.support.threads import one_blas_thread
-from svmqp.terms import point
+from svmqp.support.threads import numerical_work, one_blas_thread
 from svmqp.terms.check.extended import evaluate
 from svmqp.terms.instance import Instance
 from svmqp.terms.point import Point
@@ -119,10 +120,9 @@ class StoredSolutions(_LikeADict[Solution]):
     def __getitem__(self, pair: Pair) -> Solution:
         if (solution := self._held.get(pair)) is None:
             answer, data = self.answers[pair], self.instance(pair)
-            with one_blas_thread(), np.errstate(all="ignore"):
-                evaluation = evaluate(data, answer.point)
-                solution = Solution(answer.formulation.of(data), evaluation, answer.tol)
-            solution.stages, self._held[pair] = answer.stages, solution
+            with numerical_work():
+                found = TermsAnswer(answer.formulation.of(data), evaluate(data, answer.point))
+                solution = self._held[pair] = Solution(found, answer.tol, answer.stages)
         return solution
 
     def __contains__(self, pair: object) -> bool:
@@ -163,7 +163,7 @@ class Decisions:
             elif found.limbs is not None or len(stored) == 1:
                 self.alone.append(k)
             else:
-                coefficients[k] = stored.rows[pair], point.coefficients(data, found)
+                coefficients[k] = stored.rows[pair], found.predictor(data).expansion
         self.kernel: Kernel = data.kernel
         self.by_class: list[tuple[Index, list[int], Matrix]] = []
         """A class's support vectors, the pairs that use them, and their coefficients there."""
@@ -193,8 +193,8 @@ class Decisions:
 
     def _add_planes(self, f: Matrix, Z: Rows) -> None:
         W = np.column_stack(list(self.planes.values()))
-        for start in range(0, len(f), point.BLOCK_ROWS):
-            rows = slice(start, start + point.BLOCK_ROWS)
+        for start in range(0, len(f), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
             f[rows, list(self.planes)] = self.kernel.explicit_features(Z[rows]) @ W
 
     def _add_expansions(self, f: Matrix, Z: Rows) -> None:
@@ -211,4 +211,4 @@ class Decisions:
         data = self.stored.instance(pair)
         if isinstance(data.kernel, Precomputed) and data.n < Z.shape[1]:
             Z = Z[:, self.stored.rows[pair]]
-        return point.decision(data, self.stored.answers[pair].point, Z)
+        return self.stored.answers[pair].point.predictor(data).decision_function(Z)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from svmqp.data.tasks import Task
 from svmqp.files.cells import matching
 from svmqp.files.libsvm.predictor import REGRESSORS, LibsvmModel
 from svmqp.kernels import Polynomial, Precomputed
 from svmqp.machines.base import needs_diagonal
-from svmqp.machines.tasks import Classifier, Detector
 from svmqp.solving.pairs import OneAgainstOne
 from svmqp.solving.solution import Solution
 from svmqp.support.errors import InputError
@@ -66,11 +66,9 @@ class Template:
     kernel_values: bool = False
 
 
-def targets_of(machine: Any) -> str:
-    """What a machine's task takes y to be."""
-    if isinstance(machine, Classifier):
-        return "classes"
-    return "none" if isinstance(machine, Detector) else "numbers"
+def targets_of(task: Task) -> str:
+    """Return what a task takes y to be."""
+    return {"classification": "classes", "regression": "numbers", "detection": "none"}[task.name]
 
 
 def template_of(model: Any) -> Template:
@@ -85,11 +83,11 @@ def template_of(model: Any) -> Template:
         return Template(
             model.features, width, targets, classes, may_be_wider=True, kernel_values=given
         )
-    data = (model if isinstance(model, Solution) else model.solutions[0, 1]).instance
-    inner = isinstance(data.kernel, Polynomial) and not needs_diagonal(data.machine)
+    data = (model if isinstance(model, Solution) else model.solutions[0, 1]).data
+    inner = isinstance(data.kernel, Polynomial) and not needs_diagonal(data)
     given = isinstance(data.kernel, Precomputed)
     width = model.n if given and isinstance(model, OneAgainstOne) else data.X.shape[1]
-    targets = targets_of(data.machine)
+    targets = targets_of(data.task)
     return Template(data.columns, width, targets, classes, data.label, inner, kernel_values=given)
 
 

@@ -2,12 +2,10 @@
 
 from svmqp.formulations.base import Formulation
 from svmqp.formulations.dual import Dual
-from svmqp.formulations.hard_margin import HardMarginPrimal
-from svmqp.formulations.kernel_dual import KernelDual
 from svmqp.formulations.model import Model
-from svmqp.formulations.plane import Plane
 from svmqp.formulations.primal import Primal
-from svmqp.formulations.soft_margin import SoftMarginPrimal
+from svmqp.formulations.textbook import HardMarginPrimal, KernelDual, SoftMarginPrimal
+from svmqp.machines.declaration import Plane
 
 __all__ = [
     "Dual",

@@ -1,4 +1,4 @@
-"""What every formulation offers, and the kind that is judged on its standard form alone."""
+"""What every formulation offers, and the two that are made from another: a change and a dual."""
 
 from __future__ import annotations
 
@@ -8,74 +8,47 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, cast
+from typing import Any, TypeVar
 
 import cvxpy as cp
+import scipy.sparse as sp
+from numpy.typing import NDArray
 
+from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm, unpacked
-from svmqp.formulations import latex, lowering, validation
+from svmqp.data.predictor import FittedPlane
+from svmqp.data.training_set import TrainingSet
+from svmqp.formulations import latex, validation
 from svmqp.formulations.changes import changed
 from svmqp.formulations.compilation import standard_form
 from svmqp.formulations.duality.derivation import Derivation
-from svmqp.formulations.feature_dual import over_features
-from svmqp.formulations.reader import DerivedReader, Named, NoPlane, Reader
+from svmqp.formulations.planes import PlaneNames, over_features, slopes_in_f, with_all_digits
 from svmqp.kernels import Kernel
 from svmqp.machines import CSVC
 from svmqp.machines.base import Machine
-from svmqp.machines.declaration import Declaration
-from svmqp.machines.unstated import Unstated
-from svmqp.support.arrays import Vector
+from svmqp.machines.declaration import Declaration, Named
 from svmqp.support.errors import InputError, NotApplicableError, refuse_modified
 from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT, require_memory
 from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+
+T = TypeVar("T")
 
 
 class Formulation(ABC):
-    """A problem, declared in CVXPY when first needed. It never changes."""
-
-    instance: Instance
+    """An optimisation problem, declared in CVXPY when first needed. It never changes."""
 
     @abstractmethod
     def _declare(self) -> Declaration: ...
 
     @abstractmethod
     def layout(self) -> latex.Layout | None:
-        """The problem as formulas, if it has any."""
+        """Return the problem as formulas, if it has any."""
 
-    @property
-    @abstractmethod
-    def reader(self) -> Reader:
-        """What reads the planes from an answer to a change of this declaration."""
-
-    @abstractmethod
-    def dual(self) -> Formulation:
-        """The Lagrangian dual. That of a machine's primal is the machine's declared one."""
-
-    @property
-    def instances(self) -> tuple[Instance, ...]:
-        """The rows of each plane. A user's own model may have several, or none."""
-        return self.reader.instances
-
-    @property
-    def memory_limit(self) -> float:
-        return min((data.memory_limit for data in self.instances), default=DEFAULT_MEMORY_LIMIT)
-
-    def require_memory(self, needed: float, work: str, way_out: str) -> None:
-        require_memory(needed, self.memory_limit, work, way_out)
-
-    def aliases(self, values: Named) -> dict[str, Any]:
-        """Further named values, which follow from the variables'."""
-        return {}
+    # The declared problem
 
     @cached_property
     def declaration(self) -> Declaration:
         return self._declare()
-
-    @cached_property
-    def lowered(self) -> StandardForm | None:
-        """The standard form, in some order, if it can be had without compiling."""
-        return lowering.lowered(self.declaration)
 
     @property
     def problem(self) -> cp.Problem:
@@ -84,54 +57,149 @@ class Formulation(ABC):
 
     @property
     def variables(self) -> Mapping[str, cp.Expression]:
+        """The CVXPY variables, by name."""
         return MappingProxyType(self.declaration.variables)
 
     @property
     def constraints(self) -> Mapping[str, cp.Constraint]:
+        """The CVXPY constraints, by name."""
         return MappingProxyType(self.declaration.constraints)
 
-    @property
-    def machine(self) -> Machine:
-        if isinstance(machine := self.instance.machine, Unstated):
-            raise NotApplicableError("A Model has no machine or parameters. Use .problem.")
-        return machine
+    @cached_property
+    def qp(self) -> StandardForm:
+        """The standard form that answers refer to. `to_qp` gives a copy."""
+        return standard_form(self.declaration)
 
-    @property
-    def C(self) -> float:
-        if not hasattr(self.machine, "C"):
-            raise NotApplicableError(f"{self.machine!r} has no C. Use .machine for its parameters.")
-        return self.instance.C
+    def to_qp(self) -> StandardForm:
+        """Return the problem as matrices: minimise ½xᵀPx + qᵀx subject to l ≤ Ax ≤ u."""
+        return copy.deepcopy(self.qp)
 
-    @property
-    def kernel(self) -> Kernel:
-        return (self.instances or (self.instance,))[0].kernel
+    def unpack(self, point: QPPoint) -> tuple[Named, Named]:
+        """Return the values and the multipliers in a point of the standard form, by name."""
+        values = unpacked(point.x, point.qp.variables, self.variables)
+        return values, unpacked(point.y, point.qp.rows, self.constraints)
 
-    def lagrangian(self, *, w: Any, b: float, alpha: Any, xi: Any = None) -> float:
-        """It has no meaning for a modified model; see `Side.lagrangian`."""
-        refuse_modified("The SVM's Lagrangian")
+    def aliases(self, values: Named) -> dict[str, Any]:
+        """Return the further named values that follow from those of the variables."""
+        return {}
+
+    # Other problems
+
+    def dual(self) -> Formulation:
+        """Return the Lagrangian dual, as a formulation that can be solved like any other."""
+        return DerivedDual(self)
 
     def modify(
         self,
         constraints: Mapping[str, cp.Constraint] | None = None,
-        penalty: Any = None,
+        penalty: cp.Expression | None = None,
         *,
         objective: cp.Minimize | cp.Maximize | None = None,
         drop: Sequence[str] = (),
     ) -> Formulation:
-        """A new formulation, with more constraints by name, a convex penalty, or another objective.
+        """Return a new formulation with these changes. This one stays as it is.
 
-        Write them in this formulation's `variables`, and in any new ones. The penalty is added to
-        what is minimised, or subtracted from what is maximised. `drop` names constraints to remove.
+        Write the changes in this formulation's `variables`, and in any new ones.
+
+        Args:
+            constraints: Constraints to add, by name.
+            penalty: A convex scalar. It is added to what is minimised, or subtracted from what is
+                maximised.
+            objective: An objective to replace the present one.
+            drop: The names of constraints to remove.
+
+        Raises:
+            InputError: If the result is not a convex problem of a kind that svmqp solves.
         """
         return Modified(self, constraints, penalty, objective, drop)
 
-    def to_qp(self) -> StandardForm:
-        """The problem as matrices P, q, A, l, u."""
-        return standard_form(self.declaration)
+    # The planes. A machine has one, and a user's own model may have several, or none.
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A solved CVXPY problem does not pickle."""
-        return {k: v for k, v in vars(self).items() if k not in ("declaration", "lowered")}
+    @property
+    def training_sets(self) -> tuple[TrainingSet, ...]:
+        """The rows of each plane."""
+        return ()
+
+    @property
+    def plane_names(self) -> tuple[PlaneNames, ...]:
+        """The names of each plane's w and b. A dual has none, since they are not its variables."""
+        return ()
+
+    @property
+    def classes(self) -> NDArray[Any] | None:
+        """The labels, if there is a plane for each."""
+        return None
+
+    @property
+    def side(self) -> Formulation | None:
+        """The machine's primal or dual that this one is, or was made from."""
+        return None
+
+    @property
+    def is_over_features(self) -> bool:
+        """Whether the problem holds the features Φ, and not the Gram matrix."""
+        return bool(self.plane_names)
+
+    def planes(self, point: QPPoint) -> tuple[FittedPlane, ...]:
+        """Return the planes that a point of the standard form stands for."""
+        found = self.planes_in(self, point)
+        if not self.plane_names:
+            return found
+        return tuple(map(with_all_digits, found, self.plane_names, [point] * len(found)))
+
+    def planes_in(self, model: Formulation, point: QPPoint) -> tuple[FittedPlane, ...]:
+        """Return the planes in an answer to `model`, which is this formulation or its change."""
+        return ()
+
+    def keeps_planes(self, new_objective: bool, dropped: set[str]) -> bool:
+        """Whether `planes_in` still holds after such a change. In a dual, b is a multiplier."""
+        only_bounds = all(name.startswith(("lower", "upper")) for name in dropped)
+        return bool(self.plane_names) or (only_bounds and not new_objective)
+
+    @cached_property
+    def slopes(self) -> list[sp.csc_array]:
+        """How q and A depend on each plane's f. Only a user's own planes need them."""
+        if self.side is not None or not self.plane_names:
+            return []
+        return slopes_in_f(self.declaration, self.training_sets, self.plane_names)
+
+    @property
+    def kernel(self) -> Kernel:
+        """The kernel. NotApplicableError if the model has no plane."""
+        return only_plane(self.training_sets[:1]).kernel
+
+    @property
+    def instance(self) -> Instance:
+        """The machine with its rows. NotApplicableError if the model has no machine."""
+        if not isinstance(data := only_plane(self.training_sets), Instance):
+            raise NotApplicableError("A Model has no machine or parameters. Use .problem.")
+        return data
+
+    @property
+    def machine(self) -> Machine:
+        """The machine, with its parameters. NotApplicableError for a `Model`."""
+        return self.instance.machine
+
+    @property
+    def C(self) -> float:
+        """The machine's C. NotApplicableError if it has none."""
+        return self.instance.C
+
+    def lagrangian(self, *, w: Any, b: float, alpha: Any, xi: Any = None) -> float:
+        """Raise NotApplicableError. Only the unmodified C-SVC has the textbook's Lagrangian."""
+        refuse_modified("The SVM's Lagrangian")
+
+    @property
+    def size(self) -> int:
+        """The number of training rows, or of constraints if the model has no plane."""
+        return self.training_sets[0].n if self.training_sets else len(self.qp.u)
+
+    @property
+    def memory_limit(self) -> float:
+        return min((d.memory_limit for d in self.training_sets), default=DEFAULT_MEMORY_LIMIT)
+
+    def require_memory(self, needed: float, work: str, way_out: str) -> None:
+        require_memory(needed, self.memory_limit, work, way_out)
 
     def _repr_latex_(self) -> str | None:
         layout = self.layout()
@@ -139,17 +207,19 @@ class Formulation(ABC):
 
 
 class QPModel(Formulation):
-    """Any convex QP. No machine's optimality conditions describe it, only its standard form's."""
+    """Any convex QP, given as a declaration. It is solved and checked on its standard form.
+
+    If it was made from another formulation, `base` is the one that says where its planes are.
+    """
 
     def __init__(
         self,
         declaration: Declaration,
-        reader: Reader,
         title: str,
         layout: latex.Layout | None = None,
+        base: Formulation | None = None,
     ) -> None:
-        self._layout = layout
-        self._declared, self._reader, self._title = declaration, reader, title
+        self._declared, self._title, self._layout, self.base = declaration, title, layout, base
 
     def _declare(self) -> Declaration:
         return self._declared
@@ -157,43 +227,39 @@ class QPModel(Formulation):
     def layout(self) -> latex.Layout | None:
         return self._layout
 
-    def dual(self) -> Formulation:
-        return DerivedDual(self)
-
-    @property
-    def reader(self) -> Reader:
-        return self._reader
-
-    @property
-    def instance(self) -> Instance:  # type: ignore[override]
-        return only_plane(self.instances)
-
-    @cached_property
-    def slopes(self) -> list[Any]:
-        return self.reader.slopes(self)
-
     @cached_property
     def qp(self) -> StandardForm:
-        """The standard form that answers refer to. `to_qp` gives a copy."""
         return validation.compiled(self.declaration)
 
-    def to_qp(self) -> StandardForm:
-        return copy.deepcopy(self.qp)
-
-    def named(self, x: Vector, y: Vector) -> tuple[Named, Named]:
-        """The values and multipliers of the standard form, by name and in their shapes."""
-        values = unpacked(x, self.qp.variables, self.variables)
-        return values, unpacked(y, self.qp.rows, self.constraints)
-
-    def points(self, x: Vector, y: Vector) -> list[Point]:
-        return self.reader.points(self, x, y)
-
     def aliases(self, values: Named) -> dict[str, Any]:
-        return self.reader.aliases(values)
+        return self.base.aliases(values) if self.base else {}
+
+    @property
+    def training_sets(self) -> tuple[TrainingSet, ...]:
+        return self.base.training_sets if self.base else ()
+
+    @property
+    def plane_names(self) -> tuple[PlaneNames, ...]:
+        return self.base.plane_names if self.base else ()
+
+    @property
+    def classes(self) -> NDArray[Any] | None:
+        return self.base.classes if self.base else None
+
+    @property
+    def side(self) -> Formulation | None:
+        return self.base.side if self.base else None
+
+    def planes_in(self, model: Formulation, point: QPPoint) -> tuple[FittedPlane, ...]:
+        return self.base.planes_in(model, point) if self.base else ()
+
+    def keeps_planes(self, new_objective: bool, dropped: set[str]) -> bool:
+        return self.base is None or self.base.keeps_planes(new_objective, dropped)
 
     def __getstate__(self) -> dict[str, Any]:
-        unsolved = replace(self._declared)  # without the cached problem
-        return super().__getstate__() | {"_declared": unsolved}
+        """A solved CVXPY problem does not pickle, so the declaration goes without its caches."""
+        state = vars(self) | {"_declared": replace(self._declared)}
+        return {name: value for name, value in state.items() if name != "declaration"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _declared=state["_declared"].renumbered())
@@ -203,53 +269,92 @@ class QPModel(Formulation):
 
 
 class Modified(QPModel):
-    """What `modify` returns."""
+    """What `modify` returns. `added` names the constraints that the changes have brought."""
 
     def __init__(
-        self, parent: Formulation, constraints: Any, penalty: Any, objective: Any, drop: Any
+        self,
+        parent: Formulation,
+        constraints: Mapping[str, cp.Constraint] | None,
+        penalty: cp.Expression | None,
+        objective: cp.Minimize | cp.Maximize | None,
+        drop: Sequence[str],
     ) -> None:
         declaration = changed(parent.declaration, constraints, penalty, objective, drop)
-        if lost := [w for w, _ in parent.reader.names if w not in declaration.variables]:
+        if lost := [w for w, _ in parent.plane_names if w not in declaration.variables]:
             raise InputError(f"Nothing is left that holds {lost[0]}. Use it, or write a Model.")
-        added = (*getattr(parent, "added", ()), *(constraints or ()))
+        added = (*(parent.added if isinstance(parent, Modified) else ()), *(constraints or ()))
         self.added: tuple[str, ...] = tuple(k for k in declaration.constraints if k in added)
+
         layout = parent.layout() if objective is None and not drop else None
         if layout is not None:
             sign = "+" if isinstance(declaration.objective, cp.Minimize) else "-"
             layout = layout.extended("" if penalty is None else sign, constraints or ())
-        title = f"modified {repr(parent).removeprefix('modified ')}"
-        dropped = parent.constraints.keys() - {
-            k for k, c in parent.constraints.items() if declaration.constraints.get(k) is c
+
+        base = parent.base if isinstance(parent, Modified) else parent
+        dropped = {
+            k for k, c in parent.constraints.items() if declaration.constraints.get(k) is not c
         }
-        reader = (
-            parent.reader if parent.reader.survives(objective is not None, dropped) else NoPlane()
-        )
-        if reader is not parent.reader and parent.instances and parent.kernel.needs_zero_sum:
-            raise InputError(
-                "This kernel is positive semidefinite only where Σβ = 0, so its dual must keep "
-                "its sums and its objective. Add constraints or a penalty, or centre the kernel."
-            )
-        super().__init__(*over_features(declaration, reader), title, layout)
+        if not parent.keeps_planes(objective is not None, dropped):
+            base = None
+            if parent.training_sets and parent.kernel.needs_zero_sum:
+                raise InputError(
+                    "This kernel is positive semidefinite only where Σβ = 0, so its dual must keep "
+                    "its sums and its objective. Add constraints or a penalty, or centre the "
+                    "kernel."
+                )
+        self._is_over_features = base is not None and parent.is_over_features
+        if base is not None and len(base.training_sets) == 1 and not parent.is_over_features:
+            rewritten = over_features(declaration, base.training_sets[0])
+            declaration, self._is_over_features = rewritten or declaration, rewritten is not None
+        title = f"modified {repr(parent).removeprefix('modified ')}"
+        super().__init__(declaration, title, layout, base)
+
+    @property
+    def is_over_features(self) -> bool:
+        return self._is_over_features
 
 
 class DerivedDual(QPModel):
-    """A Lagrangian dual. Its variables are the primal's multipliers, under the constraints' names.
+    """The Lagrangian dual of `base`.
 
-    Its constraints have the names of the primal's variables, and "<name>_sign" for a sign.
+    Its variables are the primal's multipliers, under the names of the primal's constraints. Its
+    constraints have the names of the primal's variables, and "<name>_sign" for a multiplier's sign.
     """
 
-    def __init__(self, primal: QPModel) -> None:
-        derived = Derivation(primal)
-        title = f"the dual of {primal!r}"
-        super().__init__(derived.declaration(), derived.reader(), title, derived.layout())
+    base: Formulation
+
+    def __init__(self, primal: Formulation) -> None:
+        data = primal.training_sets[0] if primal.is_over_features else None
+        derived = Derivation(primal.declaration, primal.qp, data)
+        self.recovery = derived.recovery()
+        super().__init__(derived.declaration(), f"the dual of {primal!r}", derived.layout(), primal)
+
+    def primal_point(self, model: Formulation, point: QPPoint) -> QPPoint:
+        """Return the primal's point, from an answer to this dual or to `model`, a change of it."""
+        return self.recovery.primal_point(self.base.qp, *model.unpack(point), point)
+
+    def aliases(self, values: Named) -> dict[str, Any]:
+        """Return all of the primal's multipliers, also those that the derivation eliminated."""
+        _, multipliers = self.base.unpack(self.recovery.primal_point(self.base.qp, values, {}))
+        return {**multipliers, **values}
 
     @property
-    def source(self) -> QPModel:
-        """The primal."""
-        return cast(DerivedReader, self.reader).primal
+    def plane_names(self) -> tuple[PlaneNames, ...]:
+        return ()
+
+    @property
+    def is_over_features(self) -> bool:
+        return self.base.is_over_features
+
+    def planes_in(self, model: Formulation, point: QPPoint) -> tuple[FittedPlane, ...]:
+        return self.base.planes(self.primal_point(model, point))
+
+    def keeps_planes(self, new_objective: bool, dropped: set[str]) -> bool:
+        return not (new_objective or dropped)
 
 
-def only_plane(planes: Sequence[Any]) -> Any:
+def only_plane(planes: Sequence[T]) -> T:
+    """Return the one item that a model has for its one plane, or raise NotApplicableError."""
     if len(planes) == 1:
         return planes[0]
     raise NotApplicableError(
@@ -261,11 +366,13 @@ def only_plane(planes: Sequence[Any]) -> Any:
 
 
 def require_unmodified(formulation: Formulation, feature: str) -> None:
+    """Raise NotApplicableError unless this is a machine's own primal or dual."""
     if isinstance(formulation, QPModel):
         refuse_modified(feature)
 
 
 def require_c_svc(formulation: Formulation, feature: str, reason: str) -> None:
+    """Raise NotApplicableError, which gives the `reason`, unless the machine is the C-SVC."""
     if not isinstance(formulation.machine, CSVC):
         raise NotApplicableError(
             f"{feature} does not apply to {type(formulation.machine).__name__}: {reason}."

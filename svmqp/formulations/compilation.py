@@ -11,8 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmqp.conic.form import AUXILIARY, StandardForm
-from svmqp.formulations.plane import marked
-from svmqp.machines.declaration import Declaration
+from svmqp.machines.declaration import Declaration, marked
 
 Shapes = Mapping[str, Sequence[int]]
 

@@ -8,11 +8,10 @@ import cvxpy as cp
 import numpy as np
 
 from svmqp.formulations import latex
-from svmqp.formulations.base import Named
-from svmqp.formulations.machine_formulation import Judged, MachineFormulation
-from svmqp.formulations.plane import BYTES_PER_ENTRY
-from svmqp.machines.declaration import Declaration, Span
+from svmqp.formulations.machine_formulation import WITHOUT_DECLARING, MachineFormulation
+from svmqp.machines.declaration import BYTES_PER_ENTRY, Declaration, Named, Span
 from svmqp.support.arrays import weighted_sum
+from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.point import Point, intercept
 
 SUMS = ("balance", "budget")
@@ -51,7 +50,7 @@ class Dual(MachineFormulation):
         data.require_memory(
             BYTES_PER_ENTRY * data.n**2,
             f"Declaring the dual, with its {data.n:,} × {data.n:,} matrix,",
-            "Solve with refine=True and strategy='working_set', which declares a subset",
+            WITHOUT_DECLARING,
         )
         K = data.gram.block()
         K = (K + K.T) / 2 + (1.0 if data.intercept == "penalized" else 0.0)
@@ -68,8 +67,8 @@ class Dual(MachineFormulation):
         w = weighted_sum(data.features, data.row_sums(beta)) if data.explicit else None
         return Point(beta, self._multipliers(b, spread), w)
 
-    def named(self, answer: Judged) -> tuple[Named, Named]:
-        point, _, _, gradient, own = answer
+    def named(self, answer: Evaluation) -> tuple[Named, Named]:
+        point, gradient, own = answer.point, answer.significant_gradient, answer.values
         data, terms = self.instance, self.instance.terms
         values, multipliers = dict[str, Any](), dict[str, Any]()
         for name, way in (("lower", -terms.sign), ("upper", terms.sign)):

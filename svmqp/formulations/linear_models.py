@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from svmqp.formulations.model import Model
-from svmqp.formulations.plane import Plane
+from svmqp.machines.declaration import Plane
 from svmqp.support.arrays import Rows, Vector
 
 

@@ -33,7 +33,7 @@ def loss_problem(
     moves = position - 1  # a solver takes its sense of scale from a solution that is not all 0
     df, db, dnorm = f_scale * moves[:n], f_scale * moves[n], work * moves[n + 1]
     intercept = b + db if data.terms.has_intercept else cp.Constant(0.0)
-    plane = Plane(f + df, intercept, norm_squared + dnorm, {})
+    plane = Plane.of_expressions(f=f + df, b=intercept, norm_squared=norm_squared + dnorm)
     try:
         stated = data.machine.primal(plane, data.sample)
     except KeyError as error:

@@ -5,34 +5,34 @@ from __future__ import annotations
 import copy
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from svmqp.formulations.base import Formulation, Named, QPModel, Reader, require_c_svc
+from svmqp.conic.check.point import QPPoint
+from svmqp.conic.form import StandardForm
+from svmqp.data.predictor import FittedPlane, from_plane
+from svmqp.formulations import lowering
+from svmqp.formulations.base import Formulation, QPModel, require_c_svc
+from svmqp.formulations.planes import without_cancellation
 from svmqp.kernels import Linear
-from svmqp.machines import CSVC
 from svmqp.machines.base import Machine
+from svmqp.machines.declaration import Named
 from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT, as_vector
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.check.fitted_plane import fitted_plane
 from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point, from_plane
+from svmqp.terms.point import Point
 
-
-class Judged(NamedTuple):
-    """A point, with what follows from it to all its digits."""
-
-    point: Point
-    dual_coef: Vector
-    xi: Vector
-    gradient: Vector
-    values: Named
-    """The machine's own results, such as ρ."""
+WITHOUT_DECLARING = "Solve with refine=True and strategy='working_set', which declares nothing"
 
 
 class MachineFormulation(Formulation):
-    """A machine on data. Its optimality conditions are those of the machine's terms."""
+    """A machine's primal or dual on some data. It is solved and checked on the machine's terms."""
 
     def __init__(
         self,
@@ -46,42 +46,88 @@ class MachineFormulation(Formulation):
         intercept: str = "free",
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
     ) -> None:
-        self.instance = Instance.build(
-            machine, X, y, kernel, sample_weight, class_weight, intercept, memory_limit
+        """Validate the data and keep a copy. Nothing is solved until `svmqp.solve` is called.
+
+        Args:
+            machine: A machine with its parameters, such as `svmqp.machines.EpsilonSVR(C=1)`.
+            X: The rows, as an array, a sparse matrix or a DataFrame.
+            y: A classifier's two labels or a regressor's targets. A detector takes none.
+            kernel: A kernel such as `svmqp.Gaussian(gamma)`, or a function K(A, B) that returns
+                a matrix. The default is linear.
+            sample_weight: A weight ≥ 0 for each row. A row of weight 0 is excluded.
+            class_weight: A dict from label to weight, or "balanced".
+            intercept: "free"; "none" for b = 0; or "penalized", which adds ½b² to the objective.
+            memory_limit: The most bytes that one step of a solve may use.
+
+        Raises:
+            InputError: If an argument is unusable. The message says which, and what to do.
+        """
+        self._instance = Instance.build(
+            machine,
+            X,
+            y,
+            kernel=kernel,
+            sample_weight=sample_weight,
+            class_weight=class_weight,
+            intercept=intercept,
+            memory_limit=memory_limit,
         )
+        self._validate()
+
+    def _validate(self) -> None:
+        """Raise InputError if this class does not stand for its instance."""
 
     @classmethod
     def of(cls, instance: Instance) -> Self:
-        """The same kind of formulation on an instance that is already validated."""
+        """Return a formulation of this class on an instance that is already validated."""
         formulation = cls.__new__(cls)
-        formulation.instance = instance
+        formulation._instance = instance
         return formulation
 
     def on(self, instance: Instance) -> Self:
-        """This formulation, with whatever a subclass has added, on other data."""
+        """Return this formulation, with whatever a subclass has added, on another instance."""
         formulation = copy.copy(self)
-        formulation.instance = instance
+        formulation._instance = instance
         return formulation
 
     @property
-    def reader(self) -> Reader:
-        return SideReader(self)
-
-    def dual(self) -> Formulation:
-        return QPModel(self.declaration, self.reader, repr(self)).dual()
+    def training_sets(self) -> tuple[Instance]:
+        return (self._instance,)
 
     @property
-    def plane_names(self) -> tuple[tuple[str, str | None], ...]:
-        """As `Reader.names`."""
-        return ()
+    def side(self) -> MachineFormulation:
+        return self
+
+    @cached_property
+    def quick_qp(self) -> StandardForm:
+        """The standard form in any order of rows and columns, by the fastest way to get it."""
+        return lowering.lowered(self.declaration) or self.qp
+
+    def dual(self) -> Formulation:
+        return QPModel(self.declaration, repr(self), base=self).dual()
 
     @abstractmethod
     def point(self, values: Named, multipliers: Named) -> Point:
-        """Read a solver's answer to this declaration."""
+        """Return the point of the terms that a solver's answer to this declaration stands for."""
 
     @abstractmethod
-    def named(self, answer: Judged) -> tuple[Named, Named]:
-        """The inverse of `point`: an optimum's values and multipliers, under the declared names."""
+    def named(self, answer: Evaluation) -> tuple[Named, Named]:
+        """Undo `point`: return an optimum's values and multipliers under the declared names."""
+
+    def planes_in(self, model: Formulation, point: QPPoint) -> tuple[FittedPlane, ...]:
+        data = self.instance
+        own = self.point(*(_OrZeros(named, data.n) for named in model.unpack(point)))
+        if model.is_over_features and not self.is_over_features:
+            own = _with_accurate_w(data, own, point)
+        answer = Evaluation.of(data, own)
+        if own.xi is None:  # once the model is changed, α < C does not rule out slack
+            answer = replace(answer, point=replace(own, xi=answer.shortfall))
+        plane = fitted_plane(answer)
+        # A primal's α is the multiplier of its margin, or for a user's machine of "plane".
+        needed = {"plane"} if self.machine.is_own else {f"margin{s}" for s in data.suffixes}
+        if self.plane_names and not needed <= model.constraints.keys():
+            plane = replace(plane, support=None)
+        return (plane,)
 
     def lagrangian(self, *, w: Any, b: float, alpha: Any, xi: Any = None) -> float:
         """L = ½‖w‖² + ΣCᵢξᵢ − Σαᵢ(yᵢf(xᵢ) − 1 + ξᵢ), with the variant's own objective.
@@ -116,41 +162,31 @@ class MachineFormulation(Formulation):
         b = b - self.instance.origin
         return np.array([b - spread, b + spread] if self.machine.spread else [b], dtype=float)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A solved CVXPY problem does not pickle, and a copy may be given another instance."""
+        return {k: v for k, v in vars(self).items() if k not in ("declaration", "qp", "quick_qp")}
+
+    def _arguments(self) -> list[str]:
+        """Return what `repr` shows between the size of X and the intercept."""
+        return [repr(self.machine), f"kernel={self.kernel!r}"]
+
     def __repr__(self) -> str:
-        data, stated = self.instance, [repr(self.machine)]
-        if (
-            isinstance(self.machine, CSVC)
-            and type(self).__init__ is not MachineFormulation.__init__
-        ):
-            loss = self.machine.loss  # a class with its own arguments shows those
-            stated = [f"C={data.C:g}", *[f"loss={loss!r}"] * (loss != "hinge")]
-        parts = [f"{data.n} × {data.X.shape[1]}", stated[0], f"kernel={data.kernel!r}", *stated[1:]]
-        parts += [f"intercept={data.intercept!r}"] * (data.intercept != "free")
+        data = self.instance
+        parts = [f"{data.n} × {data.X.shape[1]}", *self._arguments()]
+        if data.intercept != "free":
+            parts.append(f"intercept={data.intercept!r}")
         return f"{type(self).__name__}({', '.join(parts)})"
 
 
-class SideReader(Reader):
-    """A machine's plane, by the names that a change of its declaration has kept."""
-
-    def __init__(self, side: MachineFormulation) -> None:
-        self.side, self.instances, self.names = side, (side.instance,), side.plane_names
-
-    def points(self, model: QPModel, x: Vector, y: Vector) -> list[Point]:
-        values, multipliers = model.named(x, y)
-        return [
-            self.side.point(
-                *(_OrZeros(named, self.side.instance.n) for named in (values, multipliers))
-            )
-        ]
-
-    def knows_support(self, model: QPModel) -> bool:
-        """A primal's α is the multiplier of its margin, or for a user's machine of "plane"."""
-        margins = (f"margin{suffix}" for suffix in self.side.instance.suffixes)
-        needed = {"plane"} if self.side.machine.is_own else set(margins)
-        return not self.names or needed <= model.constraints.keys()
-
-    def aliases(self, values: Named) -> dict[str, Any]:
-        return self.side.aliases(values)
+def _with_accurate_w(data: Instance, own: Point, solved: QPPoint) -> Point:
+    """Return the point with the w, and any penalized b, that a dual over features solved for."""
+    assert own.w is not None
+    summed, sizes = own.w, abs(data.features).T @ data.row_sums(np.abs(own.beta))
+    if data.intercept != "penalized":
+        return replace(own, w=without_cancellation(summed, sizes, solved, np.ones(1)))
+    summed, sizes = np.append(summed, own.beta.sum()), np.append(sizes, np.abs(own.beta).sum())
+    found = without_cancellation(summed, sizes, solved, np.ones(1))
+    return replace(own, w=found[:-1], b=found[-1:] - data.origin)
 
 
 class _OrZeros(dict[str, Any]):

@@ -12,25 +12,38 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.reductions.solution import Solution as Result
+from numpy.typing import NDArray
 
-from svmqp.formulations.base import Formulation, Named, QPModel
+from svmqp.conic.check.point import QPPoint
+from svmqp.data.predictor import FittedPlane
+from svmqp.data.tasks import TASKS
+from svmqp.data.training_set import TrainingSet
+from svmqp.formulations.base import Formulation, QPModel
 from svmqp.formulations.changes import stated
-from svmqp.formulations.own_planes import PlanesReader
-from svmqp.formulations.plane import Plane
+from svmqp.formulations.planes import PlaneNames
 from svmqp.formulations.rewriting import Rewriter
 from svmqp.formulations.validation import require_real_leaves
-from svmqp.machines.unstated import UNSTATED
+from svmqp.machines.declaration import Named, Plane
 from svmqp.support import inputs, tables
 from svmqp.support.errors import InfeasibleError, InputError, UnboundedError
-from svmqp.terms.instance import Instance
 
 
 class Model(QPModel):
-    """Any convex QP or LP, with its constraints by name.
+    """A convex QP or LP of your own, with its constraints by name.
 
-    With the `Plane` that it is written in, its solution predicts and plots: a label if y has two
-    values, f for other numbers, and the sign of f without y. `task` overrides that. With a list of
-    planes, one for each label in order, it predicts the label whose f is largest.
+    If it is written in a `Plane`, its solution also predicts and plots.
+
+    Args:
+        objective: `cvxpy.Minimize` or `cvxpy.Maximize` of a scalar.
+        constraints: A dict from your names to CVXPY constraints, or a list of them.
+        plane: The `Plane` that the model is written in. With a list of planes, one for each label
+            in sorted order, the label whose f is largest is predicted.
+        y: The targets, which say what is predicted: a label if y has two values, f for other
+            numbers, and the sign of f without y.
+        task: "classification", "regression" or "detection", where y would suggest another.
+
+    Raises:
+        InputError: If the problem is not a convex QP, or does not use the plane given.
     """
 
     def __init__(
@@ -56,17 +69,45 @@ class Model(QPModel):
             raise InputError(
                 "The model does not use the plane given. Write it in plane.f or plane.w."
             )
-        names = [(name_of[p.w.id], name_of.get(getattr(p.b, "id", None))) for p in planes]
-        instances, classes = _with_targets(planes, y, task)
-        sizes = (
+        self._names = tuple(
+            PlaneNames(name_of[p.w.id], name_of.get(p.b.id) if p.b.variables() else None)
+            for p in planes
+        )
+        self._training_sets, self._classes = _with_targets(planes, y, task)
+        unknowns, rows = (
             sum(part.size for part in parts.values())
             for parts in (declaration.variables, declaration.constraints)
         )
-        title = "{:,} unknowns, {:,} constraints".format(*sizes)
-        title += f", {len(planes)} planes" * (len(planes) > 1)
-        title += f", kernel={planes[0].instance.kernel!r}" if planes else ""
-        super().__init__(
-            declaration, PlanesReader(instances, tuple(names), classes), f"Model({title})"
+        facts = [f"{unknowns:,} unknowns", f"{rows:,} constraints"]
+        if len(planes) > 1:
+            facts.append(f"{len(planes)} planes")
+        if planes:
+            facts.append(f"kernel={self.kernel!r}")
+        super().__init__(declaration, f"Model({', '.join(facts)})")
+
+    @property
+    def training_sets(self) -> tuple[TrainingSet, ...]:
+        return self._training_sets
+
+    @property
+    def plane_names(self) -> tuple[PlaneNames, ...]:
+        return self._names
+
+    @property
+    def classes(self) -> NDArray[Any] | None:
+        return self._classes
+
+    def planes_in(self, model: Formulation, point: QPPoint) -> tuple[FittedPlane, ...]:
+        values, slopes = model.unpack(point)[0], model.slopes
+        return tuple(
+            FittedPlane.of_weights(
+                data,
+                values[names.w],
+                float(values.get(names.b or "", 0.0)),
+                dual_coef=0.0 - slope.T @ np.append(1.0, point.y),
+                knows_support=all(each.nnz for each in slopes),
+            )
+            for data, names, slope in zip(self.training_sets, self.plane_names, slopes, strict=True)
         )
 
 
@@ -125,38 +166,35 @@ def marking_no_optimum(given: Any) -> Iterator[None]:
         raise
 
 
-def _with_targets(planes: list[Plane], y: Any, task: Any) -> tuple[tuple[Instance, ...], Any]:
+def _with_targets(planes: list[Plane], y: Any, task: Any) -> tuple[tuple[TrainingSet, ...], Any]:
     """Each plane's rows with what it predicts, and the classes if there is a plane for each."""
     if not planes:
         return (), None
-    n = planes[0].instance.n
-    index = planes[0].instance.index
+    n = planes[0].data.n
+    index = planes[0].data.index
     tables.require_equal_indexes({"X": index, "y": tables.index_of(y)})
     with tables.naming_rows(y, index=index):
         labels, classes = (None, None) if y is None else inputs.as_classes(y, n)
     if len(planes) == 1:
         two = classes is not None and (len(classes) == 2 or classes.dtype.kind not in "iuf")
         task = task or ("detection" if y is None else "classification" if two else "regression")
-        return (_for_task(planes[0].instance, y, task),), None
+        return (_for_task(planes[0].data, y, task),), None
     if len({id(each) for each in planes}) < len(planes):
         raise InputError("One plane is in the list twice. Make a new Plane for each class.")
-    first = planes[0].instance
-    if not all(first.has_rows_of(each.instance) for each in planes):
+    first = planes[0].data
+    if not all(first.has_rows_of(each.data) for each in planes):
         raise InputError("The planes differ in their rows or kernel. Make each from the same ones.")
     if classes is None or len(classes) != len(planes) or task not in (None, "classification"):
         raise InputError(
             f"{len(planes)} planes predict one of {len(planes)} classes. Give a y with that many."
         )
     each_class = zip(planes, classes, strict=True)
-    return tuple(
-        _for_task(p.instance, labels == c, "classification") for p, c in each_class
-    ), classes
+    return tuple(_for_task(p.data, labels == c, "classification") for p, c in each_class), classes
 
 
-def _for_task(data: Instance, y: Any, task: str) -> Instance:
-    machine = UNSTATED[inputs.one_of("task", task, list(UNSTATED))]()
-    targets, classes = machine.read_targets(y, data.n)
-    label = tables.series_name(y)
-    named = replace(data, machine=machine, y=targets, classes=classes, label=label)
+def _for_task(data: TrainingSet, y: Any, task: str) -> TrainingSet:
+    chosen = TASKS[inputs.one_of("task", task, list(TASKS))]
+    targets, classes = chosen.read_targets(y, data.n, data.title)
+    named = replace(data, task=chosen, y=targets, classes=classes, label=tables.series_name(y))
     vars(named).update({k: v for k, v in vars(data).items() if k in ("features", "cholesky")})
     return named

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from svmqp.data.predictor import to_plane
 from svmqp.formulations import latex
-from svmqp.formulations.base import Formulation, Named
+from svmqp.formulations.base import Formulation
 from svmqp.formulations.changes import completed
 from svmqp.formulations.dual import Dual
-from svmqp.formulations.kernel_dual import KernelDual
-from svmqp.formulations.machine_formulation import Judged, MachineFormulation
-from svmqp.formulations.plane import names_of, plane_on
+from svmqp.formulations.machine_formulation import WITHOUT_DECLARING, MachineFormulation
+from svmqp.formulations.planes import PlaneNames
 from svmqp.kernels import Linear
-from svmqp.machines import CSVC
-from svmqp.machines.declaration import Declaration, Plane
-from svmqp.support.arrays import Mask, Vector, weighted_sum
-from svmqp.terms.point import Point, intercept, to_plane
+from svmqp.machines.declaration import Declaration, Named, Plane, plane_names
+from svmqp.support.arrays import Mask, Vector
+from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.point import Point, intercept
 
 OPPOSITE = "_opposite"  # ends the names on the negative side of a two-sided term
 
@@ -38,31 +37,31 @@ class Primal(MachineFormulation):
         # Whatever the user calls things, the multiplier of "plane" is then dual_coef.
         f = cp.Variable(self.instance.n, name="f")
         given = Declaration(cp.Minimize(0), plane.variables | {"f": f}, {"plane": f == plane.f})
-        stated = self.machine.primal(replace(plane, f=f), self.instance.sample)
+        plane.f = f
+        stated = self.machine.primal(plane, self.instance.sample)
         return completed(stated, given, f"{type(self.machine).__name__}.primal")
 
     def _plane(self) -> Plane:
-        way_out = "Solve with refine=True and strategy='working_set', which declares a subset"
-        plane = plane_on(self.instance, way_out)
-        return replace(plane, variables=plane.variables | self.aliases(plane.variables))
+        data = self.instance
+        plane = Plane.on(data, len(data.suffixes), WITHOUT_DECLARING)
+        plane.variables |= self.aliases(plane.variables)
+        return plane
 
     def dual(self) -> Formulation:
-        is_textbook = (
-            type(self).__init__ is not MachineFormulation.__init__ and type(self.machine) is CSVC
-        )
-        return (KernelDual if is_textbook else Dual).of(self.instance)
+        """Return the machine's `Dual` on the same data."""
+        return Dual.of(self.instance)
 
     @property
-    def plane_names(self) -> tuple[tuple[str, str], ...]:
-        return (names_of(self.instance),)
+    def plane_names(self) -> tuple[PlaneNames]:
+        return (PlaneNames(*plane_names(self.instance)),)
 
     @property
     def _w_name(self) -> str:
-        return names_of(self.instance)[0]
+        return plane_names(self.instance)[0]
 
     @property
     def _b_name(self) -> str:
-        return names_of(self.instance)[1]
+        return plane_names(self.instance)[1]
 
     @property
     def _signed(self) -> Mask:
@@ -101,16 +100,15 @@ class Primal(MachineFormulation):
             xi += joined(values, "excess", 1.0) if "excess" in values else 0.0
         return Point(beta, b, values[self._w_name], xi)
 
-    def named(self, answer: Judged) -> tuple[Named, Named]:
-        point, dual_coef, xi, gradient, own = answer
+    def named(self, answer: Evaluation) -> tuple[Named, Named]:
+        point, dual_coef, xi, own = answer.point, answer.dual_coef, answer.xi, answer.values
         data, terms = self.instance, self.instance.terms
-        w = weighted_sum(data.features, dual_coef) if point.w is None else point.w
-        values: dict[str, Any] = {self._w_name: w}
+        values: dict[str, Any] = {self._w_name: answer.w_features}
         if terms.has_intercept:
             values[self._b_name] = intercept(data, point.b)
         if self.machine.is_own:
             return values | dict(own), {"plane": self.machine.objective_scale * dual_coef}
-        multipliers, deviations = {}, gradient + terms.ridge * point.beta
+        multipliers, deviations = {}, answer.significant_gradient + terms.ridge * point.beta
         for ending, way in (("", terms.sign), (OPPOSITE, -terms.sign)):
             alpha = np.maximum(way * point.beta, np.where(self._signed, -np.inf, 0)) + 0.0
             cap, other_side = way * terms.ends(way), terms.two_sided & (way * deviations < 0)

@@ -1,6 +1,6 @@
 """The machines, for `svmqp.Primal` and `svmqp.Dual`, and the pieces for writing your own."""
 
-from svmqp.machines.base import Machine, Term
+from svmqp.machines.base import Classifier, Detector, Machine, Regressor, Term
 from svmqp.machines.c_svc import CSVC
 from svmqp.machines.declaration import Declaration
 from svmqp.machines.epsilon_svr import EpsilonSVR
@@ -11,7 +11,6 @@ from svmqp.machines.nu_svr import NuSVR
 from svmqp.machines.one_class import OneClass
 from svmqp.machines.quantile import QuantileRegression
 from svmqp.machines.svdd import SVDD
-from svmqp.machines.tasks import Classifier, Detector, Regressor
 
 __all__ = [
     "CSVC",

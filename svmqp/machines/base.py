@@ -11,8 +11,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from svmqp.data.tasks import CLASSIFICATION, DETECTION, REGRESSION, Task
 from svmqp.machines.declaration import Declaration, Plane, Span
-from svmqp.support.arrays import Vector
+from svmqp.support.arrays import Vector, centre_of
 
 CURVATURE = {"free": 0.0, "penalized": 1.0, "none": math.inf}
 
@@ -74,6 +75,7 @@ class Machine(ABC):
     answers of a built-in one are read.
     """
 
+    prediction_task: ClassVar[Task]
     intercepts: ClassVar[Sequence[str]] = tuple(CURVATURE)
     spread: ClassVar[str | None] = None
     """With two groups, the name of the primal variable v in b₀ = b − v and b₁ = b + v."""
@@ -110,33 +112,15 @@ class Machine(ABC):
         """The primal and the dual, for notebooks."""
         return None
 
-    # The task: `machines.tasks` has these for classifiers, regressors and detectors.
-
-    @abstractmethod
-    def read_targets(self, y: Any, n: int) -> tuple[Vector, NDArray[Any] | None]:
-        """`Sample.y`, and the classes if there are any."""
-
     def origin(self, y: Vector) -> float:
-        """A constant that a free intercept absorbs, and that the terms are better without."""
+        """Return a constant to subtract from y and b, so that large targets cost no digits."""
         return 0.0
-
-    def alpha(self, dual_coef: Vector, y: Vector) -> Vector:
-        """A row's α, from the sum of its β."""
-        return dual_coef * y + 0
-
-    @abstractmethod
-    def predict(self, f: Vector, classes: Any, rounding: float) -> NDArray[Any]:
-        """`rounding` is the error to expect in f on the margin."""
 
     @abstractmethod
     def slack_roles(
         self, f: Vector, y: Vector, alpha: Vector, rounding: Vector
     ) -> NDArray[np.str_]:
-        """Each row's role, if it is a support vector with slack."""
-
-    @abstractmethod
-    def columns(self, f: Vector, y: Vector, classes: Any) -> dict[str, Any]:
-        """The first columns of `Solution.to_frame`."""
+        """Return the role that each row has if it is a support vector with slack."""
 
     @property
     def title(self) -> str:
@@ -150,6 +134,45 @@ class Machine(ABC):
     def _store(self, **parameters: Any) -> None:
         """Set validated parameters on a frozen dataclass."""
         self.__dict__.update(parameters)
+
+
+class Classifier(Machine):
+    """A machine for two labels. Where f > 0, it predicts the larger."""
+
+    prediction_task = CLASSIFICATION
+
+    def slack_roles(
+        self, f: Vector, y: Vector, alpha: Vector, rounding: Vector
+    ) -> NDArray[np.str_]:
+        cases = [alpha < 0, y * f >= -rounding]
+        return np.select(cases, ["beyond_margin", "inside_margin"], "misclassified")
+
+
+class Regressor(Machine):
+    """A machine for real targets. It predicts f."""
+
+    prediction_task = REGRESSION
+
+    def origin(self, y: Vector) -> float:
+        # A user's own loss may depend on y itself, and not only on y − f.
+        return 0.0 if self.is_own else float(centre_of(y[:, None])[0])
+
+    def slack_roles(
+        self, f: Vector, y: Vector, alpha: Vector, rounding: Vector
+    ) -> NDArray[np.str_]:
+        return np.where(y > f, "above_tube", "below_tube")
+
+
+class Detector(Machine):
+    """A machine without y. It predicts +1 where the decision value is ≥ 0, and −1 for a novelty."""
+
+    prediction_task = DETECTION
+    intercepts: ClassVar[Sequence[str]] = ("free",)
+
+    def slack_roles(
+        self, f: Vector, y: Vector, alpha: Vector, rounding: Vector
+    ) -> NDArray[np.str_]:
+        return np.full(len(f), "outlier")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,3 +196,8 @@ def needs_diagonal(machine: Any) -> bool:
     """Whether its decision value depends on K(z, z) as well as on f."""
     f = np.zeros(1)
     return bool(machine.decision(f, lambda: f + 1) != machine.decision(f, lambda: f + 2))
+
+
+def C_of(machine: Machine) -> Any:
+    """Return the machine's parameter C, which multiplies the weights, or None if it has none."""
+    return getattr(machine, "C", None)

@@ -1,19 +1,50 @@
-"""The classifier of Cortes and Vapnik."""
+"""The classifier of Cortes and Vapnik: its hard-margin primal, soft-margin primal and dual."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
 
-from svmqp.machines.base import Formula, Sample, Term
+from svmqp.machines.base import Classifier, Formula, Sample, Term
 from svmqp.machines.declaration import Declaration, Plane, Span
-from svmqp.machines.tasks import Classifier
 from svmqp.support.inputs import one_of, positive_number
 
 LOSSES = ("hinge", "squared_hinge")
+
+
+def hard_margin_primal(plane: Plane, rows: Sample) -> Declaration:
+    """minimise ½‖w‖² subject to yᵢf(xᵢ) ≥ 1."""
+    one = np.where(rows.weights > 0, 1.0, 0.0)  # a row of weight 0 reads 0 ≥ 0
+    return Declaration(
+        objective=cp.Minimize(plane.norm_squared / 2),
+        variables=plane.variables,
+        constraints={"margin": cp.multiply(one * rows.y, plane.f) >= one},
+    )
+
+
+def soft_margin_primal(plane: Plane, rows: Sample) -> Declaration:
+    """minimise ½‖w‖² + ΣCᵢξᵢ subject to yᵢf(xᵢ) ≥ 1 − ξᵢ and ξᵢ ≥ 0."""
+    y, C = rows.y, rows.costs
+    xi = cp.Variable(len(y), name="xi")
+    return Declaration(
+        objective=cp.Minimize(plane.norm_squared / 2 + C @ xi),
+        variables=plane.variables | {"xi": xi},
+        constraints={"margin": cp.multiply(y, plane.f) >= 1 - xi, "slack": xi >= 0},
+    )
+
+
+def kernel_dual(span: Span, rows: Sample) -> Declaration:
+    """maximise Σαᵢ − ½‖Σαᵢyᵢφ(xᵢ)‖² subject to 0 ≤ αᵢ ≤ Cᵢ and Σαᵢyᵢ = 0."""
+    y, C = rows.y, rows.costs
+    alpha = cp.Variable(len(y), name="alpha")
+    return Declaration(
+        objective=cp.Maximize(cp.sum(alpha) - span.norm_squared(alpha, y) / 2),
+        variables={"alpha": alpha},
+        constraints=span.box(alpha, C) | span.balance(y @ alpha == 0),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,23 +60,20 @@ class CSVC(Classifier):
 
     def primal(self, plane: Plane, rows: Sample) -> Declaration:
         if math.isinf(self.C):
-            included = (rows.weights > 0) * 1.0  # an excluded row reads 0 ≥ 0
-            margin = cp.multiply(rows.y * included, plane.f) >= included
-            objective = cp.Minimize(plane.norm_squared / 2)
-            return Declaration(objective, plane.variables, {"margin": margin})
-        xi = cp.Variable(len(rows), name="xi")
-        cost = rows.costs @ (xi if self.loss == "hinge" else cp.square(xi))
-        constraints = {"margin": cp.multiply(rows.y, plane.f) >= 1 - xi, "slack": xi >= 0}
-        objective = cp.Minimize(plane.norm_squared / 2 + cost)
-        return Declaration(objective, plane.variables | {"xi": xi}, constraints)
+            return hard_margin_primal(plane, rows)
+        primal = soft_margin_primal(plane, rows)
+        if self.loss == "hinge":
+            return primal
+        squares = rows.costs @ cp.square(primal.variables["xi"])
+        return replace(primal, objective=cp.Minimize(plane.norm_squared / 2 + squares))
 
     def dual(self, span: Span, rows: Sample) -> Declaration:
-        alpha = cp.Variable(len(rows), name="alpha")
-        gain, cap = cp.sum(alpha) - span.norm_squared(alpha, rows.y) / 2, rows.costs
-        if self.loss == "squared_hinge":
-            gain, cap = gain - span.ridge(alpha, 2 * rows.costs) / 2, np.full(len(rows), math.inf)
-        constraints = span.box(alpha, cap) | span.balance(rows.y @ alpha == 0)
-        return Declaration(cp.Maximize(gain), {"alpha": alpha}, constraints)
+        if self.loss == "hinge":
+            return kernel_dual(span, rows)
+        # Squaring the slack lifts the bound on α, and subtracts Σαᵢ²/4Cᵢ.
+        dual = kernel_dual(span, replace(rows, costs=np.full(len(rows), math.inf)))
+        ridge = span.ridge(dual.variables["alpha"], 2 * rows.costs) / 2
+        return replace(dual, objective=cp.Maximize(dual.objective.expr - ridge))
 
     def terms(self, rows: Sample) -> list[Term]:
         if self.loss == "hinge":

@@ -5,25 +5,105 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import cvxpy as cp
 import numpy as np
 
-from svmqp.support.arrays import Mask, Matrix, Vector, dense
+from svmqp.data.tasks import DETECTION
+from svmqp.data.training_set import TrainingSet
+from svmqp.kernels import Linear
+from svmqp.support.arrays import Mask, Matrix, Vector, dense, stored_entries
 from svmqp.support.errors import InputError
+from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT
+
+# Peak bytes per matrix entry on the way through CVXPY and OSQP's factorisation, as measured.
+BYTES_PER_ENTRY = 140.0
+F_LABEL = "f"  # marks where a model reads f, which is how its support vectors are found
+
+Named: TypeAlias = Mapping[str, Any]
+"""Numbers or arrays, by the name of a variable or a constraint."""
 
 
-@dataclass(frozen=True)
 class Plane:
-    """What a primal is written in."""
+    """The function f(x) = w·φ(x) + b on some rows, as CVXPY expressions to write a primal in.
 
-    f: cp.Expression
-    """w·φ(xᵢ) + b on every row."""
+    Args:
+        X: The rows, as an array, a sparse matrix or a DataFrame.
+        kernel: A kernel or a function K(A, B). The default is linear.
+        intercept: "free"; "none", which makes `b` the constant 0; or "penalized", which adds b²
+            to `norm_squared`.
+        memory_limit: The most bytes that one step of a solve may use.
+
+    Attributes:
+        w: The variable with the weights, one for each column of `kernel.features(X)`.
+        b: The intercept.
+        f: w·φ(xᵢ) + b for each row.
+        norm_squared: ‖w‖².
+    """
+
+    w: cp.Variable
     b: cp.Expression
+    f: cp.Expression
     norm_squared: cp.Expression
-    """‖w‖², plus b² if the intercept is penalized."""
     variables: dict[str, cp.Expression]
+
+    def __init__(
+        self,
+        X: Any,
+        *,
+        kernel: Any = None,
+        intercept: str = "free",
+        memory_limit: float = DEFAULT_MEMORY_LIMIT,
+    ) -> None:
+        data = TrainingSet.read(
+            DETECTION, X, None, kernel=kernel, intercept=intercept, memory_limit=memory_limit
+        )
+        self._declare(data.with_tested_kernel(intercept == "free"), 1, "Use fewer rows")
+        self.f = marked(self.f)
+
+    @classmethod
+    def on(cls, data: TrainingSet, uses_of_f: int, way_out: str) -> Plane:
+        """Return the plane on validated rows. `way_out` is the advice if memory is short."""
+        plane = cls.__new__(cls)
+        plane._declare(data, uses_of_f, way_out)
+        return plane
+
+    @classmethod
+    def of_expressions(cls, **expressions: cp.Expression) -> Plane:
+        """Return a plane without variables, whose f, b and norm_squared are these expressions."""
+        plane = cls.__new__(cls)
+        vars(plane).update(expressions, variables={})
+        return plane
+
+    def _declare(self, data: TrainingSet, uses_of_f: int, way_out: str) -> None:
+        entries = stored_entries(data.features) if data.explicit else data.n**2
+        needed = BYTES_PER_ENTRY * (entries + 4 * data.n) * uses_of_f
+        data.require_memory(needed, f"Declaring the primal on {data.n:,} rows", way_out)
+        w_name, b_name = plane_names(data)
+        self.data, self.w = data, cp.Variable(data.features.shape[1], name=w_name)
+        self.variables = {w_name: self.w}
+        self.b, self.f = cp.Constant(0.0), data.features @ self.w
+        self.norm_squared = cp.sum_squares(self.w)
+        if data.intercept != "none":
+            self.variables[b_name] = self.b = cp.Variable(name=b_name)
+            self.f += self.b
+        if data.intercept == "penalized":
+            self.norm_squared += cp.square(self.b)
+
+    def __repr__(self) -> str:
+        return f"Plane({self.data.n} × {self.data.X.shape[1]}, kernel={self.data.kernel!r})"
+
+
+def plane_names(data: TrainingSet) -> tuple[str, str]:
+    """Return the names of w and b. They end in "_features" unless f(x) = w·x + b holds for them."""
+    has_offset = isinstance(data.kernel, Linear) and data.kernel.offset
+    return "w" if data.kernel == Linear() else "w_features", "b_features" if has_offset else "b"
+
+
+def marked(f: cp.Expression) -> cp.Expression:
+    """Return f with F_LABEL. It gets a node of its own, since CVXPY merges a sum into the next."""
+    return cp.reshape(f, f.shape, order="F").set_label(F_LABEL)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 
-from svmqp.machines.base import Formula, Sample, Term
+from svmqp.machines.base import Formula, Regressor, Sample, Term
 from svmqp.machines.declaration import Declaration, Plane, Span
-from svmqp.machines.tasks import Regressor
 from svmqp.support.inputs import one_of, positive_number
 
 LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")

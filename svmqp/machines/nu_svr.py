@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 
-from svmqp.machines.base import Formula, Sample, Term
+from svmqp.machines.base import Formula, Regressor, Sample, Term
 from svmqp.machines.declaration import Declaration, Plane, Span
-from svmqp.machines.tasks import Regressor
 from svmqp.support.arrays import Vector
 from svmqp.support.inputs import positive_number, share
 

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from svmqp.data.predictor import to_plane
+from svmqp.data.training_set import TrainingSet
 from svmqp.kernels import Linear
 from svmqp.support.arrays import ROUNDING, Index, Vector, dense, weighted_sum
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_floats, as_vector
 from svmqp.terms.form import Terms
 from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point, to_plane
+from svmqp.terms.point import Point
 
 STRAY_SHARE = 1e-3  # of the largest α: an interior-point solver's zeros are this small
 SIX_DIGITS = 1e-5  # a command line or a file often holds a number no more closely
@@ -96,7 +98,7 @@ class Claim:
     """A solution's own point, with its w and all its digits. A changed claim loses it."""
 
     @classmethod
-    def of(cls, candidate: Candidate, data: Instance) -> Claim:
+    def of(cls, candidate: Candidate, data: TrainingSet) -> Claim:
         w = b = None
         if candidate.w is not None:
             width = data.X.shape[1] if isinstance(data.kernel, Linear) else data.features.shape[1]
@@ -104,7 +106,9 @@ class Claim:
             w = as_vector(name, dense(candidate.w), width, finite=False)
         if candidate.b is not None:
             b = _number("b", candidate.b)
-            if data.intercept == "none" and abs(b) <= NO_B * (data.terms.f_scale or 1.0):
+            if data.intercept == "none" and abs(b) <= NO_B * (
+                (data.terms.f_scale if isinstance(data, Instance) else data.target_scale) or 1.0
+            ):
                 b = 0.0
         if candidate.expansion is not None:
             if w is not None:
@@ -115,7 +119,8 @@ class Claim:
                 if isinstance(data.kernel, Linear):
                     w, constant = to_plane(data.kernel, w, 0.0)
                     b = constant if b == 0 else b
-        spread = stated_values(candidate).get(data.machine.spread or "")
+        name = data.machine.spread or "" if isinstance(data, Instance) else ""
+        spread = stated_values(candidate).get(name)
         return cls(w, b, _coef(candidate, data), spread)
 
     def backed_by(self, point: Point) -> Claim:
@@ -140,6 +145,12 @@ class Claim:
         if self.coef is None:
             return np.zeros(len(data.terms))
         return self.coef if len(self.coef) == len(data.terms) else split(data, self.coef)
+
+    def dual_coef(self, data: TrainingSet) -> Vector:
+        """Return the sum of β on each row. It is zero if the claim has none."""
+        if isinstance(data, Instance):
+            return data.row_sums(self.beta(data))
+        return np.zeros(data.n) if self.coef is None else self.coef
 
     def times(self, factor: float) -> Claim:
         parts: Any = (self.w, self.b, self.coef, self.spread)
@@ -167,24 +178,26 @@ def _number(name: str, value: Any) -> float:
     return float(as_vector(name, value, 1, finite=False)[0])
 
 
-def _coef(candidate: Candidate, data: Instance) -> Vector | None:
+def _coef(candidate: Candidate, data: TrainingSet) -> Vector | None:
     alpha, support = candidate.alpha, candidate.support
     refusal = InputError("Give exactly one of alpha and dual_coef; support names its rows.")
     if candidate.dual_coef is not None:
         coef = _on_all_rows("dual_coef", candidate.dual_coef, support, data.n)
         if alpha is not None:  # as in a solution's JSON, which has both where α has no sign
             stated = _on_all_rows("alpha", alpha, support, data.n)
-            if not np.allclose(stated, data.machine.alpha(coef, data.y), SIX_DIGITS, 0):
+            if not np.allclose(stated, data.task.alpha(coef, data.y), SIX_DIGITS, 0):
                 raise refusal
         return coef
     if alpha is None:
         if support is not None and candidate.expansion is None:
             raise refusal
         return None
-    up, down = (data.machine.alpha(np.full(data.n, way), data.y) for way in (1.0, -1.0))
+    up, down = (data.task.alpha(np.full(data.n, way), data.y) for way in (1.0, -1.0))
     if np.array_equal(up, -down):  # then a row's α tells its coefficient
         return _on_all_rows("alpha", alpha, support, data.n) * up + 0.0
-    values, count = as_floats("alpha", dense(alpha)), len(data.terms) // data.n
+    values = as_floats("alpha", dense(alpha))
+    signs = data.terms.sign if isinstance(data, Instance) else np.ones(data.n)
+    count = len(signs) // data.n
     sizes = {count * data.n, count * len(_rows(support, data.n))}
     is_stack = values.shape[:1] == (count,) if values.ndim == 2 else values.size != data.n
     if count == 1 or values.size not in sizes or not is_stack:
@@ -194,7 +207,7 @@ def _coef(candidate: Candidate, data: Instance) -> Vector | None:
             f"f = K @ dual_coef + b{pair}."
         )
     parts = [_on_all_rows("alpha", part, support, data.n) for part in values.reshape(count, -1)]
-    return np.concatenate(parts) * data.terms.sign + 0.0
+    return np.concatenate(parts) * signs + 0.0
 
 
 def _on_all_rows(name: str, values: Any, support: Any, n: int) -> Vector:

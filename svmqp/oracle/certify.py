@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from flint import arb, fmpq
 
+from svmqp.data import digits
+from svmqp.data.predictor import to_plane
 from svmqp.formulations.base import require_unmodified
 from svmqp.kernels import Linear, Polynomial, Radial
 from svmqp.kernels.balls import KEPT_ENTRIES, BallGram
@@ -20,13 +22,11 @@ from svmqp.support.arrays import Index
 from svmqp.support.errors import InputError
 from svmqp.support.extended import LIMB_BITS, precision, rational
 from svmqp.support.monitor import Progress
-from svmqp.support.threads import one_blas_thread
-from svmqp.terms import digits
+from svmqp.support.threads import numerical_work, one_blas_thread
 from svmqp.terms.check import weak_duality as proof
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.exact_terms import ExactTerms
 from svmqp.terms.instance import Instance
-from svmqp.terms.point import to_plane
 from svmqp.terms.solver.spaces import FeatureSpace, GramSpace, Space
 
 BITS = 160  # float64 three times over: room for sums that cancel
@@ -43,9 +43,9 @@ def require_plain_solution(solution: Any, feature: str) -> None:
 
 def certify(solution: Solution, *, progress: bool | None = None) -> Certificate:
     """Prove bounds on the optimum, in balls or fractions. A poor solution gives wide ones."""
-    if isinstance(solution, Solution) and solution.general is not None:
-        with Progress(progress, "steps") as bar, one_blas_thread(), np.errstate(all="ignore"):
-            return certify_qp(solution, solution.general, bar)
+    if isinstance(solution, Solution) and solution.qp_point is not None:
+        with Progress(progress, "steps") as bar, numerical_work():
+            return certify_qp(solution, solution.qp_point, bar)
     require_plain_solution(solution, "certify")
     data = solution.evaluation.instance
     statement, shift, deficit = _subject(data)

@@ -97,9 +97,7 @@ def _dual_points(qp: StandardForm, kept: Index, falls: Mask, rises: Mask) -> Pol
 
 def _has_rounded_kernel(solution: Solution) -> bool:
     model = solution.formulation
-    return bool(model.instances) and not (
-        model.reader.is_over_features and model.kernel == Linear()
-    )
+    return bool(model.training_sets) and not (model.is_over_features and model.kernel == Linear())
 
 
 def _w_distance(
@@ -107,7 +105,7 @@ def _w_distance(
 ) -> float:
     """A feasible x has ½Σ floorⱼ(xⱼ − xⱼ*)² ≤ gap, and the solution's w is near that of x."""
     model, entries = solution.formulation, range(len(feasible))
-    columns = [j for name, _ in model.reader.names for j in entries[point.qp.variables[name]]]
+    columns = [j for name, _ in model.plane_names for j in entries[point.qp.variables[name]]]
     if not columns or not min(floor[columns]) > 0 or not np.isfinite(point.x).all():
         return math.inf
     apart = fractions(point.x[columns]) - feasible[columns]

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
+from svmqp.data.predictor import FittedPlane
+from svmqp.data.training_set import TrainingSet
+from svmqp.formulations.base import DerivedDual
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import ROUNDING, Index, read_only
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.report import Report, Reported, listing, plain_values
-from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.instance import Instance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +50,7 @@ class Comparison(Reported):
         """One solution against the other. See `svmqp.plots.comparison`."""
         from svmqp import plots
 
-        return plots.comparison(cast(Any, self), ax, **options)
+        return plots.comparison(self, ax, **options)
 
     def to_dict(self) -> dict[str, Any]:
         return plain_values(vars(self), but=("solutions",))
@@ -57,7 +58,7 @@ class Comparison(Reported):
     @property
     def alpha_note(self) -> str:
         first = self.solutions[0]
-        differs = first.raw is None and self.agree and self.alpha > self.tol * first.alpha.max()
+        differs = first.has_active_set and self.agree and self.alpha > self.tol * first.alpha.max()
         return "  (α is not unique)" if differs and not first.alpha_unique else ""
 
     def _report(self) -> Report:
@@ -87,7 +88,7 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
     if not (isinstance(a, Solution) and isinstance(b, Solution)):
         raise InputError("compare takes two solutions. Call solve on each formulation first.")
     if len(a.planes) != len(b.planes) or not all(
-        np.array_equal(one.instance.y, other.instance.y)
+        np.array_equal(one.data.y, other.data.y)
         for one, other in zip(a.planes, b.planes, strict=True)
     ):
         raise InputError(
@@ -98,7 +99,7 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
     objective = abs(objectives[0] - objectives[1]) / (size or 1.0)
     if a.is_degenerate and b.is_degenerate:  # both optima are 0, and the rest is rounding
         objective = 0.0
-    intervals = (s.b_interval for s in (a, b) if not s.general)
+    intervals = (s.b_interval for s in (a, b) if not s.qp_point)
     same_b = any(low <= min(a.b, b.b) and max(a.b, b.b) <= high for low, high in intervals)
     planes = [_apart(*pair, same_b, tol) for pair in zip(a.planes, b.planes, strict=True)]
     w, decision, alpha, differ = np.max(planes, axis=0) if planes else (math.nan,) * 4
@@ -108,10 +109,7 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
         objective = max(objective, abs(_own_objective(a) - _own_objective(b)) / (size or 1.0))
     elif not planes:
         differ = _values_differ(a, b, tol)
-    only_a, only_b = (
-        np.setdiff1d(getattr(s, "support", []), getattr(t, "support", [])).astype(np.intp)
-        for s, t in ((a, b), (b, a))
-    )
+    support_a, support_b = (s.support if s.knows_support else np.zeros(0, np.intp) for s in (a, b))
     return Comparison(
         agree=bool(objective <= tol and not differ),
         w=float(w),
@@ -119,24 +117,24 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
         alpha=float(alpha),
         decision=float(decision),
         objective=objective,
-        support_only_a=read_only(only_a),
-        support_only_b=read_only(only_b),
+        support_only_a=read_only(np.setdiff1d(support_a, support_b)),
+        support_only_b=read_only(np.setdiff1d(support_b, support_a)),
         tol=tol,
         solutions=(a, b),
     )
 
 
-def _apart(one: Evaluation, other: Evaluation, same_b: bool, tol: float) -> list[float]:
+def _apart(one: FittedPlane, other: FittedPlane, same_b: bool, tol: float) -> list[float]:
     """The differences in w, f and α, and whether any of the first two counts."""
-    shift = one.point.b.mean() - other.point.b.mean()
-    shift = 0.0 if same_b else shift + (one.instance.origin - other.instance.origin)
+    shift = one.b - other.b
+    shift = 0.0 if same_b else shift + (one.data.origin - other.data.origin)
     decision = float(np.abs(one.g - other.g + shift).max())
     w, w_rounding = w_distance(one, other)
     rounding = float(one.rounding_bounds.max() + other.rounding_bounds.max())
     # At tiny C all of g is small beside b, so each is held to its own scale.
     g_size = max(np.abs(one.g).max(), np.abs(other.g).max())
     agree = (
-        decision <= tol * max(one.f_scale, np.abs(one.g + one.point.b.mean()).max()) + rounding
+        decision <= tol * max(one.f_scale, np.abs(one.g + one.b).max()) + rounding
         and np.ptp(one.g - other.g) <= 2 * tol * g_size + rounding
         and not w > tol * max(one.w_norm, other.w_norm) + w_rounding
     )
@@ -144,10 +142,9 @@ def _apart(one: Evaluation, other: Evaluation, same_b: bool, tol: float) -> list
 
 
 def _is_dual_of(dual: Solution, primal: Solution) -> bool:
-    source = getattr(dual.formulation, "source", None)
-    if source is None or not primal.general:
+    if not isinstance(dual.formulation, DerivedDual) or not primal.qp_point:
         return False
-    one, other = source.qp, primal.general.qp
+    one, other = dual.formulation.base.qp, primal.qp_point.qp
     if one.A.shape != other.A.shape or (one.sign, one.offset) != (other.sign, other.offset):
         return False
     return not any((u != v).sum() for u, v in zip(one, other, strict=True))
@@ -155,12 +152,12 @@ def _is_dual_of(dual: Solution, primal: Solution) -> bool:
 
 def _own_objective(s: Solution) -> float:
     """At the formulation's own variables, and not from their multipliers."""
-    return s.primal_objective if s.general and s.general.qp.sign > 0 else s.dual_objective
+    return s.primal_objective if s.qp_point and s.qp_point.qp.sign > 0 else s.dual_objective
 
 
 def _least_objective(s: Solution, tol: float) -> float:
     """An optimum of 0 comes out as rounding, which nothing can be relatively close to."""
-    return s.general.sums.least_objective / tol if s.general else 0.0
+    return s.qp_point.sums.least_objective / tol if s.qp_point else 0.0
 
 
 def _values_differ(a: Solution, b: Solution, tol: float) -> bool:
@@ -174,21 +171,23 @@ def _values_differ(a: Solution, b: Solution, tol: float) -> bool:
     return bool(np.abs(one - other).max() > tol * np.abs([one, other]).max())
 
 
-def w_distance(one: Evaluation, other: Evaluation) -> tuple[float, float]:
+def w_distance(one: FittedPlane, other: FittedPlane) -> tuple[float, float]:
     """‖w₁ − w₂‖ in feature space, and how much of it may be rounding."""
-    if not _same_space(one.instance, other.instance):
+    if not _same_space(one.data, other.data):
         return math.nan, 0.0
-    if one.point.w is not None and other.point.w is not None:
-        rounding = ROUNDING * float(np.linalg.norm(one.w_of_beta_sizes))
-        return float(np.linalg.norm(one.point.w - other.point.w)), rounding
-    delta = one.coefficients - other.coefficients
-    if one.point.limbs or other.point.limbs:  # Kδ from rounded coefficients would be noise
+    if one.w is not None and other.w is not None:
+        rounding = ROUNDING * float(np.linalg.norm(np.abs(one.dual_coef) @ abs(one.data.features)))
+        return float(np.linalg.norm(one.w - other.w)), rounding
+    delta = one.expansion - other.expansion
+    if (
+        one.coef_limbs is not None or other.coef_limbs is not None
+    ):  # Kδ from rounded coefficients would be noise
         rounding = ROUNDING * float(np.abs(delta) @ (np.abs(one.g) + np.abs(other.g)))
         return math.sqrt(abs(float(delta @ (one.g - other.g)))), math.sqrt(rounding)
-    products, sizes = one.instance.gram.times(delta)
+    products, sizes = one.data.gram.times(delta)
     return math.sqrt(max(float(delta @ products), 0.0)), math.sqrt(ROUNDING * np.abs(delta) @ sizes)
 
 
-def _same_space(one: Instance, other: Instance) -> bool:
+def _same_space(one: TrainingSet, other: TrainingSet) -> bool:
     same_kind = one.kernel == other.kernel and one.X.shape == other.X.shape
     return same_kind if one.explicit else one.has_rows_of(other)

@@ -86,9 +86,7 @@ def exact(solution: Solution) -> ExactSolution:
         way * math.inf if any(end is None for end in ends) else as_fraction(_mean(ends) + constant)
         for way, ends in zip((-1, 1), zip(*ranges, strict=True), strict=True)
     )
-    alpha = data.machine.alpha(
-        np.array([*map(as_fraction, coef)]), np.array([*map(Fraction, data.y)])
-    )
+    alpha = data.task.alpha(np.array([*map(as_fraction, coef)]), np.array([*map(Fraction, data.y)]))
     return ExactSolution(
         alpha=tuple(alpha),
         b=as_fraction(_mean(b) + constant),

@@ -8,7 +8,6 @@ OSQP's own estimate and rule, and the last iterate is held to that of a run made
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -18,7 +17,7 @@ import scipy.sparse as sp
 
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm
-from svmqp.solving.backend import OSQP_INTERRUPTED, OSQP_NAN, MutedInThisThread, one_at_a_time
+from svmqp.solving.backend import OSQP_INTERRUPTED, OSQP_NAN, exclusively
 from svmqp.support.errors import InputError, NotApplicableError
 
 AS_IN_CVXPY = {"eps_abs": 1e-5, "eps_rel": 1e-5, "max_iter": 10_000}
@@ -118,5 +117,5 @@ def _solve(solver: Any) -> Any:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    with one_at_a_time, contextlib.redirect_stdout(MutedInThisThread(sys.stdout)):
+    with exclusively():
         yield

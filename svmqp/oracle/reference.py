@@ -61,10 +61,10 @@ def _solved(formulation: Formulation, tol: float, progress: bool | None) -> Solu
 def _is_optimum_of(optimum: Solution, formulation: Formulation) -> bool:
     if formulation is optimum.formulation:
         return True
-    if isinstance(formulation, MachineFormulation) != (optimum.general is None):
+    if isinstance(formulation, MachineFormulation) != (optimum.qp_point is None):
         return False
-    if optimum.general is not None:
-        ours, theirs = formulation.to_qp(), optimum.general.qp
+    if optimum.qp_point is not None:
+        ours, theirs = formulation.to_qp(), optimum.qp_point.qp
         layouts = ((qp.sign, qp.offset, qp.variables, qp.rows) for qp in (ours, theirs))
         return next(layouts) == next(layouts) and all(
             one.shape == other.shape and not (one != other).sum()

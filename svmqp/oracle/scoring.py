@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.optimize
 
+from svmqp.data.predictor import from_plane, to_plane
+from svmqp.data.training_set import TrainingSet
 from svmqp.kernels import Linear
 from svmqp.oracle.candidate import SIX_DIGITS, Claim
 from svmqp.support.arrays import EPS, Vector, weighted_sum
@@ -16,7 +18,7 @@ from svmqp.terms.check import extended
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.form import middle
 from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point, from_plane, intercept, to_plane
+from svmqp.terms.point import Point, intercept
 
 FEASIBILITY = 1e-5  # the most that α may be off its constraints, relatively, whatever tol is
 DIAMETER_ROWS = 256  # a unit needs the data's extent only roughly
@@ -180,10 +182,12 @@ def evaluate(data: Instance, claim: Claim, optimum: Evaluation | None = None) ->
     return _with_best_multipliers(Evaluation.of(data, Point(beta, multipliers, w)), claim)
 
 
-def over_features(data: Instance, kernel: Linear, w: Vector, b: float) -> tuple[Vector, float]:
+def over_features(data: TrainingSet, kernel: Linear, w: Vector, b: float) -> tuple[Vector, float]:
     """The weights on φ and the intercept that give the plane w·x + b at the least cost."""
     w, b = from_plane(kernel, data.intercept, w, b)
-    if kernel.offset:  # with Σβ = s, the constant feature's weight is s√offset
+    if kernel.offset and isinstance(
+        data, Instance
+    ):  # with Σβ = s, the constant feature's weight is s√offset
         total = float(data.terms.sums.sum())
         w[-1], b = w[-1] + total * math.sqrt(kernel.offset), b - total * kernel.offset
     return w, b

@@ -25,7 +25,7 @@ from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.inputs import positive_integer
 from svmqp.support.monitor import Progress
 from svmqp.support.report import Report, Reported, plain_values
-from svmqp.support.threads import one_blas_thread
+from svmqp.support.threads import numerical_work
 
 MEASURES = (
     "primal_suboptimality", "dual_suboptimality", "kkt",
@@ -144,7 +144,7 @@ def trace(
     rows: dict[int, Row] = {}
     with Progress(progress, "iterates") as bar:
         for iteration, iterate in steps:  # a user's solver keeps its own threads and warnings
-            with one_blas_thread(), np.errstate(all="ignore"):
+            with numerical_work():
                 try:
                     rows[iteration] = measure(iterate)
                 except InputError as error:
@@ -171,7 +171,7 @@ def _judge(
     with np.errstate(all="ignore"):
         if isinstance(model, MachineFormulation):
             return OnTerms(model, optimum), optimum
-        return OnStandardForm(cast(QPModel, model), cast(QPPoint, optimum.general)), optimum
+        return OnStandardForm(cast(QPModel, model), cast(QPPoint, optimum.qp_point)), optimum
 
 
 def _from_dict(given: Any) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import unpacked
+from svmqp.data.predictor import to_plane
 from svmqp.formulations.base import QPModel
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.kernels import Linear
@@ -27,7 +28,6 @@ from svmqp.support.arrays import Mask, Vector
 from svmqp.support.errors import InputError
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.residuals import kkt_residuals
-from svmqp.terms.point import to_plane
 
 Row: TypeAlias = dict[str, float]
 """It leaves out what the iterate does not say."""
@@ -72,7 +72,7 @@ class OnTerms:
         if not _finite(*values.values(), claim.w, claim.b, claim.coef):
             return OVERFLOWED
         claim = with_values(claim, values, self._best)
-        is_refined = isinstance(candidate, Solution) and not candidate.raw
+        is_refined = isinstance(candidate, Solution) and candidate.has_active_set
         if is_refined and candidate.evaluation.instance is data:  # it may keep more digits
             claim = claim.backed_by(candidate.evaluation.point)
         return self._row(claim)
@@ -112,7 +112,7 @@ class OnStandardForm:
         self._other = self._own.dual()
         self._curved = best.qp.P.diagonal() != 0
         self._limit = ABSURD * np.abs([1.0, *best.x, *best.y]).max()
-        self.support_of = "rows" if formulation.instances else "inequalities"
+        self.support_of = "rows" if formulation.training_sets else "inequalities"
         sizes = self._support_sizes(best.x, best.y)
         self._least = SUPPORT_SHARE * (sizes.max(initial=0.0) or 1.0)
         self.support = sizes > self._least
@@ -151,10 +151,10 @@ class OnStandardForm:
     def _support_sizes(self, x: Vector, y: Vector) -> Vector:
         model, equal = self._formulation, self._best.qp.is_equality
         y = np.where(equal, y, y.clip(0))
-        if not model.instances:
+        if not model.training_sets:
             return y[~equal]
-        planes = zip(model.instances, model.points(x, y), strict=True)
-        return np.abs([data.row_sums(plane.beta) for data, plane in planes]).max(axis=0)
+        planes = model.planes(QPPoint(model.qp, x, y))
+        return np.abs([plane.dual_coef for plane in planes]).max(axis=0)
 
 
 def _measured(side: QPSide, parts: Parts) -> Measured | None:

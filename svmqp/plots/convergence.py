@@ -11,8 +11,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from svmqp.oracle.trace import Trace
 from svmqp.plots import style
-from svmqp.plots.subjects import Trace
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of
 

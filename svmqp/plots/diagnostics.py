@@ -9,22 +9,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from svmqp.data.predictor import to_plane
 from svmqp.formulations.base import require_unmodified
 from svmqp.kernels import Linear
+from svmqp.oracle.compare import Comparison
 from svmqp.plots import margins, regions, style
-from svmqp.plots.subjects import (
-    Comparison,
-    Planes,
-    RegularizationPath,
-    Solution,
-    one_solution,
-    unpacked,
-)
+from svmqp.plots.subjects import Planes, one_solution, unpacked
+from svmqp.sensitivity.path import RegularizationPath
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix, Vector, spread
 from svmqp.support.errors import NotApplicableError
 from svmqp.support.inputs import one_of
 from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point, to_plane
+from svmqp.terms.point import Point
 
 MOST_LINES = 4  # past this, no reader can tell which line a row belongs on
 
@@ -115,7 +112,7 @@ def _draw_shares(
     """A curve for each row. Returns the axis's label and the legend's entries."""
     rows, is_signed = np.flatnonzero(data.included), margins.is_regression(data)
     values = np.array([data.row_sums(point.beta) for point in points])
-    values = values if is_signed else data.machine.alpha(values, data.y)
+    values = values if is_signed else data.task.alpha(values, data.y)
     shares = values[:, rows] / np.outer(Cs, data.weights[rows])
     if data.classes is None:
         colours, entries = [style.BLUE], [style.line_entry("a row", color=style.BLUE)]
@@ -151,7 +148,7 @@ def complementarity(s: Solution, ax: Axes | None = None, *, legend: bool = True)
     per = "" if data.hard else " / C" if hasattr(data.machine, "C") else " / weight"
     drawn.set(xlabel=names[0], ylabel=names[1] + per)
     straight = s.evaluation.has_kink.all()  # a slope would bend on a logarithmic axis
-    if straight and margins.margins(s.evaluation) and places.max() > style.LONG_TAIL * unit:
+    if straight and margins.margins(s.plane) and places.max() > style.LONG_TAIL * unit:
         style.keep_margin_in_view(drawn, "x", unit)
     return style.add_legend(drawn, entries, legend)
 

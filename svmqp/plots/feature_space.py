@@ -14,7 +14,8 @@ from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 from svmqp.formulations import Formulation
 from svmqp.kernels import Linear, Polynomial
 from svmqp.plots import margins, style
-from svmqp.plots.subjects import Solution, one_solution, unpacked
+from svmqp.plots.subjects import one_solution, unpacked
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix, Vector, dense, spread
 from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.inputs import as_vector
@@ -42,9 +43,7 @@ def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     if len(corners):
         look = {"facecolor": style.GREY, "edgecolor": style.ink(), "alpha": 0.25, "linewidth": 0.8}
         drawn.add_collection3d(Poly3DCollection([low + corners * (high - low)], **look))
-        entries.append(
-            Patch(label="boundary" if s.evaluation.instance.classes is None else "f = 0", **look)
-        )
+        entries.append(Patch(label="boundary" if s.data.classes is None else "f = 0", **look))
     for axis, name, start, stop in zip("xyz", names, low, high, strict=True):
         drawn.set(**{f"{axis}label": name, f"{axis}lim": (start, stop)})
     drawn.locator_params(nbins=3)
@@ -58,7 +57,7 @@ def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
 
 def _coordinates(s: Solution, columns: Any) -> tuple[Matrix, Vector, float, list[str]]:
     """The rows, the normal and offset of the boundary among them, and the axes' names."""
-    data, b = s.evaluation.instance, s.evaluation.point.b.mean()
+    data, b = s.data, s.plane.b
     if margins.is_regression(data):
         raise NotApplicableError(
             "lifted shows a boundary between rows, and a regressor has none. Use plot()."
@@ -77,7 +76,7 @@ def _coordinates(s: Solution, columns: Any) -> tuple[Matrix, Vector, float, list
             f"lifted needs two features, or a plane in a φ with three, and these rows have "
             f"{width or 'only a Gram matrix'}. Use plot()."
         )
-    height, offset, name = s.evaluation.g, b, r"$w\cdot\varphi(x)$"
+    height, offset, name = s.plane.g, b, r"$w\cdot\varphi(x)$"
     if not is_plane:
         height, offset, name = s.decision_values, 0.0, margins.decision_name(s)
     names = [style.feature_name(columns, 0), style.feature_name(columns, 1), name]

@@ -11,10 +11,10 @@ from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
+from svmqp.data.training_set import TrainingSet
 from svmqp.plots import style
 from svmqp.plots.subjects import Pairs, Planes
 from svmqp.support.arrays import Index, Mask, Matrix, Vector, dense
-from svmqp.terms.instance import Instance
 
 POINTS = 260  # along each axis: a region's edge is not interpolated, as a contour is
 VOTES = 4_000_000  # decision values held at a time
@@ -24,7 +24,7 @@ LEGEND_CLASSES = 16  # as many as fit beside the axes
 class Rows(ABC):
     """The training rows of all classes."""
 
-    first: Instance
+    first: TrainingSet
     member: Index
     included: Mask
     support: Mask
@@ -58,8 +58,8 @@ class RowsOfPlanes(Rows):
     def __init__(self, planes: Planes) -> None:
         s = planes.solution
         super().__init__(s.classes, s.predict, len(s.planes))
-        self.first = s.planes[0].instance
-        own = np.column_stack([plane.instance.y > 0 for plane in s.planes])
+        self.first = s.data
+        own = np.column_stack([plane.data.y > 0 for plane in s.planes])
         self.member, self.included = own.argmax(axis=1), self.first.included
         self.support = np.isin(np.arange(len(own)), s.support)
         f = s.decision_values
@@ -77,26 +77,24 @@ class RowsOfPairs(Rows):
     def __init__(self, pairs: Pairs) -> None:
         super().__init__(pairs.classes, pairs.predict, len(pairs.rows))
         self.pairs = pairs
-        self.first = next(iter(pairs.solutions.values())).evaluation.instance
+        self.first = next(iter(pairs.solutions.values())).data
         known = np.unique(np.concatenate(list(pairs.rows.values())))
         self.places = {pair: np.searchsorted(known, rows) for pair, rows in pairs.rows.items()}
         self.member = np.zeros(len(known), dtype=np.intp)
         self.included, self.support = np.zeros((2, len(known)), dtype=bool)
         self.least_margin = np.full(len(known), np.inf)
         for pair, s in pairs.solutions.items():
-            answer, at = s.evaluation, self.places[pair]
-            self.member[at] = np.where(answer.instance.y > 0, pair[1], pair[0])
-            self.included[at] = answer.instance.included
+            answer, at = s.plane, self.places[pair]
+            self.member[at] = np.where(answer.data.y > 0, pair[1], pair[0])
+            self.included[at] = answer.data.included
             self.support[at[s.support]] = True
-            margin = (
-                0.0 if s.is_degenerate else answer.instance.y * answer.f / (answer.f_scale or 1)
-            )
+            margin = 0.0 if s.is_degenerate else answer.data.y * answer.f / (answer.f_scale or 1)
             self.least_margin[at] = np.minimum(self.least_margin[at], margin)
 
     def features(self) -> Matrix:
         X = np.empty((len(self.member), self.first.X.shape[1]))
         for pair, s in self.pairs.solutions.items():
-            X[self.places[pair]] = dense(s.evaluation.instance.X)
+            X[self.places[pair]] = dense(s.data.X)
         return X
 
 

@@ -75,7 +75,7 @@ def influence(
     `rates` is `svmqp.influence(solution, [z])`, or one row of a larger result.
     """
     s, top = one_solution(solution, "influence"), positive_integer("top", top)
-    data = s.evaluation.instance
+    data = s.data
     if np.shape(rates) not in ((data.n,), (1, data.n)):
         raise InputError(
             f"rates has shape {np.shape(rates)}. Give one row of svmqp.influence(solution, Z)."

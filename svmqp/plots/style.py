@@ -14,10 +14,11 @@ from matplotlib.colors import hsv_to_rgb, to_hex
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from svmqp.data.training_set import TrainingSet
 from svmqp.kernels import Kernel, Precomputed
 from svmqp.kernels.given import Function
 from svmqp.plots import margins, style
-from svmqp.plots.subjects import Solution
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import (
     Mask,
     Matrix,
@@ -30,7 +31,6 @@ from svmqp.support.arrays import (
     spread,
 )
 from svmqp.support.errors import InputError
-from svmqp.terms.instance import Instance
 
 # From Okabe and Ito's palette, which stays distinct under colour blindness.
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#808080"
@@ -85,7 +85,7 @@ def colours(y: Vector) -> list[str]:
 
 def row_colours(s: Solution) -> Any:
     """By class. Without classes, by whether the row is a support vector and has slack."""
-    data = s.evaluation.instance
+    data = s.data
     if data.classes is not None:
         return np.array(colours(data.y))
     kinds = [np.isin(s.plain_roles, kind) for kind in (PLAIN, WITHOUT_SLACK)]
@@ -108,10 +108,10 @@ def thinning(n: int) -> float:
 
 def draw_rows(ax: Any, s: Solution, *coordinates: Vector) -> list[Any]:
     """Scatter the rows, and return the legend's entries."""
-    data, roles = s.evaluation.instance, s.plain_roles
+    data, roles = s.data, s.plain_roles
     if data.classes is not None:
         return class_entries(data) + scatter(ax, roles, row_colours(s), coordinates)
-    if margins.is_regression(data) and not margins.tube(s.evaluation):
+    if margins.is_regression(data) and not margins.tube(s.plane):
         roles = np.char.replace(roles, "_tube", "_fit")
     return scatter(ax, roles, row_colours(s), coordinates, coloured_legend=True)
 
@@ -153,7 +153,7 @@ def draw_diagonal(ax: Any, values: Vector) -> Any:
     return ax.axline((start, start), slope=1, color=ink(), linewidth=0.8, label="equal")
 
 
-def class_entries(data: Instance) -> list[Any]:
+def class_entries(data: TrainingSet) -> list[Any]:
     pairs = zip(CLASS_COLOURS.values(), data.labels.tolist(), strict=True)
     return [Patch(color=colour, label=f"class {plain(label)}") for colour, label in pairs]
 

@@ -1,53 +1,15 @@
-"""What the plots need of each result. The results call the plots, so these do not import them."""
+"""Find what there is to draw in a solution, a one-against-one result or a fitted estimator."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+from svmqp.data.training_set import TrainingSet
 from svmqp.formulations import Formulation
+from svmqp.solving.solution import Solution
 from svmqp.support.errors import InputError, NotApplicableError
-from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
-
-
-class Solution(Protocol):
-    formulation: Formulation
-    evaluation: Evaluation
-
-    def __getattr__(self, name: str) -> Any:
-        """The public attributes."""
-
-
-class Comparison(Protocol):
-    solutions: tuple[Solution, Solution]
-    alpha_note: str
-
-
-class Audit(Protocol):
-    passed: bool
-    codes: tuple[str, ...]
-    optimum: Solution
-    evaluation: Evaluation | None
-
-
-class RegularizationPath(Protocol):
-    instance: Instance
-    breakpoints: Any
-    C_min: float
-    C_max: float
-
-    def rough_point(self, C: float) -> Point: ...
-
-
-class Trace(Protocol):
-    label: str
-    iteration: Any
-    columns: Mapping[str, Any]
-    optimal_support_size: int
-    support_of: str
 
 
 class Pairs(NamedTuple):
@@ -65,22 +27,22 @@ class Planes(NamedTuple):
     solution: Solution
 
 
-def unpacked(given: Any) -> tuple[Solution | Pairs | Planes, Instance, Any]:
+def unpacked(given: Any) -> tuple[Solution | Pairs | Planes, TrainingSet, Any]:
     """What there is to draw in what a user gave, one of its problems, and the columns."""
-    if hasattr(given, "is_degenerate"):
+    if isinstance(given, Solution):
         if not given.planes:
             raise NotApplicableError(
                 "This model has no plane, so there is nothing to draw. Write it in a svmqp.Plane, "
                 "and give that to Model as plane=."
             )
-        data = given.planes[0].instance
+        data = given.data
         return Planes(given) if len(given.planes) > 1 else given, data, data.columns
     fitted = hasattr(given, "solutions_")
     solutions = given.solutions_ if fitted else getattr(given, "solutions", None)
     if not isinstance(solutions, Mapping):
         raise InputError(_not_a_result(given))
     first = next(iter(solutions.values()))
-    data = first.evaluation.instance
+    data = first.data
     columns = tuple(getattr(given, "feature_names_in_", ())) or data.columns
     if len(solutions) == 1:
         return first, data, columns

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from svmqp.data.training_set import TrainingSet
+from svmqp.oracle.auditing.report import Audit
 from svmqp.plots import margins, plane, regions, style
-from svmqp.plots.subjects import Audit, Pairs, Planes, Solution, one_solution, unpacked
+from svmqp.plots.subjects import Pairs, Planes, one_solution, unpacked
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import dense
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import decision
 
 
 def solution(s: Any, ax: Axes | None = None, *, view: str = "auto", legend: bool = True) -> Axes:
@@ -38,13 +38,13 @@ def solution(s: Any, ax: Axes | None = None, *, view: str = "auto", legend: bool
     return style.add_legend(drawn, draw(drawn, subject, columns), legend)
 
 
-def _is_flat(data: Instance) -> bool:
+def _is_flat(data: TrainingSet) -> bool:
     """Whether the features, with a regressor's y, make a plane."""
     return style.width(data.X, data.kernel) + margins.is_regression(data) == 2
 
 
 def _view(s: Solution, flat: bool) -> Callable[[Any, Solution, Any], list[Any]]:
-    if margins.is_regression(s.evaluation.instance):
+    if margins.is_regression(s.data):
         return plane.draw_fit if flat else plane.draw_residuals
     margins.require_plane(s)
     return plane.draw_plane if flat else plane.draw_decision
@@ -52,10 +52,10 @@ def _view(s: Solution, flat: bool) -> Callable[[Any, Solution, Any], list[Any]]:
 
 def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """The candidate's boundary or fit over the optimum's; with more features, its f against f*."""
-    theirs, best = report.evaluation, one_solution(report.optimum, "audit")
+    theirs, best = report.plane, one_solution(report.optimum, "audit")
     if theirs is None or not np.isfinite(theirs.f).all():
         raise InputError("This candidate has no plane to draw. It needs a finite w or alpha.")
-    data, drawn = theirs.instance, style.axes(ax)
+    data, drawn = theirs.data, style.axes(ax)
     if _is_flat(data) and not best.is_degenerate:
         entries = _view(best, flat=True)(drawn, best, data.columns)
         # The candidate is drawn across the same view, as far as the kernel may be asked.
@@ -64,11 +64,11 @@ def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes
             dense(data.X), data.included, data.kernel, room=max(plane.WIDER_ROOMS)
         )
         box = np.maximum(shown[0], low), np.minimum(shown[1], high)
-        mesh, f = style.across(box, partial(decision, data, theirs.point))
+        mesh, f = style.across(box, theirs.decision_function)
         entries += _draw_candidate(drawn, mesh, f, margins.margins(theirs))
     else:
         name = margins.decision_name(best)
-        entries = style.draw_rows(drawn, best, best.decision_values, theirs.decision)
+        entries = style.draw_rows(drawn, best, best.decision_values, theirs.decision_values)
         entries.append(style.draw_diagonal(drawn, best.decision_values))
         if not margins.is_regression(data):
             for line in (drawn.axhline, drawn.axvline):

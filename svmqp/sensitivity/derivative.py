@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
+from svmqp.data.predictor import require_diagonal
 from svmqp.kernels import Laplacian, Linear
 from svmqp.sensitivity.motion import KernelRates, Motion, TermRates
 from svmqp.sensitivity.rates import ON_BOUND, Margin, Rate
@@ -29,8 +30,7 @@ from svmqp.support.arrays import (
 )
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 from svmqp.support.report import Report, Reported, listing, plain_values
-from svmqp.support.threads import one_blas_thread
-from svmqp.terms import point
+from svmqp.support.threads import numerical_work
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import (
     alpha_is_unique,
@@ -131,7 +131,7 @@ class Derivative(Reported):
     def _rate(self) -> Rate:
         rates, beta = self._rates, self._margin.answer.point.beta
         push = rates.target - rates.ridge * beta - self._data.by_term(self._drift)
-        with one_blas_thread(), np.errstate(all="ignore"):
+        with numerical_work():
             return self._margin.solve(rates, push, self._kernel.of_w)
 
     @property
@@ -183,7 +183,7 @@ class Derivative(Reported):
         rows, decision = self._data.new_rows(Z), self._data.machine.decision
 
         def diagonal() -> Vector:
-            point.require_diagonal(self._data)
+            require_diagonal(self._data)
             return self._side * self._kernel.of_diagonal(rows, None)
 
         zeros = np.zeros(rows.shape[0])
@@ -191,8 +191,8 @@ class Derivative(Reported):
 
     def _f(self, Z: Rows) -> Vector:
         rate = self._rate
-        with one_blas_thread(), np.errstate(all="ignore"):
-            own = point.scores(self._data, Point(rate.beta, rate.b, rate.w), Z) + rate.b.mean()
+        with numerical_work():
+            own = Point(rate.beta, rate.b, rate.w).predictor(self._data).scores(Z) + rate.b.mean()
             return self._side * (own + self._kernel.of_scores(Z, None)) + 0.0
 
     def to_dict(self) -> dict[str, Any]:
@@ -245,7 +245,7 @@ def derivative(
         raise InputError(f"side must be 1 or -1, not {side!r}.")
     answer = solution.evaluation
     title = f"The derivative in {parameter}, from {'above' if side > 0 else 'below'}"
-    with one_blas_thread(), np.errstate(all="ignore"):
+    with numerical_work():
         return Derivative(
             answer, Motion.of(answer.instance, parameter, direction, side), side, title
         )

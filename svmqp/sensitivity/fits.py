@@ -14,7 +14,8 @@ from svmqp.machines.base import Machine
 from svmqp.sensitivity.grid import Fold, posed
 from svmqp.sensitivity.scores import with_ties
 from svmqp.solving.agreement import is_built_in
-from svmqp.solving.driver import solve
+from svmqp.solving.answers import TermsAnswer
+from svmqp.solving.driver import solve, solve_on_own_engine
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index, Matrix, Vector, with_rows
 from svmqp.support.errors import ConvergenceError
@@ -22,7 +23,7 @@ from svmqp.support.monitor import Monitor, Progress
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import centred
 from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point, intercept, scores
+from svmqp.terms.point import Point, intercept
 from svmqp.terms.solver.finish import Iterate
 from svmqp.terms.solver.preparation import Coordinates, Merged
 from svmqp.terms.solver.refinement import carried_over
@@ -91,7 +92,9 @@ class FoldFits:
         if solution.precision != "float64":
             return solution, with_ties(solution.decision_function(Z), answer, None)
         if answer.has_own_w:
-            return solution, self._decision(answer, scores(answer.instance, answer.point, Z), None)
+            return solution, self._decision(
+                answer, answer.point.predictor(answer.instance).scores(Z), None
+            )
         g, sizes = whole.kernel.gram(Z, answer.instance.X).times(answer.dual_coef)
         return solution, self._decision(answer, g, sizes)
 
@@ -120,7 +123,7 @@ class FoldFits:
         point = coordinates.to_point(replace(found, beta=with_rows(zeros, order, found.beta)))
         g, sizes = self._gram.times(self._on_all_rows(data, point))
         answer = centred(Evaluation(data, point, g[self._rows], sizes[self._rows]))
-        solution = Solution(side, answer, self._tol)
+        solution = Solution(TermsAnswer(side, answer), self._tol)
         if solution.status != "optimal" or answer.has_zero_w:  # `solve` tells whether w is 0
             return None
         return solution, self._decision(answer, g[self._fold.test], sizes[self._fold.test])
@@ -148,4 +151,4 @@ def solve_near(side: MachineFormulation, neighbour: Solution | None, tol: float)
     if neighbour is not None and neighbour.evaluation.instance.X is side.instance.X:
         with suppress(ConvergenceError):
             return solve(side, tol=tol, start=neighbour, progress=False)
-    return solve(side, tol=tol, progress=False)
+    return solve_on_own_engine(side, tol=tol, progress=False)

@@ -15,7 +15,7 @@ from svmqp.solving.solution import Solution, require_optimum
 from svmqp.support.arrays import Matrix, Rows
 from svmqp.support.errors import NotApplicableError
 from svmqp.support.monitor import Progress
-from svmqp.support.threads import one_blas_thread
+from svmqp.support.threads import numerical_work
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import in_any_term
 from svmqp.terms.instance import Instance
@@ -36,7 +36,7 @@ def influence(solution: Solution, Z: Any, *, progress: bool | None = None) -> Ma
     data.require_memory(
         BYTES_PER_ENTRY * rows.shape[0] * len(data.terms), "influence", "Use fewer rows of Z"
     )
-    with Progress(progress, "rows") as bar, one_blas_thread(), np.errstate(all="ignore"):
+    with Progress(progress, "rows") as bar, numerical_work():
         rates = TermRates.of(data, Motion(weights=data.class_factors), lambda: 0.0)
         sums = _sum_rates(data) * data.class_factors
         found = _all_at_once(answer, rows, rates, sums)

@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmqp.formulations.machine_formulation import MachineFormulation
-from svmqp.machines.tasks import Detector
+from svmqp.machines.base import Detector
+from svmqp.solving.answers import TermsAnswer
 from svmqp.solving.driver import solve
 from svmqp.solving.solution import Solution, require_optimum
 from svmqp.support.arrays import Vector, read_only, with_rows
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 from svmqp.support.monitor import Progress
 from svmqp.support.report import Report, Reported, listing, plain_values
-from svmqp.support.threads import one_blas_thread
+from svmqp.support.threads import numerical_work
 from svmqp.terms.instance import Instance
 
 BYTES_PER_ENTRY = 56.0  # K, the tableau, four blocks while it is made, and the exchanges
@@ -41,7 +42,7 @@ def leave_one_out(solution: Solution, *, progress: bool | None = None) -> LeaveO
     require_optimum(solution, "leave_one_out")
     data, fits = solution.evaluation.instance, _Fits(solution)
     decision, predictions, methods = np.empty(data.n), [], []
-    with Progress(progress, "rows", data.n) as bar, one_blas_thread(), np.errstate(all="ignore"):
+    with Progress(progress, "rows", data.n) as bar, numerical_work():
         for row in np.flatnonzero(data.included).tolist():
             _require_solvable(data, row)
         for row in range(data.n):
@@ -73,7 +74,7 @@ class _Fits:
             return self.full, "unchanged"
         formulation = cast(MachineFormulation, self.full.formulation).on(data)
         for answer in self.tableau.attempts(data) if self.has_memory else ():
-            if (fit := Solution(formulation, answer, tol)).status == "optimal":
+            if (fit := Solution(TermsAnswer(formulation, answer), tol)).status == "optimal":
                 return fit, "updated"
         try:
             return solve(formulation, tol=tol, start=self.full, progress=False), "refitted"
@@ -180,7 +181,7 @@ class LeaveOneOut(Reported):
         import pandas as pd
 
         data = self._data
-        columns = data.machine.columns(self.decision, data.y, data.classes)
+        columns = data.task.columns(self.decision, data.y, data.classes)
         if not self._degenerate:
             columns |= {"prediction": self.predictions, "loss": self.losses}
         columns |= {

@@ -15,16 +15,18 @@ from svmqp.formulations import Formulation, HardMarginPrimal, SoftMarginPrimal
 from svmqp.formulations.base import require_unmodified
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.sensitivity.homotopy import AffineTerms, Homotopy, Segment, feasible_probe, holding
-from svmqp.solving import answers, failure
+from svmqp.solving import failure
 from svmqp.solving.agreement import is_built_in
-from svmqp.solving.driver import solve
+from svmqp.solving.driver import solve, solve_on_own_engine
+from svmqp.solving.engines import TermsEngine
+from svmqp.solving.settings import Settings
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index, Vector, read_only, spread
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.monitor import Monitor, Progress
 from svmqp.support.report import Report, Reported, listing
-from svmqp.support.threads import one_blas_thread
+from svmqp.support.threads import numerical_work
 from svmqp.terms.form import Terms
 from svmqp.terms.instance import Instance
 from svmqp.terms.point import Point
@@ -123,7 +125,7 @@ class RegularizationPath(Reported):
 
     def _start(self) -> Iterate:
         """The optimum at C_min, on the homotopy's bounds, which may be rounded another way."""
-        point = solve(self._formulation(self.C_min), progress=False).evaluation.point
+        point = solve_on_own_engine(self._formulation(self.C_min), progress=False).evaluation.point
         start = self._coordinates.to_iterate(self._merged.gather(point))
         stated, terms = self._coordinates.terms, self._homotopy.terms.at(self.C_min)
         ends = [start.beta == stated.lower, start.beta == stated.upper]
@@ -159,13 +161,15 @@ class RegularizationPath(Reported):
                 f"{self.C_max:g}. Compute it over a wider range."
             )
         formulation, monitor = self._formulation(C), Monitor(Progress(False, ""))
-        with one_blas_thread(), np.errstate(all="ignore"):
+        with numerical_work():
             merged = Merged(formulation.instance)
             terms = replace(merged.instance.terms, target=self._homotopy.terms.at(C).target)
             current = finish(self._homotopy.space_at(C), terms, self._iterate(C, terms))
             point = merged.scatter(self._coordinates.to_point(current))
             monitor.record("path", len(current.beta), "read off the path; no QP solver was run")
-            solution = answers.refined(formulation, point, tol, monitor)
+            engine = TermsEngine(formulation, Settings.validated(tol), monitor)
+            engine.passes(answer := engine.finished(point))
+            solution = Solution(answer, tol, tuple(monitor.stages))
         if solution.status != "optimal":
             raise failure.not_converged(solution, out_of_time=False)
         if is_built_in(formulation):
@@ -176,7 +180,7 @@ class RegularizationPath(Reported):
         """α, or w, against C. See `svmqp.plots.path`."""
         from svmqp import plots
 
-        return plots.path(cast(Any, self), ax, **options)
+        return plots.path(self, ax, **options)
 
     def _iterate(self, C: float, terms: Terms) -> Iterate:
         after = bisect.bisect_right(self._segments, C, key=lambda segment: segment.C)
@@ -187,7 +191,7 @@ class RegularizationPath(Reported):
         point = self._coordinates.to_point(self._iterate(C, self._homotopy.terms.at(C)))
         return replace(point, beta=self._merged.shares(point.beta))
 
-    def _formulation(self, C: float) -> Formulation:
+    def _formulation(self, C: float) -> MachineFormulation:
         return self._side.on(self.instance.with_machine(C=C))
 
     def _states(self, segment: _Segment) -> Index:
@@ -242,5 +246,5 @@ def regularization_path(
     C_min, C_max = positive_number("C_min", C_min), positive_number("C_max", C_max, infinite=True)
     if not C_min < C_max <= math.inf:
         raise InputError(f"C_min must be below C_max, but they are {C_min:g} and {C_max:g}.")
-    with Progress(progress, "steps") as bar, one_blas_thread(), np.errstate(all="ignore"):
+    with Progress(progress, "steps") as bar, numerical_work():
         return RegularizationPath(formulation, C_min, C_max, bar)

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from svmqp.machines.tasks import Regressor
+from svmqp.machines.base import Regressor
 from svmqp.support.arrays import ROUNDING, Index, Vector, with_rows
 from svmqp.support.errors import InputError
 from svmqp.terms.check.evaluation import Evaluation

@@ -21,14 +21,14 @@ from svmqp.sensitivity.fits import FoldFits, SharedGram, solve_near
 from svmqp.sensitivity.grid import Cell, Fold, ParameterGrid, folds_of, posed
 from svmqp.sensitivity.leave_one_out import leave_one_out
 from svmqp.sensitivity.scores import Scorer, with_ties
-from svmqp.solving.driver import solve
+from svmqp.solving.driver import solve_on_own_engine
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix, read_only
 from svmqp.support.errors import InputError, NotApplicableError, SvmqpError
 from svmqp.support.inputs import positive_number
 from svmqp.support.monitor import Progress
 from svmqp.support.report import Report, Reported
-from svmqp.support.threads import one_blas_thread
+from svmqp.support.threads import numerical_work
 
 SHOWN_CELLS = 5  # of the best, and of the failures
 
@@ -120,7 +120,7 @@ class GridSearch:
             solution, decision = fits.fit(machine)
             return self.score(data, fold.test, decision, solution.predictions(decision))
 
-        with one_blas_thread(), np.errstate(all="ignore"):
+        with numerical_work():
             for k, fold in enumerate(self.folds or [None]):
                 fits = None if fold is None else FoldFits(self.side, gram, fold, self.tol)
                 for cell, machine in machines.items():
@@ -221,7 +221,9 @@ class Tuning(Reported):
     def best(self) -> Solution:
         """The best cell on all rows. It is solved on first use, so its failure loses no score."""
         data = replace(self._side.instance, kernel=self._grid.kernels[self.best_index])
-        return solve(posed(self._side, data, self._grid.machines[self.best_index]), tol=self._tol)
+        return solve_on_own_engine(
+            posed(self._side, data, self._grid.machines[self.best_index]), tol=self._tol
+        )
 
     def to_frame(self) -> Any:
         """A row for each cell: its parameters, score, std, rank, each fold's score and error."""

@@ -13,19 +13,21 @@ from svmqp.conic.solver.precise import PreciseFinish
 from svmqp.conic.solver.refinement import NEARLY, PASSING, refined_general
 from svmqp.conic.solver.scaled import Scaled
 from svmqp.formulations import Formulation
-from svmqp.formulations.base import DerivedDual, Named, QPModel
+from svmqp.formulations.base import DerivedDual
 from svmqp.formulations.compilation import all_blocks, standard_form
 from svmqp.formulations.loss_problem import POSITION, loss_problem
-from svmqp.formulations.reader import DerivedReader
 from svmqp.formulations.rewriting import shown
-from svmqp.solving.solution import Solution
+from svmqp.machines.declaration import Named
+from svmqp.solving.answers import TermsAnswer
 from svmqp.support.arrays import ROUNDING, Mask, Vector
 from svmqp.support.errors import ConvergenceError, InputError
 from svmqp.support.monitor import Monitor
 from svmqp.terms.instance import Instance
 from svmqp.terms.point import intercept
+from svmqp.terms.solver.refinement import sampling_order
 
 SLACK = 100  # times the accuracy that the check found: this looks for slips, not for rounding
+FEW_ROWS = 150  # on which a declaration is tested, if all rows would not fit in memory
 MARGIN = 1e3  # times the answer's accuracy: a wrong compilation misses by far more
 
 
@@ -34,9 +36,29 @@ def is_built_in(formulation: Formulation) -> bool:
     return all(type(x).__module__.startswith("svmqp.") for x in (formulation, formulation.machine))
 
 
-def require_declared(solution: Solution) -> None:
+def few_rows(data: Instance) -> Instance:
+    """Return the problem on FEW_ROWS of its rows, with weights that keep it feasible.
+
+    The classes keep their shares of the weight, which ν needs. If the machine's sums cannot be met
+    even so, these rows get the weight of all.
+    """
+    rows = sampling_order(data)[:FEW_ROWS]
+    weights = data.weights[rows]
+    if data.classes is not None:
+        side = (data.y > 0).astype(np.intp)
+        factors = np.bincount(side, data.weights) / np.bincount(side[rows], weights)
+        weights = weights * factors[side[rows]] * (weights.sum() / data.weights.sum())
+    sample = data.take(rows, weights)
+    try:
+        data.machine.validate(sample.sample)
+    except InputError:
+        return data.take(rows, weights * (data.weights.sum() / weights.sum()))
+    return sample
+
+
+def require_declared(solution: TermsAnswer) -> None:
     """Raise unless the answer meets the KKT conditions of the declared problem, and its value."""
-    qp = solution.formulation.lowered or solution.formulation.to_qp()
+    qp = solution.formulation.quick_qp
     values, multipliers = solution.named
     x, unnamed_x = _packed(solution, "variable", qp.variables, values, len(qp.q))
     y, unnamed_y = _packed(solution, "constraint", qp.rows, multipliers, len(qp.u))
@@ -68,15 +90,15 @@ def require_declared(solution: Solution) -> None:
         if failing.any():
             names = [repr(name) for name, place in places.items() if failing[place].any()]
             _refuse(solution, f"{fault} {', '.join(names) or 'an unnamed part'}")
-    declared, ours = qp.objective(x), solution.dual_objective
+    declared, ours = qp.objective(x), solution.objectives[1]
     size = np.abs(x) @ force + np.abs(y) @ reach
-    doubt = abs(solution.primal_objective - ours) + f_error * np.abs(answer.dual_coef).sum()
+    doubt = abs(solution.objectives[0] - ours) + f_error * np.abs(answer.dual_coef).sum()
     if abs(declared - ours) > share * size + 2 * doubt:
         _refuse(solution, f"has the declared objective {declared:.9g}, not {ours:.9g}")
 
 
 def _packed(
-    solution: Solution, kind: str, places: dict[str, slice], named: Any, length: int
+    solution: TermsAnswer, kind: str, places: dict[str, slice], named: Any, length: int
 ) -> tuple[Vector, Mask]:
     vector, unnamed = np.zeros(length), np.ones(length, dtype=bool)
     for name, place in places.items():
@@ -87,7 +109,7 @@ def _packed(
 
 
 def _complete(
-    solution: Solution, qp: StandardForm, x: Vector, y: Vector, columns: Mask, rows: Mask
+    solution: TermsAnswer, qp: StandardForm, x: Vector, y: Vector, columns: Mask, rows: Mask
 ) -> Vector:
     """Fill in the variables that CVXPY made for the arguments of quadratics, and their rows.
 
@@ -102,7 +124,7 @@ def _complete(
     return sizes
 
 
-def _refuse(solution: Solution, fault: str) -> NoReturn:
+def _refuse(solution: TermsAnswer, fault: str) -> NoReturn:
     raise InputError(
         f"The declaration of {solution.formulation!r} is not the problem that its machine's terms "
         f"state: the terms' optimum {fault}. Correct one of the two, or change a model with "
@@ -110,7 +132,7 @@ def _refuse(solution: Solution, fault: str) -> NoReturn:
     )
 
 
-def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Named]:
+def require_own_primal(solution: TermsAnswer, monitor: Monitor) -> tuple[Named, Named]:
     """Raise unless the answer is the primal's optimum; else give the primal's named parts."""
     answer, data = solution.evaluation, solution.evaluation.instance
     b, f_scale = intercept(data, answer.point.b), answer.f_scale or 1.0
@@ -128,7 +150,7 @@ def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Nam
     x, y = point.x * units, point.y * work / f_scale
     values = unpacked(x, qp.variables, declared.variables)
     moves, name = np.abs(values.pop(POSITION) - 1), type(data.machine).__name__
-    doubt = accuracy * (abs(solution.dual_objective) + f_scale * np.abs(answer.dual_coef).sum())
+    doubt = accuracy * (abs(solution.objectives[1]) + f_scale * np.abs(answer.dual_coef).sum())
     found = qp.objective(x)
     if monitor.out_of_time:
         raise ConvergenceError(
@@ -150,11 +172,10 @@ def require_own_primal(solution: Solution, monitor: Monitor) -> tuple[Named, Nam
         )
         place += "" if row == data.n else f"{answer.f[row]:.6g}"
         fault = f"at their optimum the primal's loss has another slope {place}"
-    elif abs(found - solution.dual_objective) > doubt + ROUNDING * abs(qp.offset):
-        fault = f"their optimum is {solution.dual_objective:.9g}, and the primal's {found:.9g}"
+    elif abs(found - solution.objectives[1]) > doubt + ROUNDING * abs(qp.offset):
+        fault = f"their optimum is {solution.objectives[1]:.9g}, and the primal's {found:.9g}"
     else:
         monitor.record("own primal", data.n, "it has the same optimum as the terms")
-        solution.stages = tuple(monitor.stages)
         return values | {"f": answer.f}, unpacked(y, qp.rows, declared.constraints)
     raise InputError(
         f"The primal of {data.machine!r} is not the problem that its terms state: {fault}. "
@@ -187,7 +208,7 @@ def _meets_kkt(point: QPPoint) -> bool:
     )
 
 
-def require_declared_objective(model: QPModel, point: QPPoint) -> None:
+def require_declared_objective(model: Formulation, point: QPPoint) -> None:
     """Raise unless the declared objective, evaluated at the answer, is the standard form's.
 
     They may differ by the answer's accuracy: as a share of the objective's terms, and by what
@@ -212,7 +233,7 @@ def require_declared_objective(model: QPModel, point: QPPoint) -> None:
             f"CVXPY compiled another objective than {shown(objective)}: at the answer that is "
             f"{declared:.9g}, and the compiled one is {compiled:.9g}. Write it with other atoms."
         )
-    if isinstance(model, DerivedDual) and isinstance(model.reader, DerivedReader):
-        x, y = model.reader.recovered(model, point.x, point.y)
-        if (primal := QPPoint(model.source.qp, x, y)).kkt_verdict.tolerance < 1 / MARGIN:
-            require_declared_objective(model.source, primal)
+    if isinstance(model, DerivedDual):
+        primal = model.primal_point(model, point)
+        if primal.kkt_verdict.tolerance < 1 / MARGIN:
+            require_declared_objective(model.base, primal)

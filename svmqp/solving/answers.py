@@ -1,89 +1,216 @@
-"""Turn the numbers that a stage produced into a checked Solution."""
+"""An engine's answer to a formulation, in the one form that a `Solution` reads."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
+from svmqp.conic.check.point import QPPoint, QPResiduals
+from svmqp.data.predictor import FittedPlane
+from svmqp.data.training_set import TrainingSet
 from svmqp.formulations import Formulation
 from svmqp.formulations.machine_formulation import MachineFormulation
-from svmqp.solving.backend import SolverOutput
-from svmqp.solving.failure import no_numbers, refuse_if_not_separable
-from svmqp.solving.solution import Solution
-from svmqp.support.errors import InputError
-from svmqp.support.monitor import Monitor
+from svmqp.kernels import Polynomial
+from svmqp.machines.declaration import Named
+from svmqp.support.arrays import EPS, squared_norms
+from svmqp.support.verdict import Verdict
 from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.check.optimal_set import centred
-from svmqp.terms.check.rules import check
+from svmqp.terms.check.fitted_plane import fitted_plane
+from svmqp.terms.check.residuals import KKTResiduals, kkt_residuals
+from svmqp.terms.check.rules import RawAnswer, check
+from svmqp.terms.instance import Instance
 from svmqp.terms.point import Point
-from svmqp.terms.solver.precise import precise_finish
-from svmqp.terms.solver.refinement import (
-    _on_the_safe_side,
-    _with_negligible_w_zeroed,
-    _with_opposites_cancelled,
-    _without_support,
-)
 
 RAW_BOUND_SHARE = 1e-5  # of the largest β: the solvers' usual tolerance
 
 
-def as_point(formulation: MachineFormulation, answer: SolverOutput | None) -> Point:
-    """Where refinement starts: at the solver's answer, or at zero if it gave none."""
-    if answer is None:
-        terms = formulation.instance.terms
-        return Point(np.zeros(len(terms)), np.zeros(len(terms.sums)))
-    try:
-        return formulation.point(answer.values, answer.multipliers)
-    except KeyError as error:
-        raise InputError(
-            f"The declaration of {formulation!r} has nothing named {error}, so its answer cannot "
-            "be read. Keep the usual names, or change a model with formulation.modify."
-        ) from error
+@dataclass(frozen=True, eq=False)
+class Answer(ABC):
+    """A point of a formulation, with what the check and the user's names make of it."""
+
+    formulation: Formulation
+
+    @property
+    @abstractmethod
+    def verdict(self) -> Verdict:
+        """The least tolerance at which the point passes the check."""
+
+    @property
+    @abstractmethod
+    def planes(self) -> tuple[FittedPlane, ...]: ...
+
+    @property
+    @abstractmethod
+    def named(self) -> tuple[Named, Named]:
+        """The variables' values and the constraints' multipliers, under their declared names."""
+
+    @property
+    @abstractmethod
+    def objectives(self) -> tuple[float, float, float]:
+        """The primal objective, the dual objective and their relative gap."""
+
+    @abstractmethod
+    def residuals(self) -> KKTResiduals | QPResiduals: ...
+
+    @property
+    @abstractmethod
+    def is_extended(self) -> bool:
+        """Whether the point keeps more digits than float64."""
 
 
-def refined(formulation: Formulation, point: Point, tol: float, monitor: Monitor) -> Solution:
-    """Checked, and finished with more digits if float64 cannot verify it."""
-    data = formulation.instance
-    answer = Evaluation.of(data, replace(point, xi=None))
-    for tidied in (_with_opposites_cancelled, _with_negligible_w_zeroed, _without_support):
-        if (other := tidied(answer)) is not None and check(
-            other := centred(other)
-        ).tolerance <= tol:
-            answer = other
-    answer = _on_the_safe_side(centred(answer), tol)
-    solution = recorded(Solution(formulation, answer, tol), monitor)
-    if solution.status == "optimal" or monitor.cut_short:
-        return solution
-    refuse_if_not_separable(data, solution)
-    return recorded(Solution(formulation, precise_finish(answer, tol, monitor), tol), monitor)
+@dataclass(frozen=True, eq=False)
+class TermsAnswer(Answer):
+    """A polished point of a machine's terms. Each β is exactly on a bound, or off it."""
+
+    formulation: MachineFormulation
+    evaluation: Evaluation
+    own_names: tuple[Named, Named] = field(default=({}, {}), kw_only=True)
+    """The values and multipliers that only the primal of a user's own machine has names for."""
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return check(self.evaluation)
+
+    @cached_property
+    def planes(self) -> tuple[FittedPlane]:
+        return (fitted_plane(self.evaluation),)
+
+    @property
+    def named(self) -> tuple[Named, Named]:
+        values, multipliers = self.formulation.named(self.evaluation)
+        return {**self.own_names[0], **values}, {**self.own_names[1], **multipliers}
+
+    @property
+    def objectives(self) -> tuple[float, float, float]:
+        return self._objectives_of(self.evaluation)
+
+    def _objectives_of(self, point: Evaluation | RawAnswer) -> tuple[float, float, float]:
+        scale = self.formulation.machine.objective_scale
+        return scale * point.primal_objective, scale * point.dual_objective, point.relative_gap
+
+    def residuals(self) -> KKTResiduals:
+        return kkt_residuals(self.evaluation)
+
+    @property
+    def is_extended(self) -> bool:
+        return self.evaluation.point.limbs is not None
 
 
-def raw(
-    formulation: MachineFormulation, answer: SolverOutput | None, tol: float, monitor: Monitor
-) -> Solution:
-    """The solver's numbers, untouched. Bounds are read as finely as it seems to have met them."""
-    data = formulation.instance
-    if answer is None:
-        refuse_if_not_separable(data, None)
-        raise no_numbers(monitor.stages[-1])
-    point = as_point(formulation, answer)
-    found = Evaluation.of(data, point)
-    if check(found).tolerance > tol:
-        outside = np.abs(point.beta - data.terms.clip(point.beta)).max()
-        tolerance = max(2 * outside, RAW_BOUND_SHARE * np.abs(point.beta).max())
-        found = replace(found, bound_tolerance=float(tolerance))
-    named = answer.values, answer.multipliers
-    solution = recorded(Solution(formulation, found, tol, raw=named), monitor)
-    if solution.status != "optimal" and not monitor.cut_short:
-        refuse_if_not_separable(data, solution)
-    return solution
+@dataclass(frozen=True, eq=False)
+class RawTermsAnswer(TermsAnswer):
+    """A solver's own numbers for a machine. They pass if a point within `tol` of them does."""
+
+    output: tuple[Named, Named]
+    tol: float
+
+    @classmethod
+    def of(
+        cls, side: MachineFormulation, point: Point, output: tuple[Named, Named], tol: float
+    ) -> RawTermsAnswer:
+        """Return the answer, with a β read as on its bound if it is within the solver's error."""
+        evaluation = Evaluation.of(side.instance, point)
+        if check(evaluation).tolerance > tol:
+            outside = np.abs(point.beta - evaluation.terms.clip(point.beta)).max()
+            error = max(2 * outside, RAW_BOUND_SHARE * np.abs(point.beta).max())
+            evaluation = replace(evaluation, bound_tolerance=float(error))
+        return cls(side, evaluation, output, tol)
+
+    @cached_property
+    def _judged(self) -> RawAnswer:
+        return RawAnswer(self.evaluation, self.tol)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return self._judged.verdict()
+
+    @property
+    def named(self) -> tuple[Named, Named]:
+        return self.output
+
+    @property
+    def objectives(self) -> tuple[float, float, float]:
+        return self._objectives_of(self._judged)
 
 
-def recorded(solution: Solution, monitor: Monitor) -> Solution:
-    verdict = solution.verdict
-    outcome = "passed" if solution.status == "optimal" else f"failed on {verdict.limited_by}"
-    rows = solution.planes[0].instance.n if solution.planes else len(solution.formulation.qp.u)  # type: ignore[attr-defined]
-    monitor.record("check", rows, f"{outcome} at tol={solution.tol:g}")
-    solution.stages = tuple(monitor.stages)
-    return solution
+@dataclass(frozen=True, eq=False)
+class QPAnswer(Answer):
+    """A point of any formulation's standard form."""
+
+    point: QPPoint
+
+    @cached_property
+    def planes(self) -> tuple[FittedPlane, ...]:
+        return self.formulation.planes(self.point)
+
+    @cached_property
+    def judged_point(self) -> QPPoint:
+        """The point, with how far the rounding of the kernel can move its objective."""
+        model = self.formulation
+        error = sum(_kernel_error(model, plane) for plane in self.planes)
+        if not error and holds_gram(model) == self.point.holds_gram:
+            return self.point  # with the sums that it has cached
+        return replace(self.point, feature_error_bound=error, holds_gram=holds_gram(model))
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return self.judged_point.verdict()
+
+    @property
+    def named(self) -> tuple[Named, Named]:
+        return self.formulation.unpack(self.point)
+
+    @property
+    def objectives(self) -> tuple[float, float, float]:
+        return *self.point.objectives(), self.point.relative_gap
+
+    def residuals(self) -> QPResiduals:
+        return self.point.residuals()
+
+    @property
+    def is_extended(self) -> bool:
+        return self.point.limbs is not None
+
+
+def _kernel_error(model: Formulation, plane: FittedPlane) -> float:
+    """Return how far the objective can be moved by the rounding of this plane's features."""
+    data, coef, error = plane.data, np.abs(plane.dual_coef), 0.0
+    if is_factored(model):
+        # ΦΦᵀ misses Kᵢⱼ by about ε‖φᵢ‖‖φⱼ‖, and the objective moves as βᵀKβ does.
+        error = float(coef @ np.sqrt(squared_norms(data.features))) ** 2
+    elif has_rounded_monomials(model):  # each moves f by its share of |Φ||w|
+        error = float(coef @ plane.sizes)
+    if _depends_on_the_diagonal(data):
+        error += float(coef @ data.diagonal)
+    return EPS * error
+
+
+def _depends_on_the_diagonal(data: TrainingSet) -> bool:
+    """Whether a machine's targets hold Kᵢᵢ, which is rounded even where the features are not."""
+    if not isinstance(data, Instance):
+        return False
+    low, high = (
+        data.machine.terms(replace(data.sample, find_diagonal=partial(np.full, data.n, level)))
+        for level in (1.0, 2.0)
+    )
+    return not all(np.array_equal(a.target, b.target) for a, b in zip(low, high, strict=True))
+
+
+def holds_gram(model: Formulation) -> bool:
+    """Whether the model is written over the Gram matrix."""
+    return bool(model.training_sets) and not model.is_over_features
+
+
+def is_factored(model: Formulation) -> bool:
+    """Whether the model is written over a Cholesky factor of the Gram matrix."""
+    return model.is_over_features and not model.training_sets[0].explicit
+
+
+def has_rounded_monomials(model: Formulation) -> bool:
+    """Whether the model is written over explicit features other than X itself."""
+    if not model.is_over_features or is_factored(model):
+        return False
+    kernel = model.kernel
+    return isinstance(kernel, Polynomial) and (kernel.degree, kernel.gamma) != (1, 1)

@@ -1,204 +1,161 @@
-"""Run a CVXPY problem through a solver. The quirks of CVXPY and OSQP stay in this file."""
+"""Run OSQP, or another of CVXPY's solvers, on a standard form. Their quirks stay in this file."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TextIO
 
 import cvxpy as cp
 import numpy as np
 import osqp
 import scipy.sparse as sp
 
+from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm
-from svmqp.formulations import Formulation
 from svmqp.formulations.compilation import declare
-from svmqp.machines.declaration import Declaration
-from svmqp.solving.workspace import ROUGH, Workspace
-from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
 from svmqp.support.monitor import Monitor
 from svmqp.support.threads import ProcessLock
 
-OSQP_INTERRUPTED, SCS_INTERRUPTED = 10, -5  # both catch Ctrl-C themselves
+# What CVXPY's own `problem.solve` asks of OSQP.
+CVXPY_DEFAULTS = {"eps_abs": 1e-5, "eps_rel": 1e-5, "max_iter": 10_000, "polishing": True}
+# Before polishing, OSQP's own tolerance is enough. On scaled data it gets there in some hundred
+# iterations; on unscaled data it may never do so, and more of them would only waste time.
+BEFORE_POLISHING = {"eps_abs": 1e-3, "eps_rel": 1e-3, "max_iter": 2000, "polishing": False}
+
 TIME_LIMITS = {
     cp.OSQP: "time_limit",
     cp.CLARABEL: "time_limit",
     cp.HIGHS: "time_limit",
     cp.SCS: "time_limit_secs",
 }
-LEAST_SECONDS, MOST_SECONDS = 1e-3, 1e10  # the solvers reject a limit of zero, or of infinity
+LEAST_SECONDS = 1e-3  # the solvers reject a limit of zero
+OSQP_INTERRUPTED, SCS_INTERRUPTED = 10, -5  # both catch Ctrl-C themselves
 OSQP_NAN = 2143289344.0  # fills its answer where it has none
 
-# Overlapping OSQP solves can leave the process deaf to Ctrl-C.
-one_at_a_time = ProcessLock()
-_workspace = Workspace()
-
-
-@dataclass(frozen=True)
-class SolverOutput:
-    """What a solver returned, under the formulation's names."""
-
-    values: dict[str, Any]
-    multipliers: dict[str, Any]
+_one_at_a_time = ProcessLock()  # overlapping OSQP solves can leave the process deaf to Ctrl-C
 
 
 @dataclass(frozen=True)
 class Backend:
+    """A solver's name in CVXPY, and the options that the caller gave it."""
+
     name: str
     options: Mapping[str, Any]
 
     @classmethod
-    def choose(cls, solver: Any, options: Any) -> Backend:
+    def choose(cls, solver: object, options: object) -> Backend:
         name = solver.upper() if isinstance(solver, str) else solver
         if name != cp.OSQP and name not in _installed():
             raise InputError(f"solver must be one of {', '.join(_installed())}, not {solver!r}.")
         if not isinstance(options, Mapping | None):
             raise InputError(f"solver_options must be a dict, not {options!r}.")
-        return cls(name, dict(options or {}))
-
-    def guess(self, formulation: Formulation, monitor: Monitor) -> SolverOutput | None:
-        """A rough answer, for refinement to start from."""
-        qp, rows = formulation.lowered, formulation.instance.n
-        if not self._is_plain_osqp or qp is None:
-            return self.run(formulation.declaration, rows, monitor, rough=True)
-        if (found := self._rough_osqp(qp, rows, monitor)) is None:
-            return None
-        x, y = found
-        return SolverOutput(
-            {k: x[at].reshape(formulation.variables[k].shape) for k, at in qp.variables.items()},
-            {k: y[at].reshape(formulation.constraints[k].shape) for k, at in qp.rows.items()},
-        )
-
-    def run_standard(
-        self, qp: StandardForm, monitor: Monitor, *, rough: bool
-    ) -> tuple[Vector, Vector] | None:
-        """x and y of a standard form. None if no numbers came back."""
-        if self._is_plain_osqp and rough:
-            packed = replace(qp, P=sp.csc_matrix(qp.P), A=sp.csc_matrix(qp.A))  # or OSQP warns
-            return self._rough_osqp(packed, len(qp.u), monitor)
-        if (answer := self.run(declare(qp), len(qp.u), monitor, rough=rough)) is None:
-            return None
-        return answer.values["x"], np.concatenate([np.zeros(0), *answer.multipliers.values()])
+        return cls(str(name), dict(options or {}))
 
     @property
-    def _is_plain_osqp(self) -> bool:
+    def is_default(self) -> bool:
         return self.name == cp.OSQP and not self.options
 
-    def _rough_osqp(
-        self, qp: StandardForm, rows: int, monitor: Monitor
-    ) -> tuple[Vector, Vector] | None:
-        """Without CVXPY, whose compilation costs as much as these few iterations."""
-        seconds = float(np.clip(monitor.seconds_left, LEAST_SECONDS, MOST_SECONDS))
-        try:
-            with one_at_a_time, contextlib.redirect_stdout(MutedInThisThread(sys.stdout)):
-                raw = _workspace.run(qp, seconds)
-        except osqp.OSQPException:
-            raw = None
-        if raw is not None:
-            _count_iterations(raw, monitor)
-        found = (
-            raw is not None
-            and np.isfinite(raw.x).all()
-            and OSQP_NAN not in (*raw.x[:1], *raw.y[:1])
-        )
-        status = cp.OPTIMAL if found else "solver_error" if raw is None else raw.info.status
+    def solve(
+        self, qp: StandardForm, rows: int, monitor: Monitor, *, to_polish: bool
+    ) -> QPPoint | None:
+        """Return the solver's answer, or None if it gave no numbers, and record the stage."""
+        options: dict[str, Any] = {"verbose": False}
+        if self.name == cp.OSQP:
+            options |= BEFORE_POLISHING if to_polish else CVXPY_DEFAULTS
+        if self.name in TIME_LIMITS and monitor.seconds_left < np.inf:
+            options[TIME_LIMITS[self.name]] = max(monitor.seconds_left, LEAST_SECONDS)
+        run = self._run_osqp if self.name == cp.OSQP else self._run_through_cvxpy
+        answer, outcome = run(qp, options | dict(self.options), monitor)
+        if answer is not None and not (np.isfinite(answer.x).all() and np.isfinite(answer.y).all()):
+            answer = None
         monitor.record(
-            self.name, rows, self.describe(raw, status) + ", out of time" * monitor.out_of_time
+            self.name, rows, f"{outcome}, out of time" if monitor.out_of_time else outcome
         )
-        return (raw.x, raw.y) if found else None
+        return answer
 
-    def run(
-        self, declared: Declaration, rows: int, monitor: Monitor, *, rough: bool
-    ) -> SolverOutput | None:
-        """Solve the declared problem and record the stage. None if no numbers came back.
+    def _run_osqp(
+        self, qp: StandardForm, options: dict[str, Any], monitor: Monitor
+    ) -> tuple[QPPoint | None, str]:
+        result = None
+        with self._running(options["verbose"]):
+            solver = osqp.OSQP()
+            P, A = sp.csc_matrix(sp.triu(qp.P, format="csc")), sp.csc_matrix(qp.A)
+            solver.setup(P, qp.q, A, qp.l, qp.u, **options)
+            result = solver.solve(raise_error=False)
+        if result is None:
+            return None, "reports 'solver_error'"
+        info = result.info
+        if info.status_val == OSQP_INTERRUPTED:
+            raise KeyboardInterrupt
+        monitor.count_step(info.iter)
+        if OSQP_NAN in (*result.x[:1], *result.y[:1]):
+            return None, f"reports {info.status!r}"
+        outcome = f"reports {info.status!r}, residual {max(info.prim_res, info.dual_res):.1e}"
+        return QPPoint(qp, result.x, result.y), outcome
 
-        CVXPY's own `solve` is avoided: it warns, keeps state on the problem, and hides Ctrl-C.
-        """
-        with one_at_a_time:
-            data, chain, inverse = self.compile(declared)
-            raw = self.call(data, chain, monitor, rough=rough)
-        result = None if raw is None else chain.invert(raw, inverse)
-        status = "solver_error" if result is None else result.status
-        if result is not None and self.name != cp.OSQP:
-            monitor.count_step(int(result.attr.get(cp.settings.NUM_ITERS) or 0))
-        late = ", out of time" if monitor.out_of_time else ""
-        monitor.record(self.name, rows, self.describe(raw, status) + late)
-        if result is None or status not in cp.settings.SOLUTION_PRESENT:
-            return None
-        answer = _read_answer(declared, result)
-        numbers = [*answer.values.values(), *answer.multipliers.values()]
-        return answer if all(np.isfinite(value).all() for value in numbers) else None
-
-    def compile(self, declared: Declaration) -> tuple[Any, Any, Any]:
+    def _run_through_cvxpy(
+        self, qp: StandardForm, options: dict[str, Any], monitor: Monitor
+    ) -> tuple[QPPoint | None, str]:
+        """CVXPY's own `solve` is avoided, since it warns and hides Ctrl-C."""
+        declared, verbose, raw = declare(qp), bool(options.pop("verbose")), None
         try:
-            if self.name == cp.OSQP:
-                return declared.for_osqp
-            return declared.problem.get_problem_data(self.name, solver_opts=dict(self.options))
+            with _one_at_a_time:
+                compiled = declared.problem.get_problem_data(self.name, solver_opts=dict(options))
         except cp.SolverError as error:
             raise InputError(
                 f"{self.name} cannot take this problem ({error}). Use OSQP."
             ) from error
+        data, chain, inverse = compiled
+        with self._running(verbose):
+            raw = chain.solver.solve_via_data(data, False, verbose, options, {})
+        if raw is None:
+            return None, "reports 'solver_error'"
+        if self.name == cp.SCS and raw["info"]["status_val"] == SCS_INTERRUPTED:
+            raise KeyboardInterrupt
+        result = chain.invert(raw, inverse)
+        monitor.count_step(int(result.attr.get(cp.settings.NUM_ITERS) or 0))
+        if result.status not in cp.settings.SOLUTION_PRESENT:
+            return None, f"reports {result.status!r}"
+        y = np.zeros(len(qp.u))
+        for name, rows in (("equal", qp.is_equality), ("below", ~qp.is_equality)):
+            if rows.any():
+                y[rows] = result.dual_vars.get(declared.constraints[name].id, np.nan)
+        x = np.ravel(result.primal_vars[declared.variables["x"].id])
+        return QPPoint(qp, x, y), f"reports {result.status!r}"
 
-    def call(self, data: Any, chain: Any, monitor: Monitor, rough: bool) -> Any:
-        """The solver's own result, or None if it gave up."""
-        options = dict(ROUGH if rough and self.name == cp.OSQP else {})
-        if self.name in TIME_LIMITS and monitor.seconds_left < np.inf:
-            options[TIME_LIMITS[self.name]] = max(monitor.seconds_left, LEAST_SECONDS)
-        options |= self.options
-        verbose = bool(options.pop("verbose", False))
-        mute: Any = sys.stdout if verbose else MutedInThisThread(sys.stdout)
+    @contextlib.contextmanager
+    def _running(self, verbose: bool) -> Iterator[None]:
+        """Run a solver. If it raises, that ends the block, and only bad options are an error."""
         try:
-            with one_at_a_time, contextlib.redirect_stdout(mute):
-                raw = chain.solver.solve_via_data(dict(data), False, verbose, options, {})
+            with exclusively(muted=not verbose):
+                yield
         except Exception as error:
             if self.options:
                 raise InputError(
                     f"{self.name} rejected solver_options={self.options} ({error}). "
                     "Check their names and types against its manual."
                 ) from error
-            return None
-        if self.name == cp.OSQP:
-            _count_iterations(raw, monitor)
-        elif self.name == cp.SCS and raw["info"]["status_val"] == SCS_INTERRUPTED:
-            raise KeyboardInterrupt
-        return raw
-
-    def describe(self, raw: Any, status: str) -> str:
-        if self.name != cp.OSQP or status not in cp.settings.SOLUTION_PRESENT:
-            return f"reports {status!r}"
-        residual = max(raw.info.prim_res, raw.info.dual_res)
-        return f"reports {raw.info.status!r}, residual {residual:.1e}"
 
 
-def _count_iterations(raw: Any, monitor: Monitor) -> None:
-    if raw.info.status_val == OSQP_INTERRUPTED:
-        raise KeyboardInterrupt
-    monitor.count_step(raw.info.iter)
+@contextlib.contextmanager
+def exclusively(muted: bool = True) -> Iterator[None]:
+    """Let one solver run at a time, and hide what it prints: OSQP does so even when told not to."""
+    with _one_at_a_time:
+        stream: Any = _MutedInThisThread(sys.stdout) if muted else sys.stdout
+        with contextlib.redirect_stdout(stream):
+            yield
 
 
-def _read_answer(declared: Declaration, result: Any) -> SolverOutput:
-    """Name the numbers of a CVXPY result."""
-    values = {
-        name: np.reshape(result.primal_vars[variable.id], variable.shape, order="F")
-        for name, variable in declared.unknowns.items()
-    }
-    multipliers = {
-        name: np.reshape(result.dual_vars.get(constraint.id, np.nan), constraint.shape, order="F")
-        for name, constraint in declared.constraints.items()
-    }
-    return SolverOutput(values, multipliers)
+class _MutedInThisThread:
+    """A stream that drops what this thread writes. Other threads keep their output."""
 
-
-class MutedInThisThread:
-    """OSQP prints even when told not to. Other threads keep their output."""
-
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: TextIO) -> None:
         self._stream, self._thread = stream, threading.get_ident()
 
     def write(self, text: str) -> int:

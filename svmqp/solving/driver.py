@@ -1,37 +1,47 @@
-"""Declare, solve, refine, check."""
+"""The driver: declare, solve, polish, check, extract."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
+import cvxpy as cp
 
-from svmqp.formulations import Dual, Formulation, Primal
-from svmqp.formulations.base import QPModel
-from svmqp.formulations.machine_formulation import MachineFormulation
+from svmqp.formulations import Dual, Formulation
 from svmqp.formulations.model import as_formulation, fill_in, marking_no_optimum
-from svmqp.solving import answers, failure
-from svmqp.solving.agreement import is_built_in, require_declared, require_own_primal
-from svmqp.solving.first_guess import (
-    SUBSET_ROWS,
-    first_guess,
-    is_solved_whole,
-    refuse_if_a_sample_overlaps,
-    sampled,
-)
-from svmqp.solving.qp_driver import solve_modified
+from svmqp.solving.engines import engine_for
 from svmqp.solving.settings import Settings
 from svmqp.solving.solution import Solution
-from svmqp.support.errors import MemoryLimitError
 from svmqp.support.monitor import Monitor, Progress
-from svmqp.support.threads import one_blas_thread
-from svmqp.terms.solver.preparation import Merged
-from svmqp.terms.solver.refinement import refined_point, sampling_order
+from svmqp.support.threads import numerical_work
+
+
+def run(formulation: Formulation, settings: Settings, monitor: Monitor) -> Solution:
+    """Return the checked solution of a formulation. These are the five steps of every solve."""
+    engine = engine_for(formulation, settings, monitor)
+    guess = None
+    if settings.runs_solver_on(formulation):
+        # 1. Declare the problem in CVXPY, and compile it to matrices.
+        qp = engine.declared()
+        # 2. Solve it with OSQP, or with the solver that the caller named.
+        guess = settings.backend.solve(qp, engine.rows, monitor, to_polish=settings.refine)
+
+    # 3. Polish the answer to the limit of float64. Without a guess, this starts from zero.
+    answer = engine.polished(guess) if settings.refine else engine.unpolished(guess)
+
+    # 4. Check the KKT conditions from the data, and then against the declared problem.
+    if engine.passes(answer):
+        answer = engine.confirmed(answer)
+
+    # 5. Extract w, b, the support vectors and the residuals.
+    solution = Solution(answer, settings.tol, tuple(monitor.stages))
+    if solution.status != "optimal":
+        engine.explain_failure(solution, guess)
+    return solution
 
 
 def solve(
-    formulation: Any,
+    formulation: Formulation | cp.Problem,
     *,
     tol: float = 1e-9,
     refine: bool = True,
@@ -42,77 +52,53 @@ def solve(
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> Solution:
-    """The verified optimum; else NotSeparableError with a proof, or ConvergenceError.
+    """Return the optimum of a problem, verified against its KKT conditions.
 
-    formulation: or a cvxpy.Problem, which then gets its values as from its own `solve`.
-    tol: the tolerance of the check. Refinement goes to rounding level whatever it is.
-    refine: False returns the solver's raw answer, with a `status` that says whether it passes.
-    strategy: the solver gets all rows ("direct") or a subset ("working_set"); "auto" goes by size.
-    solver, solver_options: any installed CVXPY solver, and its own options.
-    start: an earlier solution on the same rows, refined in place of the solver's answer.
-    time_limit: seconds, after which ConvergenceError carries the best attempt.
-    progress: None shows a bar on long solves in a terminal or notebook.
+    Args:
+        formulation: The problem, such as `svmqp.KernelDual(X, y)`. A `cvxpy.Problem` is taken too,
+            and gets its values as from its own `solve`.
+        tol: The relative tolerance of the check. Polishing reaches rounding level whatever it is.
+        refine: False returns the solver's answer unpolished, with a `status` that says whether
+            it passes the check.
+        strategy: "direct" gives the declared problem to the solver, and polishes its answer.
+            "working_set" uses svmqp's own engine alone. "auto" is direct up to 500 rows, and
+            whenever you choose another solver or give it options.
+        solver: Any installed CVXPY solver.
+        solver_options: That solver's own options.
+        start: An earlier solution on the same rows, to polish in place of the solver's answer.
+        time_limit: The most seconds to spend.
+        progress: Whether to show a bar. None shows one on long solves in a terminal or notebook.
+
+    Raises:
+        NotSeparableError: A hard margin is proven not to exist.
+        InfeasibleError, UnboundedError: A model of your own is proven to have no optimum.
+        ConvergenceError: No answer passed the check in time. The error holds the best attempt.
+        InputError: An argument is unusable, or the work would pass the `memory_limit`.
     """
     settings = Settings.validated(tol, refine, strategy, solver, solver_options, start, time_limit)
     model = as_formulation(formulation, "solve")
-    settings.require_fit(model)
-    with (
-        Progress(progress, "steps") as bar,
-        one_blas_thread(),
-        np.errstate(all="ignore"),
-        marking_no_optimum(formulation),
-    ):
-        solution = _solve(model, settings, Monitor(bar, settings.time_limit))
+    settings.require_usable_start(model)
+    with Progress(progress, "steps") as bar, numerical_work(), marking_no_optimum(formulation):
+        monitor = Monitor(bar, settings.time_limit)
+        _confirm_own_terms(model, settings, monitor)
+        solution = run(model, settings, monitor)
     if model is not formulation:
-        fill_in(
-            formulation, model, solution.values, solution.multipliers, solution.status == "optimal"
-        )
+        is_optimal = solution.status == "optimal"
+        fill_in(formulation, model, solution.values, solution.multipliers, is_optimal)
     return solution
 
 
-def _solve(formulation: Formulation, settings: Settings, monitor: Monitor) -> Solution:
-    plain = formulation.reader.side
-    if (
-        isinstance(plain, Dual)
-        and plain.machine.is_own
-        and not (plain is formulation and settings.refine)
-    ):
-        # This dual rests on the user's terms, and only their optimum can be held to the primal.
-        _solve(plain, Settings.validated(), monitor)
-    if not isinstance(formulation, MachineFormulation):
-        return solve_modified(cast(QPModel, formulation), settings, monitor)
-    failure.refuse_conflicting_rows(formulation.instance)
-    if settings.refine:
-        merged = Merged(formulation.instance)
-        guess = first_guess(formulation, merged, settings, monitor)
-        refuse_if_a_sample_overlaps(merged, monitor)
-        point = merged.scatter(refined_point(merged.instance, guess, monitor))
-        solution = answers.refined(formulation, point, settings.tol, monitor)
-    else:
-        answer = settings.backend.run(
-            formulation.declaration, formulation.instance.n, monitor, rough=False
-        )
-        solution = answers.raw(formulation, answer, settings.tol, monitor)
-    if solution.status != "optimal":
-        if settings.refine or monitor.cut_short:
-            raise failure.not_converged(solution, monitor.cut_short, monitor.obstacle)
-        return solution
-    if formulation.machine.is_own:
-        named = require_own_primal(solution, monitor)
-        if isinstance(formulation, Primal):
-            solution.own_named = named
-        if type(formulation) is Primal:
-            return solution
-    if settings.refine and (is_solved_whole(formulation, settings) or not is_built_in(formulation)):
-        _require_declared(formulation, solution)
-    return solution
+def solve_on_own_engine(formulation: Formulation, **options: Any) -> Solution:
+    """Return `solve`'s result without running OSQP, for tools that need many fits quickly."""
+    return solve(formulation, strategy="working_set", **options)
 
 
-def _require_declared(formulation: MachineFormulation, solution: Solution) -> None:
-    """On all rows, or on a sample if they are too many to declare."""
-    try:
-        require_declared(solution)
-    except MemoryLimitError:
-        data = formulation.instance
-        rows = sampling_order(data)[: SUBSET_ROWS[1]]
-        solve(formulation.on(sampled(data, rows)), strategy="direct", progress=False)
+def _confirm_own_terms(formulation: Formulation, settings: Settings, monitor: Monitor) -> None:
+    """Raise if a changed or unpolished dual comes from a user's terms that contradict their primal.
+
+    Only the polished optimum of the unchanged dual can show that, so it is solved first.
+    """
+    side = formulation.side
+    is_plain_solve = side is formulation and settings.refine
+    if isinstance(side, Dual) and side.machine.is_own and not is_plain_solve:
+        run(side, Settings.validated(), monitor)

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from decimal import ROUND_UP, Context
+from typing import Any
 
 import numpy as np
 
-from svmqp.formulations.base import QPModel
+from svmqp.conic.check.certificates import Rationals, descent_rays
+from svmqp.conic.check.point import ROUNDED_P, QPPoint
+from svmqp.conic.form import AUXILIARY, unpacked
+from svmqp.conic.solver.exact_point import _farkas_vector, _feasible_point, exact_point
+from svmqp.formulations import Formulation
+from svmqp.solving.answers import has_rounded_monomials, is_factored
 from svmqp.solving.solution import Solution
-from svmqp.support.arrays import EPS
-from svmqp.support.errors import ConvergenceError
-from svmqp.support.monitor import Stage
+from svmqp.support.arrays import EPS, Vector
+from svmqp.support.errors import ConvergenceError, InfeasibleError, UnboundedError
+from svmqp.support.monitor import Monitor, Stage
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.rules import GIVEN_ROUNDING
 from svmqp.terms.check.separability import conflict_witness, find_witness, refuse_with, separates
 from svmqp.terms.instance import Instance
 from svmqp.terms.point import Point
+
+CLEAR_OF_ROUNDING = 1e-12  # a thousand times what rounding can do to a certificate's rows
 
 
 def refuse_conflicting_rows(data: Instance) -> None:
@@ -24,9 +33,11 @@ def refuse_conflicting_rows(data: Instance) -> None:
         refuse_with(data, conflict_witness(data))
 
 
-def refuse_if_not_separable(data: Instance, attempt: Solution | None) -> None:
-    if data.hard and not (attempt is not None and separates(attempt.evaluation)):
-        refuse_with(data, find_witness(data, None if attempt is None else attempt.alpha))
+def refuse_if_not_separable(data: Instance, attempt: Evaluation | None) -> None:
+    """Raise NotSeparableError if no hard margin can exist. An attempt guides the search."""
+    if data.hard and not (attempt is not None and separates(attempt)):
+        alpha = None if attempt is None else data.task.alpha(attempt.dual_coef, data.y)
+        refuse_with(data, find_witness(data, alpha))
 
 
 def no_numbers(stage: Stage) -> ConvergenceError:
@@ -42,7 +53,7 @@ def not_converged(attempt: Solution, out_of_time: bool, obstacle: str = "") -> C
     reached = float(Context(prec=2, rounding=ROUND_UP).create_decimal(verdict.tolerance))
     ways = "Centre and scale X, make the margin softer"
     if out_of_time:
-        resumable = not isinstance(attempt.formulation, QPModel)
+        resumable = attempt.qp_point is None
         resume = ", or in Python go on with start=error.solution" if resumable else ""
         remedy = f"Raise the time limit{resume}."
     elif obstacle:
@@ -62,8 +73,8 @@ def not_converged(attempt: Solution, out_of_time: bool, obstacle: str = "") -> C
         f"not tol={attempt.tol:g}, because of {verdict.limited_by}. {remedy}"
     )
     if (
-        len(attempt.planes) == 1
-        and attempt.evaluation.instance.hard
+        attempt.qp_point is None
+        and attempt.formulation.instance.hard
         and not separates(attempt.evaluation)
     ):
         message += (
@@ -82,3 +93,108 @@ def _margin_bound(answer: Evaluation) -> float:
         return math.inf
     means = Evaluation.of(data, Point(weights * data.y, np.zeros(1)))
     return math.sqrt(means.w_norm_squared + float(weights @ means.rounding_bounds))
+
+
+def refuse_if_unsolvable(
+    formulation: Formulation, monitor: Monitor, drift: QPPoint | None = None
+) -> None:
+    """Raise InfeasibleError or UnboundedError, if a certificate is found and verified.
+
+    Proximal steps run off along a certificate, so their `drift` can suggest one.
+    """
+    qp = formulation.qp
+    x_hint = None if drift is None else drift.x / -(qp.q @ drift.x)
+    y_hint = None if drift is None else drift.y / -(qp.u @ drift.y)
+    no_x, no_y = np.zeros(len(qp.q)), np.zeros(len(qp.u))
+    if (farkas := _farkas_vector(qp, monitor, y_hint)) is not None:
+        y = _direction(farkas, len(qp.u))
+        if _holds_for_the_kernel(formulation, QPPoint(qp, no_x, y)):
+            certificate = _named(y, qp.rows, formulation.constraints)
+            infeasible = InfeasibleError(
+                f"The model is infeasible: no point meets all of {_involved(certificate)} "
+                "(see .certificate). Relax or remove a constraint, or use a soft margin."
+            )
+            infeasible.certificate = certificate
+            raise infeasible
+    elif (descent := exact_point(descent_rays(qp), monitor, x_hint)) is not None:
+        d, start = _direction(descent, len(qp.q)), _feasible_point(qp, monitor)
+        if start is not None and _holds_for_the_kernel(formulation, QPPoint(qp, d, no_y)):
+            ray = _named(d, qp.variables, formulation.variables)
+            unbounded = UnboundedError(
+                f"The model is unbounded: it improves without end along {_involved(ray)} "
+                "(see .point and .ray). Bound those variables, or change the penalty."
+            )
+            point = _named(_rounded(start, len(qp.q)), qp.variables, formulation.variables)
+            unbounded.point, unbounded.ray = point, ray
+            raise unbounded
+
+
+def not_verified(attempt: Solution, monitor: Monitor) -> ConvergenceError:
+    assert attempt.qp_point is not None
+    doubt = attempt.qp_point.data_verdict
+    if doubt.tolerance > attempt.tol and not monitor.cut_short:
+        if doubt.limited_by != ROUNDED_P:
+            remedy = "Centre and scale X, regularise more, or solve the unmodified model"
+        elif attempt.qp_point.qp.sign < 0:
+            remedy = "Modify the primal instead, or centre and scale X"
+        else:
+            remedy = "Write the penalty as a sum of squares, in place of its matrix"
+        return ConvergenceError(
+            f"No verified optimum was found, since {doubt.limited_by} decides the answer: at the "
+            f"best attempt it can move the objective by {doubt.tolerance:.1e} of itself. {remedy}.",
+            attempt,
+        )
+    error = not_converged(attempt, monitor.cut_short)
+    if monitor.obstacle:
+        return ConvergenceError(
+            f"{error} The precise finish stopped at {monitor.obstacle}.", attempt
+        )
+    return error
+
+
+def _holds_for_the_kernel(formulation: Formulation, certificate: QPPoint) -> bool:
+    """Rounding can make a Gram matrix singular, and so make separable classes look inseparable."""
+    if not any(plane.dual_coef.any() for plane in formulation.planes(certificate)):
+        return True
+    data = formulation.training_sets[0]
+    if has_rounded_monomials(formulation):
+        if certificate.y.any() and _survives_rounding(certificate):
+            return True
+    elif formulation.is_over_features and not (
+        is_factored(formulation) and len(data.cholesky[1]) < data.n
+    ):
+        return True
+    return isinstance(data, Instance) and data.hard and find_witness(data) is not None
+
+
+def _survives_rounding(certificate: QPPoint) -> bool:
+    """Whether y > 0 with Aᵀy = 0 on rows of full rank, so that nearby rows have such a y too."""
+    used = np.flatnonzero(certificate.y)
+    rows, y = certificate.qp.A[used].toarray(), np.abs(certificate.y[used])
+    rows = rows[:, rows.any(axis=0)] * y[:, None]
+    singular = np.linalg.svd(rows / np.abs(rows).max(axis=0), compute_uv=False)
+    terms = certificate.qp.u[used] * certificate.y[used]
+    clear = singular[-1] * abs(terms.sum()) > CLEAR_OF_ROUNDING * singular[0] * np.abs(terms).sum()
+    return len(rows) > rows.shape[1] and bool(clear)
+
+
+def _direction(z: Rationals, length: int) -> Vector:
+    largest = max(map(abs, z.values()))
+    return _rounded({j: value / largest for j, value in z.items()}, length)
+
+
+def _rounded(z: Rationals, length: int) -> Vector:
+    return np.array([int(z[j].p) / int(z[j].q) if j in z else 0.0 for j in range(length)])
+
+
+def _named(vector: Vector, places: dict[str, slice], items: Mapping[str, Any]) -> dict[str, Any]:
+    """By name, with what CVXPY added under AUXILIARY, in the standard form's order."""
+    named, unnamed = unpacked(vector, places, items), np.ones(len(vector), dtype=bool)
+    for place in places.values():
+        unnamed[place] = False
+    return named | ({AUXILIARY: vector[unnamed]} if unnamed.any() else {})
+
+
+def _involved(named: dict[str, Any]) -> str:
+    names = [name for name, part in named.items() if part.any() and name != AUXILIARY]
+    return ", ".join(names) or "the variables' own bounds"

@@ -66,7 +66,10 @@ class OneAgainstOne(Reported):
 
     def predict(self, Z: Any) -> NDArray[Any]:
         """The class that wins most pairs. Of several such, the first, as in LIBSVM."""
-        f = self.decision_function(Z)
+        return self.predictions(self.decision_function(Z))
+
+    def predictions(self, f: Matrix) -> NDArray[Any]:
+        """Return the classes that these decision values of the pairs vote for."""
         for solution in self.solutions.values():
             solution.predictions(f[:0, 0])  # refuses a pair that has no classifier
         return self.classes[votes(f, len(self.classes)).argmax(axis=1)]

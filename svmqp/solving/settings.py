@@ -11,10 +11,14 @@ from svmqp.formulations import Formulation
 from svmqp.formulations.base import require_unmodified
 from svmqp.solving.backend import Backend
 from svmqp.solving.solution import Solution
+from svmqp.support.arrays import stored_entries
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of, positive_number
 
 STRATEGIES = ("auto", "direct", "working_set")
+DIRECT_ROWS = 500  # "auto" gives the solver the declared problem up to this many rows,
+DIRECT_ENTRIES = 600_000  # unless their features have more entries than this
+ENTRIES_PER_COLUMN = 10  # what a variable of its own costs CVXPY, even in an empty column
 
 
 @dataclass(frozen=True)
@@ -46,24 +50,37 @@ class Settings:
             )
         if not isinstance(start, Solution | None):
             raise InputError(f"start must be an earlier Solution, not {type(start).__name__}.")
-        if start is not None and (solver != "OSQP" or solver_options):
-            raise InputError("With start, no QP solver runs. Leave out solver and solver_options.")
+        backend = Backend.choose(solver, solver_options)
+        if not backend.is_default and (strategy == "working_set" or start is not None):
+            raise InputError(
+                "With start or strategy='working_set', no QP solver runs. Leave that out, or else "
+                "solver and solver_options."
+            )
         if time_limit is not None:
             time_limit = positive_number("time_limit", time_limit, infinite=True)
         return cls(
             positive_number("tol", tol),
             refine,
             one_of("strategy", strategy, STRATEGIES),
-            Backend.choose(solver, solver_options),
+            backend,
             start,
             time_limit,
         )
 
-    def require_fit(self, formulation: Formulation) -> None:
+    def runs_solver_on(self, formulation: Formulation) -> bool:
+        """Whether the QP solver is given the declared problem. If not, our engine works alone."""
+        if self.start is not None or self.strategy == "working_set":
+            return False
+        is_asked_for = self.strategy == "direct" or not self.refine or not self.backend.is_default
+        return is_asked_for or _is_small(formulation)
+
+    def require_usable_start(self, formulation: Formulation) -> None:
+        """Raise InputError unless `start` is of the same kind of machine, on the same rows."""
         if self.start is None:
             return
-        require_unmodified(formulation, "start")
-        before, now = self.start.evaluation.instance, formulation.instance
+        for each in (formulation, self.start.formulation):
+            require_unmodified(each, "start")
+        before, now = self.start.formulation.instance, formulation.instance
         if type(before.machine) is not type(now.machine):
             raise InputError(
                 f"start is a solution of {before.machine!r}. Use one of the same kind of machine."
@@ -72,3 +89,11 @@ class Settings:
             raise InputError(
                 "start has different rows or labels. Use a solution of the same rows, or none."
             )
+
+
+def _is_small(formulation: Formulation) -> bool:
+    if formulation.size > DIRECT_ROWS:
+        return False
+    features = [data.features for data in formulation.training_sets if data.explicit]
+    entries = sum(stored_entries(each) + ENTRIES_PER_COLUMN * each.shape[1] for each in features)
+    return entries <= DIRECT_ENTRIES

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 
@@ -78,3 +80,12 @@ def refuse_modified(feature: str) -> NoReturn:
         f"{feature} does not apply to a modified model or one of your own, which has its own "
         "optimality conditions. Use the solution's values, multipliers and kkt, or a machine."
     )
+
+
+def applicable(result: object, names: Iterable[str]) -> dict[str, Any]:
+    """Return these attributes of a result by name, without those that do not apply to its model."""
+    found = {}
+    for name in names:
+        with suppress(NotApplicableError):
+            found[name] = getattr(result, name)
+    return found

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the pools are listed)
 from threadpoolctl import ThreadpoolController
 
@@ -113,3 +114,10 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
             return [work(item) for item in items]
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(work, items))
+
+
+@contextmanager
+def numerical_work() -> Iterator[None]:
+    """Hold BLAS to one thread, and silence NumPy's warnings: results are checked instead."""
+    with one_blas_thread(), np.errstate(all="ignore"):
+        yield

@@ -15,10 +15,10 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from flint import fmpq
 
-from svmqp.kernels import Kernel, Polynomial
+from svmqp.data.digits import exact_diagonal
+from svmqp.kernels import Kernel
 from svmqp.machines.base import Machine, Sample
 from svmqp.support.arrays import Rows
 from svmqp.support.extended import rational
@@ -46,7 +46,7 @@ class ExactTerms:
         machine = exact_machine(data.machine)
         y, weights, costs = (each_exact(v[rows]) for v in (data.y, data.weights, data.costs))
         y -= _exact(data.origin)
-        sample = Sample(y, weights, costs, lambda: exact_diagonal(data.kernel, data.X)[rows])
+        sample = Sample(y, weights, costs, lambda: _exact_diagonal(data.kernel, data.X)[rows])
         target, ridge = terms.target.astype(object), terms.ridge.astype(object)
         # A user's terms may call for more than fractions can do. They then are what float64 gives.
         with contextlib.suppress(*[TypeError] * machine.is_own):
@@ -151,14 +151,8 @@ def exact_machine(machine: Machine) -> Machine:
     return machine
 
 
-def exact_diagonal(kernel: Kernel, X: Rows) -> Any:
-    """K(xᵢ, xᵢ) as fractions. Only a polynomial's is rounded in float64."""
-    if not isinstance(kernel, Polynomial):
-        return each_exact(kernel.diagonal(X))
-    X, gamma, offset = sp.csr_array(X), rational(kernel.gamma), rational(kernel.offset)
-    norms = (sum(rational(x) ** 2 for x in row) for row in np.split(X.data, X.indptr[1:-1]))
-    values = ((gamma * norm + offset) ** kernel.degree for norm in norms)
-    return np.array([_Exact(int(value.p), int(value.q)) for value in values])
+def _exact_diagonal(kernel: Kernel, X: Rows) -> Any:
+    return np.array([_Exact(int(value.p), int(value.q)) for value in exact_diagonal(kernel, X)])
 
 
 class _Exact(Fraction):

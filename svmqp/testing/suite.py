@@ -11,8 +11,7 @@ import numpy as np
 
 from svmqp import machines
 from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial
-from svmqp.machines.base import Machine
-from svmqp.machines.tasks import Classifier, Detector, Regressor
+from svmqp.machines.base import Classifier, Detector, Machine, Regressor
 from svmqp.support.arrays import Matrix, Vector
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of

@@ -92,7 +92,7 @@ def test_later_limbs_are_judged():
 @pytest.mark.parametrize("kernel", [svmqp.Linear(), svmqp.Gaussian(gamma=0.5)], ids=repr)
 @pytest.mark.parametrize("declare", [svmqp.SoftMarginPrimal, svmqp.KernelDual])
 def test_every_entry_of_a_real_answer_matters(declare, kernel):
-    right = svmqp.solve(declare(*blobs(16), kernel=kernel).modify()).general
+    right = svmqp.solve(declare(*blobs(16), kernel=kernel).modify()).qp_point
     for name in ("x", "y"):
         vector = getattr(right, name)
         for unit in np.eye(len(vector)):
@@ -132,6 +132,6 @@ def test_a_raw_answer_is_judged_to_the_tol_asked_for(side, solver, options):
         plain = svmqp.KernelDual(*dataset("heart_scale"))
         model = plain.modify({"cap": plain.variables["alpha"] <= 0.5})
     raw = svmqp.solve(model, refine=False, tol=1e-4, solver=solver, solver_options=options)
-    assert raw.status == "optimal" and raw.general.limbs is None
+    assert raw.status == "optimal" and raw.qp_point.limbs is None
     rough = svmqp.solve(model, refine=False, tol=1e-4, solver_options={"max_iter": 10})
     assert rough.status == "inaccurate"

@@ -34,7 +34,7 @@ def unscaled(seed):
 
 def exact_bounds(s, X, y, C, strength, nonneg):
     """Both sides' objectives in rationals, at feasible points made from the answer's digits."""
-    point, qp = s.general, s.general.qp
+    point, qp = s.qp_point, s.qp_point.qp
     x, multipliers = (exact(v).sum(axis=0) for v in point.limbs or ([point.x], [point.y]))
     X, y, C, strength = exact(X), y.astype(object), Fraction(C), Fraction(strength)
     w, b = x[qp.variables["w"]], x[qp.variables["b"]]
@@ -84,13 +84,13 @@ def test_stress_a_cap_is_a_smaller_C(seed):
 
 def test_float64_is_enough_for_scaled_data():
     s = assert_within_exact_bounds(*blobs(), 1.0, strength=1, nonneg=True)
-    assert not finishes(s) and s.general.limbs is None
+    assert not finishes(s) and s.qp_point.limbs is None
 
 
 def test_rows_far_from_the_origin_keep_their_digits():
     X, y = blobs()
     s = assert_within_exact_bounds(X + 1e12, y, 1.0, strength=1, nonneg=False)
-    point = pickle.loads(pickle.dumps(s)).general
+    point = pickle.loads(pickle.dumps(s)).qp_point
     assert finishes(s) and np.array_equal(point.limbs[0][0], point.x)
     assert type(point)(point.qp, point.x, point.y).verdict().tolerance > 1e-9
 

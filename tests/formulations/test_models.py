@@ -39,7 +39,7 @@ def test_it_agrees_with_clarabel_and_closes_the_gap_with_its_dual(name):
     assert set(model.constraints) <= set(dual.variables) == set(t.values)
     for constraint, multiplier in s.multipliers.items():
         assert_allclose(t.values[constraint], multiplier, atol=1e-8)
-    rows = model.instances[0].X
+    rows = model.training_sets[0].X
     assert_allclose(t.decision_function(rows), s.decision_values, atol=1e-8)
 
 
@@ -158,7 +158,7 @@ def test_the_duals_solution_passes_the_models_audit_whatever_the_names():
 def test_the_command_line_predicts(name, tmp_path, capsys):
     s = svmqp.solve(FIVE[name]())
     s.save(tmp_path / "s.npz")
-    rows = s.formulation.instances[0].X[::9]
+    rows = s.formulation.training_sets[0].X[::9]
     dump_svmlight_file(rows, s.predict(rows), str(tmp_path / "new"), zero_based=False)
     assert main(["predict", str(tmp_path / "s.npz"), str(tmp_path / "new")]) == 0
     assert "Accuracy: 100" in capsys.readouterr().err
@@ -249,8 +249,8 @@ def test_save_and_pickle(name, tmp_path):
     changed = svmqp.solve(loaded.formulation.modify())
     for other in (changed, svmqp.solve(loaded.formulation.dual())):
         assert other.primal_objective == pytest.approx(s.primal_objective, rel=1e-11)
-    if s.formulation.instances:
-        rows = s.formulation.instances[0].X + 0.1
+    if s.formulation.training_sets:
+        rows = s.formulation.training_sets[0].X + 0.1
         assert_array_equal(loaded.decision_function(rows), s.decision_function(rows))
         assert_allclose(changed.dual_coef, s.dual_coef, atol=1e-7)
 

@@ -160,7 +160,6 @@ def test_what_does_not_apply():
         lambda: s.b_interval,
         lambda: s.alpha_unique,
         lambda: s.kkt.stationarity_w,
-        lambda: svmqp.solve(modified, strategy="working_set"),
         lambda: svmqp.regularization_path(modified),
     ):
         with pytest.raises(svmqp.NotApplicableError, match="modified"):

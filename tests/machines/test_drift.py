@@ -90,4 +90,4 @@ def test_a_sample_keeps_a_subclasss_attributes_and_a_feasible_nu():
     X, y = blobs(1500)[0], np.arange(1500) < 105
     dual = Noted(NuSVC(nu=1), X, y, class_weight="balanced", memory_limit=1e8)
     dual.notes = []
-    assert svmqp.solve(dual).status == "optimal" and dual.notes == [150, 1500, 150]
+    assert svmqp.solve(dual).status == "optimal" and dual.notes == [1500, 150]

@@ -17,6 +17,7 @@ from sklearn.preprocessing import scale
 import svmqp
 from svmqp.conic.check import bounds
 from svmqp.oracle.semidefinite import diagonal_floor
+from svmqp.solving.answers import QPAnswer
 from svmqp.solving.solution import Solution
 from svmqp.terms.check.rational import as_fraction
 
@@ -32,9 +33,9 @@ MODELS = {
 
 
 def moved(solution, x, y):
-    point = replace(solution.general, x=x, y=y, limbs=None)
+    point = replace(solution.qp_point, x=x, y=y, limbs=None)
     with np.errstate(all="ignore"):
-        return Solution(solution.formulation, solution.planes, solution.tol, solution.raw, point)
+        return Solution(QPAnswer(solution.formulation, point), solution.tol)
 
 
 def planted(seed):
@@ -64,7 +65,7 @@ def test_random_qps_are_enclosed_however_poor_the_solution(seed):
     assert proof.lower <= truth <= proof.upper
     assert proof.relative_gap < 1e-12
     for size in (1e-9, 1.0, math.nan):
-        x, y = (v + size * rng.normal(size=len(v)) for v in (s.general.x, s.general.y))
+        x, y = (v + size * rng.normal(size=len(v)) for v in (s.qp_point.x, s.qp_point.y))
         proof = svmqp.certify(moved(s, x, y))
         assert proof.lower <= truth <= proof.upper
 

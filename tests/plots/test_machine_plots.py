@@ -17,9 +17,8 @@ from support import blobs, corners_of
 
 import svmqp
 from svmqp import machines, plots
-from svmqp.machines.base import Term
+from svmqp.machines.base import Classifier, Detector, Regressor, Term
 from svmqp.machines.declaration import Declaration
-from svmqp.machines.tasks import Classifier, Detector, Regressor
 from svmqp.plots import margins
 
 pytestmark = pytest.mark.usefixtures("close_figures")

@@ -12,8 +12,7 @@ import scipy.sparse as sp
 from svmqp.files.libsvm.predictor import LibsvmModel
 from svmqp.files.libsvm.rows import first_index
 from svmqp.kernels import Gaussian, Linear, Polynomial
-from svmqp.machines.base import needs_diagonal
-from svmqp.machines.tasks import Classifier, Detector, Regressor
+from svmqp.machines.base import Classifier, Detector, Regressor, needs_diagonal
 from svmqp.oracle.certify import require_plain_solution
 from svmqp.solving.pairs import OneAgainstOne, Pair
 from svmqp.solving.solution import Solution

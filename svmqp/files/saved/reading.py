@@ -9,13 +9,15 @@ import zlib
 from collections import defaultdict
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
 
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm
+from svmqp.data.tasks import DETECTION, TASKS
+from svmqp.data.training_set import TrainingSet
 from svmqp.files.saved.writing import (
     FORMAT,
     FORMULATIONS,
@@ -24,21 +26,18 @@ from svmqp.files.saved.writing import (
     own_machine,
     samples_of_code,
 )
-from svmqp.formulations import Model, latex
+from svmqp.formulations import Formulation, Model, latex
 from svmqp.formulations.base import DerivedDual, Modified, QPModel
 from svmqp.formulations.compilation import redeclared
-from svmqp.formulations.feature_dual import FeatureDualReader
-from svmqp.formulations.own_planes import PlanesReader
-from svmqp.formulations.reader import DerivedReader, Reader
+from svmqp.formulations.duality.recovery import Recovery
+from svmqp.formulations.planes import PlaneNames
 from svmqp.kernels import Function, Kernel, as_kernel
 from svmqp.kernels.given import COMPARED_ROWS, SAME_VALUES
 from svmqp.machines import BUILT_IN, CSVC
 from svmqp.machines.base import Machine
-from svmqp.machines.tasks import Detector
-from svmqp.machines.unstated import UNSTATED
+from svmqp.solving.answers import Answer, QPAnswer, RawTermsAnswer, TermsAnswer
 from svmqp.solving.driver import solve
 from svmqp.solving.pairs import OneAgainstOne
-from svmqp.solving.qp_reading import as_solution
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix, Rows, spread
 from svmqp.support.atomic import FilePath
@@ -46,7 +45,7 @@ from svmqp.support.errors import ConvergenceError, InputError
 from svmqp.support.inputs import as_vector, positive_number
 from svmqp.support.labels import decoded
 from svmqp.support.monitor import Stage
-from svmqp.support.threads import one_blas_thread
+from svmqp.support.threads import numerical_work
 from svmqp.terms.check.extended import evaluate
 from svmqp.terms.instance import Instance
 from svmqp.terms.point import Point
@@ -76,12 +75,12 @@ def load(path: FilePath, *, kernel: Any = None, machine: Any = None) -> Any:
                     f"{path} has format version {version}, and this svmqp reads up to "
                     f"version {LATEST_VERSION}. Upgrade svmqp."
                 )
-            with one_blas_thread(), np.errstate(all="ignore"):
+            with numerical_work():
                 arrays = dict(archive)
                 if version == 4:
                     return read_model_solution(arrays, kernel, machine)
                 read = _pairs if version == 3 else _solution
-                return _held(read(arrays, read_matrix(arrays), kernel, machine))
+                return read(arrays, read_matrix(arrays), kernel, machine)
     except InputError:
         raise
     except OSError as error:
@@ -101,15 +100,6 @@ def is_saved_solution(path: FilePath) -> bool:
             return str(archive.get("format")) == FORMAT
     except (*DAMAGE, *ZIP_DAMAGE):
         return False
-
-
-def _held(result: Any) -> Any:
-    """A user's own machine may have changed since, so its terms are held to its primal again."""
-    for solution in getattr(result, "solutions", {0: result}).values():
-        if solution.formulation.machine.is_own:
-            again = solve(solution.formulation, start=solution, progress=False)
-            solution.own_named = again.own_named
-    return result
 
 
 def _pairs(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> OneAgainstOne:
@@ -133,7 +123,7 @@ def _pairs(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> OneAgai
 
 def _solution(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> Solution:
     header = json.loads(str(arrays["header"]))
-    data = read_instance(arrays, header, X, function, kind)
+    data = cast(Instance, read_instance(arrays, header, X, function, kind))
     if arrays["version"] == 1:
         beta = data.y * as_vector("The saved alpha", arrays["alpha"], data.n, finite=False)
     else:
@@ -144,13 +134,18 @@ def _solution(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> Solu
         {name.removeprefix(prefix): v for name, v in arrays.items() if name.startswith(prefix)}
         for prefix in ("value_", "multiplier_")
     )
-    solution = Solution(
-        FORMULATIONS[header.get("side", header["formulation"])].of(data),
-        evaluate(data, point, float(arrays["blur"])),
-        positive_number("The saved tol", float(arrays["tol"])),
-        raw=(values, multipliers) if values else None,
-    )
-    return as_saved(solution, header, (function, kind) != (None, None))
+    side = FORMULATIONS[header.get("side", header["formulation"])].of(data)
+    evaluation = evaluate(data, point, float(arrays["blur"]))
+    tol = positive_number("The saved tol", float(arrays["tol"]))
+    answer = TermsAnswer(side, evaluation)
+    if values:
+        answer = RawTermsAnswer(side, evaluation, (values, multipliers), tol)
+    solution = as_saved(answer, tol, header, (function, kind) != (None, None))
+    if not data.machine.is_own:
+        return solution
+    # The user's class may have changed since, so its terms are checked against its primal again.
+    again = cast(TermsAnswer, solve(side, start=solution, progress=False).answer)
+    return replace(solution, answer=replace(answer, own_names=again.own_names))
 
 
 def _limbs(arrays: dict[str, Any], beta: Any, b: Any) -> Any:
@@ -178,22 +173,25 @@ def folder(arrays: dict[str, Any], name: str) -> dict[str, Any]:
 
 def read_instance(
     arrays: dict[str, Any], header: dict[str, Any], X: Rows, function: Any, kind: Any
-) -> Instance:
+) -> TrainingSet:
     classes, index, columns = (
         read_labels(k, arrays, header) for k in ("classes", "index", "columns")
     )
     machine = _machine(arrays, header, kind)
-    y = None if isinstance(machine, Detector) else arrays["y"]
-    data = Instance.build(
-        machine=machine,
-        X=X,
-        y=y if classes is None else classes[(arrays["y"] > 0).astype(np.intp)],
-        kernel=read_kernel(header["kernel"], function),
-        sample_weight=arrays["weights"],
-        class_weight=None,
-        intercept=header["intercept"],
-        memory_limit=float(arrays["memory_limit"]),
-    )
+    task = TASKS[header["machine"]["task"]] if machine is None else machine.prediction_task
+    y = None if task == DETECTION else arrays["y"]
+    y = y if classes is None else classes[(arrays["y"] > 0).astype(np.intp)]
+    options = {
+        "kernel": read_kernel(header["kernel"], function),
+        "sample_weight": arrays["weights"],
+        "intercept": header["intercept"],
+        "memory_limit": float(arrays["memory_limit"]),
+    }
+    if machine is None:
+        data = TrainingSet.read(task, X, y, **options)
+        data = data.with_tested_kernel(data.intercept == "free")
+    else:
+        data = Instance.build(machine, X, y, **options)
     columns = tuple(columns.tolist()) if isinstance(columns, np.ndarray) else columns
     data = replace(data, index=index, columns=columns, label=header.get("label"))
     data = replace(data, origin=float(arrays.get("origin", 0.0)))
@@ -218,14 +216,13 @@ def _require_same_values(argument: str, found: Matrix, saved: Matrix) -> None:
         )
 
 
-def as_saved(solution: Solution, header: dict[str, Any], is_given_code: bool) -> Solution:
+def as_saved(answer: Answer, tol: float, header: dict[str, Any], is_given_code: bool) -> Solution:
     """The solution with its stages. Raises if it passed its check when saved, and now fails."""
-    solution.stages = tuple(Stage(**stage) for stage in header["stages"])
+    solution = Solution(answer, tol, tuple(Stage(**stage) for stage in header["stages"]))
     if solution.status == "optimal" or not _was_optimal(header, is_given_code):
         return solution
     if solution.verdict.tolerance <= OTHER_ROUNDING * solution.tol:
-        solution.tol = solution.verdict.tolerance
-        return solution
+        return replace(solution, tol=solution.verdict.tolerance)
     fault = (
         f"The solution was saved as optimal, but fails its check on {solution.verdict.limited_by}."
     )
@@ -253,7 +250,7 @@ def _machine(arrays: dict[str, Any], header: dict[str, Any], kind: Any) -> Any:
     if kind is not None:
         raise InputError("This solution holds its own machine. Leave machine= out.")
     if parameters.get("name") == "none":
-        return UNSTATED[parameters["task"]]()
+        return None
     if "machine" not in header:
         return CSVC(C=float(arrays["C"]), loss=header["loss"])
     if (name := parameters.pop("name", None)) not in BUILT_IN:
@@ -299,9 +296,6 @@ def read_labels(name: str, arrays: dict[str, Any], header: dict[str, Any]) -> An
     return np.fromiter(map(decoded, stored), dtype=object)
 
 
-KINDS: dict[str, Any] = {"Model": Model, "Modified": Modified, "DerivedDual": DerivedDual}
-
-
 def read_model_solution(arrays: dict[str, Any], function: Any, kind: Any) -> Solution:
     X = read_matrix(arrays) if {"X", "X_data"} & arrays.keys() else None
     if X is None and (function, kind) != (None, None):
@@ -313,8 +307,9 @@ def read_model_solution(arrays: dict[str, Any], function: Any, kind: Any) -> Sol
     if "x_limbs" in arrays:
         limbs = (arrays[name].astype(float) for name in ("x_limbs", "y_limbs"))
         point = QPPoint.of_limbs(model.qp, *limbs)
-    solution = as_solution(model, point, positive_number("The saved tol", float(arrays["tol"])))
-    return as_saved(solution, json.loads(str(arrays["header"])), (function, kind) != (None, None))
+    tol = positive_number("The saved tol", float(arrays["tol"]))
+    header = json.loads(str(arrays["header"]))
+    return as_saved(QPAnswer(model, point), tol, header, (function, kind) != (None, None))
 
 
 def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> QPModel:
@@ -334,33 +329,40 @@ def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> QPModel:
         variables=variables,
         rows=rows,
     )
-    reader, slopes = _reader(arrays, header, X, function, kind)
-    by_w = {w_name: slope for (w_name, _), slope in zip(reader.names, slopes, strict=False)}
-    model = object.__new__(KINDS[header["kind"]])
     layout = header["layout"] and latex.Layout(**header["layout"])
-    QPModel.__init__(
-        model, redeclared(qp, shapes[0], shapes[1], by_w), reader, header["title"], layout
-    )
-    vars(model).update(qp=qp, slopes=slopes)  # x and y are in this order, and not CVXPY's next one
-    if header["added"] is not None:
-        model.added = tuple(header["added"])
-    return model
+    planes = [folder(arrays, f"plane_{k}") for k in range(_plane_count(header))]
+    rows_of = [read_instance(p, json.loads(str(p["header"])), X, function, kind) for p in planes]
+    names = tuple(PlaneNames(*pair) for pair in header.get("names", ()))
+    slopes = [] if "side" in header else [read_matrix(plane, "slopes") for plane in planes]
+    slopes_by_w = {plane.w: slope for plane, slope in zip(names, slopes, strict=False)}
+    declaration = redeclared(qp, shapes[0], shapes[1], slopes_by_w)
 
+    def restored(cls: type[QPModel], base: Formulation | None, **attributes: Any) -> QPModel:
+        model = object.__new__(cls)
+        QPModel.__init__(model, declaration, header["title"], layout, base)
+        # x and y are in the order of this standard form, and not of the one CVXPY would make next.
+        vars(model).update(attributes, qp=qp, slopes=slopes)
+        return model
 
-def _reader(
-    arrays: dict[str, Any], header: dict[str, Any], X: Any, function: Any, kind: Any
-) -> tuple[Reader, list[Any]]:
     if "parts" in header:
-        primal = _model(folder(arrays, "primal"), X, function, kind)
         parts, squared = (tuple(map(tuple, header[name])) for name in ("parts", "squared"))
-        return DerivedReader(primal, parts, read_matrix(arrays, "map"), squared), []
-    count = 1 if "side" in header else len(header["names"])
-    planes = [folder(arrays, f"plane_{k}") for k in range(count)]
-    instances = [read_instance(p, json.loads(str(p["header"])), X, function, kind) for p in planes]
-    if "side" in header:
-        plain = FORMULATIONS[header["side"]].of(instances[0]).reader
-        return FeatureDualReader(plain) if header.get("feature_dual") else plain, []
-    names, classes = tuple(map(tuple, header["names"])), read_labels("classes", arrays, header)
-    return PlanesReader(tuple(instances), names, classes), [
-        read_matrix(p, "slopes") for p in planes
-    ]
+        recovery = Recovery(parts, read_matrix(arrays, "map"), squared)
+        primal = _model(folder(arrays, "primal"), X, function, kind)
+        model = restored(DerivedDual, primal, recovery=recovery)
+    elif "side" in header:
+        model = restored(QPModel, FORMULATIONS[header["side"]].of(rows_of[0]))
+    else:
+        classes = read_labels("classes", arrays, header)
+        model = restored(Model, None, _training_sets=tuple(rows_of), _names=names, _classes=classes)
+    if header["kind"] != "Modified":
+        return model
+    is_over_features = model.is_over_features or header.get("feature_dual", False)
+    base = model.base if "side" in header else model
+    return restored(
+        Modified, base, added=tuple(header["added"]), _is_over_features=is_over_features
+    )
+
+
+def _plane_count(header: dict[str, Any]) -> int:
+    """Return how many planes are stored with a model. A derived dual's are with its primal."""
+    return 1 if "side" in header else len(header.get("names", ()))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -13,18 +12,16 @@ import scipy.sparse as sp
 
 from svmqp import formulations, kernels, machines
 from svmqp.conic.check.point import QPPoint
-from svmqp.formulations.base import DerivedDual, Formulation, Modified, Named, QPModel
-from svmqp.formulations.feature_dual import FeatureDualReader
-from svmqp.formulations.reader import DerivedReader
+from svmqp.data.training_set import TrainingSet
+from svmqp.formulations.base import DerivedDual, Formulation, Modified
 from svmqp.kernels.given import COMPARED_ROWS, Given
-from svmqp.machines.unstated import UNSTATED, Unstated
+from svmqp.solving.pairs import OneAgainstOne
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix, Rows, dense, numeric, spread
 from svmqp.support.atomic import FilePath, replacing
 from svmqp.support.errors import InputError
 from svmqp.support.labels import encoded
-from svmqp.support.monitor import Stage
 from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.check.rules import RawAnswer, check
 from svmqp.terms.instance import Instance
 
 FORMAT, LATEST_VERSION = "svmqp solution", 4
@@ -40,24 +37,22 @@ KERNELS = {
 }
 
 
-def save(
-    formulation: Formulation,
-    answer: Evaluation,
-    tol: float,
-    raw: tuple[Named, Named] | None,
-    stages: Sequence[Stage],
-    path: FilePath,
-) -> None:
-    write(_entries(formulation, answer, tol, raw, stages) | stored(answer.instance.X), path)
+def save(solution: Solution, path: FilePath) -> None:
+    """Write a solution in the oldest format version that can hold it."""
+    if solution.qp_point is None:
+        arrays = _entries(solution)
+    else:
+        arrays = _qp_entries(solution, solution.qp_point)
+    write(arrays | (stored(solution.data.X) if solution.planes else {}), path)
 
 
-def save_pairs(result: Any, path: FilePath) -> None:
+def save_pairs(result: OneAgainstOne, path: FilePath) -> None:
     """A one-against-one result: the rows once, and each pair's other entries under "i_j/"."""
     header: dict[str, Any] = {}
     arrays = {"format": FORMAT, "version": 3, **stored(_all_rows(result))}
     store_labels("classes", result.classes, arrays, header)
     for (i, j), s in result.solutions.items():
-        entries = _entries(s.formulation, s.evaluation, s.tol, s.raw, s.stages)
+        entries = _entries(s)
         entries["rows"] = result.rows[i, j]
         arrays |= {f"{i}_{j}/{name}": value for name, value in entries.items()}
     write(arrays | {"header": json.dumps(header)}, path)
@@ -77,7 +72,7 @@ def stored(X: Rows, name: str = "X") -> dict[str, Any]:
     return {name: numeric(X)}
 
 
-def _all_rows(result: Any) -> Rows:
+def _all_rows(result: OneAgainstOne) -> Rows:
     """X, put together from the pairs' rows. It is zero where no pair has a row."""
     parts = [(result.rows[pair], s.evaluation.instance) for pair, s in result.solutions.items()]
     first = parts[0][1]
@@ -96,18 +91,13 @@ def _all_rows(result: Any) -> Rows:
     return (sp.vstack(blocks, format="csr") if sparse else np.vstack(blocks))[place]
 
 
-def _entries(
-    formulation: Formulation,
-    answer: Evaluation,
-    tol: float,
-    raw: tuple[Named, Named] | None,
-    stages: Sequence[Stage],
-) -> dict[str, Any]:
-    """All of a solution but X."""
+def _entries(solution: Solution) -> dict[str, Any]:
+    """Return all of a machine's solution but X."""
+    answer, tol = solution.evaluation, solution.tol
     data, point = answer.instance, answer.point
+    raw = () if solution.has_active_set else solution.answer.named
     arrays, header = instance_entries(data, point.w is not None)
-    verdict = RawAnswer(answer, tol).verdict() if raw else check(answer)
-    header |= {"formulation": kind_of(formulation), **outcome(verdict.tolerance <= tol, stages)}
+    header |= {"formulation": kind_of(solution.formulation), **outcome(solution)}
     arrays |= {"format": FORMAT, "tol": tol, "blur": answer.bound_tolerance}
     arrays |= {key: v for key, v in (("w", point.w), ("xi", point.xi)) if v is not None}
     (
@@ -115,22 +105,21 @@ def _entries(
         if type(data.machine) is machines.CSVC and point.limbs is None
         else _as_version_2
     )(answer, arrays, header)
-    for prefix, named in zip(("value_", "multiplier_"), raw or (), strict=False):
+    for prefix, named in zip(("value_", "multiplier_"), raw, strict=False):
         arrays |= {prefix + name: value for name, value in named.items()}
     return arrays | {"header": json.dumps(header)}
 
 
-def outcome(passed: bool, stages: Sequence[Stage]) -> dict[str, Any]:
-    """The header's record of how the solve went."""
-    status = "optimal" if passed else "inaccurate"
-    return {"status": status, "stages": [asdict(stage) for stage in stages]}
+def outcome(solution: Solution) -> dict[str, Any]:
+    """Return the header's record of how the solve went."""
+    return {"status": solution.status, "stages": [asdict(stage) for stage in solution.stages]}
 
 
 def kind_of(side: Formulation) -> str:
     return next(name for name, kind in FORMULATIONS.items() if isinstance(side, kind))
 
 
-def instance_entries(data: Instance, has_w: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+def instance_entries(data: TrainingSet, has_w: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays and the header's part for a problem, but for its X and its machine."""
     header: dict[str, Any] = {
         "kernel": _kernel_record(data.kernel),
@@ -150,14 +139,14 @@ def instance_entries(data: Instance, has_w: bool) -> tuple[dict[str, Any], dict[
     return arrays, header
 
 
-def samples_of_code(data: Instance) -> dict[str, Matrix]:
+def samples_of_code(data: TrainingSet) -> dict[str, Matrix]:
     """Some values of the user's code, by which `load` knows that it is given the same again."""
     samples = {}
     if _kernel_record(data.kernel)["name"] == "callable":
         rows = spread(data.n, COMPARED_ROWS)
         offset = data.kernel.repair.offset if isinstance(data.kernel, Given) else 0.0
         samples["kernel_sample"] = data.kernel.gram(data.X[rows], data.X[rows]).block() - offset
-    if data.machine.is_own:
+    if isinstance(data, Instance) and data.machine.is_own:
         f = np.array([-3.0, 0.25, 1.0])
         samples["machine_sample"] = data.machine.decision(f, lambda: f * f)
     return samples
@@ -183,8 +172,6 @@ def machine_record(machine: Any) -> dict[str, Any]:
     name = type(machine).__name__
     if machines.BUILT_IN.get(name) is type(machine):
         return {"name": name, **asdict(machine)}
-    if isinstance(machine, Unstated):
-        return {"name": "none", "task": next(k for k, v in UNSTATED.items() if v is type(machine))}
     parameters = {
         field.name: getattr(machine, field.name) for field in fields(machine) if field.init
     }
@@ -239,40 +226,43 @@ def _simplest(value: Any) -> Any:
     return value.item() if isinstance(value, np.number | np.bool_) else str(value)
 
 
-def save_model(
-    model: Any, point: QPPoint, tol: float, stages: Sequence[Stage], path: FilePath
-) -> None:
-    arrays = {"format": FORMAT, "version": 4, "tol": tol, "x": point.x, "y": point.y}
+def _qp_entries(solution: Solution, point: QPPoint) -> dict[str, Any]:
+    """Return all of any other model's solution but X."""
+    arrays = {"format": FORMAT, "version": 4, "tol": solution.tol, "x": point.x, "y": point.y}
     arrays |= dict(zip(("x_limbs", "y_limbs"), point.limbs or (), strict=False))
-    arrays |= stored(model.instances[0].X) if model.instances else {}
-    arrays["header"] = json.dumps(outcome(point.verdict().tolerance <= tol, stages))
-    write(arrays | _within("model", _model_entries(model)), path)
+    arrays["header"] = json.dumps(outcome(solution))
+    return arrays | _within("model", _model_entries(solution.formulation))
 
 
-def _model_entries(model: QPModel) -> dict[str, Any]:
-    qp, layout, reader = model.qp, model.layout(), model.reader
+def _model_entries(model: Formulation) -> dict[str, Any]:
+    qp, layout = model.qp, model.layout()
+    source = model.base if isinstance(model, Modified) else model
     header: dict[str, Any] = {
         "kind": {Modified: "Modified", DerivedDual: "DerivedDual"}.get(type(model), "Model"),
         "title": repr(model),
-        "added": getattr(model, "added", None),
+        "added": model.added if isinstance(model, Modified) else None,
         "layout": layout and asdict(layout),
         "variables": {k: [at.start, model.variables[k].shape] for k, at in qp.variables.items()},
         "constraints": {k: [at.start, model.constraints[k].shape] for k, at in qp.rows.items()},
         **{name: getattr(qp, name) for name in ("offset", "sign", "column_starts", "row_starts")},
     }
     arrays = {"q": qp.q, "l": qp.l, "u": qp.u} | stored(qp.P, "P") | stored(qp.A, "A")
-    if isinstance(reader, DerivedReader):
-        header |= {"parts": reader.parts, "squared": reader.squared}
-        arrays |= stored(reader.matrix, "map") | _within("primal", _model_entries(reader.primal))
+    header["feature_dual"] = model.is_over_features and not (source and source.is_over_features)
+    if isinstance(source, DerivedDual):
+        header |= {"parts": source.recovery.parts, "squared": source.recovery.squared}
+        arrays |= stored(source.recovery.matrix, "map")
+        arrays |= _within("primal", _model_entries(source.base))
         return arrays | {"header": json.dumps(header)}
-    if reader.side:
-        header["side"] = kind_of(reader.side)
-        header["feature_dual"] = isinstance(reader, FeatureDualReader)
-    header["names"] = reader.names
-    store_labels("classes", reader.classes, arrays, header)
-    for k, data in enumerate(reader.instances):
-        own, stated = instance_entries(data, reader.is_over_features)
-        stated["machine"] = machine_record(data.machine)
+    if model.side:
+        header["side"] = kind_of(model.side)
+    header["names"] = model.plane_names
+    store_labels("classes", model.classes, arrays, header)
+    for k, data in enumerate(model.training_sets):
+        own, stated = instance_entries(data, model.is_over_features)
+        if isinstance(data, Instance):
+            stated["machine"] = machine_record(data.machine)
+        else:
+            stated["machine"] = {"name": "none", "task": data.task.name}
         own |= {"origin": data.origin, "header": json.dumps(stated)}
         own |= stored(model.slopes[k], "slopes") if model.slopes else {}
         arrays |= _within(f"plane_{k}", own)

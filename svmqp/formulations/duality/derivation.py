@@ -8,25 +8,22 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from svmqp.conic.form import StandardForm
+from svmqp.data.training_set import TrainingSet
 from svmqp.formulations import latex
 from svmqp.formulations.compilation import unused
 from svmqp.formulations.duality import sums
 from svmqp.formulations.duality.dualising import BlockMatrix, Dualisation, QPBlock, places_of
+from svmqp.formulations.duality.recovery import MULTIPLIER, VALUE, Recovery
 from svmqp.formulations.duality.sums import Summand, Writer
-from svmqp.formulations.reader import DerivedReader
 from svmqp.machines.declaration import Declaration
 
 
 class Derivation:
-    def __init__(self, primal: Any) -> None:
-        self.primal, self.tidy = primal, Dualisation(primal.qp)
-        tidy, self.writer = (
-            self.tidy,
-            Writer(
-                next(iter(primal.instances), None) if primal.reader.is_over_features else None,
-                {*primal.variables, *primal.constraints},
-            ),
-        )
+    def __init__(self, primal: Declaration, qp: StandardForm, data: TrainingSet | None) -> None:
+        self.primal, self.qp = primal, qp
+        tidy = self.tidy = Dualisation(qp)
+        self.writer = Writer(data, {*primal.variables, *primal.constraints})
         kept = tidy.kept_rows
         self.A, self.P = BlockMatrix(tidy.A, tidy.rows), BlockMatrix(tidy.P, tidy.columns)
         self.multipliers = {r.name: self._variable(r.name, r, primal.constraints) for r in kept}
@@ -92,7 +89,7 @@ class Derivation:
             factor, P, letter = writer.lettered(P, "A")
             form = cp.quad_form(cp.hstack(flat) if len(flat) > 1 else flat[0], cp.psd_wrap(P))
             gain.append(Summand(-factor / 2, form, rf"{joined}^\top {letter}\,{joined}"))
-        return sums.scaled(gain + writer.constant(np.array([tidy.offset])), self.primal.qp.sign)
+        return sums.scaled(gain + writer.constant(np.array([tidy.offset])), self.qp.sign)
 
     def _square(self, inner: list[Summand], variable: QPBlock) -> Summand:
         stiffness: Any = self.tidy.stiffness(variable)
@@ -137,12 +134,12 @@ class Derivation:
                 variables[rows.name] = cp.reshape(
                     value, self.primal.constraints[rows.name].shape, order="F"
                 )
-        goal = cp.Maximize if self.primal.qp.sign > 0 else cp.Minimize
+        goal = cp.Maximize if self.qp.sign > 0 else cp.Minimize
         return Declaration(goal(gain), variables, self.constraints)
 
     def layout(self) -> latex.Layout:
         goal, unknowns = (
-            r"\max" if self.primal.qp.sign > 0 else r"\min",
+            r"\max" if self.qp.sign > 0 else r"\min",
             map(self.writer.symbol, self.unknowns),
         )
         goal += "_{" + r",\,".join(unknowns) + "}"
@@ -153,10 +150,10 @@ class Derivation:
             tuple(self.writer.given),
         )
 
-    def reader(self) -> DerivedReader:
+    def recovery(self) -> Recovery:
         tidy, kept = self.tidy, self.tidy.kept_rows
-        parts = [(0, rows.name, rows.size) for rows in kept] + [
-            (1, c.name, c.size) for c in self.stationary
+        parts = [(VALUE, rows.name, rows.size) for rows in kept] + [
+            (MULTIPLIER, c.name, c.size) for c in self.stationary
         ]
         width = sum(size for _, _, size in parts) + 1
         picks = sp.eye_array(width, format="csr")
@@ -172,7 +169,7 @@ class Derivation:
         y += _placed(places_of(list(slacks)), len(tidy.u)) @ own
         x = tidy.T @ z + sp.csr_array(tidy.shift[:, None]) @ picks[-1:]
         squared = tuple((block.place.start, block.place.stop) for block in self.squared)
-        return DerivedReader(self.primal, tuple(parts), sp.vstack([x, y], format="csr"), squared)
+        return Recovery(tuple(parts), sp.vstack([x, y], format="csr"), squared)
 
 
 def _placed(places: Any, length: int) -> Any:

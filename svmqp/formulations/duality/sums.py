@@ -12,10 +12,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from svmqp.data.training_set import TrainingSet
 from svmqp.formulations import latex
 from svmqp.kernels import Linear
 from svmqp.support.arrays import ROUNDING, Vector, dense
-from svmqp.terms.instance import Instance
 
 RELATIONS = {-1: r"\ge", 0: "=", 1: r"\le"}
 TEXTBOOK = {"margin": r"\alpha", "margin_star": r"\alpha^*"}
@@ -36,7 +36,7 @@ class Summand:
 class Writer:
     """It knows y and the features by sight, and gives every other array a letter."""
 
-    data: Instance | None
+    data: TrainingSet | None
     names: set[str]
     given: list[str] = field(default_factory=list)
     _lettered: dict[Hashable, tuple[Any, str]] = field(default_factory=dict)

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from svmqp.data.tasks import CLASSIFICATION, DETECTION, REGRESSION, Task
+from svmqp.data.training_set import TrainingSet
 from svmqp.kernels import Linear, Polynomial, Radial
-from svmqp.machines.tasks import Classifier, Detector, Regressor
 from svmqp.oracle.candidate import VALUES, Candidate, Finding
 from svmqp.oracle.causes.search import TOPICS, topic
 from svmqp.oracle.foreign import planes
@@ -17,18 +18,22 @@ from svmqp.oracle.foreign.differences import differences, kernel_findings
 from svmqp.oracle.foreign.readers import libsvm_kernel, settings_of
 from svmqp.oracle.foreign.wrappers import under_common_names
 from svmqp.solving.solution import Solution
-from svmqp.support.errors import InputError
+from svmqp.support.errors import InputError, applicable
 from svmqp.terms.instance import Instance
 
-TASKS = {Classifier: "a classifier", Regressor: "a regressor", Detector: "a novelty detector"}
+TASKS: dict[Task, str] = {
+    CLASSIFICATION: "a classifier",
+    REGRESSION: "a regressor",
+    DETECTION: "a novelty detector",
+}
 
 
-def as_candidate(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
+def as_candidate(model: Any, data: TrainingSet) -> tuple[Candidate, list[Finding]]:
     """The answer that `model` holds, and where its own settings differ from the problem's."""
     if isinstance(model, Candidate):
         return model, []
     if isinstance(model, Solution):
-        _require_task(_task(model.formulation.machine), data)
+        _require_task(model.formulation.instance.task, data)
         return _from_solution(model), []
     read = _from_file if hasattr(model, "as_candidate") else _from_estimator
     answer, findings = read(under_common_names(model), data)
@@ -53,29 +58,29 @@ def ruled_out(model: Any, data: Instance, declared: list[Finding]) -> set[str]:
     return {code for name in known for code in TOPICS.get(name, [name])}
 
 
-def _task(machine: Any) -> type | None:
-    return next((task for task in TASKS if isinstance(machine, task)), None)
-
-
-def _require_task(task: type | None, data: Instance) -> None:
-    if task in TASKS and (wanted := _task(data.machine)) in TASKS and task is not wanted:
+def _require_task(task: Task, data: TrainingSet) -> None:
+    if task != data.task:
         raise InputError(
-            f"The model is {TASKS[task]}, but {type(data.machine).__name__} is {TASKS[wanted]}. "
+            f"The model is {TASKS[task]}, but {data.title} is {TASKS[data.task]}. "
             "Audit it against a machine of its own kind."
         )
 
 
 def _from_solution(solution: Solution) -> Candidate:
-    spread, values = solution.formulation.machine.spread, solution.evaluation.values
+    values = solution.plane.values
+    spread = solution.data.machine.spread if isinstance(solution.data, Instance) else None
     parts: dict[str, Any] = {spread: values[spread]} if spread in VALUES else {}
-    name = "alpha" if hasattr(solution, "classes") else "dual_coef"
-    parts[name] = getattr(solution, name)
-    return Candidate(w=getattr(solution, "w", None), b=solution.b, **parts)
+    parts |= applicable(solution, ["w", "dual_coef" if solution.data.classes is None else "alpha"])
+    return Candidate(b=solution.b, **parts)
 
 
-def _from_file(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
-    tasks = {"one_class": Detector, "epsilon_svr": Regressor, "nu_svr": Regressor}
-    _require_task(tasks.get(model.svm_type, Classifier), data)
+def _from_file(model: Any, data: TrainingSet) -> tuple[Candidate, list[Finding]]:
+    tasks: dict[str, Task] = {
+        "one_class": DETECTION,
+        "epsilon_svr": REGRESSION,
+        "nu_svr": REGRESSION,
+    }
+    _require_task(tasks.get(model.svm_type, CLASSIFICATION), data)
     numbered = data
     if not isinstance(data.columns, range):  # rows that no file numbered count as the model does
         first = model.features.start
@@ -86,7 +91,7 @@ def _from_file(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
     return answer, kernel_findings(model.kernel, data)
 
 
-def _from_estimator(model: Any, data: Instance) -> tuple[Candidate, list[Finding]]:
+def _from_estimator(model: Any, data: TrainingSet) -> tuple[Candidate, list[Finding]]:
     _require_fitted_to(model, data)
     settings, findings = settings_of(model, data.n), []
     if hasattr(model, "dual_coef_"):
@@ -115,7 +120,7 @@ def _kernel_of_unknown(model: Any) -> Any:
     return libsvm_kernel(model.kernel, model._gamma, model.degree, model.coef0)
 
 
-def _require_fitted_to(model: Any, data: Instance) -> None:
+def _require_fitted_to(model: Any, data: TrainingSet) -> None:
     if not (
         hasattr(model, "intercept_") and (hasattr(model, "support_") or hasattr(model, "coef_"))
     ):
@@ -123,9 +128,9 @@ def _require_fitted_to(model: Any, data: Instance) -> None:
             "The candidate must be a svmqp.Candidate, or a fitted model such as SVC or SVR, but "
             f"this {type(model).__name__} is neither. For a pipeline or a search, use audit_model."
         )
-    marks = {"classes_": Classifier, "offset_": Detector}
+    marks: dict[str, Task] = {"classes_": CLASSIFICATION, "offset_": DETECTION}
     _require_task(
-        next((task for mark, task in marks.items() if hasattr(model, mark)), Regressor), data
+        next((task for mark, task in marks.items() if hasattr(model, mark)), REGRESSION), data
     )
     if hasattr(model, "classes_") and not np.array_equal(model.classes_, data.labels):
         raise InputError(

@@ -12,7 +12,7 @@ from svmqp.formulations import Formulation
 from svmqp.formulations.base import QPModel
 from svmqp.formulations.model import as_formulation
 from svmqp.kernels import Linear
-from svmqp.machines.tasks import Detector, Regressor
+from svmqp.machines.base import Detector, Regressor
 from svmqp.oracle.auditing import audit_qp
 from svmqp.oracle.auditing.adapters import as_candidate, ruled_out
 from svmqp.oracle.auditing.qp_claim import QPClaim
@@ -27,8 +27,9 @@ from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
-from svmqp.support.threads import one_blas_thread
+from svmqp.support.threads import numerical_work
 from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.check.fitted_plane import fitted_plane
 from svmqp.terms.check.residuals import kkt_residuals
 
 SECONDS = 5.0  # for a diagnosis: a small problem needs a second or two at most
@@ -59,7 +60,7 @@ def audit(
     formulation, optimum = reference(formulation, optimum, tol, by_name=by_name)
     if isinstance(formulation, QPModel):
         named = QPClaim.of(candidate, formulation)
-        with one_blas_thread(), np.errstate(all="ignore"):
+        with numerical_work():
             return audit_qp.judged(named, optimum, tol, seconds)
     answer, declared = as_candidate(candidate, formulation.instance)
     known = ruled_out(candidate, formulation.instance, declared)
@@ -73,7 +74,7 @@ def audit(
         )
     if broken := [name for name, part in parts.items() if not np.isfinite(cast(Any, part)).all()]:
         return non_finite(optimum, tol, f"There is NaN or inf in {' and '.join(broken)}.")
-    with one_blas_thread(), np.errstate(all="ignore"):
+    with numerical_work():
         claim = with_values(claim, values, optimum.evaluation)
         if isinstance(candidate, Solution) and _shares_the_plane(candidate, formulation):
             claim = claim.backed_by(candidate.evaluation.point)
@@ -93,12 +94,14 @@ def audit(
 
 def _shares_the_plane(solution: Solution, formulation: Formulation) -> bool:
     """Whether a refined solution's own numbers mean the same in this problem."""
+    if not solution.has_active_set:
+        return False
     ours, theirs = formulation.instance, solution.evaluation.instance
     one, other = (
         (type(data.machine), data.kernel, data.X.shape, data.intercept, data.origin)
         for data in (ours, theirs)
     )
-    return one == other and solution.raw is None and np.array_equal(ours.y, theirs.y)
+    return one == other and np.array_equal(ours.y, theirs.y)
 
 
 def _seconds(diagnose: Any) -> float:
@@ -125,13 +128,14 @@ def _judged(
     if not claim.has_w:
         return report
     evaluation = evaluate(optimum.evaluation.instance, claim)
+    plane = fitted_plane(evaluation)
     kernel = optimum.formulation.kernel
     to_user = math.sqrt(kernel.gamma) if isinstance(kernel, Linear) else 1.0
     report = replace(
         report,
-        w_distance=to_user * w_distance(evaluation, optimum.evaluation)[0],
+        w_distance=to_user * w_distance(plane, optimum.plane)[0],
         prediction_differences=_prediction_differences(evaluation, optimum),
-        evaluation=evaluation,
+        plane=plane,
     )
     return report if claim.coef is None else _with_alpha(report, evaluation, optimum)
 

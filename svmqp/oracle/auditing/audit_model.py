@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.kernels import Function, Kernel, Linear, as_kernel
-from svmqp.machines.tasks import Classifier, Detector
+from svmqp.machines.base import Classifier, Detector
 from svmqp.oracle.auditing.audit import audit
 from svmqp.oracle.auditing.report import Audit
 from svmqp.oracle.candidate import Finding

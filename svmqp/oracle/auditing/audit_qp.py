@@ -19,7 +19,7 @@ from svmqp.oracle.candidate import Finding
 from svmqp.oracle.causes.explanations import unexplained
 from svmqp.oracle.causes.hypothesis import Budget, running_budget
 from svmqp.oracle.scoring import FEASIBILITY
-from svmqp.solving.qp_reading import as_solution
+from svmqp.solving.answers import QPAnswer
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Mask
 
@@ -28,7 +28,7 @@ ABSURD = 1e30
 
 
 def judged(claim: QPClaim, optimum: Solution, tol: float, seconds: float) -> Audit:
-    model, best = cast(QPModel, optimum.formulation), cast(QPPoint, optimum.general)
+    model, best = cast(QPModel, optimum.formulation), cast(QPPoint, optimum.qp_point)
     parts = [*claim.values.items(), *claim.multipliers.items()]
     if broken := [name for name, part in parts if not np.isfinite(part).all()]:
         return non_finite(optimum, tol, f"There is NaN or inf in {' and '.join(broken)}.")
@@ -61,7 +61,7 @@ def judged(claim: QPClaim, optimum: Solution, tol: float, seconds: float) -> Aud
     point = QPPoint(best.qp, own.x, best.y if other is None else other.x[: len(best.y)])
     if other is not None:
         report = replace(report, kkt=point.residuals())
-    return _with_planes(report, model, point) if model.reader.names else report
+    return _with_planes(report, model, point) if model.plane_names else report
 
 
 def _measured(side: QPSide, parts: Parts) -> Measured:
@@ -70,11 +70,11 @@ def _measured(side: QPSide, parts: Parts) -> Measured:
 
 
 def _with_planes(report: Audit, model: QPModel, point: QPPoint) -> Audit:
-    theirs = as_solution(model, point, report.tol)
+    theirs = Solution(QPAnswer(model, point), report.tol)
     name = "w" if isinstance(model.kernel, Linear) else "w_features"
     apart = getattr(theirs, name) - getattr(report.optimum, name)
-    evaluation = theirs.evaluation if len(theirs.planes) == 1 else None
-    return replace(report, w_distance=float(np.linalg.norm(apart)), evaluation=evaluation)
+    plane = theirs.plane if len(theirs.planes) == 1 else None
+    return replace(report, w_distance=float(np.linalg.norm(apart)), plane=plane)
 
 
 def _places(named: dict[str, slice], among: Mask) -> dict[str, Any]:
@@ -131,7 +131,7 @@ def _cause(claim: QPClaim, model: QPModel, side: QPSide, tol: float) -> list[Fin
     """A slip in the plane, if the plane fails as it is and passes without that slip."""
     w, b = (
         {name: part for name, part in claim.values.items() if name in names}
-        for names in ({pair[k] for pair in model.reader.names} for k in (0, 1))
+        for names in ({pair[k] for pair in model.plane_names} for k in (0, 1))
     )
     if not w or (len(w | b) < len(claim.values) and _measured(side, w | b).passes(tol)):
         return []

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.formulations.base import QPModel
+from svmqp.data.predictor import to_plane
+from svmqp.data.training_set import TrainingSet
+from svmqp.formulations.base import DerivedDual, QPModel
 from svmqp.kernels import Linear
 from svmqp.oracle.auditing.adapters import as_candidate
 from svmqp.oracle.candidate import SIX_DIGITS, Candidate, Claim, Finding, stated_values
@@ -19,8 +21,6 @@ from svmqp.support.arrays import Vector, dense, weighted_sum
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_floats
 from svmqp.support.report import listing
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import to_plane
 
 Parts = dict[str, Vector]  # by name, each flat as in the standard form
 OF_THE_PLANE = ("w", "b", "expansion")
@@ -92,17 +92,18 @@ def _as_candidate(given: Any, model: QPModel) -> tuple[Candidate, list[Finding]]
         return given, []
     if isinstance(given, Solution):
         return _from_solution(given, model), []
-    if len(model.instances) == 1:
+    if len(model.training_sets) == 1:
         # Its other settings are measured against a machine, which this model has changed.
-        answer, declared = as_candidate(given, model.instance)
+        answer, declared = as_candidate(given, model.training_sets[0])
         return answer, [finding for finding in declared if topic(finding) == "kernel"]
-    if not (model.instances and hasattr(given, "coef_") and not hasattr(given, "support_")):
+    if not (model.training_sets and hasattr(given, "coef_") and not hasattr(given, "support_")):
         raise InputError(
-            f"This model has {len(model.instances) or 'no'} planes, so a {type(given).__name__} "
+            f"This model has {len(model.training_sets) or 'no'} planes, so a "
+            f"{type(given).__name__} "
             "does not fit it. Give a svmqp.Candidate, a Solution or, for a plane per class, a "
             "fitted linear classifier such as LinearSVC."
         )
-    classes = np.asarray(model.reader.classes)
+    classes = np.asarray(model.classes)
     if not np.array_equal(getattr(given, "classes_", ()), classes):
         raise InputError(f"The problem has the classes {classes.tolist()}. Fit the model on those.")
     if not isinstance(model.kernel, Linear):
@@ -114,13 +115,12 @@ def _as_candidate(given: Any, model: QPModel) -> tuple[Candidate, list[Finding]]
 
 def _from_solution(solution: Solution, model: QPModel) -> Candidate:
     """All of it if it has the model's names; else its plane, or what it shares by name."""
-    (values, multipliers), variables = solution.named, model.declaration.unknowns
-    dual: Any = solution.formulation
-    if hasattr(dual, "source") and not hasattr(model, "source") and solution.general:
-        recovered = dual.reader.recovered(dual, solution.general.x, solution.general.y)
-        values, multipliers = dual.source.named(*recovered)
+    (values, multipliers), variables = solution.answer.named, model.declaration.unknowns
+    dual = solution.formulation
+    if isinstance(dual, DerivedDual) and not isinstance(model, DerivedDual) and solution.qp_point:
+        values, multipliers = dual.base.unpack(dual.primal_point(dual, solution.qp_point))
     shared = {name: value for name, value in values.items() if name in variables}
-    if model.instances and solution.planes and solution.formulation.kernel != model.kernel:
+    if model.training_sets and solution.planes and solution.formulation.kernel != model.kernel:
         raise InputError(
             f"The solution uses {solution.formulation.kernel!r}, but the problem has "
             f"{model.kernel!r}. Use one kernel."
@@ -128,7 +128,7 @@ def _from_solution(solution: Solution, model: QPModel) -> Candidate:
     if len(shared) == len(variables) and multipliers.keys() == model.constraints.keys():
         return Candidate(values=shared, multipliers=multipliers)
     prices = {name: value for name, value in values.items() if name in model.constraints}
-    if not (model.reader.names and solution.planes):
+    if not (model.plane_names and solution.planes):
         return Candidate(values=shared, multipliers=prices)
     w = solution.w if isinstance(model.kernel, Linear) else solution.w_features
     return Candidate(w=w, b=solution.b, multipliers=prices)
@@ -138,23 +138,24 @@ def _stated(
     candidate: Candidate, model: QPModel, values: Parts, faults: list[Finding]
 ) -> tuple[Parts, list[str]]:
     """The variables that `w`, `b`, `alpha` and the like give, and those of them that give none."""
-    variables, count = model.declaration.unknowns, len(model.instances)
+    variables, count = model.declaration.unknowns, len(model.training_sets)
     parts = {name: np.array([value]) for name, value in stated_values(candidate).items()}
     given = [k for k in (*OF_THE_PLANE, "alpha", "dual_coef") if getattr(candidate, k) is not None]
-    if model.reader.names:
-        is_named = all(name in values for name, _ in model.reader.names)
+    if model.plane_names:
+        is_named = all(name in values for name, _ in model.plane_names)
         if is_named and "expansion" in given:
             raise InputError("values and expansion both state the plane. Give one of them.")
         has_w = is_named or "w" in given or "expansion" in given
         if has_w:  # w need not be Σ dual_coef·φ in this model
             support = candidate.support if "expansion" in given else None
             candidate = replace(candidate, alpha=None, dual_coef=None, support=support)
-        planes = zip(_each_plane(candidate, count), model.instances, strict=True)
-        for (own, data), names in zip(planes, model.reader.names, strict=True):
+        planes = zip(_each_plane(candidate, count), model.training_sets, strict=True)
+        for (own, data), names in zip(planes, model.plane_names, strict=True):
             parts |= _plane(Claim.of(own, data), data, *names, faults)
         given = [k for k in given if k not in OF_THE_PLANE and has_w]
     elif (
         count == 1
+        and model.side is not None
         and "alpha" in variables
         and (claim := Claim.of(candidate, model.instance)).coef is not None
     ):
@@ -189,11 +190,11 @@ def _each_plane(candidate: Candidate, count: int) -> list[Candidate]:
 
 
 def _plane(
-    claim: Claim, data: Instance, w_name: str, b_name: str | None, faults: list[Finding]
+    claim: Claim, data: TrainingSet, w_name: str, b_name: str | None, faults: list[Finding]
 ) -> Parts:
     w, b, kernel = claim.w, claim.b, data.kernel
     if w is None and claim.coef is not None:
-        w = weighted_sum(data.features, data.row_sums(claim.beta(data)))
+        w = weighted_sum(data.features, claim.dual_coef(data))
         if isinstance(kernel, Linear) and b:  # b includes the constant feature's share
             w, b = over_features(data, kernel, to_plane(kernel, w, 0.0)[0], b)
     elif isinstance(kernel, Linear) and kernel.offset and (w is None) != (b is None):

@@ -14,7 +14,6 @@ from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm
 from svmqp.formulations.base import QPModel
 from svmqp.formulations.compilation import declare
-from svmqp.formulations.own_planes import PlanesReader
 from svmqp.oracle.certify_qp import peeled
 from svmqp.oracle.scoring import FEASIBILITY
 from svmqp.solving.driver import solve
@@ -158,7 +157,7 @@ def _minimiser(qp: StandardForm, tol: float) -> Vector:
     declared = replace(
         declared, constraints={k: c for k, c in declared.constraints.items() if c.size}
     )
-    model = QPModel(declared, PlanesReader((), ()), "what the candidate leaves out")
+    model = QPModel(declared, "what the candidate leaves out")
     try:
         return solve(model, tol=tol, progress=False).values["x"]
     except ConvergenceError as error:

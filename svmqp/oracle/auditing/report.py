@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 from svmqp.conic.check.point import QPResiduals
+from svmqp.data.predictor import FittedPlane
 from svmqp.oracle.candidate import Finding
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index
 from svmqp.support.errors import AuditError
 from svmqp.support.report import Report, Reported, listing, plain_values
-from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.residuals import KKTResiduals
 
 
@@ -37,7 +37,7 @@ class Audit(Reported):
     support_extra: Index | None = None
     prediction_differences: Index | None = None
     """The training rows that it classifies unlike every optimal plane. None in regression."""
-    evaluation: Evaluation | None = None
+    plane: FittedPlane | None = None
     worst_error: float = math.inf
     violations: dict[str, float] = field(default_factory=dict)
     """For an own or modified model, each constraint's largest relative violation."""
@@ -57,10 +57,10 @@ class Audit(Reported):
         """The candidate over the optimum. See `svmqp.plots.audit`."""
         from svmqp import plots
 
-        return plots.audit(cast(Any, self), ax, **options)
+        return plots.audit(self, ax, **options)
 
     def to_dict(self) -> dict[str, Any]:
-        return plain_values(vars(self), but=("evaluation", "worst_error")) | {
+        return plain_values(vars(self), but=("plane", "worst_error")) | {
             "optimum": self.optimum.dual_objective,
             "findings": [vars(finding) for finding in self.findings],
             "kkt": self.kkt and self.kkt.to_dict(),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.machines.tasks import Detector, Regressor
+from svmqp.machines.base import Detector, Regressor
 from svmqp.oracle.candidate import Claim, Finding
 from svmqp.oracle.causes.hypothesis import EXACT, FAR_BETTER, NO_ERROR, PLAUSIBLE, Hypothesis
 from svmqp.oracle.scoring import evaluate, is_feasible, score, stated_b

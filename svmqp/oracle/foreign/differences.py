@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from svmqp.data.training_set import TrainingSet
 from svmqp.kernels import Kernel, Polynomial, Radial
-from svmqp.machines.unstated import UNSTATED
 from svmqp.oracle.candidate import SIX_DIGITS, Candidate, Claim, Finding
 from svmqp.oracle.foreign.readers import ModelSettings
 from svmqp.support.arrays import Mask, Vector
@@ -36,7 +36,7 @@ def _set_to(code: str, name: str, value: float, wanted: float) -> Finding:
     return Finding(code, message, {name: value})
 
 
-def kernel_findings(theirs: Kernel | None, data: Instance) -> list[Finding]:
+def kernel_findings(theirs: Kernel | None, data: TrainingSet) -> list[Finding]:
     """A model that predicts with another kernel is wrong, even where its α happens to fit."""
     ours: Any = data.kernel
     if not isinstance(theirs, Polynomial | Radial) or not isinstance(ours, Polynomial | Radial):
@@ -52,7 +52,7 @@ def kernel_findings(theirs: Kernel | None, data: Instance) -> list[Finding]:
     ]
 
 
-def differences(settings: ModelSettings, answer: Candidate, data: Instance) -> list[Finding]:
+def differences(settings: ModelSettings, answer: Candidate, data: TrainingSet) -> list[Finding]:
     """All but the kernel's."""
     found = [
         Finding("unmodelled_setting", f"The model is set to {name}: {reason}.", {"setting": name})
@@ -61,7 +61,7 @@ def differences(settings: ModelSettings, answer: Candidate, data: Instance) -> l
     gamma, offset = 1.0, 0.0
     if answer.dual_coef is None:  # to a bare plane, K = γ x·z + offset is another C and intercept
         gamma, offset = data.kernel.gamma, data.kernel.offset  # type: ignore[attr-defined]
-    if isinstance(data.machine, tuple(UNSTATED.values())):  # an own model has no settings
+    if not isinstance(data, Instance):  # an own model has no settings
         return found
     if not settings.is_plain:
         penalty = f"{settings.l2:g}·½‖w‖² + {settings.l1:g}·‖w‖₁"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from svmqp.data.training_set import TrainingSet
 from svmqp.formulations import Dual, Formulation, Primal
 from svmqp.formulations.linear_models import crammer_singer, elastic
 from svmqp.kernels import Linear
@@ -116,9 +117,9 @@ def expansions(model: Any, rows: Index, kernel: Any) -> Iterator[tuple[Any, Cand
         yield tuple(sorted((order[p], order[q]))), answer(k, coef, np.isin(owner, (p, q)), sign)
 
 
-def in_raw_scale(answer: Candidate, data: Instance) -> Candidate:
+def in_raw_scale(answer: Candidate, data: TrainingSet) -> Candidate:
     """A library's classifier has its margins at ±1. Where they belong at ±ρ, Σα = νn tells ρ."""
-    if data.classes is None or data.machine.spread != "rho":
+    if data.classes is None or not isinstance(data, Instance) or data.machine.spread != "rho":
         return answer
     claim = replace(Claim.of(answer, data), spread=1.0)
     if claim.coef is not None:
@@ -136,9 +137,9 @@ def in_raw_scale(answer: Candidate, data: Instance) -> Candidate:
     return Candidate(w=claim.w, b=claim.b, dual_coef=claim.coef, rho=claim.spread)
 
 
-def from_decision_value(answer: Candidate, data: Instance) -> Candidate:
+def from_decision_value(answer: Candidate, data: TrainingSet) -> Candidate:
     """A model file holds the decision value scale·f + shift, such as 2f − K(z, z) for SVDD."""
-    shift, at_one = data.machine.decision(np.array([0.0, 1.0]), lambda: data.diagonal[[0, 0]])
+    shift, at_one = data.decision(np.array([0.0, 1.0]), lambda: data.diagonal[[0, 0]])
     parts = {"w": answer.w, "dual_coef": answer.dual_coef, "b": answer.b - shift}
     return replace(answer, **{k: v / (at_one - shift) for k, v in parts.items() if v is not None})
 

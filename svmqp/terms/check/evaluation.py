@@ -22,7 +22,7 @@ from svmqp.support.arrays import (
 )
 from svmqp.terms.form import Terms
 from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point, coefficients
+from svmqp.terms.point import Point
 
 FEW_NEIGHBOURS = 100  # a kernel is narrow if no more rows than this make up each score
 
@@ -66,7 +66,7 @@ class Evaluation:
     @property
     def coefficients(self) -> Vector:
         """c with w = Σcᵢφ(xᵢ), for a kernel without explicit features."""
-        return coefficients(self.instance, self.point)
+        return self.dual_coef if self.point.w is None else self.instance.expansion(self.point.w)
 
     @cached_property
     def f(self) -> Vector:
@@ -182,6 +182,11 @@ class Evaluation:
     def gradient(self) -> Vector:
         """The dual's: u − rβ."""
         return self.deviations - self.terms.ridge * self.point.beta
+
+    @property
+    def significant_gradient(self) -> Vector:
+        """The gradient, with 0 wherever it is no more than rounding."""
+        return np.where(np.abs(self.gradient) > self.rounding_bounds, self.gradient, 0.0)
 
     @cached_property
     def kinks(self) -> Vector:

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from flint import arb
 
+from svmqp.data import digits
 from svmqp.support.arrays import EPS, Matrix, Vector
 from svmqp.support.extended import from_limbs, rounded
-from svmqp.terms import digits
 from svmqp.terms.check import weak_duality
 from svmqp.terms.check.evaluation import Evaluation, f_scale_of
 from svmqp.terms.exact_terms import ExactTerms

@@ -40,7 +40,7 @@ def roles(answer: Evaluation) -> NDArray[np.str_]:
     """One role per row. Under a squared loss every support vector has slack."""
     data = answer.instance
     rounding = data.by_row(_allowances(answer)).max(axis=0)
-    alpha = data.machine.alpha(answer.dual_coef, data.y)
+    alpha = data.task.alpha(answer.dual_coef, data.y)
     return np.select(
         [
             ~data.included,

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 from flint import arb
 
+from svmqp.data import digits
 from svmqp.support.arrays import EPS, Index, Mask, Vector
 from svmqp.support.errors import MemoryLimitError
 from svmqp.support.extended import LIMB_BITS, from_limbs, rational, rounded, to_limbs
 from svmqp.support.monitor import Monitor, OutOfTime
-from svmqp.terms import digits
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.extended import Balls, ExtendedEvaluation
 from svmqp.terms.check.rules import check_conditions

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from flint import arb, arb_mat
 
+from svmqp.data import digits
 from svmqp.kernels.balls import BYTES_PER_BALL
 from svmqp.kernels.base import pivoted_cholesky
 from svmqp.support.arrays import Index, Vector, with_rows
 from svmqp.support.extended import rounded
 from svmqp.support.monitor import Monitor
-from svmqp.terms import digits
 from svmqp.terms.check.extended import Balls, ExtendedEvaluation
 from svmqp.terms.exact_terms import ExactTerms
 

@@ -11,21 +11,71 @@ from svmqp.support.arrays import (
     ROUNDING,
     Index,
     Vector,
+    with_rows,
 )
 from svmqp.support.monitor import Monitor
 from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.check.optimal_set import centred
 from svmqp.terms.check.rules import check
+from svmqp.terms.check.separability import find_witness, refuse_with
 from svmqp.terms.instance import Instance
 from svmqp.terms.point import Point
 from svmqp.terms.solver.newton import FEATURE_REACH, ascend, ascend_shrinking, first_step
-from svmqp.terms.solver.preparation import Coordinates
+from svmqp.terms.solver.preparation import Coordinates, Merged
 from svmqp.terms.solver.spaces import GramSpace
 from svmqp.terms.solver.working_set import State
 
+WITNESS_ROWS, WITNESS_WIDTH = 2000, 150  # a search this small takes milliseconds
 UNCOMPILED_TERMS = 700  # up to here Newton's method takes less time than Numba's import
 STRETCH_UNITS, MOST_STRETCH = 64, 5e-13  # enough to outlast a second sum, too little to matter
 STRETCH_COST = 4  # it raises ½‖w‖² by twice its size, and should gain twice that
 WORTH_STRETCHING = 2e-13  # the share of the objective that C·rounding must be
+
+
+def polished(data: Instance, start: Point | Evaluation | None, monitor: Monitor) -> Point:
+    """Return the optimum as far as float64 can find it, or else the best attempt.
+
+    It starts from a solver's point, from an earlier optimum on the same rows, or from zero.
+    """
+    merged = Merged(data)
+    _refuse_if_a_sample_overlaps(merged, monitor)
+    return merged.scatter(refined_point(merged.instance, _guess(merged, start), monitor))
+
+
+def tidied(data: Instance, point: Point, tol: float) -> Evaluation:
+    """Return the point with b in the middle of its interval, and 0 for what is 0 up to rounding."""
+    answer = Evaluation.of(data, replace(point, xi=None))
+    for tidy in (_with_opposites_cancelled, _with_negligible_w_zeroed, _without_support):
+        if (other := tidy(answer)) is not None and check(other := centred(other)).tolerance <= tol:
+            answer = other
+    return _on_the_safe_side(centred(answer), tol)
+
+
+def _guess(merged: Merged, start: Point | Evaluation | None) -> Guess:
+    data, terms = merged.original, merged.instance.terms
+    if start is None:
+        return Guess(Point(np.zeros(len(terms)), np.zeros(len(terms.sums))), known=0)
+    if isinstance(start, Point):
+        return Guess(merged.gather(start), merged.instance.n)
+    before = start.instance
+    same_features = data.explicit and (before.kernel, before.X.shape) == (data.kernel, data.X.shape)
+    b, w = start.point.b + (before.origin - data.origin), start.point.w if same_features else None
+    point = merged.gather(Point(carried_over(start, data), b, w))
+    return Guess(point, merged.instance.n, merged.instance.by_term(start.g[merged.representatives]))
+
+
+def _refuse_if_a_sample_overlaps(merged: Merged, monitor: Monitor) -> None:
+    """Raise NotSeparableError if some rows already rule out a hard margin.
+
+    That is much cheaper to find than it is to watch Newton's method diverge.
+    """
+    data = merged.instance
+    if data.hard and data.explicit and data.features.shape[1] < min(WITNESS_WIDTH, data.n):
+        rows = sampling_order(data)[:WITNESS_ROWS]
+        if (found := find_witness(data.take(rows))) is not None:
+            witness = with_rows(np.zeros(merged.original.n), merged.representatives[rows], found)
+            refuse_with(data, witness)
+        monitor.record("witness search", len(rows), "the classes may be separable")
 
 
 def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:

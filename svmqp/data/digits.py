@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from flint import arb
+from flint import arb, fmpq
 
-from svmqp.kernels import Cauchy, Gaussian, Laplacian, Polynomial
+from svmqp.data.training_set import TrainingSet
+from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Polynomial
 from svmqp.kernels.balls import BallGram
 from svmqp.kernels.gram import compact
 from svmqp.support.arrays import Rows
 from svmqp.support.extended import LIMB_BITS, from_limbs, precision, rational, to_limbs
-from svmqp.terms.exact_terms import exact_diagonal
-from svmqp.terms.instance import Instance
 
 GUARD_BITS = 128  # for what cancels within one kernel value
 PILE_UP_BITS = 10  # that a long sum in double-double may lose
@@ -31,23 +30,34 @@ def unit_roundoff(limbs: int) -> float:
     return 2.0 ** (PILE_UP_BITS - LIMB_BITS * limbs)
 
 
-def ball_gram(data: Instance, Z: Rows, tick: Callable[[int], None] = lambda rows: None) -> BallGram:
+def ball_gram(
+    data: TrainingSet, Z: Rows, tick: Callable[[int], None] = lambda rows: None
+) -> BallGram:
     return BallGram(data.kernel, Z, data.X, data.memory_limit, tick)
 
 
-def ball_diagonal(data: Instance, Z: Rows) -> Any:
+def exact_diagonal(kernel: Kernel, X: Rows) -> list[fmpq]:
+    """Return K(xᵢ, xᵢ) as fractions. Only a polynomial kernel's would be rounded in float64."""
+    if not isinstance(kernel, Polynomial):
+        return list(map(rational, kernel.diagonal(X)))
+    X, gamma, offset = sp.csr_array(X), rational(kernel.gamma), rational(kernel.offset)
+    norms = (sum(rational(x) ** 2 for x in row) for row in np.split(X.data, X.indptr[1:-1]))
+    return [(gamma * norm + offset) ** kernel.degree for norm in norms]
+
+
+def ball_diagonal(data: TrainingSet, Z: Rows) -> Any:
     """K(z, z) for each row, at the `working_precision`."""
-    return np.array([arb(rational(value)) for value in exact_diagonal(data.kernel, Z)])
+    return np.array([arb(value) for value in exact_diagonal(data.kernel, Z)])
 
 
-def suits_two_limbs(data: Instance, rows: int, support: int) -> bool:
+def suits_two_limbs(data: TrainingSet, rows: int, support: int) -> bool:
     """Whether double-double is at hand for this kernel, and much faster than balls."""
     known = type(data.kernel) in (Polynomial, Gaussian, Laplacian, Cauchy)
     return known and not data.explicit and rows * support > WORTH_COMPILING
 
 
 def scores(
-    data: Instance, coef: list[arb], limbs: int, Z: Rows, tick: Callable[[int], None]
+    data: TrainingSet, coef: list[arb], limbs: int, Z: Rows, tick: Callable[[int], None]
 ) -> list[arb]:
     """K(Z, X) @ coef. Call it at the `working_precision`."""
     used = np.flatnonzero([not value.is_zero() for value in coef])

@@ -1,0 +1,42 @@
+"""The way back from the answer to a derived dual to that of its primal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmqp.conic.check.point import QPPoint
+from svmqp.conic.form import StandardForm
+from svmqp.formulations.planes import without_cancellation
+from svmqp.machines.declaration import Named
+
+VALUE, MULTIPLIER = 0, 1
+
+
+@dataclass(frozen=True, eq=False)
+class Recovery:
+    """The primal's (x, y) is `matrix` times the dual's values and multipliers, followed by a 1."""
+
+    parts: tuple[tuple[int, str, int], ...]
+    """What the matrix takes, in order: VALUE or MULTIPLIER, its name and its size."""
+    matrix: sp.csr_array
+    squared: tuple[tuple[int, int], ...]
+    """The start and stop in x of each variable, such as w, that the dual holds as a squared sum."""
+
+    def primal_point(
+        self, primal: StandardForm, values: Named, multipliers: Named, dual: QPPoint | None = None
+    ) -> QPPoint:
+        """Return the primal's point. A part that is not given counts as 0.
+
+        With the `dual` point that the parts came from, w has all its digits even if Σαyx cancels.
+        """
+        given = ((values, multipliers)[kind].get(k, np.zeros(size)) for kind, k, size in self.parts)
+        joined = np.concatenate([*(np.ravel(part, order="F") for part in given), [1.0]])
+        found = self.matrix @ joined
+        if dual is not None:
+            sizes, curvature = abs(self.matrix) @ np.abs(joined), primal.P.diagonal()
+            for at in (slice(*ends) for ends in self.squared):
+                found[at] = without_cancellation(found[at], sizes[at], dual, curvature[at])
+        return QPPoint(primal, found[: len(primal.q)], found[len(primal.q) :])
