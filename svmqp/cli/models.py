@@ -107,7 +107,7 @@ def audit_against_rest(
 
 def rows_to_predict(options: Namespace, model: Solution | OneAgainstOne | LibsvmModel) -> Dataset:
     """The data file, lined up with the model's features."""
-    if not (isinstance(model, LibsvmModel) and isinstance(model.kernel, Precomputed)):
+    if not (isinstance(model, LibsvmModel) and model.kernel.is_precomputed):
         return problem.read(options, like=model)
     # The model does not say how many training rows there were, so the file keeps its own width.
     data = problem.read(Namespace(**vars(options) | {"zero_based": True}), like=model)

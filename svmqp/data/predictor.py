@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from svmqp.data import digits
 from svmqp.data.tasks import REGRESSION
 from svmqp.data.training_set import TrainingSet
-from svmqp.kernels import Linear, Precomputed, Radial
+from svmqp.kernels import Linear, Radial
 from svmqp.kernels.balls import sparse_times
 from svmqp.kernels.gram import require_finite
 from svmqp.support.arrays import EPS, ROUNDING, Mask, Matrix, Rows, Vector, weighted_sum
@@ -166,7 +166,7 @@ class FittedPlane(Predictor):
 
 def require_diagonal(data: TrainingSet) -> None:
     """Raise NotApplicableError if the kernel cannot give K(z, z) for a new row z."""
-    if isinstance(data.kernel, Precomputed):
+    if data.kernel.is_precomputed:
         raise NotApplicableError(
             f"{data.title} needs K(z, z) of new rows, which K(new, training) does not "
             "hold. Use a callable kernel, or decision_values."

@@ -12,7 +12,7 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from svmqp.data.tasks import Task
-from svmqp.kernels import Kernel, Polynomial, Precomputed
+from svmqp.kernels import Kernel, Polynomial
 from svmqp.kernels.base import BYTES_PER_FACTOR_ENTRY, pivoted_cholesky, rows_like
 from svmqp.kernels.given import Given, kernel_for
 from svmqp.kernels.gram import Gram
@@ -184,7 +184,7 @@ class TrainingSet:
         """Return validated rows to predict on. They must have the columns of X."""
         rows = rows_like(self.X, "Z", Z)
         if rows.shape[1] != self.X.shape[1]:
-            precomputed = isinstance(self.kernel, Precomputed)
+            precomputed = self.kernel.is_precomputed
             raise InputError(
                 f"Z has {rows.shape[1]} columns, but the model was trained on {self.X.shape[1]}. "
                 + ("Pass K(new rows, training rows)." if precomputed else "Pass the same features.")

@@ -12,7 +12,7 @@ import numpy as np
 
 from svmqp.data.predictor import BLOCK_ROWS
 from svmqp.formulations.machine_formulation import MachineFormulation
-from svmqp.kernels import Kernel, Precomputed
+from svmqp.kernels import Kernel
 from svmqp.solving.answers import TermsAnswer
 from svmqp.solving.pairs import Pair
 from svmqp.solving.solution import Solution
@@ -113,7 +113,7 @@ class StoredSolutions(_LikeADict[Solution]):
             y=read_only(bare.y if bare.classes is None else signs),
             weights=read_only(self.weights[rows]),
             index=None if self.names.rows is None else self.names.rows[rows],
-            columns=None if isinstance(bare.kernel, Precomputed) else self.names.columns,
+            columns=None if bare.kernel.is_precomputed else self.names.columns,
             label=self.names.label,
         )
 
@@ -209,6 +209,6 @@ class Decisions:
 
     def _on_its_own(self, pair: Pair, Z: Rows) -> Matrix:
         data = self.stored.instance(pair)
-        if isinstance(data.kernel, Precomputed) and data.n < Z.shape[1]:
+        if data.kernel.is_precomputed and data.n < Z.shape[1]:
             Z = Z[:, self.stored.rows[pair]]
         return self.stored.answers[pair].point.predictor(data).decision_function(Z)

@@ -11,7 +11,7 @@ import numpy as np
 from svmqp.data.tasks import Task
 from svmqp.files.cells import matching
 from svmqp.files.libsvm.predictor import REGRESSORS, LibsvmModel
-from svmqp.kernels import Polynomial, Precomputed
+from svmqp.kernels import Polynomial
 from svmqp.machines.base import needs_diagonal
 from svmqp.solving.pairs import OneAgainstOne
 from svmqp.solving.solution import Solution
@@ -79,13 +79,13 @@ def template_of(model: Any) -> Template:
     classes = [] if getattr(model, "classes", None) is None else model.classes.tolist()
     if isinstance(model, LibsvmModel):
         targets = "classes" if classes else "numbers" if model.svm_type in REGRESSORS else "none"
-        width, given = len(model.features), isinstance(model.kernel, Precomputed)
+        width, given = len(model.features), model.kernel.is_precomputed
         return Template(
             model.features, width, targets, classes, may_be_wider=True, kernel_values=given
         )
     data = (model if isinstance(model, Solution) else model.solutions[0, 1]).data
     inner = isinstance(data.kernel, Polynomial) and not needs_diagonal(data)
-    given = isinstance(data.kernel, Precomputed)
+    given = data.kernel.is_precomputed
     width = model.n if given and isinstance(model, OneAgainstOne) else data.X.shape[1]
     targets = targets_of(data.task)
     return Template(data.columns, width, targets, classes, data.label, inner, kernel_values=given)

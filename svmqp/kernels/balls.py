@@ -62,7 +62,7 @@ class BallGram:
         return g
 
     def block(self, rows: Index, columns: Index) -> arb_mat:
-        if not isinstance(self.kernel, Polynomial | Radial):
+        if not self.kernel.has_exact_values:
             K = arb_mat(self._given[np.ix_(rows, columns)].tolist())
             if self.A is not self.B:
                 return K

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.linalg import lapack
@@ -22,6 +22,17 @@ BYTES_PER_FACTOR_ENTRY = 32.0  # a Gram matrix, its factor and two copies on the
 
 class Kernel(ABC):
     """A positive semidefinite K(x, z) = φ(x)·φ(z). Users' own kernels are plain callables."""
+
+    has_exact_values: ClassVar[bool] = False
+    """Whether svmqp knows its formula, and so can compute it to any number of digits."""
+    is_strictly_positive: ClassVar[bool] = False
+    """Whether K(X, X) is positive definite for any distinct rows, so any labels are separable."""
+    is_of_inner_products: ClassVar[bool] = False
+    """Whether K(x, z) depends on x·z alone, so that a column of zeros changes nothing."""
+    weights_in_input_space: ClassVar[bool] = False
+    """Whether f(x) = w·x + b for some w with one weight for each column of X."""
+    is_precomputed: ClassVar[bool] = False
+    """Whether X holds kernel values, so that K is known only against the training rows."""
 
     def __call__(
         self, A: Any, B: Any = None, *, memory_limit: float = DEFAULT_MEMORY_LIMIT

@@ -108,6 +108,8 @@ class Given(Kernel):
 class Precomputed(Given):
     """X is itself the n × n Gram matrix. Predictions take the m × n matrix K(new, training)."""
 
+    is_precomputed = True
+
     def _unrepaired(self, A: Rows, B: Rows) -> Gram:
         if A.shape[1] != B.shape[0]:
             raise InputError(

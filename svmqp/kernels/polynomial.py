@@ -22,6 +22,9 @@ FEW_MONOMIALS = 1000
 class Polynomial(Kernel):
     """K(x, z) = (γ x·z + offset)^degree."""
 
+    has_exact_values = True
+    is_of_inner_products = True
+
     degree: int
     _: KW_ONLY
     gamma: float = 1.0
@@ -94,5 +97,7 @@ class Polynomial(Kernel):
 @dataclass(frozen=True)
 class Linear(Polynomial):
     """K(x, z) = γ x·z + offset."""
+
+    weights_in_input_space = True
 
     degree: int = field(default=1, init=False, repr=False)

@@ -29,6 +29,9 @@ FEW_COLUMNS = 16  # up to here, true differences are as fast as repairing an exp
 class Radial(Kernel):
     """K(x, z) = profile(−rate·‖x − z‖²)."""
 
+    has_exact_values = True
+    is_strictly_positive = True
+
     _smooth = True  # the profile has a finite slope at 0, so it does not magnify rounding
 
     _negligible = -np.inf  # the t below which a solver need not tell K from 0

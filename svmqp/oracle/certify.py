@@ -12,7 +12,7 @@ from flint import arb, fmpq
 from svmqp.data import digits
 from svmqp.data.predictor import to_plane
 from svmqp.formulations.base import require_unmodified
-from svmqp.kernels import Linear, Polynomial, Radial
+from svmqp.kernels import Linear, Radial
 from svmqp.kernels.balls import KEPT_ENTRIES, BallGram
 from svmqp.oracle.certificate import Certificate
 from svmqp.oracle.certify_qp import certify_qp
@@ -64,7 +64,7 @@ def certify(solution: Solution, *, progress: bool | None = None) -> Certificate:
 
 def _subject(data: Instance) -> tuple[str, float, float]:
     """What is proven, the shift added to K, and the indefiniteness left to allow for."""
-    if isinstance(data.kernel, Polynomial | Radial):
+    if data.kernel.has_exact_values:
         return "the exact kernel, on the float64 data, parameters, bounds and sums", 0.0, 0.0
     data.require_memory(
         BYTES_PER_ENTRY * data.n**2, "Proving the Gram matrix", "Certify a smaller problem"

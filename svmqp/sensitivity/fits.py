@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from svmqp.formulations.machine_formulation import MachineFormulation
-from svmqp.kernels import Precomputed
 from svmqp.machines.base import Machine
 from svmqp.sensitivity.grid import Fold, posed
 from svmqp.sensitivity.scores import with_ties
@@ -87,7 +86,7 @@ class FoldFits:
     def _by_solve(self, side: MachineFormulation) -> tuple[Solution, Vector]:
         solution = solve_near(side, self._last, self._tol)
         whole, (train, test) = self._gram.data, self._fold
-        Z = whole.X[test][:, train] if isinstance(whole.kernel, Precomputed) else whole.X[test]
+        Z = whole.X[test][:, train] if whole.kernel.is_precomputed else whole.X[test]
         answer = solution.evaluation
         if solution.precision != "float64":
             return solution, with_ties(solution.decision_function(Z), answer, None)

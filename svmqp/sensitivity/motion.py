@@ -100,7 +100,7 @@ def _of_data(data: Instance, name: str, direction: Any, side: int) -> Motion:
             data.new_rows(direction)  # a table must have the columns of X
         if rates.shape != shape:
             raise InputError(f"direction has shape {rates.shape}. Give it that of X, {shape}.")
-        if isinstance(data.kernel, Precomputed) and not np.allclose(rates, rates.T, 1e-12, 0):
+        if data.kernel.is_precomputed and not np.allclose(rates, rates.T, 1e-12, 0):
             raise InputError("A Gram matrix stays symmetric. Give a symmetric direction.")
         return Motion(X=rates)
     rates = side * inputs.as_vector("direction", direction, data.n)
@@ -221,9 +221,9 @@ class KernelRates:
     def of_scores(self, Z: Rows, rates: Matrix | None) -> Vector:
         """On rows Z that move at these rates, or stay."""
         answer, X = self.answer, self.answer.instance.X
-        if isinstance(self.kernel, Precomputed) and rates is not None:
+        if self.kernel.is_precomputed and rates is not None:
             return rates @ answer.dual_coef
-        if not self.moves or isinstance(self.kernel, Precomputed):
+        if not self.moves or self.kernel.is_precomputed:
             return np.zeros(Z.shape[0])
         if self._by_features:
             return self._features(Z, rates) @ answer.w_features
@@ -243,7 +243,7 @@ class KernelRates:
 
     def of_diagonal(self, Z: Rows, rates: Matrix | None) -> Vector:
         """δK(z, z)."""
-        if isinstance(self.kernel, Precomputed) and rates is not None:
+        if self.kernel.is_precomputed and rates is not None:
             return rates.diagonal()
         if not isinstance(self.kernel, Polynomial):
             return np.zeros(Z.shape[0])

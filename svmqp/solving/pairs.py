@@ -52,7 +52,7 @@ class OneAgainstOne(Reported):
 
     def decision_function(self, Z: Any) -> Matrix:
         """Each pair's f, as len(Z) × pairs. A precomputed kernel takes K(new, all training)."""
-        if not isinstance(self.solutions[0, 1].formulation.kernel, Precomputed):
+        if not self.solutions[0, 1].formulation.kernel.is_precomputed:
             return np.column_stack([s.decision_function(Z) for s in self.solutions.values()])
         K = inputs.as_rows("Z", Z)
         if K.shape[1] != self.n:

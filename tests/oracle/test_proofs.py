@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import KERNELS, OPTIMA, SMALL, blobs, case_id, dataset, formulate, formulate_case
 
 import svmqp
+from svmqp.solving.answers import TermsAnswer
 from svmqp.terms.check.evaluation import Evaluation
 
 RATIONAL = [KERNELS[0], svmqp.Linear(gamma=2, offset=3), KERNELS[1], KERNELS[4]]
@@ -49,7 +50,7 @@ def test_a_poor_solution_gives_wide_bounds_never_false_ones(
         k: v + noise * rng.normal(size=np.shape(v)) for k, v in vars(point).items() if v is not None
     }
     poor = svmqp.Solution(
-        s.formulation, Evaluation.of(s.evaluation.instance, replace(point, **moved)), 1e-9
+        TermsAnswer(s.formulation, Evaluation.of(s.data, replace(point, **moved))), 1e-9
     )
     proof = svmqp.certify(poor)
     assert Fraction(proof.lower) <= truth.objective <= proof.upper

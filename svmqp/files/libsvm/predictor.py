@@ -102,7 +102,7 @@ class LibsvmModel:
         rows, vectors = sp.csr_array(as_rows("Z", Z)), self._vectors_for(Z)
         if not len(self.coefficients):  # as when the tube holds every row
             return np.full(rows.shape[0], -self._sign * self.rho)
-        if isinstance(self.kernel, Precomputed):
+        if self.kernel.is_precomputed:
             return self._sign * (self._support_columns(Z) @ self.coefficients - self.rho)
         width = max(rows.shape[1], vectors.shape[1])
         gram = self.kernel.gram(with_width(rows, width), with_width(vectors, width))
@@ -144,7 +144,7 @@ class LibsvmModel:
 
     def as_candidate(self, data: Instance) -> Candidate:
         """The answer on the data's rows, in the file's own scale."""
-        if isinstance(self.kernel, Precomputed):
+        if self.kernel.is_precomputed:
             raise InputError(
                 "A model file with a precomputed kernel can predict, but cannot be audited. Audit "
                 "what svm_train returned, or give its coefficients and rows as a Candidate."

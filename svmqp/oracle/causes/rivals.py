@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial, Radial
+from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial
 from svmqp.oracle.candidate import Claim, Finding, loss_of
 from svmqp.oracle.causes.hypothesis import (
     HOPELESS,
@@ -245,7 +245,7 @@ def _may_be_the_kernel(claim: Claim, optimum: Solution) -> bool:
     """A kernel is no part of α's constraints, so it cannot explain a violation of them."""
     data = optimum.evaluation.instance
     return (
-        isinstance(data.kernel, Polynomial | Radial)
+        data.kernel.has_exact_values
         and claim.coef is not None
         and not (claim.w is not None and isinstance(data.kernel, Linear))
         and is_feasible(claim, optimum.evaluation)

@@ -10,7 +10,6 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
-from svmqp.kernels import Polynomial, Radial
 from svmqp.support.arrays import (
     EPS,
     ROUNDING_UNITS,
@@ -154,7 +153,7 @@ class Evaluation:
     @property
     def has_provably_zero_w(self) -> bool:
         """Only a given Gram matrix has no more digits to tell."""
-        given = not isinstance(self.instance.kernel, Polynomial | Radial)
+        given = not self.instance.kernel.has_exact_values
         return self.has_zero_w and (given or not self.point.beta.any())
 
     @property

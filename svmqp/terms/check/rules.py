@@ -16,7 +16,6 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
-from svmqp.kernels import Polynomial, Radial
 from svmqp.support.arrays import EPS, ROUNDING, Matrix, Vector, dense
 from svmqp.support.verdict import Verdict, relative
 from svmqp.terms.check.evaluation import Evaluation, relative_gap
@@ -43,7 +42,7 @@ def check(answer: Evaluation) -> Verdict:
         leaning = max(leaning, relative(on_objective, abs(answer.dual_objective)))
     if leaning > RIDGE_SHARE:
         return max(verdict, Verdict(leaning, GIVEN_ROUNDING), key=lambda each: each.tolerance)
-    if isinstance(answer.instance.kernel, Polynomial | Radial) or answer.point.limbs is None:
+    if answer.instance.kernel.has_exact_values or answer.point.limbs is None:
         return verdict
     share = relative(
         EPS * float(np.abs(answer.dual_coef) @ answer.sizes), abs(answer.dual_objective)
