@@ -1,4 +1,4 @@
-"""f for a point that keeps more digits than float64."""
+"""Evaluate the kernel with more digits than float64, for answers that keep them."""
 
 from __future__ import annotations
 
@@ -23,16 +23,19 @@ WORTH_COMPILING = 200_000  # kernel values; fewer take less time in balls than N
 
 
 def working_precision(limbs: int) -> AbstractContextManager[None]:
+    """Return a context in which ball arithmetic has enough bits for numbers of so many limbs."""
     return precision(LIMB_BITS * limbs + GUARD_BITS)
 
 
 def unit_roundoff(limbs: int) -> float:
+    """Return the relative error of a long sum of numbers with so many limbs."""
     return 2.0 ** (PILE_UP_BITS - LIMB_BITS * limbs)
 
 
 def ball_gram(
     data: TrainingSet, Z: Rows, tick: Callable[[int], None] = lambda rows: None
 ) -> BallGram:
+    """Return K(Z, X), to be evaluated in ball arithmetic."""
     return BallGram(data.kernel, Z, data.X, data.memory_limit, tick)
 
 
@@ -46,7 +49,7 @@ def exact_diagonal(kernel: Kernel, X: Rows) -> list[fmpq]:
 
 
 def ball_diagonal(data: TrainingSet, Z: Rows) -> Any:
-    """K(z, z) for each row, at the `working_precision`."""
+    """Return K(z, z) for each row as balls. Call it at the `working_precision`."""
     return np.array([arb(value) for value in exact_diagonal(data.kernel, Z)])
 
 
@@ -59,7 +62,7 @@ def suits_two_limbs(data: TrainingSet, rows: int, support: int) -> bool:
 def scores(
     data: TrainingSet, coef: list[arb], limbs: int, Z: Rows, tick: Callable[[int], None]
 ) -> list[arb]:
-    """K(Z, X) @ coef. Call it at the `working_precision`."""
+    """Return K(Z, X) @ coef as balls. Call it at the `working_precision`."""
     used = np.flatnonzero([not value.is_zero() for value in coef])
     if limbs <= 2 and suits_two_limbs(data, Z.shape[0], len(used)):
         A, B = compact(Z, data.X[used])

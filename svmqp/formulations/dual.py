@@ -18,10 +18,12 @@ SUMS = ("balance", "budget")
 
 
 class Dual(MachineFormulation):
-    """The dual of any machine in `svmqp.machines`.
+    """The dual of any machine, in which the rows appear only through the kernel.
 
-    Variable "alpha"; constraints "lower" and "upper", "balance", with multiplier b, and for a
-    machine with two sums "budget".
+    A built-in machine has the variable "alpha", and the constraints "lower", "upper" and "balance",
+    whose multiplier is b. A ν-machine has a second sum, "budget". For example:
+
+        svmqp.solve(svmqp.Dual(svmqp.machines.NuSVC(nu=0.2), X, y))
     """
 
     def _declare(self) -> Declaration:
@@ -29,6 +31,7 @@ class Dual(MachineFormulation):
         return self.machine.dual(span, self.instance.sample) or self._from_terms(span)
 
     def _from_terms(self, span: Span) -> Declaration:
+        """Return the dual that the machine's terms state, for one that declares none of its own."""
         data, terms = self.instance, self.instance.terms
         alphas = {"alpha" + s: cp.Variable(data.n, name="alpha" + s) for s in data.suffixes}
         floor, cap = np.sort([terms.sign * terms.lower, terms.sign * terms.upper], axis=0)

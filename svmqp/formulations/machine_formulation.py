@@ -130,10 +130,19 @@ class MachineFormulation(Formulation):
         return (plane,)
 
     def lagrangian(self, *, w: Any, b: float, alpha: Any, xi: Any = None) -> float:
-        """L = ½‖w‖² + ΣCᵢξᵢ − Σαᵢ(yᵢf(xᵢ) − 1 + ξᵢ), with the variant's own objective.
+        """Return the C-SVC's Lagrangian, L = ½‖w‖² + ΣCᵢξᵢ − Σαᵢ(yᵢf(xᵢ) − 1 + ξᵢ).
 
-        The optimum minimises L over w, b and ξ ≥ 0, and maximises it over α ≥ 0. For a kernel
-        other than `Linear`, w is over `kernel.features(X)`. ξ defaults to 0.
+        The optimum minimises L over w, b and ξ ≥ 0, and maximises it over α ≥ 0. A squared hinge or
+        a penalized intercept changes the objective's part of L in the same way as in the primal.
+
+        Args:
+            w: The weights. For a kernel other than `Linear` they are on `kernel.features(X)`.
+            b: The intercept.
+            alpha: The multiplier of each row.
+            xi: The slack of each row. The default is 0.
+
+        Raises:
+            NotApplicableError: For any other machine.
         """
         require_c_svc(self, "lagrangian", "its Lagrangian has other arguments. Use .problem")
         data = self.instance
@@ -152,13 +161,13 @@ class MachineFormulation(Formulation):
         return float(norm_squared / 2 + loss - alpha @ (margins - 1 + xi))
 
     def _blocks(self) -> Iterator[tuple[str, slice]]:
-        """For each term that the machine states, its suffix and its place among all terms."""
+        """Yield the suffix of each term that the machine states, and its place among all terms."""
         n = self.instance.n
         for k, suffix in enumerate(self.instance.suffixes):
             yield suffix, slice(k * n, (k + 1) * n)
 
     def _multipliers(self, b: float, spread: Any) -> Vector:
-        """The groups' multipliers, from the declared intercept and `Machine.spread`."""
+        """Return the multipliers of the dual's sums, from the declared b and `Machine.spread`."""
         b = b - self.instance.origin
         return np.array([b - spread, b + spread] if self.machine.spread else [b], dtype=float)
 
@@ -190,7 +199,7 @@ def _with_accurate_w(data: Instance, own: Point, solved: QPPoint) -> Point:
 
 
 class _OrZeros(dict[str, Any]):
-    """What has been dropped, or now has another shape, has no part in the plane."""
+    """Named values, with zeros for any that a change of the model has dropped or reshaped."""
 
     def __init__(self, named: Named, n: int) -> None:
         super().__init__(

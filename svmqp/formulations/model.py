@@ -112,7 +112,10 @@ class Model(QPModel):
 
 
 def as_formulation(given: Any, taker: str) -> Formulation:
-    """A formulation as it is, or a CVXPY problem with its parameters at their present values."""
+    """Return a formulation as it is, or a CVXPY problem as a Model.
+
+    Parameters are fixed at their present values. `taker` names the caller, for errors.
+    """
     if isinstance(given, Formulation):
         return given
     if not isinstance(given, cp.Problem):
@@ -139,7 +142,7 @@ def as_formulation(given: Any, taker: str) -> Formulation:
 def fill_in(
     problem: cp.Problem, model: Formulation, values: Named, multipliers: Named, is_optimal: bool
 ) -> None:
-    """Leave an answer to `as_formulation(problem)` where CVXPY's users look for it."""
+    """Store the answer to `as_formulation(problem)` in the problem, as CVXPY's own solve would."""
     primal = {variable.id: np.array(values[name]) for name, variable in model.variables.items()}
     copies = Counter(constraint.id for constraint in problem.constraints)
     dual = {
@@ -154,7 +157,10 @@ def fill_in(
 
 @contextmanager
 def marking_no_optimum(given: Any) -> Iterator[None]:
-    """So that a CVXPY problem does not keep the status and values of an earlier solve."""
+    """Mark a CVXPY problem as infeasible or unbounded if the block proves it so.
+
+    It would otherwise keep the status and values of an earlier solve.
+    """
     try:
         yield
     except (InfeasibleError, UnboundedError) as error:
@@ -167,7 +173,7 @@ def marking_no_optimum(given: Any) -> Iterator[None]:
 
 
 def _with_targets(planes: list[Plane], y: Any, task: Any) -> tuple[tuple[TrainingSet, ...], Any]:
-    """Each plane's rows with what it predicts, and the classes if there is a plane for each."""
+    """Return each plane's rows with its targets, and the classes if there is a plane for each."""
     if not planes:
         return (), None
     n = planes[0].data.n
@@ -193,6 +199,7 @@ def _with_targets(planes: list[Plane], y: Any, task: Any) -> tuple[tuple[Trainin
 
 
 def _for_task(data: TrainingSet, y: Any, task: str) -> TrainingSet:
+    """Return the same rows with y read for this task. They share any features already computed."""
     chosen = TASKS[inputs.one_of("task", task, list(TASKS))]
     targets, classes = chosen.read_targets(y, data.n, data.title)
     named = replace(data, task=chosen, y=targets, classes=classes, label=tables.series_name(y))

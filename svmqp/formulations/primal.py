@@ -24,10 +24,12 @@ OPPOSITE = "_opposite"  # ends the names on the negative side of a two-sided ter
 
 
 class Primal(MachineFormulation):
-    """The primal of any machine in `svmqp.machines`.
+    """The primal of any machine, over the plane f(x) = w·φ(x) + b.
 
-    Variables "w" ("w_features" with a kernel), "b", "xi" and the machine's own; constraints
-    "margin", with multiplier α, and "slack".
+    A built-in machine has the variables "w" ("w_features" with a kernel), "b", "xi" and its own,
+    and the constraints "margin", with multiplier α, and "slack". For example:
+
+        svmqp.solve(svmqp.Primal(svmqp.machines.EpsilonSVR(C=1), X, y))
     """
 
     def _declare(self) -> Declaration:
@@ -65,13 +67,13 @@ class Primal(MachineFormulation):
 
     @property
     def _signed(self) -> Mask:
-        """Where β has no bound, one equality with a signed ξ and α stands for both sides."""
+        """The terms whose β has no bound. One equality, with a signed ξ, declares each of them."""
         data = self.instance
         boundless = np.isinf(data.terms.lower) & np.isinf(data.terms.upper)
         return data.by_row(boundless).any(axis=1).repeat(data.n)
 
     def aliases(self, values: Named) -> dict[str, Any]:
-        """Every linear kernel has a "w" and "b" with f(x) = w·x + b, whatever its γ and offset."""
+        """Return the "w" and "b" of f(x) = w·x + b, for a linear kernel with a γ or an offset."""
         if not isinstance(self.kernel, Linear) or self._w_name == "w":
             return {}
         w, b = to_plane(self.kernel, values["w_features"], values.get(self._b_name, 0.0))

@@ -20,9 +20,10 @@ CURVATURE = {"free": 0.0, "penalized": 1.0, "none": math.inf}
 
 @dataclass(frozen=True)
 class Sample:
-    """The rows as a machine sees them.
+    """The training rows as a machine's methods see them.
 
-    For proofs, `Machine.terms` is also given exact fractions, so it keeps to plain arithmetic.
+    For proofs, `Machine.terms` is also given exact fractions, so it should keep to plain
+    arithmetic.
     """
 
     y: Vector
@@ -69,47 +70,48 @@ class Formula(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Machine(ABC):
-    """A loss with its parameters: a primal, a dual, and the terms that both come down to.
+    """A loss with its parameters. It holds no data, so it can be posed on any rows.
 
-    docs/machines.md shows how to write one, and docs/contributing.md the names by which the
-    answers of a built-in one are read.
+    It states a primal, and the terms that its dual comes down to: see `Term`. docs/machines.md
+    shows how to write one.
     """
 
     prediction_task: ClassVar[Task]
     intercepts: ClassVar[Sequence[str]] = tuple(CURVATURE)
     spread: ClassVar[str | None] = None
-    """With two groups, the name of the primal variable v in b₀ = b − v and b₁ = b + v."""
+    """If the dual has two sums, their multipliers are b − v and b + v. This names v, such as ρ."""
     objective_scale: ClassVar[int] = 1
-    """The declared objective, and with it the slack, over that of the terms."""
+    """The factor by which the declared objective and slack exceed those of the terms."""
 
     @abstractmethod
-    def primal(self, plane: Plane, rows: Sample) -> Declaration: ...
+    def primal(self, plane: Plane, rows: Sample) -> Declaration:
+        """Return the primal problem, written in the plane's f, b and ‖w‖²."""
 
     def dual(self, span: Span, rows: Sample) -> Declaration | None:
-        """None declares the terms as they stand."""
+        """Return the dual as a textbook writes it, or None to have it declared from the terms."""
         return None
 
     @abstractmethod
     def terms(self, rows: Sample) -> Sequence[Term]:
-        """It is given rows of positive weight only."""
+        """Return the dual's variables: one `Term` for each kind. Every row has a weight > 0."""
 
     def sums(self, rows: Sample) -> Sequence[float]:
-        """What the β of each group add up to."""
+        """Return what the β of each group must add up to, where the intercept is free."""
         return [0.0]
 
     def validate(self, rows: Sample) -> None:  # noqa: B027
         """Raise InputError if the parameters leave the dual infeasible on these rows."""
 
     def values(self, b: Vector, w_norm_squared: float) -> dict[str, float]:
-        """The machine's own results, such as ρ, from the groups' multipliers."""
+        """Return the machine's own results, such as ρ, from the multipliers of those sums."""
         return {self.spread: (b[1] - b[0]) / 2} if self.spread else {}
 
     def decision(self, f: Vector, diagonal: Callable[[], Vector]) -> Vector:
-        """The decision value, from f(z) and K(z, z). It is given balls too."""
+        """Return the decision values, from f(z) and K(z, z). These may be floats or balls."""
         return f
 
     def formulas(self) -> tuple[Formula, Formula] | None:
-        """The primal and the dual, for notebooks."""
+        """Return the primal and the dual in LaTeX, or None."""
         return None
 
     def origin(self, y: Vector) -> float:
@@ -128,7 +130,7 @@ class Machine(ABC):
 
     @property
     def is_own(self) -> bool:
-        """Whether a user wrote it, so that nothing has yet held its terms to its primal."""
+        """Whether a user wrote it, so that its terms must still be checked against its primal."""
         return not type(self).__module__.startswith("svmqp.")
 
     def _store(self, **parameters: Any) -> None:
@@ -177,9 +179,14 @@ class Detector(Machine):
 
 @dataclass(frozen=True, kw_only=True)
 class Term:
-    """A dual variable on each row: β = sign·α, with floor ≤ α ≤ cap.
+    """One dual variable on each row, β = sign·α, with floor ≤ α ≤ cap.
 
-    It adds target·β − ½·ridge·β² to the dual. Each field is a number, or an array over the rows.
+    A machine's terms state its dual. Each field is a number, or an array over the rows:
+
+        maximise    Σ(target·β − ½·ridge·β²) − ½‖Σβφ(x)‖²
+        subject to  floor ≤ α ≤ cap,  and with a free intercept Σβ = 0
+
+    The hinge loss, for example, is `Term(sign=rows.y, target=rows.y, cap=rows.costs)`.
     """
 
     target: Any
@@ -193,7 +200,7 @@ class Term:
 
 
 def needs_diagonal(machine: Any) -> bool:
-    """Whether its decision value depends on K(z, z) as well as on f."""
+    """Whether the decision value of a machine, or of a training set, depends on K(z, z)."""
     f = np.zeros(1)
     return bool(machine.decision(f, lambda: f + 1) != machine.decision(f, lambda: f + 2))
 

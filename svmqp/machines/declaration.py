@@ -108,7 +108,7 @@ def marked(f: cp.Expression) -> cp.Expression:
 
 @dataclass(frozen=True)
 class Span:
-    """What a dual is written in."""
+    """The rows in feature space, with the pieces of CVXPY that a dual is written in."""
 
     K: Matrix
     """The Gram matrix, plus 1 if the intercept is penalized."""
@@ -116,19 +116,22 @@ class Span:
     has_free_intercept: bool
 
     def norm_squared(self, alpha: cp.Expression, signs: Vector | None = None) -> cp.Expression:
-        """‖Σαᵢyᵢφ(xᵢ)‖² = ΣΣαᵢαⱼyᵢyⱼKᵢⱼ, for the signs y if there are any."""
+        """Return ‖Σαᵢyᵢφ(xᵢ)‖² = ΣΣαᵢαⱼyᵢyⱼKᵢⱼ, where y is `signs`, or else 1."""
         Q = self.K if signs is None else np.outer(signs, signs) * self.K
         # CVXPY's own convexity test rejects valid Gram matrices; the kernel is tested instead.
         return cp.quad_form(alpha, cp.psd_wrap(Q))
 
     def ridge(self, alpha: cp.Expression, stiffness: Vector) -> cp.Expression:
-        """Σαᵢ²/stiffnessᵢ, over the rows that are not excluded."""
+        """Return Σαᵢ²/stiffnessᵢ, over the rows that are not excluded."""
         return (self.included / np.where(self.included, stiffness, 1.0)) @ cp.square(alpha)
 
     def box(
         self, alpha: cp.Expression, cap: Any, suffix: str = "", floor: Any = 0.0
     ) -> dict[str, cp.Constraint]:
-        """floor ≤ α ≤ cap, wherever those are finite. An excluded row's α is 0."""
+        """Return the constraints "lower" and "upper": floor ≤ α ≤ cap, wherever those are finite.
+
+        An excluded row has α = 0.
+        """
         constraints = {}
         for name, way, bound in (("lower", -1, floor), ("upper", 1, cap)):
             bound = np.where(self.included, bound, 0.0)
@@ -138,12 +141,23 @@ class Span:
         return constraints
 
     def balance(self, constraint: cp.Constraint) -> dict[str, cp.Constraint]:
-        """The constraint on the sum, which only a free intercept brings. Its multiplier is b."""
+        """Return the constraint as "balance" if the intercept is free, and else nothing.
+
+        Its multiplier is b.
+        """
         return {"balance": constraint} if self.has_free_intercept else {}
 
 
 @dataclass(frozen=True)
 class Declaration:
+    """A CVXPY objective, with its variables and constraints by name.
+
+    Args:
+        objective: `cvxpy.Minimize` or `cvxpy.Maximize` of a scalar.
+        variables: Names for variables or expressions. A variable that is left out keeps its own.
+        constraints: The constraints, under the names by which their multipliers are reported.
+    """
+
     objective: cp.Minimize | cp.Maximize
     variables: dict[str, cp.Expression] = field(default_factory=dict)
     constraints: dict[str, cp.Constraint] = field(default_factory=dict)
@@ -159,7 +173,7 @@ class Declaration:
             return self._entry_by_entry().get_problem_data(cp.OSQP)
 
     def _entry_by_entry(self) -> cp.Problem:
-        """The problem with symmetry as constraints. CVXPY would keep only a variable's triangle."""
+        """Return the problem with symmetry as constraints, or CVXPY would keep a triangle."""
         plain = {
             id(v): cp.Variable(v.shape, v.name(), v.id, **v.attributes | {"symmetric": False})
             for v in self.problem.variables()
@@ -179,7 +193,7 @@ class Declaration:
         return {name: v for name, v in self.variables.items() if isinstance(v, cp.Variable)}
 
     def evaluate(self, expression: Any, values: Mapping[str, Any]) -> Any:
-        """An expression in the variables, at these values. The variables themselves keep theirs."""
+        """Return the value of an expression at these values. The variables' own stay untouched."""
         if not isinstance(expression, cp.Expression):
             raise InputError(f"value takes a CVXPY expression, not {type(expression).__name__}.")
         known = {v.id: values[name] for name, v in self.unknowns.items() if name in values}
@@ -192,7 +206,7 @@ class Declaration:
         return found.copy() if expression.ndim else float(found)
 
     def renumbered(self) -> Declaration:
-        """A copy with new CVXPY ids. Unpickled ones may already be in use in this process."""
+        """Return a copy with new CVXPY ids. Unpickled ones may already be in use here."""
         return self.substituted(
             {
                 id(v): cp.Variable(v.shape, name=v.name(), **v.attributes)
@@ -201,7 +215,7 @@ class Declaration:
         )
 
     def substituted(self, changes: dict[int, cp.Expression]) -> Declaration:
-        """A copy in which each node whose `id()` is a key has been replaced."""
+        """Return a copy in which each node whose `id()` is a key has been replaced."""
 
         def rebuilt(node: Any) -> Any:
             return type(node)(*(argument.tree_copy(changes) for argument in node.args))

@@ -1,4 +1,8 @@
-"""Hold a refined answer to the declaration, since refinement sees only the machine's terms."""
+"""Check that an answer also solves the CVXPY problem that was declared.
+
+The engines see only a machine's terms, or the matrices that CVXPY compiled. A slip in either would
+otherwise give the verified optimum of the wrong problem.
+"""
 
 from __future__ import annotations
 
@@ -26,13 +30,13 @@ from svmqp.terms.instance import Instance
 from svmqp.terms.point import intercept
 from svmqp.terms.solver.refinement import sampling_order
 
-SLACK = 100  # times the accuracy that the check found: this looks for slips, not for rounding
+LENIENCY = 100  # times the accuracy that the check found: this looks for slips, not for rounding
 FEW_ROWS = 150  # on which a declaration is tested, if all rows would not fit in memory
 MARGIN = 1e3  # times the answer's accuracy: a wrong compilation misses by far more
 
 
 def is_built_in(formulation: Formulation) -> bool:
-    """Whether the project's own tests hold this declaration to its terms."""
+    """Whether this is one of svmqp's own declarations, which its tests compare with the terms."""
     return all(type(x).__module__.startswith("svmqp.") for x in (formulation, formulation.machine))
 
 
@@ -56,19 +60,22 @@ def few_rows(data: Instance) -> Instance:
     return sample
 
 
-def require_declared(solution: TermsAnswer) -> None:
-    """Raise unless the answer meets the KKT conditions of the declared problem, and its value."""
-    qp = solution.formulation.quick_qp
-    values, multipliers = solution.named
-    x, unnamed_x = _packed(solution, "variable", qp.variables, values, len(qp.q))
-    y, unnamed_y = _packed(solution, "constraint", qp.rows, multipliers, len(qp.u))
+def require_declared(solved: TermsAnswer) -> None:
+    """Raise InputError unless the answer meets the KKT conditions of the declared problem.
+
+    The declared objective must have the terms' value there, too.
+    """
+    qp = solved.formulation.quick_qp
+    values, multipliers = solved.named
+    x, unnamed_x = _packed(solved, "variable", qp.variables, values, len(qp.q))
+    y, unnamed_y = _packed(solved, "constraint", qp.rows, multipliers, len(qp.u))
     sizes = np.abs(x)
     if unnamed_x.any() or unnamed_y.any():
-        sizes[unnamed_x] = _complete(solution, qp, x, y, unnamed_x, unnamed_y)
-    point, answer = QPPoint(qp, x, y), solution.evaluation
+        sizes[unnamed_x] = _complete(solved, qp, x, y, unnamed_x, unnamed_y)
+    point, answer = QPPoint(qp, x, y), solved.evaluation
     A, Px = abs(qp.A), abs(qp.P) @ sizes
-    force, reach = Px + np.abs(qp.q) + np.abs(y) @ A, A @ sizes + np.abs(qp.u)
-    accuracy, share = SLACK * solution.verdict.tolerance, (SLACK + len(x)) * ROUNDING
+    gradient_sizes, row_sizes = Px + np.abs(qp.q) + np.abs(y) @ A, A @ sizes + np.abs(qp.u)
+    accuracy, share = LENIENCY * solved.verdict.tolerance, (LENIENCY + len(x)) * ROUNDING
     f_error = accuracy * answer.f_scale + share * answer.sizes.max()
     gradient_error: Any = f_error + share * Px.max()
     constraint_error = 0.0
@@ -82,41 +89,42 @@ def require_declared(solution: TermsAnswer) -> None:
         (
             "is not stationary in",
             qp.variables,
-            abs(point.gradient) > share * force + gradient_error,
+            abs(point.gradient) > share * gradient_sizes + gradient_error,
         ),
-        ("misses", qp.rows, violation > share * reach + constraint_error),
+        ("misses", qp.rows, violation > share * row_sizes + constraint_error),
         ("has a negative multiplier for", qp.rows, ~qp.is_equality & (y < 0)),
     ):
         if failing.any():
             names = [repr(name) for name, place in places.items() if failing[place].any()]
-            _refuse(solution, f"{fault} {', '.join(names) or 'an unnamed part'}")
-    declared, ours = qp.objective(x), solution.objectives[1]
-    size = np.abs(x) @ force + np.abs(y) @ reach
-    doubt = abs(solution.objectives[0] - ours) + f_error * np.abs(answer.dual_coef).sum()
-    if abs(declared - ours) > share * size + 2 * doubt:
-        _refuse(solution, f"has the declared objective {declared:.9g}, not {ours:.9g}")
+            _refuse(solved, f"{fault} {', '.join(names) or 'an unnamed part'}")
+    declared, ours = qp.objective(x), solved.objectives[1]
+    size = np.abs(x) @ gradient_sizes + np.abs(y) @ row_sizes
+    error_bound = abs(solved.objectives[0] - ours) + f_error * np.abs(answer.dual_coef).sum()
+    if abs(declared - ours) > share * size + 2 * error_bound:
+        _refuse(solved, f"has the declared objective {declared:.9g}, not {ours:.9g}")
 
 
 def _packed(
-    solution: TermsAnswer, kind: str, places: dict[str, slice], named: Any, length: int
+    solved: TermsAnswer, kind: str, places: dict[str, slice], named: Any, length: int
 ) -> tuple[Vector, Mask]:
+    """Return named values as one vector of the standard form, and a mask of the unnamed entries."""
     vector, unnamed = np.zeros(length), np.ones(length, dtype=bool)
     for name, place in places.items():
         if np.size(named.get(name, ())) != place.stop - place.start:
-            _refuse(solution, f"has no counterpart of the declared {kind} {name!r}")
+            _refuse(solved, f"has no counterpart of the declared {kind} {name!r}")
         vector[place], unnamed[place] = np.ravel(named[name]), False
     return vector, unnamed
 
 
 def _complete(
-    solution: TermsAnswer, qp: StandardForm, x: Vector, y: Vector, columns: Mask, rows: Mask
+    solved: TermsAnswer, qp: StandardForm, x: Vector, y: Vector, columns: Mask, rows: Mask
 ) -> Vector:
-    """Fill in the variables that CVXPY made for the arguments of quadratics, and their rows.
+    """Fill in the variables that CVXPY made for the arguments of quadratics, and their multipliers.
 
-    It returns the magnitudes that went into those variables, which cancel in α − α*.
+    Return the sums of the magnitudes that went into those variables, since α − α* cancels.
     """
     if columns.sum() != rows.sum() or not qp.is_equality[rows].all():
-        _refuse(solution, "cannot be tested, since a function such as abs or pos hides its slack")
+        _refuse(solved, "cannot be tested, since a function such as abs or pos hides its slack")
     defining = sp.linalg.splu(sp.csc_array(qp.A[:, columns][rows]))
     sizes = np.abs(defining.solve((np.abs(qp.u) + abs(qp.A) @ np.abs(x))[rows]))
     x[columns] = defining.solve((qp.u - qp.A @ x)[rows])
@@ -124,42 +132,46 @@ def _complete(
     return sizes
 
 
-def _refuse(solution: TermsAnswer, fault: str) -> NoReturn:
+def _refuse(solved: TermsAnswer, fault: str) -> NoReturn:
     raise InputError(
-        f"The declaration of {solution.formulation!r} is not the problem that its machine's terms "
+        f"The declaration of {solved.formulation!r} is not the problem that its machine's terms "
         f"state: the terms' optimum {fault}. Correct one of the two, or change a model with "
         "formulation.modify."
     )
 
 
-def require_own_primal(solution: TermsAnswer, monitor: Monitor) -> tuple[Named, Named]:
-    """Raise unless the answer is the primal's optimum; else give the primal's named parts."""
-    answer, data = solution.evaluation, solution.evaluation.instance
+def require_own_primal(solved: TermsAnswer, monitor: Monitor) -> tuple[Named, Named]:
+    """Raise unless the terms' optimum is also the optimum of a user's own primal.
+
+    Return the values and multipliers that only that primal has names for. The test is the QP of
+    `loss_problem`, in which the plane stays where it is if, and only if, it is optimal.
+    """
+    answer, data = solved.evaluation, solved.evaluation.instance
     b, f_scale = intercept(data, answer.point.b), answer.f_scale or 1.0
     norm_squared = answer.w_norm_squared + (b * b if data.intercept == "penalized" else 0.0)
     sizes = np.abs(answer.dual_coef[answer.dual_coef != 0])
-    work = f_scale * float(sizes.mean() if len(sizes) else data.costs.mean())
-    declared = loss_problem(data, answer.f, b, norm_squared, answer.dual_coef, f_scale, work)
+    unit = f_scale * float(sizes.mean() if len(sizes) else data.costs.mean())
+    declared = loss_problem(data, answer.f, b, norm_squared, answer.dual_coef, f_scale, unit)
     qp = standard_form(declared)
     units = np.full(len(qp.q), f_scale)  # a loss's own variables are as large as f
     units[qp.variables[POSITION]] = 1
-    accuracy = SLACK * max(solution.verdict.tolerance, NEARLY)
-    accuracy += SLACK * ROUNDING * np.abs(answer.f).max() / f_scale
-    accuracy += ROUNDING * np.abs(answer.point.beta).sum() * f_scale / work
-    point = _solved(qp.rescaled(units, f_scale, work), data, accuracy, monitor)
-    x, y = point.x * units, point.y * work / f_scale
+    accuracy = LENIENCY * max(solved.verdict.tolerance, NEARLY)
+    accuracy += LENIENCY * ROUNDING * np.abs(answer.f).max() / f_scale
+    accuracy += ROUNDING * np.abs(answer.point.beta).sum() * f_scale / unit
+    point = _solved(qp.rescaled(units, f_scale, unit), data, accuracy, monitor)
+    x, y = point.x * units, point.y * unit / f_scale
     values = unpacked(x, qp.variables, declared.variables)
     moves, name = np.abs(values.pop(POSITION) - 1), type(data.machine).__name__
-    doubt = accuracy * (abs(solution.objectives[1]) + f_scale * np.abs(answer.dual_coef).sum())
+    error_bound = accuracy * (abs(solved.objectives[1]) + f_scale * np.abs(answer.dual_coef).sum())
     found = qp.objective(x)
     if monitor.out_of_time:
         raise ConvergenceError(
-            f"The time limit was reached before the answer was held to {name}.primal. Raise it."
+            f"The time limit was reached before the check against {name}.primal. Raise it."
         )
     if not _meets_kkt(point):
         raise ConvergenceError(
-            f"The answer could not be held to {name}.primal, whose loss showed no optimum nearby. "
-            "Check that it is bounded and feasible. If so, scale X, or lower C."
+            f"The answer could not be checked against {name}.primal, whose loss showed no optimum "
+            "nearby. Check that it is bounded and feasible. If so, scale X, or lower C."
         )
     if moves[-1] > accuracy:
         fault = "the primal must hold plane.norm_squared / 2"
@@ -172,8 +184,8 @@ def require_own_primal(solution: TermsAnswer, monitor: Monitor) -> tuple[Named, 
         )
         place += "" if row == data.n else f"{answer.f[row]:.6g}"
         fault = f"at their optimum the primal's loss has another slope {place}"
-    elif abs(found - solution.objectives[1]) > doubt + ROUNDING * abs(qp.offset):
-        fault = f"their optimum is {solution.objectives[1]:.9g}, and the primal's {found:.9g}"
+    elif abs(found - solved.objectives[1]) > error_bound + ROUNDING * abs(qp.offset):
+        fault = f"their optimum is {solved.objectives[1]:.9g}, and the primal's {found:.9g}"
     else:
         monitor.record("own primal", data.n, "it has the same optimum as the terms")
         return values | {"f": answer.f}, unpacked(y, qp.rows, declared.constraints)
@@ -184,7 +196,7 @@ def require_own_primal(solution: TermsAnswer, monitor: Monitor) -> tuple[Named, 
 
 
 def _solved(qp: StandardForm, data: Instance, accuracy: float, monitor: Monitor) -> QPPoint:
-    """More digits are needed where C is so far above every α that it hides them."""
+    """Return the optimum of a `loss_problem`, with more digits if a huge C hides the α."""
     scaled = Scaled(qp)
     finish = PreciseFinish(refined_general(scaled, monitor), scaled, data, monitor)
     for method in (finish.refine, finish.search):
@@ -198,21 +210,24 @@ def _solved(qp: StandardForm, data: Instance, accuracy: float, monitor: Monitor)
 
 
 def _meets_kkt(point: QPPoint) -> bool:
-    """Against the mean size too, since most moves and slacks should be 0."""
+    """Whether each KKT residual is small beside its own terms, or beside those of the mean row.
+
+    The second is needed since most moves and slacks should be 0.
+    """
     sums, held = point.sums, point.qp.is_equality | (point.y > 0)
     misses = np.abs(sums.gradient), np.where(held, np.abs(sums.excess), sums.excess)
     sizes = sums.gradient_sizes, sums.excess_sizes
     return all(
-        (miss * len(size) <= SLACK * NEARLY * (size * len(size) + size.sum())).all()
+        (miss * len(size) <= LENIENCY * NEARLY * (size * len(size) + size.sum())).all()
         for miss, size in zip(misses, sizes, strict=True)
     )
 
 
 def require_declared_objective(model: Formulation, point: QPPoint) -> None:
-    """Raise unless the declared objective, evaluated at the answer, is the standard form's.
+    """Raise InputError unless the user's objective has the compiled one's value at the answer.
 
-    They may differ by the answer's accuracy: as a share of the objective's terms, and by what
-    moving x that much does to the declared one, which is more where a steep loss has a kink.
+    The two may differ by the answer's accuracy: as a share of the objective's terms, and by what a
+    move of x of that size does to the user's objective, which is more at the kink of a steep loss.
     """
     declaration, qp, sums = model.declaration, point.qp, point.sums
     objective = declaration.objective.expr
@@ -227,8 +242,8 @@ def require_declared_objective(model: Formulation, point: QPPoint) -> None:
     step = share * np.abs(point.x).max() * np.random.default_rng(0).normal(size=len(point.x))
     declared, compiled = declared_at(point.x), qp.sign * sums.objective
     terms = np.abs(sums.x) @ sums.gradient_sizes + np.abs(sums.y) @ sums.excess_sizes
-    doubt = sum(abs(declared_at(point.x + way * step) - declared) for way in (-1, 1))
-    if abs(declared - compiled) > doubt + share * (terms + abs(qp.offset)):
+    error_bound = sum(abs(declared_at(point.x + way * step) - declared) for way in (-1, 1))
+    if abs(declared - compiled) > error_bound + share * (terms + abs(qp.offset)):
         raise InputError(
             f"CVXPY compiled another objective than {shown(objective)}: at the answer that is "
             f"{declared:.9g}, and the compiled one is {compiled:.9g}. Write it with other atoms."

@@ -29,6 +29,7 @@ CLEAR_OF_ROUNDING = 1e-12  # a thousand times what rounding can do to a certific
 
 
 def refuse_conflicting_rows(data: Instance) -> None:
+    """Raise NotSeparableError if a hard margin has two identical rows with different labels."""
     if data.hard:
         refuse_with(data, conflict_witness(data))
 
@@ -41,6 +42,7 @@ def refuse_if_not_separable(data: Instance, attempt: Evaluation | None) -> None:
 
 
 def no_numbers(stage: Stage) -> ConvergenceError:
+    """Return the error for a solver that ended without an answer."""
     return ConvergenceError(
         f"{stage.name} gave no numbers: it {stage.outcome}, which is no proof. "
         "Use refine=True, or other solver_options."
@@ -48,10 +50,10 @@ def no_numbers(stage: Stage) -> ConvergenceError:
 
 
 def not_converged(attempt: Solution, out_of_time: bool, obstacle: str = "") -> ConvergenceError:
+    """Return the error for an attempt that failed its check, with the cause and the remedy."""
     verdict = attempt.verdict
     # Rounded up, so that the figure works when it is passed as tol.
     reached = float(Context(prec=2, rounding=ROUND_UP).create_decimal(verdict.tolerance))
-    ways = "Centre and scale X, make the margin softer"
     if out_of_time:
         resumable = attempt.qp_point is None
         resume = ", or in Python go on with start=error.solution" if resumable else ""
@@ -66,7 +68,7 @@ def not_converged(attempt: Solution, out_of_time: bool, obstacle: str = "") -> C
     elif verdict.tolerance <= EPS:
         remedy = "Results are float64, so raise tol."
     else:
-        remedy = f"{ways}, or raise tol."
+        remedy = "Centre and scale X, make the margin softer, or raise tol."
     message = (
         f"{'The time limit was reached' if out_of_time else 'No verified optimum was found'}: "
         f"the best attempt meets {f'tol={reached:.1e}' if reached < math.inf else 'no tolerance'}, "
@@ -85,7 +87,9 @@ def not_converged(attempt: Solution, out_of_time: bool, obstacle: str = "") -> C
 
 
 def _margin_bound(answer: Evaluation) -> float:
-    """No margin is wider than the distance between any two of the classes' weighted means."""
+    """Return a bound on the width of any margin: the distance between the classes' α-weighted
+    means.
+    """
     data, alpha = answer.instance, np.maximum(answer.terms.sign * answer.point.beta, 0)
     totals = np.where(data.y > 0, alpha[data.y > 0].sum(), alpha[data.y < 0].sum())
     weights = alpha / (alpha.sum() / 2 if data.intercept == "none" else totals)
@@ -100,7 +104,7 @@ def refuse_if_unsolvable(
 ) -> None:
     """Raise InfeasibleError or UnboundedError, if a certificate is found and verified.
 
-    Proximal steps run off along a certificate, so their `drift` can suggest one.
+    On such a problem the proximal steps run off along a certificate. `drift` is where they got to.
     """
     qp = formulation.qp
     x_hint = None if drift is None else drift.x / -(qp.q @ drift.x)
@@ -130,18 +134,20 @@ def refuse_if_unsolvable(
 
 
 def not_verified(attempt: Solution, monitor: Monitor) -> ConvergenceError:
+    """Return `not_converged` for a standard form, where the data's rounding may be the cause."""
     assert attempt.qp_point is not None
-    doubt = attempt.qp_point.data_verdict
-    if doubt.tolerance > attempt.tol and not monitor.cut_short:
-        if doubt.limited_by != ROUNDED_P:
+    rounding = attempt.qp_point.data_verdict
+    if rounding.tolerance > attempt.tol and not monitor.cut_short:
+        if rounding.limited_by != ROUNDED_P:
             remedy = "Centre and scale X, regularise more, or solve the unmodified model"
         elif attempt.qp_point.qp.sign < 0:
             remedy = "Modify the primal instead, or centre and scale X"
         else:
             remedy = "Write the penalty as a sum of squares, in place of its matrix"
         return ConvergenceError(
-            f"No verified optimum was found, since {doubt.limited_by} decides the answer: at the "
-            f"best attempt it can move the objective by {doubt.tolerance:.1e} of itself. {remedy}.",
+            f"No verified optimum was found, since {rounding.limited_by} decides the answer: at "
+            f"the best attempt it can move the objective by {rounding.tolerance:.1e} of itself. "
+            f"{remedy}.",
             attempt,
         )
     error = not_converged(attempt, monitor.cut_short)
@@ -153,7 +159,10 @@ def not_verified(attempt: Solution, monitor: Monitor) -> ConvergenceError:
 
 
 def _holds_for_the_kernel(formulation: Formulation, certificate: QPPoint) -> bool:
-    """Rounding can make a Gram matrix singular, and so make separable classes look inseparable."""
+    """Whether a certificate for the rounded matrices is also one for the true kernel.
+
+    Rounding can make a Gram matrix singular, and so make separable classes look inseparable.
+    """
     if not any(plane.dual_coef.any() for plane in formulation.planes(certificate)):
         return True
     data = formulation.training_sets[0]
@@ -179,6 +188,7 @@ def _survives_rounding(certificate: QPPoint) -> bool:
 
 
 def _direction(z: Rationals, length: int) -> Vector:
+    """Return a rational vector in float64, scaled so that its largest entry is ±1."""
     largest = max(map(abs, z.values()))
     return _rounded({j: value / largest for j, value in z.items()}, length)
 
@@ -188,7 +198,7 @@ def _rounded(z: Rationals, length: int) -> Vector:
 
 
 def _named(vector: Vector, places: dict[str, slice], items: Mapping[str, Any]) -> dict[str, Any]:
-    """By name, with what CVXPY added under AUXILIARY, in the standard form's order."""
+    """Return a vector's parts by name, with the entries that CVXPY added under AUXILIARY."""
     named, unnamed = unpacked(vector, places, items), np.ones(len(vector), dtype=bool)
     for place in places.values():
         unnamed[place] = False
@@ -196,5 +206,6 @@ def _named(vector: Vector, places: dict[str, slice], items: Mapping[str, Any]) -
 
 
 def _involved(named: dict[str, Any]) -> str:
+    """Return the names of the parts that are not zero, for a message."""
     names = [name for name, part in named.items() if part.any() and name != AUXILIARY]
     return ", ".join(names) or "the variables' own bounds"

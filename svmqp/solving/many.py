@@ -23,9 +23,19 @@ def solve_many(
     progress: bool | None = None,
     **options: Any,
 ) -> list[Solution | Exception]:
-    """`solve(formulation, **options)` for each, in order. A failure's error takes its place.
+    """Solve many formulations, and return their solutions in the same order.
 
-    `n_jobs` is joblib's. Inside `joblib.parallel_config(backend="dask")` a cluster does the work.
+    A problem that fails does not stop the others. Its error takes its place in the list.
+
+    Args:
+        formulations: The problems.
+        n_jobs: The number of workers, as in joblib; -1 uses every core. Inside
+            `joblib.parallel_config(backend="dask")` a cluster does the work.
+        progress: Whether to show a bar. None shows one on long runs in a terminal or notebook.
+        options: Those of `solve`, for every problem.
+
+    Raises:
+        InputError: If an option is unusable.
     """
     if not isinstance(formulations, Iterable):
         raise InputError("solve_many takes a list of formulations. For one, use solve.")
@@ -58,6 +68,7 @@ def solve_many(
 
 
 def _attempt(k: int, formulation: Formulation, options: dict[str, Any]) -> tuple[int, Any]:
+    """Return k, with the solution or with the error that the solve raised."""
     try:
         return k, solve(formulation, progress=False, **options)
     except Exception as error:

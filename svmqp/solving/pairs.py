@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmqp.formulations.machine_formulation import MachineFormulation
-from svmqp.kernels import Precomputed
 from svmqp.kernels.given import kernel_for
 from svmqp.solving.driver import solve
 from svmqp.solving.solution import Solution
@@ -27,9 +26,10 @@ Pair: TypeAlias = tuple[int, int]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OneAgainstOne(Reported):
-    """`solutions[i, j]` sets `classes[i]` against `classes[j]` on the training rows `rows[i, j]`.
+    """A classifier of three or more classes: one solution for each pair of them, and a vote.
 
-    Its f is positive for class j. The pairs come in the order (0, 1), (0, 2), …, (1, 2), ….
+    `solutions[i, j]` sets `classes[i]` against `classes[j]` on the training rows `rows[i, j]`. Its
+    f is positive for class j. The pairs come in the order (0, 1), (0, 2), …, (1, 2), ….
     """
 
     classes: NDArray[Any]
@@ -40,7 +40,7 @@ class OneAgainstOne(Reported):
 
     @property
     def status(self) -> str:
-        """ "optimal" if every pair is, else "inaccurate"."""
+        """The text "optimal" if every pair is, else "inaccurate"."""
         passed = all(s.status == "optimal" for s in self.solutions.values())
         return "optimal" if passed else "inaccurate"
 
@@ -51,7 +51,7 @@ class OneAgainstOne(Reported):
         return np.unique(np.concatenate(parts))
 
     def decision_function(self, Z: Any) -> Matrix:
-        """Each pair's f, as len(Z) × pairs. A precomputed kernel takes K(new, all training)."""
+        """Return each pair's f, as len(Z) × pairs. A precomputed Z is K(new, training)."""
         if not self.solutions[0, 1].formulation.kernel.is_precomputed:
             return np.column_stack([s.decision_function(Z) for s in self.solutions.values()])
         K = inputs.as_rows("Z", Z)
@@ -65,7 +65,7 @@ class OneAgainstOne(Reported):
         )
 
     def predict(self, Z: Any) -> NDArray[Any]:
-        """The class that wins most pairs. Of several such, the first, as in LIBSVM."""
+        """Return the class that wins most pairs. A tie goes to the first, as in LIBSVM."""
         return self.predictions(self.decision_function(Z))
 
     def predictions(self, f: Matrix) -> NDArray[Any]:
@@ -81,7 +81,7 @@ class OneAgainstOne(Reported):
         writing.save_pairs(self, path)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain Python values. A pair's arrays, `support` too, run over its own `rows`."""
+        """Return plain Python values. A pair's arrays, `support` too, run over its own `rows`."""
         return {
             "status": self.status,
             "classes": self.classes.tolist(),
@@ -109,7 +109,7 @@ class OneAgainstOne(Reported):
 
 
 def votes(f: Matrix, classes: int, break_ties: bool = False) -> Matrix:
-    """Each class's wins, from the pairs' f. As in a Solution, f = 0 is for the first class.
+    """Return how many pairs each class wins, from the pairs' f. At f = 0 the first class wins.
 
     `break_ties` adds less than a third of a vote for the summed f, as scikit-learn does.
     """
@@ -125,7 +125,7 @@ def _summary(s: Solution) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """`formulations[i, j]` sets `classes[i]` against `classes[j]` on the rows `rows[i, j]`."""
+    """The problems of one against one: `formulations[i, j]` is on the rows `rows[i, j]`."""
 
     classes: NDArray[Any]
     class_weights: Vector
@@ -144,7 +144,7 @@ def formulate_pairs(
     class_weight: Any = None,
     **options: Any,
 ) -> Pairs:
-    """`formulate(X, y, kernel=, sample_weight=, class_weight=, **options)` for each pair.
+    """Return a formulation for each pair of classes.
 
     `formulate` is `partial(Dual, machine)`, `partial(Primal, machine)` or a class such as
     `KernelDual`. "balanced" counts all classes, and a class with no weight is dropped.
@@ -165,7 +165,7 @@ def formulate_pairs(
     member = labels == classes[:, None]
     totals = np.array([weights[rows].sum() for rows in member])
     factors = inputs.class_factors(class_weight, classes.tolist(), totals)
-    if precomputed := isinstance(kernel, Precomputed):
+    if precomputed := kernel.is_precomputed:
         kernel.gram(matrix, matrix)  # refuses a matrix that is not square
 
     pairs = Pairs(classes, factors, {}, {}, len(labels))
@@ -193,7 +193,7 @@ def formulate_pairs(
 
 
 def solve_pairs(pairs: Pairs, **options: Any) -> OneAgainstOne:
-    """`solve(formulation, **options)` for each pair. An error names its pair.
+    """Solve each pair, with the `options` of `solve`. An error names its pair.
 
     A ConvergenceError comes after all pairs are tried. It carries a OneAgainstOne of the best
     attempts, if each pair has one. A NotSeparableError's witness runs over all the rows.
@@ -215,13 +215,13 @@ def solve_pairs(pairs: Pairs, **options: Any) -> OneAgainstOne:
             raise _naming(error, pairs.classes, pair) from None
     result = OneAgainstOne(pairs.classes, pairs.rows, solutions, pairs.n)
     if failures:
-        count = f"{len(failures)} pairs did not pass. " * (len(failures) > 1)
+        count = f"{len(failures)} pairs did not pass. " if len(failures) > 1 else ""
         raise ConvergenceError(f"{count}{failures[0]}", result)
     return result
 
 
 def _naming(error: SvmqpError, classes: NDArray[Any], pair: Pair) -> SvmqpError:
-    """The error, with its pair in front if there are several."""
+    """Return the error, with its pair in front if there are several."""
     if len(classes) > 2:
         first, second = classes[list(pair)].tolist()
         error.args = (f"Among the rows of classes {first!r} and {second!r}: {error}",)

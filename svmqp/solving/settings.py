@@ -23,6 +23,8 @@ ENTRIES_PER_COLUMN = 10  # what a variable of its own costs CVXPY, even in an em
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `solve`, which its docstring describes."""
+
     tol: float
     refine: bool
     strategy: str
@@ -41,6 +43,7 @@ class Settings:
         start: Any = None,
         time_limit: Any = None,
     ) -> Settings:
+        """Return the settings, or raise InputError for a bad option or a pair that conflicts."""
         if refine not in (True, False):
             raise InputError(f"refine must be True or False, not {refine!r}.")
         if not refine and (strategy == "working_set" or start is not None):
@@ -92,6 +95,7 @@ class Settings:
 
 
 def _is_small(formulation: Formulation) -> bool:
+    """Whether declaring the problem and running OSQP on it takes little time."""
     if formulation.size > DIRECT_ROWS:
         return False
     features = [data.features for data in formulation.training_sets if data.explicit]

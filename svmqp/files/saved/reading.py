@@ -59,10 +59,18 @@ ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError)
 
 
 def load(path: FilePath, *, kernel: Any = None, machine: Any = None) -> Any:
-    """Read a saved Solution or one-against-one result, and check it afresh.
+    """Read a saved solution or one-against-one result, and check it afresh.
 
-    A file holds no code, so a callable kernel and the class of your own machine are given again.
-    It raises if they are not the ones that were saved, or if an optimal solution now fails.
+    A file holds no code, so code of your own must be given again.
+
+    Args:
+        path: A file that `save` wrote, in any format version.
+        kernel: The function K(A, B), if the solution was found with one.
+        machine: The class of your own machine, if the solution is of one.
+
+    Raises:
+        InputError: If the file is unreadable, or the code is not what it was saved with.
+        ConvergenceError: If a solution that was saved as optimal now fails its check.
     """
     if machine is not None and not (isinstance(machine, type) and issubclass(machine, Machine)):
         raise InputError("machine= takes your machine's class. The file holds its parameters.")
@@ -103,6 +111,7 @@ def is_saved_solution(path: FilePath) -> bool:
 
 
 def _pairs(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> OneAgainstOne:
+    """Return the one-against-one result in a file of version 3."""
     folders: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, value in arrays.items():
         pair, _, entry = name.partition("/")
@@ -122,6 +131,7 @@ def _pairs(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> OneAgai
 
 
 def _solution(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> Solution:
+    """Return a machine's solution, from a file of version 1 or 2."""
     header = json.loads(str(arrays["header"]))
     data = cast(Instance, read_instance(arrays, header, X, function, kind))
     if arrays["version"] == 1:
@@ -149,6 +159,7 @@ def _solution(arrays: dict[str, Any], X: Rows, function: Any, kind: Any) -> Solu
 
 
 def _limbs(arrays: dict[str, Any], beta: Any, b: Any) -> Any:
+    """Return the extra digits of β and b, or None if the file has none."""
     if "beta_limbs" not in arrays:
         return None
     limbs = arrays["beta_limbs"].astype(float), arrays["b_limbs"].astype(float)
@@ -158,6 +169,7 @@ def _limbs(arrays: dict[str, Any], beta: Any, b: Any) -> Any:
 
 
 def read_matrix(arrays: dict[str, Any], name: str = "X") -> Rows:
+    """Return the dense or sparse matrix that `writing.stored` wrote under this name."""
     if name in arrays:
         return arrays[name]
     parts = tuple(arrays[f"{name}_{part}"] for part in ("data", "indices", "indptr"))
@@ -167,6 +179,7 @@ def read_matrix(arrays: dict[str, Any], name: str = "X") -> Rows:
 
 
 def folder(arrays: dict[str, Any], name: str) -> dict[str, Any]:
+    """Return the entries whose names start with "name/", without that prefix."""
     prefix = f"{name}/"
     return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
@@ -174,6 +187,7 @@ def folder(arrays: dict[str, Any], name: str) -> dict[str, Any]:
 def read_instance(
     arrays: dict[str, Any], header: dict[str, Any], X: Rows, function: Any, kind: Any
 ) -> TrainingSet:
+    """Return the saved rows, with any machine. `function` and `kind` are the user's code."""
     classes, index, columns = (
         read_labels(k, arrays, header) for k in ("classes", "index", "columns")
     )
@@ -217,7 +231,7 @@ def _require_same_values(argument: str, found: Matrix, saved: Matrix) -> None:
 
 
 def as_saved(answer: Answer, tol: float, header: dict[str, Any], is_given_code: bool) -> Solution:
-    """The solution with its stages. Raises if it passed its check when saved, and now fails."""
+    """Return the solution with its stages. Raise if it passed when saved, and now fails."""
     solution = Solution(answer, tol, tuple(Stage(**stage) for stage in header["stages"]))
     if solution.status == "optimal" or not _was_optimal(header, is_given_code):
         return solution
@@ -236,7 +250,7 @@ def as_saved(answer: Answer, tol: float, header: dict[str, Any], is_given_code: 
 
 
 def _was_optimal(header: dict[str, Any], if_unknown: bool) -> bool:
-    """Not every file has a status, but the stages of a solve end with its check."""
+    """Whether the solution had passed its check. Older files tell only through their last stage."""
     if "status" in header:
         return bool(header["status"] == "optimal")
     checks = [stage["outcome"] for stage in header["stages"] if stage["name"] == "check"]
@@ -244,6 +258,7 @@ def _was_optimal(header: dict[str, Any], if_unknown: bool) -> bool:
 
 
 def _machine(arrays: dict[str, Any], header: dict[str, Any], kind: Any) -> Any:
+    """Return the saved machine, or None for a Model's rows."""
     parameters = header.get("machine", {})
     if parameters.get("name") == "own":
         return _own_machine(parameters["class"], parameters["parameters"], kind)
@@ -288,6 +303,7 @@ def read_kernel(record: dict[str, Any], function: Any) -> Any:
 
 
 def read_labels(name: str, arrays: dict[str, Any], header: dict[str, Any]) -> Any:
+    """Return what `writing.store_labels` stored under this name, or None."""
     stored = header.get(name)
     if isinstance(stored, dict):
         return range(stored["start"], stored["stop"])
@@ -297,6 +313,7 @@ def read_labels(name: str, arrays: dict[str, Any], header: dict[str, Any]) -> An
 
 
 def read_model_solution(arrays: dict[str, Any], function: Any, kind: Any) -> Solution:
+    """Return the solution of any other model, from a file of version 4."""
     X = read_matrix(arrays) if {"X", "X_data"} & arrays.keys() else None
     if X is None and (function, kind) != (None, None):
         raise InputError("This model has no plane. Leave kernel= and machine= out.")
@@ -313,6 +330,7 @@ def read_model_solution(arrays: dict[str, Any], function: Any, kind: Any) -> Sol
 
 
 def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> QPModel:
+    """Return a saved model, declared again from its standard form."""
     header = json.loads(str(arrays["header"]))
     shapes = [
         {k: tuple(shape) for k, (_, shape) in header[part].items()}

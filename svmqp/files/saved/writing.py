@@ -47,7 +47,7 @@ def save(solution: Solution, path: FilePath) -> None:
 
 
 def save_pairs(result: OneAgainstOne, path: FilePath) -> None:
-    """A one-against-one result: the rows once, and each pair's other entries under "i_j/"."""
+    """Write a one-against-one result: the rows once, and the rest of each pair under "i_j/"."""
     header: dict[str, Any] = {}
     arrays = {"format": FORMAT, "version": 3, **stored(_all_rows(result))}
     store_labels("classes", result.classes, arrays, header)
@@ -66,6 +66,7 @@ def write(arrays: dict[str, Any], path: FilePath) -> None:
 
 
 def stored(X: Rows, name: str = "X") -> dict[str, Any]:
+    """Return the entries that hold a dense or sparse matrix."""
     if sp.issparse(X):
         X = sp.csr_array(X)
         return {f"{name}_{k}": getattr(X, k) for k in ("data", "indices", "indptr", "shape")}
@@ -73,7 +74,7 @@ def stored(X: Rows, name: str = "X") -> dict[str, Any]:
 
 
 def _all_rows(result: OneAgainstOne) -> Rows:
-    """X, put together from the pairs' rows. It is zero where no pair has a row."""
+    """Return X, put together from the pairs' rows. It is zero where no pair has a row."""
     parts = [(result.rows[pair], s.evaluation.instance) for pair, s in result.solutions.items()]
     first = parts[0][1]
     if isinstance(first.kernel, kernels.Precomputed):
@@ -116,11 +117,12 @@ def outcome(solution: Solution) -> dict[str, Any]:
 
 
 def kind_of(side: Formulation) -> str:
+    """Return the name of the built-in class that a machine's formulation belongs to."""
     return next(name for name, kind in FORMULATIONS.items() if isinstance(side, kind))
 
 
 def instance_entries(data: TrainingSet, has_w: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The arrays and the header's part for a problem, but for its X and its machine."""
+    """Return the arrays and the header's entries for a training set, without X and the machine."""
     header: dict[str, Any] = {
         "kernel": _kernel_record(data.kernel),
         "intercept": data.intercept,
@@ -140,7 +142,7 @@ def instance_entries(data: TrainingSet, has_w: bool) -> tuple[dict[str, Any], di
 
 
 def samples_of_code(data: TrainingSet) -> dict[str, Matrix]:
-    """Some values of the user's code, by which `load` knows that it is given the same again."""
+    """Return some values of the user's code, by which `load` knows the same code again."""
     samples = {}
     if _kernel_record(data.kernel)["name"] == "callable":
         rows = spread(data.n, COMPARED_ROWS)
@@ -153,6 +155,7 @@ def samples_of_code(data: TrainingSet) -> dict[str, Matrix]:
 
 
 def _as_version_1(answer: Evaluation, arrays: dict[str, Any], header: dict[str, Any]) -> None:
+    """Add the answer in the layout of version 1, which holds a C-SVC in float64."""
     data, point = answer.instance, answer.point
     arrays |= {"version": 1, "C": data.C, "alpha": point.beta * data.y + 0.0, "b": point.b[0]}
     header["loss"] = vars(data.machine)["loss"]
@@ -162,6 +165,7 @@ def _as_version_1(answer: Evaluation, arrays: dict[str, Any], header: dict[str, 
 
 
 def _as_version_2(answer: Evaluation, arrays: dict[str, Any], header: dict[str, Any]) -> None:
+    """Add the answer in the layout of version 2, which holds any machine and extra digits."""
     machine, point = answer.instance.machine, answer.point
     arrays |= {"version": 2, "beta": point.beta, "b": point.b, "origin": answer.instance.origin}
     arrays |= dict(zip(("beta_limbs", "b_limbs"), point.limbs or (), strict=False))
@@ -169,6 +173,7 @@ def _as_version_2(answer: Evaluation, arrays: dict[str, Any], header: dict[str, 
 
 
 def machine_record(machine: Any) -> dict[str, Any]:
+    """Return a machine's name and parameters as JSON values."""
     name = type(machine).__name__
     if machines.BUILT_IN.get(name) is type(machine):
         return {"name": name, **asdict(machine)}
@@ -189,7 +194,7 @@ def machine_record(machine: Any) -> dict[str, Any]:
 
 
 def own_machine(kind: Any, plain: dict[str, Any]) -> Any:
-    """A user's machine, from its parameters as JSON has them."""
+    """Return a user's machine, from its class and its parameters as JSON has them."""
     return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in plain.items()})
 
 
@@ -206,7 +211,7 @@ def _kernel_record(kernel: Any) -> dict[str, Any]:
 
 
 def store_labels(name: str, labels: Any, arrays: dict[str, Any], header: dict[str, Any]) -> None:
-    """Plain arrays go in as they are, and Python objects through the header."""
+    """Store labels under a name: plain arrays as they are, and Python objects in the header."""
     if isinstance(labels, range):
         header[name] = {"start": labels.start, "stop": labels.stop}
     elif labels is None:
@@ -235,6 +240,7 @@ def _qp_entries(solution: Solution, point: QPPoint) -> dict[str, Any]:
 
 
 def _model_entries(model: Formulation) -> dict[str, Any]:
+    """Return a model's standard form, its names, and what says where its planes are."""
     qp, layout = model.qp, model.layout()
     source = model.base if isinstance(model, Modified) else model
     header: dict[str, Any] = {
