@@ -1,4 +1,7 @@
-"""Make a declaration of what a user wrote, or change one as a user asks."""
+"""Turn the CVXPY objects that a user wrote into a checked `Declaration`.
+
+The arguments typed `Any` are raw input. What is wrong with them is raised as an InputError.
+"""
 
 from __future__ import annotations
 
@@ -14,16 +17,19 @@ from svmqp.formulations.rewriting import Rewriter
 from svmqp.machines.declaration import Declaration
 from svmqp.support.errors import InputError
 
-MODEL_NAMES = ("w", "w_features", "b", "b_features", "xi", "alpha")
+RESERVED_NAMES = ("w", "w_features", "b", "b_features", "xi", "alpha")
 
 
 def stated(objective: Any, constraints: Any, first: Iterable[cp.Variable]) -> Declaration:
-    """A model of the user's own. Namesakes are numbered, starting with those in `first`."""
+    """Return the declaration of a `Model`.
+
+    Variables that share a name become w, w_2, w_3, …, and those in `first` are named first.
+    """
     rewriter = Rewriter()
     objective = validation.checked_objective("The objective", objective, rewriter)
     if isinstance(constraints, list | tuple):
         constraints = {f"constraint_{k}": constraint for k, constraint in enumerate(constraints)}
-    declaration = Declaration(objective, {}, _named_constraints(constraints, {}, rewriter))
+    declaration = Declaration(objective, {}, _checked_constraints(constraints, {}, rewriter))
     used = {variable.id: variable for variable in declaration.problem.variables()}
     if not used:
         raise InputError("The model has no variables. Write it in a Plane or in cvxpy.Variable.")
@@ -35,19 +41,21 @@ def stated(objective: Any, constraints: Any, first: Iterable[cp.Variable]) -> De
 def changed(
     before: Declaration, constraints: Any, penalty: Any, objective: Any, drop: Any
 ) -> Declaration:
-    kept, rewriter = _without(before.constraints, drop), Rewriter(before.unknowns.values())
+    """Return `before` with the changes of `Formulation.modify`, less any variable left unused."""
+    kept = _without(before.constraints, drop)
+    rewriter = Rewriter(before.unknowns.values())
     if objective is None:
         objective = before.objective
     else:
         objective = validation.checked_objective("The objective", objective, rewriter)
     if penalty is not None:
         penalty = validation.checked_cost("The penalty", penalty, rewriter)
-        worse = penalty if isinstance(objective, cp.Minimize) else -penalty
-        objective = type(objective)(objective.expr + worse)
+        signed = penalty if isinstance(objective, cp.Minimize) else -penalty
+        objective = type(objective)(objective.expr + signed)
     declaration = Declaration(
-        objective, dict(before.variables), kept | _named_constraints(constraints, kept, rewriter)
+        objective, dict(before.variables), kept | _checked_constraints(constraints, kept, rewriter)
     )
-    declaration.variables.update(_new_variables(declaration, MODEL_NAMES))
+    declaration.variables.update(_new_variables(declaration, RESERVED_NAMES))
     used = {variable.id for variable in declaration.problem.variables()}
     for name, expression in before.variables.items():
         if not {variable.id for variable in expression.variables()} <= used:
@@ -56,12 +64,16 @@ def changed(
 
 
 def completed(own: Any, given: Declaration, author: str) -> Declaration:
-    """A user's machine's primal, with the variables and constraints that it was given."""
+    """Return the primal `own` of a user's machine, checked and joined to `given`.
+
+    `given` holds the plane's variables and any constraints that go with them. `author` names the
+    user's method in error messages.
+    """
     if not (isinstance(own, Declaration) and isinstance(own.objective, cp.Minimize)):
         raise InputError(f"{author} must return Declaration(cvxpy.Minimize(...), constraints=...).")
     rewriter = Rewriter()
     objective = validation.checked_objective(f"The objective of {author}", own.objective, rewriter)
-    constraints = _named_constraints(own.constraints, given.constraints, rewriter)
+    constraints = _checked_constraints(own.constraints, given.constraints, rewriter)
     variables = {name: rewriter.expression(v) for name, v in own.variables.items()}
     declaration = Declaration(
         objective, given.variables | variables, given.constraints | constraints
@@ -78,9 +90,10 @@ def _without(constraints: dict[str, cp.Constraint], drop: Any) -> dict[str, cp.C
     return {name: constraint for name, constraint in constraints.items() if name not in names}
 
 
-def _named_constraints(
-    constraints: Any, before: Mapping[str, Any], rewriter: Rewriter
+def _checked_constraints(
+    constraints: Any, before: Mapping[str, cp.Constraint], rewriter: Rewriter
 ) -> dict[str, cp.Constraint]:
+    """Return our copies of new constraints, none of which may repeat one in `before`."""
     if not isinstance(constraints, Mapping | None):
         raise InputError("constraints must be a dict from your names to CVXPY constraints.")
     named = dict(constraints or {})
@@ -95,6 +108,7 @@ def _named_constraints(
 
 
 def _new_variables(declaration: Declaration, reserved: tuple[str, ...]) -> dict[str, cp.Variable]:
+    """Return the variables that the problem uses but does not yet list, by name."""
     known = {variable.id for variable in declaration.unknowns.values()}
     new: dict[str, cp.Variable] = {}
     for variable in declaration.problem.variables():

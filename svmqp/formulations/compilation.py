@@ -1,10 +1,9 @@
-"""Declare a standard form again under its names, which is how a saved model comes back."""
+"""Convert between a CVXPY declaration and the matrices of its standard form, both ways."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import count, pairwise
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -12,49 +11,16 @@ import scipy.sparse as sp
 
 from svmqp.conic.form import AUXILIARY, StandardForm
 from svmqp.machines.declaration import Declaration, marked
+from svmqp.support.arrays import Matrix
 
 Shapes = Mapping[str, Sequence[int]]
 
 
-def redeclared(
-    qp: StandardForm, variable_shapes: Shapes, row_shapes: Shapes, slopes: Mapping[str, Any]
-) -> Declaration:
-    """`slopes` is `General.slopes`, by the name of each plane's w."""
-    variables = {
-        name: cp.Variable(variable_shapes.get(name, place.stop - place.start), name=name)
-        for name, place in all_blocks(qp.variables, qp.column_starts, len(qp.q), "t").items()
-    }
-    x = cp.hstack([cp.vec(variable, order="F") for variable in variables.values()])
-    # These are 0. They mark where f was, so that a change of this model still finds its support.
-    marks = [
-        (sp.csr_array(S), marked(sp.csr_array((S.shape[1], variables[w].size)) @ variables[w]))
-        for w, S in slopes.items()
-    ]
-
-    def linear(matrix: Any, rows: slice) -> cp.Expression:
-        return sum((S[rows] @ zeros for S, zeros in marks if S[rows].nnz), matrix @ x)
-
-    cost = cp.sum(linear(qp.q[None, :], slice(0, 1))) + qp.offset
-    cost += cp.quad_form(x, cp.psd_wrap(qp.P)) / 2 if qp.P.count_nonzero() else 0
-    A, constraints = sp.csr_array(qp.A), {}
-    for name, place in all_blocks(qp.rows, qp.row_starts, len(qp.u), "lambda").items():
-        excess = linear(A[place], slice(place.start + 1, place.stop + 1)) - qp.u[place]
-        excess = cp.reshape(excess, tuple(row_shapes.get(name, excess.shape)), order="F")
-        constraints[name] = excess == 0 if np.all(qp.is_equality[place]) else excess <= 0
-    objective = cp.Minimize(cost) if qp.sign > 0 else cp.Maximize(-cost)
-    return Declaration(objective, dict(variables), constraints)
-
-
-def _slices(named: dict[str, Any], starts: dict[int, int]) -> dict[str, slice]:
-    found = {name: (int(starts[item.id]), int(item.size)) for name, item in named.items()}
-    return {name: slice(start, start + size) for name, (start, size) in found.items()}
-
-
 def standard_form(declaration: Declaration) -> StandardForm:
-    problem = declaration.problem
+    """Return the matrices that CVXPY compiles for OSQP, and where each named part is in them."""
     data, chain, inverse = declaration.for_osqp
     first_column, layout = data[cp.settings.PARAM_PROB].var_id_to_col, inverse[-1]
-    # A variable with a sign or bounds is replaced by a plain one.
+    # CVXPY replaces a variable that has a sign or bounds by a plain one, with a new id.
     first_column = first_column | {
         old: first_column[new] for old, (new, *_) in chain.compose_var_id_map().items()
     }
@@ -68,7 +34,7 @@ def standard_form(declaration: Declaration) -> StandardForm:
         l=np.concatenate([data["b"], np.full(len(data["G"]), -np.inf)]),
         u=np.concatenate([data["b"], data["G"]]),
         offset=float(layout[cp.settings.OFFSET]),
-        sign=-1 if isinstance(problem.objective, cp.Maximize) else 1,
+        sign=-1 if isinstance(declaration.objective, cp.Maximize) else 1,
         variables=_slices(declaration.unknowns, first_column),
         rows=_slices(declaration.constraints, first_row),
         column_starts=tuple(sorted(set(map(int, first_column.values())))),
@@ -76,7 +42,15 @@ def standard_form(declaration: Declaration) -> StandardForm:
     )
 
 
+def _slices(
+    named: Mapping[str, cp.Variable | cp.Constraint], starts: dict[int, int]
+) -> dict[str, slice]:
+    found = {name: (int(starts[item.id]), int(item.size)) for name, item in named.items()}
+    return {name: slice(start, start + size) for name, (start, size) in found.items()}
+
+
 def declare(qp: StandardForm) -> Declaration:
+    """Return the QP as a CVXPY problem in one vector x, without its names or its offset."""
     x, equal = cp.Variable(len(qp.q)), qp.is_equality
     constraints = {"equal": qp.A[equal] @ x == qp.u[equal]} if equal.any() else {}
     constraints["below"] = qp.A[~equal] @ x <= qp.u[~equal]
@@ -86,14 +60,39 @@ def declare(qp: StandardForm) -> Declaration:
     return Declaration(cp.Minimize(cost), {"x": x}, constraints)
 
 
-def unused(name: str, taken: Container[str]) -> str:
-    """The name, or else the first of name_2, name_3, … that is free."""
-    return next(_free_names(name, taken))
+def redeclared(
+    qp: StandardForm, variable_shapes: Shapes, row_shapes: Shapes, slopes: Mapping[str, sp.sparray]
+) -> Declaration:
+    """Return the QP as a CVXPY problem with its names and shapes, to restore a saved model.
 
+    `slopes` holds `Formulation.slopes`, by the name of each plane's w.
+    """
+    variables = {
+        name: cp.Variable(variable_shapes.get(name, place.stop - place.start), name=name)
+        for name, place in all_blocks(qp.variables, qp.column_starts, len(qp.q), "t").items()
+    }
+    x = cp.hstack([cp.vec(variable, order="F") for variable in variables.values()])
+    # Each mark is 0·w, labelled as f. It adds nothing, but shows where the model read f, so that
+    # the support vectors can still be found after `modify`.
+    marks = [
+        (sp.csr_array(S), marked(sp.csr_array((S.shape[1], variables[w].size)) @ variables[w]))
+        for w, S in slopes.items()
+    ]
 
-def _free_names(stem: str, taken: Container[str]) -> Iterator[str]:
-    names = (f"{stem}_{k}" if k > 1 else stem for k in count(1))
-    return (name for name in names if name not in taken and name != AUXILIARY)
+    def linear(matrix: Matrix | sp.sparray, rows: slice) -> cp.Expression:
+        """Return matrix @ x, with the marks of these rows of the slopes."""
+        return sum((S[rows] @ zeros for S, zeros in marks if S[rows].nnz), matrix @ x)
+
+    cost = cp.sum(linear(qp.q[None, :], slice(0, 1))) + qp.offset
+    if qp.P.count_nonzero():
+        cost += cp.quad_form(x, cp.psd_wrap(qp.P)) / 2
+    A, constraints = sp.csr_array(qp.A), {}
+    for name, place in all_blocks(qp.rows, qp.row_starts, len(qp.u), "lambda").items():
+        excess = linear(A[place], slice(place.start + 1, place.stop + 1)) - qp.u[place]
+        excess = cp.reshape(excess, tuple(row_shapes.get(name, excess.shape)), order="F")
+        constraints[name] = excess == 0 if np.all(qp.is_equality[place]) else excess <= 0
+    objective = cp.Minimize(cost) if qp.sign > 0 else cp.Maximize(-cost)
+    return Declaration(objective, dict(variables), constraints)
 
 
 def all_blocks(
@@ -103,7 +102,11 @@ def all_blocks(
     stem: str,
     taken: Iterable[str] = (),
 ) -> dict[str, slice]:
-    """Every part of x or y in order. CVXPY's own, as those behind a norm, get numbered names."""
+    """Return the slice of every variable in x, or of every constraint in y, in order.
+
+    The blocks that CVXPY added, such as the bounds behind a 1-norm, are called stem, stem_2, …,
+    skipping the names in `named` and `taken`.
+    """
     names = {place.start: name for name, place in named.items()}
     edges = sorted({0, length, *starts, *names, *(place.stop for place in named.values())})
     free = _free_names(stem, {*named, *taken})
@@ -111,3 +114,13 @@ def all_blocks(
         names[start] if start in names else next(free): slice(start, stop)
         for start, stop in pairwise(edges)
     }
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """Return the name if it is free, or else the first free one of name_2, name_3, …"""
+    return next(_free_names(name, taken))
+
+
+def _free_names(stem: str, taken: Container[str]) -> Iterator[str]:
+    names = (f"{stem}_{k}" if k > 1 else stem for k in count(1))
+    return (name for name in names if name not in taken and name != AUXILIARY)

@@ -1,4 +1,4 @@
-"""The problems as formulas, for notebooks."""
+"""Write a problem as LaTeX, which is how a notebook shows a formulation."""
 
 from __future__ import annotations
 
@@ -19,14 +19,16 @@ SYMBOLS = {"epsilon": r"\varepsilon", "nu": r"\nu", "tau": r"\tau", "delta": r"\
 
 @dataclass(frozen=True)
 class Layout:
+    """A problem in LaTeX: "goal objective, subject to constraints, where given"."""
+
     goal: str
     objective: str
     constraints: tuple[str, ...]
     given: tuple[str, ...]
 
     def extended(self, penalty_sign: str, names: Iterable[str]) -> Layout:
-        """With more constraints by name, and a penalty if it has a sign."""
-        penalty = rf" {penalty_sign} \text{{penalty}}" * bool(penalty_sign)
+        """Return it with these constraint names, and "± penalty" unless the sign is empty."""
+        penalty = rf" {penalty_sign} \text{{penalty}}" if penalty_sign else ""
         objective = self.objective.removesuffix(penalty) + penalty
         return Layout(self.goal, objective, (*self.constraints, *map(text, names)), self.given)
 
@@ -36,11 +38,13 @@ class Layout:
             (r"\text{subject to}\quad" if k == 0 else "") + f" & {c}"
             for k, c in enumerate(self.constraints)
         ]
-        lines += [r"\text{where}\quad & " + r",\quad ".join(self.given)] * bool(self.given)
+        if self.given:
+            lines.append(r"\text{where}\quad & " + r",\quad ".join(self.given))
         return r"$$\begin{aligned}" + r" \\ ".join(lines) + r"\end{aligned}$$"
 
 
 def primal(data: Instance) -> Layout | None:
+    """Return the machine's primal, or None if the machine has no formulas."""
     if (formulas := data.machine.formulas()) is None:
         return None
     unknowns = ["w", "" if data.intercept == "none" else "b", formulas[0].unknowns]
@@ -48,21 +52,21 @@ def primal(data: Instance) -> Layout | None:
 
 
 def dual(data: Instance) -> Layout | None:
+    """Return the machine's dual, or None if the machine has no formulas."""
     formulas = data.machine.formulas()
     return formulas and _layout(r"\max", formulas[1].unknowns, formulas[1], data)
 
 
 def _layout(goal: str, unknowns: str, formula: Formula, data: Instance) -> Layout:
-    x, penalized = (
-        "x_i" if data.kernel == Linear() else r"\varphi(x_i)",
-        data.intercept == "penalized",
-    )
+    """Return the formula with its placeholders filled in for this kernel, intercept and weights."""
+    x = "x_i" if data.kernel == Linear() else r"\varphi(x_i)"
+    penalized, weighted = data.intercept == "penalized", bool((data.weights != 1).any())
     words = {
         "NORM": r"\tfrac12\|w\|^2" + (r" + \tfrac12 b^2" if penalized else ""),
         "PLANE": rf"w\cdot {x}" + ("" if data.intercept == "none" else " + b"),
-        "COST": "C_i" if _is_weighted(data) else "C",
-        r"WEIGHT\,": r"\text{weight}_i\," if _is_weighted(data) else "",
-        "WEIGHT": r"\text{weight}_i" if _is_weighted(data) else "1",
+        "COST": "C_i" if weighted else "C",
+        r"WEIGHT\,": r"\text{weight}_i\," if weighted else "",
+        "WEIGHT": r"\text{weight}_i" if weighted else "1",
         "KERNEL": "(K(x_i, x_j) + 1)" if penalized else "K(x_i, x_j)",
     }
 
@@ -71,27 +75,27 @@ def _layout(goal: str, unknowns: str, formula: Formula, data: Instance) -> Layou
 
     sums = rf",\quad {formula.sums}" if formula.sums and data.intercept == "free" else ""
     constraints = (filled(formula.constraints + sums),)
-    given = (*_parameters(data), _kernel(data.kernel))
+    given = (*_parameters(data, weighted), _kernel(data.kernel))
     return Layout(f"{goal}_{{{unknowns}}}", filled(formula.objective), constraints, given)
 
 
 def text(name: str) -> str:
-    """A user's name as text. Escapes go between runs, as MathJax reads none inside \\text."""
+    """Return a user's name as LaTeX text.
+
+    Escapes go between the \\text{…} runs, since MathJax reads none inside them.
+    """
     pieces = re.split(f"([{re.escape(''.join(ESCAPES))}])", " ".join(name.split()))
     return "".join(ESCAPES.get(piece, rf"\text{{{piece}}}") for piece in pieces if piece)
 
 
-def _is_weighted(data: Instance) -> bool:
-    return bool((data.weights != 1).any())
-
-
-def _parameters(data: Instance) -> list[str]:
+def _parameters(data: Instance, weighted: bool) -> list[str]:
+    """Return "name = value" for n and for each of the machine's finite parameters."""
     numbers = {k: v for k, v in vars(data.machine).items() if isinstance(v, float) and v < np.inf}
     parts = [f"{SYMBOLS.get(k) or text(k)} = {number(v)}" for k, v in numbers.items()]
-    if "C" in numbers and _is_weighted(data):
+    if "C" in numbers and weighted:
         parts.append(r"C_i = C \times \text{weight}_i")
     count = rf"n = \textstyle\sum_i \text{{weight}}_i = {number(data.sample.n)}"
-    return [count if "nu" in numbers and _is_weighted(data) else f"n = {data.n}", *parts]
+    return [count if "nu" in numbers and weighted else f"n = {data.n}", *parts]
 
 
 def _kernel(kernel: Kernel) -> str:
@@ -110,5 +114,6 @@ def _kernel(kernel: Kernel) -> str:
 
 
 def number(value: float) -> str:
+    """Return the value in LaTeX, to four significant digits."""
     digits, _, exponent = f"{value:.4g}".partition("e")
     return rf"{digits}\times 10^{{{int(exponent)}}}" if exponent else digits

@@ -20,18 +20,25 @@ def loss_problem(
     norm_squared: float,
     dual_coef: Vector,
     f_scale: float,
-    work: float,
+    objective_unit: float,
 ) -> Declaration:
-    """A problem whose solution has POSITION 1 if, and only if, dual_coef proves this plane optimal.
+    """Return a QP whose solution has POSITION = 1 just when dual_coef proves the plane optimal.
 
-    The primal is a convex L(f, b, ‖w‖²). Its KKT conditions say that (−dual_coef, Σ sums, ½) is a
-    subgradient of L. So subtract that slope, let f, b and ‖w‖² move freely, and pull them back
-    with a spring. Moving f by `f_scale` takes half of `work`. The minimum is then the primal's.
+    The machine's primal is a convex function L(v) of v = (f, b, ‖w‖²). Its KKT conditions say that
+    g = (−dual_coef, Σ sums, ½) is a subgradient of L at the plane's own v₀. That holds if, and only
+    if, step = 0 solves the proximal problem
+
+        minimise L(v₀ + Δv) − g·Δv + ½·objective_unit·‖step‖²,
+        where step = POSITION − 1 and Δv = (f_scale, f_scale, objective_unit) ∘ step.
+
+    The minimum is then the primal's. The units keep the step free of the data's scale: moving one
+    fᵢ by `f_scale` costs half of `objective_unit`. The two added terms are multiplied by the
+    machine's `objective_scale`.
     """
     name, n = f"{type(data.machine).__name__}.primal", data.n
     position = cp.Variable(n + 2, name=POSITION)
-    moves = position - 1  # a solver takes its sense of scale from a solution that is not all 0
-    df, db, dnorm = f_scale * moves[:n], f_scale * moves[n], work * moves[n + 1]
+    step = position - 1  # centred on 1, since a solution of all 0 gives a solver no scale
+    df, db, dnorm = f_scale * step[:n], f_scale * step[n], objective_unit * step[n + 1]
     intercept = b + db if data.terms.has_intercept else cp.Constant(0.0)
     plane = Plane.of_expressions(f=f + df, b=intercept, norm_squared=norm_squared + dnorm)
     try:
@@ -42,7 +49,7 @@ def loss_problem(
             "plane.b and plane.norm_squared. State other models with formulation.modify."
         ) from error
     loss = completed(stated, Declaration(cp.Minimize(0), {POSITION: position}), name)
-    slope = data.terms.sums.sum() * db - dual_coef @ df + dnorm / 2
-    spring = (cp.sum_squares(position) + n + 2) / 2 - cp.sum(position)
-    tilt = data.machine.objective_scale * (work * spring - slope)
-    return Declaration(cp.Minimize(loss.objective.expr + tilt), loss.variables, loss.constraints)
+    linear = data.terms.sums.sum() * db - dual_coef @ df + dnorm / 2
+    proximal = (cp.sum_squares(position) + n + 2) / 2 - cp.sum(position)  # ½‖step‖²
+    added = data.machine.objective_scale * (objective_unit * proximal - linear)
+    return Declaration(cp.Minimize(loss.objective.expr + added), loss.variables, loss.constraints)

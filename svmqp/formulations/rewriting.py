@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from textwrap import shorten
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -19,15 +18,15 @@ from cvxpy.atoms.affine.vstack import Vstack
 from cvxpy.atoms.affine.wraps import Wrap, nsd_wrap
 from cvxpy.atoms.atom import Atom
 from cvxpy.constraints import Inequality, NonNeg, NonPos
+from cvxpy.utilities.canonical import Canonical
 
 from svmqp.support.arrays import Matrix, dense
 from svmqp.support.errors import InputError
 
-SHOWN_ENTRIES, SHOWN_WIDTH = 3, 160
+SHOWN_ENTRIES, SHOWN_WIDTH = 3, 160  # the largest array, and the most characters, in a message
+EXCESS_SIGNS = {Inequality: 1, NonPos: 1, NonNeg: -1}  # each constraint says sign·expr ≤ 0
 
-
-EXCESS_SIGNS = {Inequality: 1, NonPos: 1, NonNeg: -1}  # sign·expr ≤ 0
-
+# The atoms g for which g(a, b)² = g(a², b²), entry by entry.
 COMMUTING_WITH_SQUARE = (
     *(cp.multiply, DivExpression, Promote, broadcast_to),
     *(cp.reshape, cp.transpose, index, special_index, Hstack, Vstack),
@@ -35,9 +34,10 @@ COMMUTING_WITH_SQUARE = (
 
 
 class Rewriter:
-    """Gives equal expressions, with parameters at their present values.
+    """Makes equivalent copies of expressions, with parameters fixed at their present values.
 
-    One rewriter serves all parts of a model, so that they share one copy of each variable.
+    Use one rewriter for all parts of a model, so that they share one copy of each variable. The
+    variables in `kept` are such copies already.
     """
 
     def __init__(self, kept: Iterable[cp.Variable] = ()) -> None:
@@ -46,14 +46,14 @@ class Rewriter:
     def expression(self, written: cp.Expression) -> cp.Expression:
         try:
             with np.errstate(all="ignore"):  # a constant that comes out as NaN is refused later
-                plain = mapped(written, self._plain)
+                plain = mapped(written, self._rewritten_node)
         except ValueError as error:
             raise InputError(
                 f"CVXPY rejects the constants or bounds in {shown(written)} ({error}). Mend them."
             ) from error
         if plain is written:
             return written
-        # x**0 no longer holds x, which must still get a value.
+        # Rewriting x**0 as 1 drops x. Add 0·x, so that x still gets a value.
         left = {variable.id for variable in plain.variables()}
         lost = (self._variable(v) for v in written.variables() if v.id not in left)
         return sum((0 * cp.sum(variable) for variable in lost), plain)
@@ -62,7 +62,10 @@ class Rewriter:
         return with_arguments(written, [self.expression(written.expr)])
 
     def constraint(self, written: cp.Constraint) -> cp.Constraint:
-        """It keeps its id and shape. An entry with no bound becomes 0 ≤ 1, with multiplier 0."""
+        """Return a copy with the same id and shape.
+
+        An entry with an infinite bound, such as x ≤ ∞, becomes 0 ≤ 1, whose multiplier is 0.
+        """
         plain = with_arguments(written, [self.expression(side) for side in written.args])
         if (sign := EXCESS_SIGNS.get(type(plain))) is None:
             return plain
@@ -75,7 +78,10 @@ class Rewriter:
         return Inequality(excess, cp.Constant(1.0 * unbounded), written.id)
 
     def _variable(self, written: cp.Variable) -> cp.Variable:
-        """CVXPY does not copy the arrays in `bounds=`. The copy has the same id."""
+        """Return the variable, or a copy with the same id if it has `bounds=`.
+
+        CVXPY does not copy those arrays, so the user could otherwise change them later.
+        """
         if written.bounds is None:
             return written
         if written.id not in self._variables:
@@ -85,8 +91,8 @@ class Rewriter:
             )
         return self._variables[written.id]
 
-    def _plain(self, node: cp.Expression) -> cp.Expression:
-        """One node, whose arguments are plain already."""
+    def _rewritten_node(self, node: cp.Expression) -> cp.Expression:
+        """Return the replacement for one node, whose arguments are already rewritten."""
         if isinstance(node, cp.Variable):
             return self._variable(node)
         if isinstance(node, cp.Parameter):
@@ -105,25 +111,28 @@ class Rewriter:
 
 
 def _respelled(node: Atom) -> cp.Expression:
-    """An atom that CVXPY would refuse or compile wrongly, in an equivalent form."""
+    """Return an equivalent form of an atom that CVXPY would refuse or compile wrongly.
+
+    Those are x⁰, x¹, quadratic forms and squared 2-norms. Any other atom is returned as it is.
+    """
     first, last = node.args[0], node.args[-1]
     if isinstance(node, cp.Power) and node.p.value in (0, 1):
         return first if node.p.value else cp.Constant(np.ones(node.shape))
     if isinstance(node, cp.QuadForm):
-        return with_arguments(node, [first, _trusted(last)])
+        return with_arguments(node, [first, _as_semidefinite(last)])
     is_square = isinstance(node, cp.Power) and node.p.value == 2
     is_square = is_square or (isinstance(node, cp.multiply) and _is_same_norm(first, last))
-    if is_square and _holds_norm(first):
+    if is_square and _contains_norm(first):
         return _squared(first)
-    if isinstance(node, cp.quad_over_lin) and _holds_norm(first):
+    if isinstance(node, cp.quad_over_lin) and _contains_norm(first):
         return cp.sum(_squared(first), axis=node.axis, keepdims=node.keepdims) / last
     return node
 
 
-def _trusted(matrix: cp.Expression) -> cp.Expression:
-    """A quadratic form's matrix, symmetric and marked as semidefinite.
+def _as_semidefinite(matrix: cp.Expression) -> cp.Expression:
+    """Return a quadratic form's matrix, made symmetric and marked as semidefinite.
 
-    CVXPY's own test refuses valid matrices of low rank. The compiled P is tested instead.
+    CVXPY's own test refuses valid matrices of low rank, so the compiled P is tested instead.
     """
     if matrix.variables() or not abs(M := matrix.value).sum():
         return matrix
@@ -142,27 +151,31 @@ def _is_same_norm(one: cp.Expression, other: cp.Expression) -> bool:
     )
 
 
-def _holds_norm(node: cp.Expression) -> bool:
+def _contains_norm(node: cp.Expression) -> bool:
     return isinstance(node, cp.Pnorm) or (
-        isinstance(node, Atom) and any(map(_holds_norm, node.args))
+        isinstance(node, Atom) and any(map(_contains_norm, node.args))
     )
 
 
 def _squared(node: cp.Expression) -> cp.Expression:
-    """The square of each entry, with that of a 2-norm or its multiple as a sum of squares."""
+    """Return the square of each entry, with a squared 2-norm written as a sum of squares."""
     if isinstance(node, cp.Pnorm) and node.original_p == 2:
         return _respelled(cp.sum_squares(node.args[0], axis=node.axis, keepdims=node.keepdims))
     if node.is_constant():
         return cp.Constant(dense(node.value) ** 2)
     if isinstance(node, NegExpression):
         return _squared(node.args[0])
-    if isinstance(node, COMMUTING_WITH_SQUARE) and _holds_norm(node):
+    if isinstance(node, COMMUTING_WITH_SQUARE) and _contains_norm(node):
         return node.copy([_squared(part) for part in node.args])
     return cp.square(node)
 
 
 def _split_off_infinities(node: cp.Expression) -> tuple[cp.Expression, Matrix]:
-    """A sum with 0 for the infinite entries of its constant terms, and those entries' total."""
+    """Return (finite, infinite), which add up to the node.
+
+    The first is the sum with 0 in place of each ±∞ in its constant terms. The second is the total
+    of those entries.
+    """
     if node.is_constant() and np.isinf(value := dense(node.value)).any():
         infinite = np.isinf(value)
         return cp.Constant(np.where(infinite, 0.0, value)), np.where(infinite, value, 0.0)
@@ -173,7 +186,10 @@ def _split_off_infinities(node: cp.Expression) -> tuple[cp.Expression, Matrix]:
 
 
 def mapped(root: cp.Expression, change: Callable[[cp.Expression], cp.Expression]) -> cp.Expression:
-    """The expression with each node changed, from the leaves up. What stays the same is shared."""
+    """Return the tree with `change` applied to each node, leaves first.
+
+    Subtrees that do not change are shared with the original.
+    """
     done: dict[int, cp.Expression] = {}
 
     def visit(node: cp.Expression) -> cp.Expression:
@@ -186,18 +202,20 @@ def mapped(root: cp.Expression, change: Callable[[cp.Expression], cp.Expression]
 
 
 def with_arguments(node: cp.Expression, arguments: list[cp.Expression]) -> cp.Expression:
+    """Return a copy of the node with these arguments, or the node itself if it has them."""
     same = all(new is old for new, old in zip(arguments, node.args, strict=True))
     return node if same else node.copy(arguments)
 
 
-def nodes(root: Any) -> Iterator[Any]:
+def nodes(root: Canonical) -> Iterator[Canonical]:
+    """Yield every node of an expression, objective or constraint, parents first."""
     yield root
     for part in root.args:
         yield from nodes(part)
 
 
 def shown(expression: cp.Expression) -> str:
-    """As CVXPY prints it, with each array's shape in place of its numbers."""
+    """Return the expression as short text for a message, with a shape in place of each array."""
 
     def named(node: cp.Expression) -> cp.Expression:
         if isinstance(node, cp.Constant) and node.size > SHOWN_ENTRIES:

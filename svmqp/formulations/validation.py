@@ -1,4 +1,8 @@
-"""Refuse what is not a convex QP, and name the expression at fault."""
+"""Refuse what is not a convex QP, with an InputError that names the expression at fault.
+
+Throughout, `what` is the subject of that message, such as "The objective". A `sense` is the
+curvature that an expression must have: CONVEX, AFFINE or CONCAVE.
+"""
 
 from __future__ import annotations
 
@@ -30,9 +34,10 @@ NOT_COMPILED = (
     "is not compiled by CVXPY to a quadratic program in finite numbers, because of {}. "
     "Look for a division by 0 or an overflow, or write it with other atoms."
 )
-ROUNDING_PER_ROW = 8 * EPS  # what rounding the entries and Cholesky's method do to an eigenvalue
-LEAST_ROWS = 16  # the entries of a small matrix may still be long sums
+ROUNDING_PER_ROW = 8 * EPS  # error in an eigenvalue, from rounded entries and from Cholesky
+LEAST_ROWS = 16  # allow for at least this many, since a small matrix's entries may be long sums
 
+# The curvature that each kind of constraint needs of its expression.
 CURVATURES = {Inequality: CONVEX, NonPos: CONVEX, NonNeg: CONCAVE, Equality: AFFINE, Zero: AFFINE}
 
 # CVXPY's is_pwl and is_qpwa are true of some atoms that make no QP, and false of some that do.
@@ -53,19 +58,16 @@ COMPILE_ERRORS = (cp.SolverError, cp.DCPError, ValueError, NotImplementedError)
 
 
 def checked_cost(what: str, cost: Any, rewriter: Rewriter, sense: int = CONVEX) -> cp.Expression:
-    """Our copy of a scalar to minimise, or with `sense=CONCAVE` to maximise."""
+    """Return a checked copy of a scalar to minimise, or with `sense=CONCAVE` to maximise."""
     if not isinstance(cost, cp.Expression) or cost.size != 1:
         raise InputError(f"{what} must be a scalar CVXPY expression, such as cvxpy.norm1(w).")
-    require_real_leaves(what, cost)
-    _require_no_parameter(what, cost)
+    _require_fixed_and_real(what, cost)
     cost = rewriter.expression(cost)
     _require_qp(what, cost, sense, may_be_quadratic=True)
     squares = [node for node in nodes(cost) if _is_quadratic(node)]
     if squares and not _compiles_convex(what, cost, sense):
-        own_senses = ((part, CONVEX if part.is_convex() else CONCAVE) for part in squares)
-        fault = next(
-            (part for part, way in own_senses if not _compiles_convex(what, part, way)), cost
-        )
+        senses = ((part, CONVEX if part.is_convex() else CONCAVE) for part in squares)
+        fault = next((part for part, own in senses if not _compiles_convex(what, part, own)), cost)
         raise InputError(
             f"{what} is not convex: the matrix of {shown(fault)} is indefinite or has the "
             "wrong sign. Correct it. If rounding is the cause, write it as a sum of squares."
@@ -74,6 +76,7 @@ def checked_cost(what: str, cost: Any, rewriter: Rewriter, sense: int = CONVEX) 
 
 
 def checked_objective(what: str, objective: Any, rewriter: Rewriter) -> cp.Minimize | cp.Maximize:
+    """Return a checked copy of a `cvxpy.Minimize` or `cvxpy.Maximize`."""
     if not isinstance(objective, cp.Minimize | cp.Maximize):
         raise InputError(
             f"{what} must be cvxpy.Minimize(...) or cvxpy.Maximize(...), "
@@ -84,6 +87,7 @@ def checked_objective(what: str, objective: Any, rewriter: Rewriter) -> cp.Minim
 
 
 def checked_constraint(what: str, constraint: Any, rewriter: Rewriter) -> cp.Constraint:
+    """Return a checked copy of a constraint, which must be convex and piecewise linear."""
     if not isinstance(constraint, cp.Constraint):
         raise InputError(
             f"{what} is a {type(constraint).__name__}. Write it with ==, <= or >= "
@@ -94,15 +98,14 @@ def checked_constraint(what: str, constraint: Any, rewriter: Rewriter) -> cp.Con
         raise InputError(f"{what} {NO_QP.format(cone)}")
     if constraint.size == 0:
         raise InputError(f"{what} is empty. Leave it out.")
-    require_real_leaves(what, constraint.expr)
-    _require_no_parameter(what, constraint.expr)
+    _require_fixed_and_real(what, constraint.expr)
     constraint = rewriter.constraint(constraint)
     _require_qp(what, constraint.expr, CURVATURES[type(constraint)], may_be_quadratic=False)
     return constraint
 
 
 def compiled(declaration: Declaration) -> StandardForm:
-    """The standard form. If there is none in finite numbers, the error names the part at fault."""
+    """Return the standard form, or raise an error naming the part that has no finite one."""
     if (qp := _finite_form(declaration)) is not None:
         return qp
     parts = {f"Constraint {name!r}": c.expr for name, c in declaration.constraints.items()}
@@ -114,6 +117,7 @@ def compiled(declaration: Declaration) -> StandardForm:
 
 
 def _finite_form(declaration: Declaration) -> StandardForm | None:
+    """Return the standard form, or None if CVXPY fails or gives NaN or inf."""
     try:
         qp = standard_form(declaration)
     except COMPILE_ERRORS:
@@ -123,6 +127,7 @@ def _finite_form(declaration: Declaration) -> StandardForm | None:
 
 
 def require_real_leaves(what: str, written: cp.Expression | cp.Problem) -> None:
+    """Raise unless all numbers are real, and all variables continuous, plain and not empty."""
     for variable in written.variables():
         if not variable.size:
             raise InputError(f"{what} holds the empty variable {variable.name()}. Leave it out.")
@@ -137,7 +142,8 @@ def require_real_leaves(what: str, written: cp.Expression | cp.Problem) -> None:
         raise InputError(f"{what} {NO_QP.format('since it holds a complex number')}")
 
 
-def _require_no_parameter(what: str, expression: cp.Expression) -> None:
+def _require_fixed_and_real(what: str, expression: cp.Expression) -> None:
+    require_real_leaves(what, expression)
     if parameters := expression.parameters():
         raise InputError(
             f"{what} holds the parameter {parameters[0].name()}, but a formulation never changes. "
@@ -146,6 +152,7 @@ def _require_no_parameter(what: str, expression: cp.Expression) -> None:
 
 
 def _require_qp(what: str, expression: cp.Expression, sense: int, may_be_quadratic: bool) -> None:
+    """Raise unless the expression is finite, has this curvature, and uses only a QP's atoms."""
     for constant in expression.constants():
         numbers = constant.value.data if sp.issparse(constant.value) else constant.value
         if not np.isfinite(numbers).all():
@@ -163,7 +170,7 @@ def _require_qp(what: str, expression: cp.Expression, sense: int, may_be_quadrat
 
 
 def _is_quadratic(node: cp.Expression) -> bool:
-    """Huber's function counts, since CVXPY compiles it to a square and an absolute value."""
+    """Whether the atom is a square, or Huber's function, which compiles to a square plus |·|."""
     if isinstance(node, cp.Power):
         return bool(node.p.value == 2)
     return isinstance(node, cp.HuberAtom) or (
@@ -172,7 +179,11 @@ def _is_quadratic(node: cp.Expression) -> bool:
 
 
 def _beyond_qp(node: cp.Expression, may_be_quadratic: bool) -> cp.Expression | None:
-    """The outermost part that a QP cannot hold where it stands, or None."""
+    """Return the outermost atom that a QP cannot hold, or None.
+
+    Affine and piecewise linear atoms may be anywhere. A square needs `may_be_quadratic`, and only
+    affine atoms above it.
+    """
     if isinstance(node, cp.Variable | cp.Constant):
         return None
     is_affine = isinstance(node, AffAtom)
@@ -187,18 +198,22 @@ def _beyond_qp(node: cp.Expression, may_be_quadratic: bool) -> cp.Expression | N
 
 
 def _compiles_convex(what: str, cost: cp.Expression, sense: int) -> bool:
-    """CVXPY trusts `psd_wrap` and a divisor's sign, and a saddle also meets the KKT conditions."""
+    """Whether sense·cost compiles to a positive semidefinite P.
+
+    CVXPY takes `psd_wrap` and a divisor's sign on trust. The check of the answer would not notice,
+    since a saddle point also meets the KKT conditions.
+    """
     if (qp := _finite_form(Declaration(cp.Minimize(sense * cp.sum(cost))))) is None:
         raise InputError(f"{what} {NOT_COMPILED.format(shown(cost))}")
     return is_semidefinite(qp.P)
 
 
-def _wrongly_curved(node: Any, sense: int) -> Any:
-    """The outermost atom that bends the wrong way for where it stands, or None."""
+def _wrongly_curved(node: cp.Expression, sense: int) -> cp.Expression | None:
+    """Return the outermost atom that breaks CVXPY's composition rules for `sense`, or None."""
     if (sense < 0 or node.is_convex()) and (sense > 0 or node.is_concave()):
         return None
-    own = (sense < 0 or node.is_atom_convex()) and (sense > 0 or node.is_atom_concave())
-    for k, part in enumerate(node.args if own and isinstance(node, Atom) else ()):
+    atom_fits = (sense < 0 or node.is_atom_convex()) and (sense > 0 or node.is_atom_concave())
+    for k, part in enumerate(node.args if atom_fits and isinstance(node, Atom) else ()):
         wanted = sense if node.is_incr(k) else -sense if node.is_decr(k) else AFFINE
         if (fault := _wrongly_curved(part, wanted)) is not None:
             return fault

@@ -49,7 +49,18 @@ def kernel_dual(span: Span, rows: Sample) -> Declaration:
 
 @dataclass(frozen=True, kw_only=True)
 class CSVC(Classifier):
-    """minimise ½‖w‖² + ΣCᵢ·max(0, 1 − yᵢf(xᵢ)), or that loss squared. C=inf is a hard margin."""
+    """The standard support vector classifier, which separates two classes by the widest margin.
+
+    It minimises ½‖w‖² + ΣCᵢ·max(0, 1 − yᵢf(xᵢ)), where f(x) = w·φ(x) + b and yᵢ = ±1.
+
+    Args:
+        C: The cost of violating the margin, above 0. Row i has Cᵢ = C × its weight.
+            `math.inf` gives the hard margin, which allows no violation.
+        loss: "hinge", or "squared_hinge" to square each row's loss.
+
+    Raises:
+        InputError: If a parameter is out of range.
+    """
 
     C: float = 1.0
     loss: str = "hinge"
@@ -70,7 +81,7 @@ class CSVC(Classifier):
     def dual(self, span: Span, rows: Sample) -> Declaration:
         if self.loss == "hinge":
             return kernel_dual(span, rows)
-        # Squaring the slack lifts the bound on α, and subtracts Σαᵢ²/4Cᵢ.
+        # Squaring the slack removes the upper bound on α, and subtracts Σαᵢ²/4Cᵢ.
         dual = kernel_dual(span, replace(rows, costs=np.full(len(rows), math.inf)))
         ridge = span.ridge(dual.variables["alpha"], 2 * rows.costs) / 2
         return replace(dual, objective=cp.Maximize(dual.objective.expr - ridge))
@@ -83,13 +94,14 @@ class CSVC(Classifier):
     def formulas(self) -> tuple[Formula, Formula]:
         margin, slack = r"y_i\,(PLANE) \ge 1", r" - \xi_i,\quad \xi_i \ge 0"
         primal = Formula(r"\xi", r"NORM + \sum_i COST\,\xi_i", margin + slack)
-        gain = r"\sum_i \alpha_i - \tfrac12\sum_{i,j} \alpha_i\alpha_j y_i y_j\,KERNEL"
-        dual = Formula(r"\alpha", gain, r"0 \le \alpha_i", r"\textstyle\sum_i \alpha_i y_i = 0")
+        objective = r"\sum_i \alpha_i - \tfrac12\sum_{i,j} \alpha_i\alpha_j y_i y_j\,KERNEL"
+        balance = r"\textstyle\sum_i \alpha_i y_i = 0"
+        dual = Formula(r"\alpha", objective, r"0 \le \alpha_i", balance)
         if math.isinf(self.C):
             return Formula("", "NORM", margin), dual
         if self.loss == "hinge":
             return primal, dual._replace(constraints=r"0 \le \alpha_i \le COST")
         return (
             primal._replace(objective=primal.objective + "^2"),
-            dual._replace(objective=gain + r" - \sum_i \frac{\alpha_i^2}{4COST}"),
+            dual._replace(objective=objective + r" - \sum_i \frac{\alpha_i^2}{4COST}"),
         )

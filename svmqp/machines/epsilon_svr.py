@@ -16,9 +16,18 @@ LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive")
 
 @dataclass(frozen=True, kw_only=True)
 class EpsilonSVR(Regressor):
-    """minimise ½‖w‖² + ΣCᵢ·max(0, |yᵢ − f(xᵢ)| − ε), or that loss squared.
+    """Support vector regression, which ignores errors inside a tube of half-width ε around f.
 
-    α and ξ belong to the rows above the tube, and α* and ξ* ("_star") to those below it.
+    It minimises ½‖w‖² + ΣCᵢ·max(0, |yᵢ − f(xᵢ)| − ε), where f(x) = w·φ(x) + b. α and ξ belong to
+    the rows above the tube, and α* and ξ*, whose names end in "_star", to those below it.
+
+    Args:
+        C: The cost of the loss, above 0. Row i has Cᵢ = C × its weight.
+        epsilon: The tube's half-width ε ≥ 0, in the units of y.
+        loss: "epsilon_insensitive", or "squared_epsilon_insensitive" to square each row's loss.
+
+    Raises:
+        InputError: If a parameter is out of range.
     """
 
     C: float = 1.0
@@ -52,12 +61,12 @@ class EpsilonSVR(Regressor):
 
     def dual(self, span: Span, rows: Sample) -> Declaration:
         alpha, star = (cp.Variable(len(rows), name=name) for name in ("alpha", "alpha_star"))
-        gain = rows.y @ (alpha - star) - self.epsilon * cp.sum(alpha + star)
+        linear = rows.y @ (alpha - star) - self.epsilon * cp.sum(alpha + star)
         cost, cap = span.norm_squared(alpha - star), math.inf if self._squared else rows.costs
         if self._squared:
             cost += span.ridge(alpha, 2 * rows.costs) + span.ridge(star, 2 * rows.costs)
         return Declaration(
-            objective=cp.Maximize(gain - cost / 2),
+            objective=cp.Maximize(linear - cost / 2),
             variables={"alpha": alpha, "alpha_star": star},
             constraints=span.box(alpha, cap)
             | span.box(star, cap, "_star")
@@ -73,7 +82,7 @@ class EpsilonSVR(Regressor):
 
     def formulas(self) -> tuple[Formula, Formula]:
         losses = r"\xi_i^2 + \xi_i^{*2}" if self._squared else r"\xi_i + \xi_i^*"
-        ridge = r" - \sum_i \frac{\alpha_i^2 + \alpha_i^{*2}}{4COST}" * self._squared
+        ridge = r" - \sum_i \frac{\alpha_i^2 + \alpha_i^{*2}}{4COST}" if self._squared else ""
         return Formula(
             r"\xi,\,\xi^*",
             rf"NORM + \sum_i COST\,({losses})",

@@ -13,9 +13,17 @@ from svmqp.support.inputs import positive_number
 
 @dataclass(frozen=True, kw_only=True)
 class HuberHinge(Classifier):
-    """minimise ½‖w‖² + ΣCᵢ·h(max(0, 1 − yᵢf(xᵢ))), where h(u) is u²/2δ up to δ, then u − δ/2.
+    """A classifier with a smooth loss: quadratic for small margin violations, and linear beyond.
 
-    The primal splits the slack into "xi", up to δ, and the "excess" past it.
+    It minimises ½‖w‖² + ΣCᵢ·h(max(0, 1 − yᵢf(xᵢ))), where f(x) = w·φ(x) + b, and h(u) is u²/2δ up
+    to u = δ and then u − δ/2. The primal splits the slack into "xi", up to δ, and the "excess".
+
+    Args:
+        C: The cost of the loss, above 0. Row i has Cᵢ = C × its weight.
+        delta: The width δ > 0 of the quadratic part. As δ → 0, the loss becomes the hinge.
+
+    Raises:
+        InputError: If a parameter is out of range.
     """
 
     C: float = 1.0

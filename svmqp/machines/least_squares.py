@@ -14,7 +14,17 @@ from svmqp.support.inputs import positive_number
 
 @dataclass(frozen=True, kw_only=True)
 class LeastSquares(Classifier):
-    """minimise ½‖w‖² + ΣCᵢ(1 − yᵢf(xᵢ))². Here ξ and α = 2Cξ may have either sign."""
+    """A classifier that fits f to the labels ±1 by ridge regression (the LS-SVM).
+
+    It minimises ½‖w‖² + ΣCᵢ(1 − yᵢf(xᵢ))², where f(x) = w·φ(x) + b. The slack ξ and α = 2Cξ may
+    have either sign, and as a rule every row is a support vector.
+
+    Args:
+        C: The cost of the loss, above 0. Row i has Cᵢ = C × its weight.
+
+    Raises:
+        InputError: If a parameter is out of range.
+    """
 
     C: float = 1.0
 

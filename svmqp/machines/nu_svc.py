@@ -15,10 +15,18 @@ from svmqp.support.inputs import share
 
 @dataclass(frozen=True, kw_only=True)
 class NuSVC(Classifier):
-    """minimise ½‖w‖² − νnρ + Σ weightᵢ·max(0, ρ − yᵢf(xᵢ)), where n is the sum of the weights.
+    """A support vector classifier that is tuned by a share ν of the rows, in place of a cost C.
 
-    The margins are at f = ±ρ. At most a share ν of the rows lies past its margin, and at least
-    that share are support vectors.
+    It minimises ½‖w‖² − νnρ + Σ weightᵢ·max(0, ρ − yᵢf(xᵢ)) over w, b and ρ, where f(x) = w·φ(x) +
+    b and n is the sum of the weights. The margins are at f = ±ρ. The intercept must be "free".
+
+    Args:
+        nu: The share ν in (0, 1]. At most this share of the rows violates the margin, and at least
+            this share are support vectors. A formulation refuses a ν above twice the smaller
+            class's share of the weight.
+
+    Raises:
+        InputError: If a parameter is out of range.
     """
 
     nu: float = 0.5
@@ -48,7 +56,7 @@ class NuSVC(Classifier):
 
     def dual(self, span: Span, rows: Sample) -> Declaration:
         alpha = cp.Variable(len(rows), name="alpha")
-        budget = self.nu * rows.n - cp.sum(alpha) == 0  # this way round, its multiplier is +ρ
+        budget = self.nu * rows.n - cp.sum(alpha) == 0  # with this sign, its multiplier is +ρ
         return Declaration(
             objective=cp.Maximize(-span.norm_squared(alpha, rows.y) / 2),
             variables={"alpha": alpha},
@@ -77,4 +85,5 @@ class NuSVC(Classifier):
 
     @staticmethod
     def _smaller_class(rows: Sample) -> float:
+        """Return the total weight of the lighter class."""
         return min(rows.weights[rows.y > 0].sum(), rows.weights[rows.y < 0].sum())

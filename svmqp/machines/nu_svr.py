@@ -14,10 +14,18 @@ from svmqp.support.inputs import positive_number, share
 
 @dataclass(frozen=True, kw_only=True)
 class NuSVR(Regressor):
-    """minimise ½‖w‖² + Cνnε + ΣCᵢ·max(0, |yᵢ − f(xᵢ)| − ε) over ε too, with n = Σ weightᵢ.
+    """Support vector regression that finds the tube's half-width ε itself, from a share ν.
 
-    At most a share ν of the rows lies outside the tube, if it has any width, and at least that
-    share are support vectors.
+    It minimises ½‖w‖² + Cνnε + ΣCᵢ·max(0, |yᵢ − f(xᵢ)| − ε) over w, b and ε, where f(x) = w·φ(x) +
+    b and n is the sum of the weights. The intercept must be "free".
+
+    Args:
+        C: The cost of the loss, above 0. Row i has Cᵢ = C × its weight.
+        nu: The share ν in (0, 1]. At most this share of the rows lies outside the tube, if ε > 0,
+            and at least this share are support vectors.
+
+    Raises:
+        InputError: If a parameter is out of range.
     """
 
     C: float = 1.0

@@ -14,9 +14,17 @@ from svmqp.support.inputs import share
 
 @dataclass(frozen=True, kw_only=True)
 class OneClass(Detector):
-    """minimise ½‖w‖² − νnρ + Σ weightᵢ·max(0, −f(xᵢ)), where f = w·φ − ρ and n = Σ weightᵢ.
+    """A novelty detector that separates the rows from the origin of the feature space.
 
-    At most a share ν of the rows are outliers, and at least that share are support vectors.
+    It takes no y, and minimises ½‖w‖² − νnρ + Σ weightᵢ·max(0, −f(xᵢ)), where f(x) = w·φ(x) − ρ and
+    n is the sum of the weights. A row with f < 0 is an outlier. The intercept must be "free".
+
+    Args:
+        nu: The share ν in (0, 1]. At most this share of the rows are outliers, and at least this
+            share are support vectors.
+
+    Raises:
+        InputError: If a parameter is out of range.
     """
 
     nu: float = 0.5

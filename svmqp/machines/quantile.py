@@ -14,9 +14,17 @@ from svmqp.support.inputs import positive_number
 
 @dataclass(frozen=True, kw_only=True)
 class QuantileRegression(Regressor):
-    """minimise ½‖w‖² + ΣCᵢ·max(τuᵢ, (τ − 1)uᵢ), for uᵢ = yᵢ − f(xᵢ).
+    """Regression that estimates a quantile of y given x, such as the median.
 
-    With a free intercept, at most a share τ of the rows lies below f, and at most 1 − τ above it.
+    It minimises ½‖w‖² + ΣCᵢ·max(τuᵢ, (τ − 1)uᵢ), where uᵢ = yᵢ − f(xᵢ) and f(x) = w·φ(x) + b.
+
+    Args:
+        C: The cost of the loss, above 0. Row i has Cᵢ = C × its weight.
+        tau: The quantile τ in (0, 1). With a free intercept, at most a share τ of the rows lies
+            below f, and at most 1 − τ above it.
+
+    Raises:
+        InputError: If a parameter is out of range.
     """
 
     C: float = 1.0

@@ -16,10 +16,19 @@ from svmqp.support.inputs import positive_number
 
 @dataclass(frozen=True, kw_only=True)
 class SVDD(Detector):
-    """minimise R² + ΣCᵢ·max(0, ‖φ(xᵢ) − w‖² − R²): the smallest ball around most of the rows.
+    """A novelty detector that finds the smallest ball in feature space around most of the rows.
 
-    With R² = 2b + ‖w‖² it is a QP, since then R² − ‖φ(x) − w‖² = 2f(x) − K(x, x). That is the
-    decision value. C ≥ 1 leaves no row outside.
+    It takes no y, and minimises R² + ΣCᵢ·max(0, ‖φ(xᵢ) − w‖² − R²) over the centre w and the radius
+    R. Writing R² = 2b + ‖w‖² makes this a QP, since then R² − ‖φ(x) − w‖² = 2f(x) − K(x, x) for
+    f(x) = w·φ(x) + b. That is the decision value, which is negative outside the ball. The intercept
+    must be "free".
+
+    Args:
+        C: The cost of a row outside the ball, above 0. Row i has Cᵢ = C × its weight, and Cᵢ ≥ 1
+            keeps it inside. A formulation refuses ΣCᵢ < 1.
+
+    Raises:
+        InputError: If a parameter is out of range.
     """
 
     C: float = 1.0

@@ -1,18 +1,20 @@
-"""The Lagrangian dual of a standard form, tidied as a person would.
+"""Eliminate bounds from a QP, so that its Lagrangian dual comes out in the textbook's form.
 
 For min ½xᵀPx + qᵀx over Ax ≤ u, the dual is max −½xᵀPx − uᵀy over y ≥ 0 with Px + q + Aᵀy = 0.
-Each block of x then leaves it in one of three ways:
+Each block of x, which is one CVXPY variable, is then treated in one of three ways:
 
-- With a positive diagonal P, the equation gives x, and the objective gains −½‖q + Aᵀy‖²/P.
-- Outside P, the equation is a constraint. If a bound such as ξ ≥ 0 holds the block, that bound's
+- Where P is diagonal and positive, the equation gives x, and −½‖q + Aᵀy‖²/P joins the objective.
+- Where P is 0, the equation is a constraint. If the block has a bound such as ξ ≥ 0, that bound's
   multiplier is solved for, and the equation becomes an inequality: α ≤ C.
 - Otherwise x stays as a variable of the dual.
 
-The second step is done on the primal: the block is exchanged for the bound's slack.
+This module does the second step, on the primal: it exchanges the block for the bound's slack, as a
+pivot of the simplex method does. `derivation` does the rest.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,9 +33,10 @@ class QPBlock:
     name: str
     place: slice
     is_named: bool
+    """False for a block that CVXPY added."""
     is_signed: bool = False
-    """For rows, whether they are inequalities. For a variable, whether it stands for a slack."""
-    solved_by: QPBlock | None = None
+    """For rows, whether they are inequalities. For a variable, whether it is now a slack ≥ 0."""
+    exchanged_with: QPBlock | None = None
     """The rows for which a variable was exchanged, and the other way round."""
 
     @property
@@ -42,13 +45,16 @@ class QPBlock:
 
 
 class Exchange(NamedTuple):
+    """A variable, and the rows of A that are solved for it."""
+
     variable: QPBlock
     rows: QPBlock
     pivots: Vector
     """The diagonal of A on these rows and this variable."""
 
 
-def places_of(blocks: list[QPBlock]) -> Index:
+def places_of(blocks: Iterable[QPBlock]) -> Index:
+    """Return the indices of all the blocks' entries, one block after another."""
     ranges = (np.arange(block.place.start, block.place.stop) for block in blocks)
     return np.concatenate([np.zeros(0, np.intp), *ranges])
 
@@ -62,7 +68,7 @@ class BlockMatrix:
         self._owners = np.repeat(np.arange(len(row_blocks)), [rows.size for rows in row_blocks])
 
     def column(self, block: QPBlock) -> dict[QPBlock, sp.coo_array]:
-        """The nonzero blocks in these columns, in order, by their rows."""
+        """Return the nonzero submatrices in this block's columns, in order, by their row block."""
         part = self._matrix[:, block.place].tocoo()
         order = np.argsort(part.row, kind="stable")
         owners, starts = np.unique(self._owners[part.row[order]], return_index=True)
@@ -74,8 +80,11 @@ class BlockMatrix:
         return found
 
 
-class Dualisation:
-    """The primal in variables z, with x = Tz + shift, and without the rows that were solved for."""
+class ReducedPrimal:
+    """The primal after the exchanges, in variables z with x = Tz + shift.
+
+    The eliminated rows keep their place in A and u. `kept_rows` lists the others.
+    """
 
     def __init__(self, qp: StandardForm) -> None:
         self.P, self.A = sp.csr_array(qp.P), sp.csr_array(qp.A, copy=True)
@@ -83,7 +92,7 @@ class Dualisation:
         self.q, self.u, self.offset = qp.q.copy(), qp.u.copy(), qp.offset
         self.T, self.shift = sp.eye_array(len(qp.q), format="csr"), np.zeros(len(qp.q))
         self.pivots: dict[str, Vector] = {}
-        """|D| for the rows that were solved for. It divides q + Aᵀy to give their multiplier."""
+        """|D| for each block of eliminated rows, whose multiplier is (q + Aᵀy)/|D|."""
         row_places = all_blocks(qp.rows, qp.row_starts, len(qp.u), "lambda", qp.variables)
         places = all_blocks(qp.variables, qp.column_starts, len(qp.q), "t", qp.rows)
         self.rows = [QPBlock(name, place, name in qp.rows) for name, place in row_places.items()]
@@ -93,7 +102,7 @@ class Dualisation:
         equal, self._diagonal = qp.is_equality, self.P.diagonal()
         for rows in self.rows:
             rows.is_signed = not equal[rows.place].any()
-        # What bounds one variable goes first, so that ξ ≥ 0 is solved for and yf ≥ 1 − ξ stays.
+        # Simple bounds go first, so that ξ ≥ 0 is eliminated and yf ≥ 1 − ξ stays.
         for bounds_only in (True, False):
             waiting = sorted(self.columns, key=lambda block: block.is_named)
             while waiting:
@@ -101,10 +110,10 @@ class Dualisation:
 
     @property
     def kept_rows(self) -> list[QPBlock]:
-        return [rows for rows in self.rows if rows.solved_by is None]
+        return [rows for rows in self.rows if rows.exchanged_with is None]
 
-    def stiffness(self, variable: QPBlock) -> Vector | None:
-        """P's diagonal, if it is positive and all that P has on this block."""
+    def diagonal_curvature(self, variable: QPBlock) -> Vector | None:
+        """Return P's diagonal on this block if it is positive and P has no other entry there."""
         part, diagonal = self.P[variable.place], self._diagonal[variable.place]
         return diagonal if (diagonal > 0).all() and part.count_nonzero() == variable.size else None
 
@@ -112,15 +121,19 @@ class Dualisation:
         return not self.P[variable.place].count_nonzero()
 
     def _exchange_independent(self, variables: list[QPBlock], bounds_only: bool) -> list[QPBlock]:
-        """Exchange at once the variables that are not in each other's rows; return the others."""
-        grid, spare = BlockMatrix(self.A, self.rows), len(self.kept_rows) - 1
+        """Exchange, in one step, variables that are not in each other's pivot rows.
+
+        Return the variables that must wait for a later step.
+        """
+        blocks = BlockMatrix(self.A, self.rows)
+        most = len(self.kept_rows) - 1  # the dual needs at least one multiplier
         exchanges: dict[QPBlock, Exchange] = {}
         touched: set[QPBlock] = set()
         waiting = []
         for variable in variables:
-            if variable.solved_by or not self.is_linear(variable) or len(exchanges) >= spare:
+            if variable.exchanged_with or not self.is_linear(variable) or len(exchanges) >= most:
                 continue
-            column = grid.column(variable)
+            column = blocks.column(variable)
             found = self._find_exchange(variable, column, bounds_only)
             if any(rows in exchanges for rows in column) or (found and found.rows in touched):
                 waiting.append(variable)
@@ -134,36 +147,44 @@ class Dualisation:
     def _find_exchange(
         self, variable: QPBlock, column: dict[QPBlock, sp.coo_array], bounds_only: bool
     ) -> Exchange | None:
-        """A named constraint keeps its multiplier as a variable, unless it is a plain bound."""
+        """Return rows that can be solved for the variable, as A is diagonal there, or else None.
+
+        A named constraint is chosen only if it is a simple bound. Any other keeps its multiplier as
+        a variable of the dual.
+        """
         for rows, own in reversed(column.items()):
-            if rows.solved_by or not rows.size == variable.size == own.nnz:
+            if rows.exchanged_with or not rows.size == variable.size == own.nnz:
                 continue
             is_bound = self.A.indptr[rows.place.stop] - self.A.indptr[rows.place.start] == rows.size
             if rows.is_named:
                 suits = is_bound and variable.is_named
-            else:  # b stays, so that the dual has its sum
+            else:  # a named scalar such as b stays, so that the dual has its Σαᵢyᵢ = 0
                 suits = is_bound or not (bounds_only or (variable.is_named and variable.size == 1))
             if suits and own.diagonal().all():
                 return Exchange(variable, rows, own.diagonal())
         return None
 
     def _exchange(self, exchanges: list[Exchange]) -> None:
-        """Dx + Rz + |D|s = u gives x. The slack s takes x's place, and is 0 for an equality."""
+        """Substitute x = D⁻¹(u − Rz − |D|s), from the pivot rows Dx + Rz + |D|s = u.
+
+        The slack s takes x's place among the variables. It is 0 for an equality.
+        """
         width, entries = len(self.q), places_of([each.variable for each in exchanges])
         solved = places_of([each.rows for each in exchanges])
         pivots = np.concatenate([each.pivots for each in exchanges])
-        spread = sp.csr_array((1 / pivots, (entries, solved)), (width, len(self.u)))
+        inverse = sp.csr_array((1 / pivots, (entries, solved)), (width, len(self.u)))
         others = np.ones(width)
         others[entries] = 0
         own = others.copy()
         own[entries] = -np.sign(pivots)
-        T = sp.diags_array(own) - spread @ self.A @ sp.diags_array(others)
-        shift = spread @ self.u
+        T = sp.diags_array(own) - inverse @ self.A @ sp.diags_array(others)
+        shift = inverse @ self.u
         self.offset += float(self.q @ shift)
         self.q, self.u = T.T @ self.q, self.u - self.A @ shift
         self.A = sp.csr_array(self.A @ T)
         self.A.eliminate_zeros()
         self.shift, self.T = self.shift + self.T @ shift, sp.csr_array(self.T @ T)
         for variable, rows, diagonal in exchanges:
-            variable.solved_by, rows.solved_by, variable.is_signed = rows, variable, rows.is_signed
+            variable.exchanged_with, rows.exchanged_with = rows, variable
+            variable.is_signed = rows.is_signed
             self.pivots[rows.name] = np.abs(diagonal)

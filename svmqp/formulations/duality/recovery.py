@@ -1,4 +1,4 @@
-"""The way back from the answer to a derived dual to that of its primal."""
+"""Recover the primal's solution from the solution of its derived dual."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ VALUE, MULTIPLIER = 0, 1
 
 @dataclass(frozen=True, eq=False)
 class Recovery:
-    """The primal's (x, y) is `matrix` times the dual's values and multipliers, followed by a 1."""
+    """The affine map (x, y) = matrix @ (the dual's values and multipliers, 1)."""
 
     parts: tuple[tuple[int, str, int], ...]
     """What the matrix takes, in order: VALUE or MULTIPLIER, its name and its size."""
