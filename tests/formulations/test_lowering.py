@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import KERNELS, MACHINES, SIDES, blobs, declare, task
 
 import svmqp
+from svmqp.formulations.lowering import lowered
 from svmqp.machines import CSVC
 
 
@@ -33,7 +34,7 @@ def test_against_cvxpy(machine, intercept, kernel, side):
     options = {"kernel": kernel, "sample_weight": np.arange(9) % 3 + 0.5}
     options |= {"intercept": intercept} if intercept in machine.intercepts else {}
     formulation = declare(side, machine, sp.csr_array(X), y, **options)
-    ours, theirs = formulation.lowered, formulation.to_qp()
+    ours, theirs = lowered(formulation.declaration), formulation.to_qp()
     two_terms = len(formulation.instance.suffixes) == 2  # a square of α − α*
     if side == "dual" and (two_terms or not formulation.constraints):
         assert ours is None
@@ -54,7 +55,7 @@ def test_anything_else_is_left_to_cvxpy():
     primal = svmqp.SoftMarginPrimal(*blobs())
     w = primal.variables["w"]
     for penalty in (cp.norm1(w), cp.sum_squares(w - 1), w[0], cp.Variable(name="t", nonneg=True)):
-        assert primal.modify(penalty=penalty).lowered is None
+        assert lowered(primal.modify(penalty=penalty).declaration) is None
 
 
 def test_an_earlier_solve_changes_nothing():

@@ -109,7 +109,7 @@ def test_working_sets_and_start(machine, kernel):
     X, y = task(machine, 1500, 5)
     formulation = declare("dual", machine, X, y, kernel=kernel, sample_weight=np.arange(1500) % 3)
     s = svmqp.solve(formulation)
-    assert s.stages[0].name == "OSQP" and s.stages[0].rows <= 150 and abs(s.relative_gap) < 1e-11
+    assert "OSQP" not in [stage.name for stage in s.stages] and abs(s.relative_gap) < 1e-11
     again = svmqp.solve(declare("primal", machine, X, y, kernel=kernel), start=s)
     assert svmqp.compare(again, solved("dual", machine, X, y, kernel=kernel), tol=1e-9).agree
 

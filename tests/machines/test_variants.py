@@ -45,7 +45,7 @@ def test_unscaled_and_large(loss, intercept, large):
     X, y = blobs(2500, 5) if large else dataset("sklearn:breast_cancer")
     for kernel in KERNELS[:3:2] if large else KERNELS[:1]:
         s = svmqp.solve(svmqp.KernelDual(X, y, kernel=kernel, loss=loss, intercept=intercept))
-        assert abs(s.relative_gap) < 1e-12 and s.stages[0].rows < len(y)
+        assert abs(s.relative_gap) < 1e-12 and "OSQP" not in [stage.name for stage in s.stages]
 
 
 def test_squared_hinge_with_more_free_rows_than_a_factor_has_room_for():
