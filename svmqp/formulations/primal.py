@@ -105,7 +105,7 @@ class Primal(MachineFormulation):
     def named(self, answer: Evaluation) -> tuple[Named, Named]:
         point, dual_coef, xi, own = answer.point, answer.dual_coef, answer.xi, answer.values
         data, terms = self.instance, self.instance.terms
-        values: dict[str, Any] = {self._w_name: answer.w_features}
+        values: dict[str, Any] = {self._w_name: point.predictor(data).w_features}
         if terms.has_intercept:
             values[self._b_name] = intercept(data, point.b)
         if self.machine.is_own:
