@@ -1,7 +1,5 @@
 """scikit-learn estimators on top of `solve`."""
 
-from svmqp.estimators.classifiers import SVC, NuSVC
-from svmqp.estimators.one_class import OneClassSVM
-from svmqp.estimators.regressors import SVR, NuSVR
+from svmqp.estimators.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
 __all__ = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -29,25 +29,26 @@ from svmqp.support.errors import ConvergenceError, InputError, NotApplicableErro
 from svmqp.support.objects import ObjectRows
 from svmqp.support.tables import numbered_as
 
-ROWS = {
-    "accept_sparse": "csr",
-    "dtype": np.float64,
-    "ensure_all_finite": False,
-}  # `as_rows` names the row
+# How scikit-learn validates X. It leaves NaN to `as_rows`, whose error names the row.
+ROWS = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
 ROUNDING_VARIANCE = 1e-28  # of the mean's square: what rounding leaves of a constant X
+
+Result = TypeVar("Result")
 
 
 class Estimator(BaseEstimator, ABC):
     """A machine under scikit-learn's names. `solutions_` holds its verified optima, unscaled."""
 
     kernel: Any
+    degree: int
     gamma: float | str
+    coef0: float
     tol: float
     time_limit: float | None
     memory_limit: float
     verbose: bool
 
-    def _keep(self, parameters: dict[str, Any]) -> None:
+    def _store_arguments(self, parameters: dict[str, Any]) -> None:
         """Store the arguments of `__init__`, given its `locals()`."""
         self.__dict__.update({name: parameters[name] for name in parameters if name != "self"})
 
@@ -66,6 +67,25 @@ class Estimator(BaseEstimator, ABC):
     # Fitting
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve for the verified optimum on svmqp's own engine, and return self.
+
+        It sets scikit-learn's fitted attributes, and `solutions_`, which has each pair's Solution.
+        These arguments of the constructor are the same for every estimator:
+            kernel: "linear", "poly", "rbf", "laplacian", "cauchy", "precomputed", a callable,
+                or a svmqp kernel, which brings its own parameters.
+            gamma, degree, coef0: The parameters of a named kernel, as in scikit-learn.
+            tol, time_limit, memory_limit: svmqp's own, for each pair of classes.
+            verbose: Whether to show a progress bar.
+            shrinking, cache_size, max_iter, random_state: Accepted, and without effect.
+
+        Args:
+            X, y, sample_weight: The rows, their targets and their weights, paired by position.
+
+        Raises:
+            InputError: The data or a parameter is unusable.
+            ConvergenceError: No answer passed the check. With `time_limit` set, the best attempt
+                is kept instead, with a ConvergenceWarning and `fit_status_` = 1.
+        """
         return self._fit(X, y, sample_weight)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
@@ -76,30 +96,29 @@ class Estimator(BaseEstimator, ABC):
             weights = inputs.as_sample_weights(sample_weight, X.shape[0])
         if not weights.any():
             raise InputError("Every sample weight is zero. Give some rows a weight.")
-        self.shape_fit_, self._gamma = X.shape, resolved_gamma(self, X, weights)
-        self.kernel_ = resolved_kernel(self, self._gamma)
+        self.shape_fit_, self._gamma = X.shape, _resolved_gamma(self, X, weights)
+        self.kernel_ = _resolved_kernel(self, self._gamma)
         if own_kernel is not None:
             self.kernel_ = own_kernel
         positions, solutions = self._solve(X, y, weights)
         self.fit_status_ = int(any(s.status != "optimal" for s in solutions.values()))
         steps = [max(1, sum(stage.iterations for stage in s.stages)) for s in solutions.values()]
-        self.n_iter_ = np.array(steps, np.int32) if hasattr(self, "classes_") else steps[0]
+        self.n_iter_ = np.array(steps, np.int32) if is_classifier(self) else steps[0]
         self.rows_ = PairRows(positions)
-        self._lay_out(solutions)
+        self._set_attributes(solutions)
         self.solutions_ = StoredSolutions(X, self.rows_, solutions, names)
         self._decisions = Decisions(self.solutions_)
         return self
 
     def _read(self, X: Any, y: Any) -> tuple[kernels.Kernel | None, Rows, Any]:
-        """The rows and y, with a callable kernel as it has read them."""
+        """Return a callable kernel fitted to the rows (else None), and the validated X and y."""
         if y is not None and tables.index_of(X) is not None:
             inputs.as_classes(y, len(X))  # unlike scikit-learn, it names a missing label's row
         elif tables.index_of(y) is not None or tables.has_arrow_nulls(y):
             inputs.as_classes(y, len(y))
         kernel, rows = None, None
-        if callable(self.kernel) and isinstance(
-            own := kernels.as_kernel(self.kernel), kernels.Function
-        ):
+        own = kernels.as_kernel(self.kernel) if callable(self.kernel) else None
+        if isinstance(own, kernels.Function):
             kernel, rows = own.read("X", X)
         if isinstance(rows, ObjectRows):  # they have no features for scikit-learn to check
             y = self._validated(np.zeros(rows.shape), y)[1]
@@ -116,17 +135,17 @@ class Estimator(BaseEstimator, ABC):
         return Dual(self._machine(), X, y, memory_limit=self.memory_limit, **options)
 
     def _solve(self, X: Rows, y: Any, weights: Vector) -> tuple[Index, Mapping[Pair, Solution]]:
-        """Each row's place among the classes, and the solution of each pair."""
+        """Return each row's index among the classes, and the solution of each pair."""
         dual = self._formulate(X, y, kernel=self.kernel_, sample_weight=weights)
         return np.zeros(X.shape[0], np.intp), {(0, 1): self._solved(solve, dual)}
 
-    def _solved(self, solver: Any, problem: Any) -> Any:
-        """The verified optimum. Only a user who set `time_limit` gets a best attempt instead."""
+    def _solved(self, solver: Callable[..., Result], problem: object) -> Result:
+        """Return the verified optimum, or the best attempt if the user set `time_limit`."""
         try:
             return solver(
                 problem,
                 tol=self.tol,
-                strategy="working_set",
+                strategy="working_set",  # svmqp's own engine, without OSQP
                 time_limit=self.time_limit,
                 progress=bool(self.verbose),
             )
@@ -137,24 +156,27 @@ class Estimator(BaseEstimator, ABC):
             return error.solution
 
     def _divisor(self, solution: Solution) -> float:
-        """The solution's f over scikit-learn's."""
+        """Return the number that the solution's f is divided by, to give scikit-learn's f."""
         return 1.0
 
-    def _lay_out(self, solutions: Mapping[Pair, Solution]) -> None:
-        """In the pair (i, j), class i's coefficients go in row j − 1 and class j's in row i."""
+    def _set_attributes(self, solutions: Mapping[Pair, Solution]) -> None:
+        """Set `dual_coef_`, `support_` and the like, in LIBSVM's layout.
+
+        In the pair (i, j), class i's coefficients go in row j − 1, and class j's in row i.
+        """
         positions = self.rows_.positions
         self._divisors = np.array([self._divisor(s) for s in solutions.values()])
         table = np.zeros((self.rows_.classes - 1, len(positions)))
         for ((i, j), rows), divisor in zip(self.rows_.items(), self._divisors, strict=True):
-            line = np.where(positions[rows] == i, j - 1, i)
-            table[line, rows] = solutions[i, j].dual_coef / divisor
+            table_row = np.where(positions[rows] == i, j - 1, i)
+            table[table_row, rows] = solutions[i, j].dual_coef / divisor
         used = table.any(axis=0)
         by_class = [np.flatnonzero(used & (positions == c)) for c in range(positions.max() + 1)]
         self.support_ = np.concatenate(by_class).astype(np.int32)
         self.n_support_ = np.array([len(rows) for rows in by_class], dtype=np.int32)
         self.dual_coef_ = table[:, self.support_] + 0.0
         self.intercept_ = np.array([s.b for s in solutions.values()]) / self._divisors
-        if isinstance(self.kernel_, kernels.Linear):
+        if self.kernel_.weights_in_input_space:
             self._coef = np.array([s.w for s in solutions.values()]) / self._divisors[:, None]
 
     # The fitted model
@@ -170,7 +192,7 @@ class Estimator(BaseEstimator, ABC):
     @property
     def support_vectors_(self) -> Rows:
         check_is_fitted(self)
-        if isinstance(self.kernel_, kernels.Precomputed):
+        if self.kernel_.is_precomputed:
             return np.empty((0, 0))
         if isinstance(self.solutions_.X, ObjectRows):
             return self.solutions_.X[self.support_].given()
@@ -179,20 +201,19 @@ class Estimator(BaseEstimator, ABC):
     @property
     def coef_(self) -> Matrix:
         check_is_fitted(self)
-        if not isinstance(self.kernel_, kernels.Linear):
+        if not self.kernel_.weights_in_input_space:
             raise NotApplicableError("coef_ exists only for a linear kernel. Use dual_coef_.")
         return read_only(self._coef.copy())
 
     def _decision(self, X: Any) -> Matrix:
-        """f for each pair, with scikit-learn's sign and scale."""
+        """Return f on each row for each pair, with scikit-learn's sign and scale."""
         check_is_fitted(self)
         with tables.naming_rows(X):
             if isinstance(self.solutions_.X, ObjectRows):
                 rows = self.solutions_.instance((0, 1)).new_rows(X)
             else:
-                rows = inputs.as_rows(
-                    "X", validate_data(self, _without_nulls(X), reset=False, **ROWS)
-                )
+                X = validate_data(self, _without_nulls(X), reset=False, **ROWS)
+                rows = inputs.as_rows("X", X)
             with np.errstate(over="ignore"):
                 f = self._decisions(rows) / self._divisors
                 require_finite(3 * np.abs(f).sum(axis=1), np.arange(len(f)))  # as `votes` adds them
@@ -200,20 +221,12 @@ class Estimator(BaseEstimator, ABC):
 
 
 def _without_nulls(X: Any) -> Any:
-    """X itself. An Arrow null raises, since scikit-learn may read it as a number."""
+    """Return X. Raise if it has an Arrow null, which scikit-learn may read as a number."""
     return inputs.as_rows("X", X) if tables.has_arrow_nulls(X) else X
 
 
-def refuse_degenerate(solution: Solution, place: str = "") -> None:
-    if solution.is_degenerate:
-        raise InputError(
-            f"{solution.formulation.machine!r} has w = 0 and ρ = 0 on {place or 'these rows'}, so "
-            "there is no boundary. A larger nu or another kernel may give one."
-        )
-
-
-def resolved_gamma(model: Any, X: Rows, weights: Vector) -> float:
-    """ "scale" counts the weights, so that they equal repeated rows."""
+def _resolved_gamma(model: Estimator, X: Rows, weights: Vector) -> float:
+    """Return gamma as a number. "scale" counts the weights, so that they equal repeated rows."""
     if not isinstance(gamma := model.gamma, str):
         is_unused = not isinstance(model.kernel, str) or model.kernel in ("linear", "precomputed")
         return inputs.positive_number("gamma", gamma, zero=is_unused)
@@ -228,7 +241,7 @@ def resolved_gamma(model: Any, X: Rows, weights: Vector) -> float:
 
 
 def _moments(X: Rows, weights: Vector) -> tuple[float, float]:
-    """The weighted mean and variance of all the entries."""
+    """Return the weighted mean and variance of all the entries."""
     shares = weights / weights.sum() / X.shape[1]
     mean = float((shares @ X).sum())
     if sp.issparse(X):
@@ -241,7 +254,8 @@ def _moments(X: Rows, weights: Vector) -> tuple[float, float]:
     return mean, float(variance)
 
 
-def resolved_kernel(model: Any, gamma: float) -> kernels.Kernel:
+def _resolved_kernel(model: Estimator, gamma: float) -> kernels.Kernel:
+    """Return the svmqp kernel that the estimator's `kernel`, `degree` and `coef0` stand for."""
     kernel, settings = model.kernel, (model.gamma, model.degree, model.coef0)
     if isinstance(kernel, kernels.Kernel) and settings != ("scale", 3, 0):
         raise InputError(f"{kernel!r} has its own parameters. Leave out gamma, degree and coef0.")

@@ -28,7 +28,6 @@ from svmqp.terms.point import Point
 BLOCK_ENTRIES = 2**20  # kernel values held at a time: 8 MB
 FEWEST_ROWS = 512  # in such a block, so that threads can share it
 
-
 Value = TypeVar("Value")
 
 
@@ -86,7 +85,7 @@ class StoredPoint:
 
 
 class StoredSolutions(_LikeADict[Solution]):
-    """Each Solution is put together and checked afresh on access, and lives while it is held."""
+    """Each pair's Solution, rebuilt and checked on access, and cached while a caller holds it."""
 
     def __init__(
         self, X: Rows, rows: PairRows, solutions: Mapping[Pair, Solution], names: Names
@@ -99,11 +98,13 @@ class StoredSolutions(_LikeADict[Solution]):
             data = s.formulation.instance
             self.weights[rows[pair]] = data.weights
             shared: Any = {"X": None, "weights": None}
-            shared |= {} if data.classes is None else {"y": None}
+            if data.classes is not None:
+                shared["y"] = None
             bare = cast(MachineFormulation, s.formulation).of(replace(data, **shared))
             self.answers[pair] = StoredPoint(bare, s.evaluation.point, s.tol, s.stages)
 
     def instance(self, pair: Pair) -> Instance:
+        """Return a pair's training set, rebuilt from the shared rows."""
         bare, rows = self.answers[pair].formulation.instance, self.rows[pair]
         X = self.X if len(rows) == self.X.shape[0] else bare.kernel.restrict(self.X, rows)
         signs = np.where(self.rows.positions[rows] == pair[1], 1.0, -1.0)
@@ -142,15 +143,17 @@ class StoredSolutions(_LikeADict[Solution]):
 
 
 class Decisions:
-    """f comes from w where the features are explicit, and from all its digits where it has more.
+    """Computes the decision values of all the pairs at once.
 
-    The other pairs share their kernel values, since a support vector serves many of them.
+    Pairs with an explicit w share one matrix product. The others share their kernel values, since a
+    support vector serves many pairs. A pair goes through its own `Predictor` if it keeps more
+    digits than float64, or has no w and no other pair to share with.
     """
 
     def __init__(self, stored: StoredSolutions) -> None:
         self.stored, self.pairs = stored, list(stored)
         self.alone: list[int] = []
-        """The pairs that keep more digits, or have no other to share with."""
+        """The pairs that go through their own Predictor."""
         self.constants = np.zeros((2, len(stored)))
         """b and the origin that it is measured from, added in that order."""
         self.planes: dict[int, Matrix] = {}
@@ -178,7 +181,7 @@ class Decisions:
                 )
 
     def __call__(self, Z: Rows) -> Matrix:
-        """len(Z) × pairs, positive for each pair's second class. It may have overflowed."""
+        """Return f as len(Z) × pairs, positive for a pair's second class. It may overflow."""
         f = np.zeros((Z.shape[0], len(self.pairs)))
         with np.errstate(all="ignore"):
             if self.planes:
@@ -188,7 +191,7 @@ class Decisions:
         f += self.constants[0]
         f += self.constants[1]
         for k in self.alone:
-            f[:, k] = self._on_its_own(self.pairs[k], Z)
+            f[:, k] = self._by_predictor(self.pairs[k], Z)
         return f
 
     def _add_planes(self, f: Matrix, Z: Rows) -> None:
@@ -207,7 +210,7 @@ class Decisions:
                 with one_blas_thread():
                     f[rows, used] += K @ table
 
-    def _on_its_own(self, pair: Pair, Z: Rows) -> Matrix:
+    def _by_predictor(self, pair: Pair, Z: Rows) -> Matrix:
         data = self.stored.instance(pair)
         if data.kernel.is_precomputed and data.n < Z.shape[1]:
             Z = Z[:, self.stored.rows[pair]]

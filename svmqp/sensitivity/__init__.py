@@ -1,1 +1,1 @@
-"""How the optimum moves with the problem."""
+"""How the optimum moves with the problem: derivatives, the path in C, leave-one-out, tuning."""

@@ -21,7 +21,7 @@ INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 class TableauBasis(NamedTuple):
-    """The terms come first, and then each group's multiplier."""
+    """The tableau and its exchanges. The unknowns are the terms, then each group's b."""
 
     tableau: Matrix
     basic: Mask
@@ -29,15 +29,19 @@ class TableauBasis(NamedTuple):
     least_pivots: Vector
     """A term with a smaller pivot depends on the basic ones, and cannot join them."""
     columns: Matrix
-    places: Index
+    unknowns: Index
+    """For each exchange, its column of T, and the unknown that was exchanged."""
     signs: Vector
     """For each exchange, +1 if its unknown became basic, and −1 if it ceased to be."""
     made: Index
     """The number of exchanges so far, as an array of one."""
 
 
-class Way(NamedTuple):
-    """Each has a line for NOW, and one for the END that the present basis would reach."""
+class Trajectory(NamedTuple):
+    """The steps z, residuals r and bounds on z, along the line to the new problem.
+
+    Each has a row for NOW, and one for the END that the present basis would reach.
+    """
 
     steps: Matrix
     residuals: Matrix
@@ -47,7 +51,7 @@ class Way(NamedTuple):
 
 @compiled(fastmath=True)
 def add_rows(total: Vector, sizes: Vector, K: Matrix, weights: Vector, spans: Vector) -> None:
-    """total += K·weights and sizes += |K|·spans, reading only the rows with a span."""
+    """Add K·weights to `total` and |K|·spans to `sizes`, reading only the rows with span ≠ 0."""
     for i in range(len(K)):
         row, weight, span = K[i], weights[i], spans[i]
         for k in range(len(row) if span else 0):
@@ -57,7 +61,7 @@ def add_rows(total: Vector, sizes: Vector, K: Matrix, weights: Vector, spans: Ve
 
 @compiled(fastmath=True, **INNER)
 def _times(basis: TableauBasis, x: Vector, out: Vector) -> None:
-    """out = T·x, for T after the exchanges so far. x is overwritten."""
+    """Set out = T·x, for T after the exchanges so far. x is overwritten."""
     count, size = basis.made[0], 0
     support, listed = np.empty(len(x), np.intp), np.empty(len(x), np.intp)
     for k in range(len(x)):
@@ -65,7 +69,7 @@ def _times(basis: TableauBasis, x: Vector, out: Vector) -> None:
         support[size], size = k, size + listed[k]
     amounts = np.empty(count)
     for m in range(count - 1, -1, -1):
-        j, column = basis.places[m], basis.columns[m]
+        j, column = basis.unknowns[m], basis.columns[m]
         rest, x[j] = basis.signs[m] * x[j], 0.0
         for k in support[:size]:
             rest -= column[k] * x[k]
@@ -77,12 +81,12 @@ def _times(basis: TableauBasis, x: Vector, out: Vector) -> None:
         for k in range(len(row)):
             out[k] += amount * row[k]
     for m in range(count):
-        out[basis.places[m]] = -basis.signs[m] * amounts[m]
+        out[basis.unknowns[m]] = -basis.signs[m] * amounts[m]
 
 
 @compiled(**INNER)
 def _column(basis: TableauBasis, j: int) -> Vector:
-    """T's column j, in the place of the next exchange."""
+    """Return column j of T, written where the next exchange records its column."""
     unit, column = np.empty(len(basis.basic)), basis.columns[basis.made[0]]
     for k in range(len(unit)):
         unit[k] = k == j
@@ -91,125 +95,144 @@ def _column(basis: TableauBasis, j: int) -> Vector:
 
 
 @compiled(**INNER)
-def _move_end(basis: TableauBasis, way: Way, change: Vector, amount: float) -> None:
-    steps, residuals, basic = way.steps[END], way.residuals[END], basis.basic
+def _move_end(basis: TableauBasis, path: Trajectory, change: Vector, amount: float) -> None:
+    """Subtract amount × change from the END's basic steps and non-basic residuals."""
+    steps, residuals, basic = path.steps[END], path.residuals[END], basis.basic
     for k in range(len(change)):
         steps[k] -= amount * change[k] * basic[k]
         residuals[k] -= amount * change[k] * (not basic[k])
 
 
 @compiled(**INNER)
-def _exchange(basis: TableauBasis, way: Way, j: int, column: Vector, goal: float) -> None:
-    """Prescribe what has followed so far: j's step if it is basic, and else its residual."""
-    follows, m = way.steps if basis.basic[j] else way.residuals, basis.made[0]
+def _exchange(basis: TableauBasis, path: Trajectory, j: int, column: Vector, goal: float) -> None:
+    """Pivot on unknown j: prescribe `goal` for its step if it is basic, and else its residual."""
+    follows, m = path.steps if basis.basic[j] else path.residuals, basis.made[0]
     amount = (follows[END, j] - goal) / column[j]
-    _move_end(basis, way, column, amount)
+    _move_end(basis, path, column, amount)
     follows[END, j] = goal
     if basis.basic[j]:
-        way.residuals[END, j] -= amount
+        path.residuals[END, j] -= amount
     else:
-        way.steps[END, j] += amount
+        path.steps[END, j] += amount
     basis.basic[j] = not basis.basic[j]
-    basis.places[m], basis.signs[m], basis.made[0] = j, 2.0 * basis.basic[j] - 1, m + 1
+    basis.unknowns[m], basis.signs[m], basis.made[0] = j, 2.0 * basis.basic[j] - 1, m + 1
 
 
 @compiled(**INNER)
-def _first_event(basis: TableauBasis, way: Way, slack: Vector) -> tuple[int, float, float]:
-    """The term that first breaks a condition, the share of the way until then, and its side."""
-    first, soonest, side, basic = -1, np.inf, 0.0, basis.basic
-    z, r, lower, upper = way.steps[END], way.residuals[END], way.lower[END], way.upper[END]
-    for k in range(len(slack)):
+def _first_event(
+    basis: TableauBasis, path: Trajectory, tolerances: Vector
+) -> tuple[int, float, float]:
+    """Return the first term to break a KKT condition on the way to the END (the ratio test).
+
+    The result is (the term or −1, the fraction of the way until then, +1 if it moves up or else
+    −1).
+    """
+    first, soonest, direction, basic = -1, np.inf, 0.0, basis.basic
+    z, r, lower, upper = path.steps[END], path.residuals[END], path.lower[END], path.upper[END]
+    for k in range(len(tolerances)):
         over, under = z[k] - upper[k], lower[k] - z[k]
         if basic[k]:
-            if not max(over, under) > slack[k]:
+            if not max(over, under) > tolerances[k]:
                 continue
             sign, excess = (1.0, over) if over > 0 else (-1.0, under)
-            room = sign * ((way.upper if over > 0 else way.lower)[NOW, k] - way.steps[NOW, k])
+            distance = sign * (
+                (path.upper if over > 0 else path.lower)[NOW, k] - path.steps[NOW, k]
+            )
         else:
-            if not max(r[k] * (over < 0), -r[k] * (under < 0)) > slack[k]:
+            if not max(r[k] * (over < 0), -r[k] * (under < 0)) > tolerances[k]:
                 continue
             sign, excess = np.sign(r[k]), abs(r[k])
-            room = -sign * way.residuals[NOW, k]
-        share = max(room, 0.0) / (max(room, 0.0) + excess)
-        if share < soonest:
-            first, soonest, side = k, share, sign
-    return first, soonest, side
+            distance = -sign * path.residuals[NOW, k]
+        fraction = max(distance, 0.0) / (max(distance, 0.0) + excess)
+        if fraction < soonest:
+            first, soonest, direction = k, fraction, sign
+    return first, soonest, direction
 
 
 @compiled(**INNER)
-def _advance(lines: Matrix, share: float) -> None:
-    now, end = lines[NOW], lines[END]
+def _advance(pair: Matrix, fraction: float) -> None:
+    """Move NOW by this fraction of the way to the END."""
+    now, end = pair[NOW], pair[END]
     for k in range(len(now)):
-        now[k] += share * (end[k] - now[k]) if end[k] != now[k] else 0.0  # a bound may be infinite
+        now[k] += (
+            fraction * (end[k] - now[k]) if end[k] != now[k] else 0.0
+        )  # a bound may be infinite
 
 
 @compiled(**INNER)
-def _hand_over(basis: TableauBasis, way: Way, j: int, side: float, bound: float) -> bool:
-    """A group's last basic term meets a bound, so b jumps until another can carry the sum."""
-    group, heir = basis.group, -1
-    b, ends = len(group) + group[j], (way.upper if side > 0 else way.lower)[END]
-    pulls = way.residuals[NOW]
+def _replace_last_basic(
+    basis: TableauBasis, path: Trajectory, j: int, direction: float, bound: float
+) -> bool:
+    """Put j, its group's last basic term, on its bound, and make another term basic.
+
+    b jumps until a term that can take up the sum is on the margin. Returns False if there is none.
+    """
+    group, successor = basis.group, -1
+    b, ends = len(group) + group[j], (path.upper if direction > 0 else path.lower)[END]
+    residuals = path.residuals[NOW]
     for k in range(len(group)):
-        has_room = k != j and group[k] == group[j] and way.steps[END, k] != ends[k]
-        if has_room and (heir < 0 or side * (pulls[k] - pulls[heir]) > 0):
-            heir = k
-    if heir < 0:
+        can_move = k != j and group[k] == group[j] and path.steps[END, k] != ends[k]
+        if can_move and (successor < 0 or direction * (residuals[k] - residuals[successor]) > 0):
+            successor = k
+    if successor < 0:
         return False
-    _exchange(basis, way, b, _column(basis, b), way.steps[END, b])
-    _exchange(basis, way, j, _column(basis, j), bound)
-    jump = way.residuals[NOW, heir]
+    _exchange(basis, path, b, _column(basis, b), path.steps[END, b])
+    _exchange(basis, path, j, _column(basis, j), bound)
+    jump = path.residuals[NOW, successor]
     for line in (NOW, END):
-        way.steps[line, b] += jump
+        path.steps[line, b] += jump
         for k in range(len(group)):
-            way.residuals[line, k] -= jump * (group[k] == group[j])
-    _exchange(basis, way, heir, _column(basis, heir), 0.0)
-    _exchange(basis, way, b, _column(basis, b), 0.0)
+            path.residuals[line, k] -= jump * (group[k] == group[j])
+    _exchange(basis, path, successor, _column(basis, successor), 0.0)
+    _exchange(basis, path, b, _column(basis, b), 0.0)
     return True
 
 
 @compiled(**INNER)
-def _reset(slack: Vector, basic: Mask, rounding_bounds: Vector) -> None:
-    for k in range(len(slack)):
-        slack[k] = 0.0 if basic[k] else rounding_bounds[k]
+def _reset_tolerances(tolerances: Vector, basic: Mask, rounding_bounds: Vector) -> None:
+    for k in range(len(tolerances)):
+        tolerances[k] = 0.0 if basic[k] else rounding_bounds[k]
 
 
 @compiled()
-def follow(basis: TableauBasis, way: Way, rounding_bounds: Vector, dust: Vector) -> bool:
-    """Go to the END, in place. False if the record of exchanges fills up first.
+def follow(
+    basis: TableauBasis, path: Trajectory, rounding_bounds: Vector, sum_errors: Vector
+) -> bool:
+    """Follow the optimum to the END, in place. Return False if the exchanges run out first.
 
-    It starts with the prescribed steps at the END, and there the residuals before any step.
-    A residual within its allowance frees no term, and a sum may miss by its group's dust.
+    On entry, the END holds the prescribed steps, and the residuals before any step. A residual
+    within its `rounding_bounds` frees no term, and a group's sum may be off by its `sum_errors`.
     """
     basic, group, terms = basis.basic, basis.group, len(basis.group)
     x, change = np.empty(len(basic)), np.empty(len(basic))
     for k in range(len(basic)):
-        x[k] = way.residuals[END, k] if basic[k] else way.steps[END, k]
-        way.residuals[END, k] *= not basic[k]
+        x[k] = path.residuals[END, k] if basic[k] else path.steps[END, k]
+        path.residuals[END, k] *= not basic[k]
     _times(basis, x, change)
-    _move_end(basis, way, change, 1.0)
-    slack = np.empty(terms)
-    _reset(slack, basic, rounding_bounds)
-    while basis.made[0] + 4 <= len(basis.places):  # a handover takes four
-        j, share, side = _first_event(basis, way, slack)
+    _move_end(basis, path, change, 1.0)
+    tolerances = np.empty(terms)
+    _reset_tolerances(tolerances, basic, rounding_bounds)
+    while basis.made[0] + 4 <= len(basis.unknowns):  # `_replace_last_basic` makes four exchanges
+        j, fraction, direction = _first_event(basis, path, tolerances)
         if j < 0:
             return True
-        for lines in (way.steps, way.residuals, way.lower, way.upper):
-            _advance(lines, share)
+        for pair in (path.steps, path.residuals, path.lower, path.upper):
+            _advance(pair, fraction)
         if not basic[j]:
             column = _column(basis, j)
-            slack[j] = 0.0 if column[j] > basis.least_pivots[j] else np.inf
-            if not slack[j]:
-                _exchange(basis, way, j, column, 0.0)
+            tolerances[j] = 0.0 if column[j] > basis.least_pivots[j] else np.inf
+            if not tolerances[j]:
+                _exchange(basis, path, j, column, 0.0)
             continue
-        bound, peers = (way.upper if side > 0 else way.lower)[END, j], 0
+        bound, basic_in_group = (path.upper if direction > 0 else path.lower)[END, j], 0
         for k in range(terms):
-            peers += basic[k] and group[k] == group[j]
-        if peers > 1 or not basic[terms + group[j]]:
-            _exchange(basis, way, j, _column(basis, j), bound)
-        elif slack[j] < dust[group[j]]:
-            slack[j] = dust[group[j]]
+            basic_in_group += basic[k] and group[k] == group[j]
+        if basic_in_group > 1 or not basic[terms + group[j]]:
+            _exchange(basis, path, j, _column(basis, j), bound)
+        elif tolerances[j] < sum_errors[group[j]]:
+            tolerances[j] = sum_errors[group[j]]
             continue
-        elif not _hand_over(basis, way, j, side, bound):
+        elif not _replace_last_basic(basis, path, j, direction, bound):
             return False
-        _reset(slack, basic, rounding_bounds)  # what depended on j no longer does
+        _reset_tolerances(tolerances, basic, rounding_bounds)  # what depended on j no longer does
     return False

@@ -10,11 +10,11 @@ import numpy as np
 
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.machines.base import Machine
-from svmqp.sensitivity.grid import Fold, posed
-from svmqp.sensitivity.scores import with_ties
+from svmqp.sensitivity.grid import Fold, formulation_for
+from svmqp.sensitivity.scores import snap_ties
 from svmqp.solving.agreement import is_built_in
 from svmqp.solving.answers import TermsAnswer
-from svmqp.solving.driver import solve, solve_on_own_engine
+from svmqp.solving.driver import solve_on_own_engine
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index, Matrix, Vector, with_rows
 from svmqp.support.errors import ConvergenceError
@@ -22,7 +22,7 @@ from svmqp.support.monitor import Monitor, Progress
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import centred
 from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point, intercept
+from svmqp.terms.point import intercept
 from svmqp.terms.solver.finish import Iterate
 from svmqp.terms.solver.preparation import Coordinates, Merged
 from svmqp.terms.solver.refinement import carried_over
@@ -34,80 +34,86 @@ SHARED_BYTES = 24  # per entry: the true K, |K|, and the solver's K
 
 
 class SharedGram:
-    """K on all the rows, for every fold and every machine."""
+    """The Gram matrix of all the rows, computed once for every fold and every machine."""
 
     def __init__(self, data: Instance) -> None:
         self.data = data
 
-    def serves(self, side: MachineFormulation) -> bool:
-        """Other problems need `solve`: for its proofs, its features or its working sets."""
-        data, fold = self.data, side.instance
+    def can_solve(self, formulation: MachineFormulation) -> bool:
+        """Whether this fold can be solved on the shared matrix.
+
+        The rest need `solve`: a hard margin for its proof of separability, a user's machine for the
+        check against its declaration, explicit features to work on w, and large ones for working
+        sets.
+        """
+        data, fold = self.data, formulation.instance
         left = replace(fold, memory_limit=data.memory_limit - SHARED_BYTES * data.n**2)
         fits = SHARED_ROWS[0] <= data.n <= SHARED_ROWS[1] and can_factor(left, len(fold.terms))
-        return fits and is_built_in(side) and not (fold.explicit or fold.hard)
+        return fits and is_built_in(formulation) and not (fold.explicit or fold.hard)
 
     @cached_property
-    def _true(self) -> tuple[GramSpace, GramSpace]:
-        """K and |K|."""
+    def _for_check(self) -> tuple[GramSpace, GramSpace]:
+        """K and |K|, with the kernel's true values."""
         K, zeros = self.data.gram.square(np.arange(self.data.n)), np.zeros(self.data.n)
         return GramSpace(K, zeros), GramSpace(K if self.data.gram.nonnegative else np.abs(K), zeros)
 
     @cached_property
-    def working(self) -> Matrix:
+    def for_solver(self) -> Matrix:
+        """K in the form that the solver works on. See `Kernel.working_gram`."""
         gram = self.data.kernel.working_gram(self.data.X, np.float64)
         return gram.square(np.arange(self.data.n))
 
     def times(self, coef: Vector) -> tuple[Vector, Vector]:
-        """Kc and |K||c|, on true values."""
-        K, magnitudes = self._true
+        """Return Kc and |K||c|, with the kernel's true values."""
+        K, magnitudes = self._for_check
         return K.scores(coef), magnitudes.scores(np.abs(coef))
 
 
 class FoldFits:
-    """One fold's training rows, with repeated ones merged."""
+    """Fits one machine after another to a fold's training rows, with repeated rows merged."""
 
-    def __init__(self, side: MachineFormulation, gram: SharedGram, fold: Fold, tol: float) -> None:
-        self._side, self._gram, self._fold, self._tol = side, gram, fold, tol
+    def __init__(
+        self, formulation: MachineFormulation, gram: SharedGram, fold: Fold, tol: float
+    ) -> None:
+        self._formulation, self._gram, self.fold, self._tol = formulation, gram, fold, tol
         self._merged = Merged(gram.data.take(fold.train).rebalanced())
         self._rows = fold.train[self._merged.representatives]
         self._block: tuple[Index, GramSpace] | None = None
         self._last: Solution | None = None
 
     def fit(self, machine: Machine) -> tuple[Solution, Vector]:
-        """The optimum, and its decision values on the held-out rows."""
-        side = posed(self._side, self._merged.instance, machine)
-        found = self._on_shared_gram(side) if self._gram.serves(side) else None
+        """Return the verified optimum, and its decision values on the held-out rows."""
+        formulation = formulation_for(self._formulation, self._merged.instance, machine)
+        found = self._on_shared_gram(formulation) if self._gram.can_solve(formulation) else None
         if found is None:
             self._block = None  # `solve` needs the memory
-            found = self._by_solve(posed(self._side, self._merged.original, machine))
+            found = self._by_solve(
+                formulation_for(self._formulation, self._merged.original, machine)
+            )
         self._last = found[0]
         return found
 
-    def _by_solve(self, side: MachineFormulation) -> tuple[Solution, Vector]:
-        solution = solve_near(side, self._last, self._tol)
-        whole, (train, test) = self._gram.data, self._fold
+    def _by_solve(self, formulation: MachineFormulation) -> tuple[Solution, Vector]:
+        solution = _solve_near(formulation, self._last, self._tol)
+        whole, (train, test) = self._gram.data, self.fold
         Z = whole.X[test][:, train] if whole.kernel.is_precomputed else whole.X[test]
         answer = solution.evaluation
         if solution.precision != "float64":
-            return solution, with_ties(solution.decision_function(Z), answer, None)
+            return solution, snap_ties(solution.decision_function(Z), answer, None)
         if answer.has_own_w:
-            return solution, self._decision(
-                answer, answer.point.predictor(answer.instance).scores(Z), None
-            )
+            g = answer.point.predictor(answer.instance).scores(Z)
+            return solution, self._decision(answer, g, None)
         g, sizes = whole.kernel.gram(Z, answer.instance.X).times(answer.dual_coef)
         return solution, self._decision(answer, g, sizes)
 
-    def _on_shared_gram(self, side: MachineFormulation) -> tuple[Solution, Vector] | None:
-        """None unless the answer passes the check in float64."""
-        from svmqp.terms.solver import (
-            block,  # they need Numba
-            smo,  # they need Numba
-        )
+    def _on_shared_gram(self, formulation: MachineFormulation) -> tuple[Solution, Vector] | None:
+        """Return what `fit` does, or None if the answer does not pass the check in float64."""
+        from svmqp.terms.solver import block, smo  # they need Numba
 
-        data, coordinates = side.instance, Coordinates(side.instance)
+        data, coordinates = formulation.instance, Coordinates(formulation.instance)
         order = np.argsort(data.terms.group, kind="stable")
         if self._block is None or not np.array_equal(self._block[0], order):
-            K = smo.gather(self._gram.working, self._rows[data.terms.row[order]])
+            K = smo.gather(self._gram.for_solver, self._rows[data.terms.row[order]])
             self._block = order, GramSpace(K, np.zeros(len(K)), self._gram.data.gram.nonnegative)
         space, zeros = self._block[1], np.zeros(len(order))
         beta = self._start(data)[order]
@@ -120,34 +126,38 @@ class FoldFits:
             Monitor(Progress(False, "steps")),
         )
         point = coordinates.to_point(replace(found, beta=with_rows(zeros, order, found.beta)))
-        g, sizes = self._gram.times(self._on_all_rows(data, point))
+        coef = np.bincount(self._rows, data.row_sums(point.beta), self._gram.data.n).astype(float)
+        g, sizes = self._gram.times(coef)
         answer = centred(Evaluation(data, point, g[self._rows], sizes[self._rows]))
-        solution = Solution(TermsAnswer(side, answer), self._tol)
+        solution = Solution(TermsAnswer(formulation, answer), self._tol)
         if solution.status != "optimal" or answer.has_zero_w:  # `solve` tells whether w is 0
             return None
-        return solution, self._decision(answer, g[self._fold.test], sizes[self._fold.test])
+        return solution, self._decision(answer, g[self.fold.test], sizes[self.fold.test])
 
     def _start(self, data: Instance) -> Vector:
-        """The neighbouring cell's β. The same cell's on the last fold is no better a start."""
+        """Return the previous cell's β, to start from. The same cell's on the last fold is no
+        better.
+        """
         terms, last = data.terms, self._last
         if last is None or len(last.evaluation.terms) != len(terms):
             return np.zeros(len(terms))
         return terms.clip(carried_over(last.evaluation, data))
 
-    def _on_all_rows(self, data: Instance, point: Point) -> Vector:
-        return np.bincount(self._rows, data.row_sums(point.beta), self._gram.data.n).astype(float)
-
     def _decision(self, answer: Evaluation, g: Vector, sizes: Vector | None) -> Vector:
+        """Return the decision values of the held-out rows, from their scores g = w·φ(z)."""
         f = g + intercept(answer.instance, answer.point.b)
-        decision = answer.instance.machine.decision(
-            f, lambda: self._gram.data.diagonal[self._fold.test]
-        )
-        return with_ties(decision, answer, sizes)
+        decision = answer.instance.decision(f, lambda: self._gram.data.diagonal[self.fold.test])
+        return snap_ties(decision, answer, sizes)
 
 
-def solve_near(side: MachineFormulation, neighbour: Solution | None, tol: float) -> Solution:
-    """From the neighbour if it has the same rows. A poor start must not fail the cell."""
-    if neighbour is not None and neighbour.evaluation.instance.X is side.instance.X:
+def _solve_near(
+    formulation: MachineFormulation, neighbour: Solution | None, tol: float
+) -> Solution:
+    """Return the optimum, started from `neighbour` if that has the same rows.
+
+    If that start fails, it solves from zero: a poor start must not fail the cell.
+    """
+    if neighbour is not None and neighbour.evaluation.instance.X is formulation.instance.X:
         with suppress(ConvergenceError):
-            return solve(side, tol=tol, start=neighbour, progress=False)
-    return solve_on_own_engine(side, tol=tol, progress=False)
+            return solve_on_own_engine(formulation, tol=tol, start=neighbour, progress=False)
+    return solve_on_own_engine(formulation, tol=tol, progress=False)

@@ -1,4 +1,4 @@
-"""The cells of a grid, each a machine and a kernel."""
+"""The cells of a parameter grid, and the folds of a cross-validation."""
 
 from __future__ import annotations
 
@@ -22,21 +22,22 @@ from svmqp.support.errors import InputError
 from svmqp.terms.form import require_sound_terms
 from svmqp.terms.instance import Instance
 
-MOST_CELLS = 100_000  # more is likelier to be a slip than a plan
+MOST_CELLS = 100_000  # more is likely to be a mistake
 
-
-Cell: TypeAlias = tuple[int, ...]
+Cell: TypeAlias = tuple[int, ...]  # an index into each parameter's list of values
 
 
 @dataclass(frozen=True, eq=False)
 class ParameterGrid:
+    """Each parameter's values, and the machine and the kernel of each combination of them."""
+
     values: dict[str, list[Any]]
     machines: dict[Cell, Machine]
     kernels: dict[Cell, Kernel]
 
     @classmethod
     def of(cls, data: Instance, given: Any) -> ParameterGrid:
-        """Raises for a name or a value that no rows could make right."""
+        """Return the user's grid. Raise InputError for a name or value that no rows suit."""
         if not isinstance(given, Mapping) or not given:
             raise InputError('The grid must map names to values, such as {"C": [0.1, 1, 10]}.')
         values = {name: _listed(name, entry) for name, entry in given.items()}
@@ -62,36 +63,39 @@ class ParameterGrid:
         return {name: v[k] for (name, v), k in zip(self.values.items(), cell, strict=True)}
 
     def by_kernel(self) -> list[list[Cell]]:
-        """The cells that share a Gram matrix. In each list, neighbours have close parameters."""
+        """Return the cells in lists that share a Gram matrix, each sorted for warm starts."""
         groups: dict[str, list[Cell]] = {}
         for cell, kernel in self.kernels.items():
             groups.setdefault(repr(kernel), []).append(cell)
 
-        def place(cell: Cell) -> list[Any]:
+        def sort_key(cell: Cell) -> list[Any]:
             pairs = zip(self.parameters(cell).values(), cell, strict=True)
             return [value if isinstance(value, int | float) else k for value, k in pairs]
 
-        return [sorted(cells, key=place) for cells in groups.values()]
+        return [sorted(cells, key=sort_key) for cells in groups.values()]
 
 
-def posed(side: MachineFormulation, data: Instance, machine: Machine) -> MachineFormulation:
-    """The formulation with another machine, on these rows, if it is feasible there."""
+def formulation_for(
+    formulation: MachineFormulation, data: Instance, machine: Machine
+) -> MachineFormulation:
+    """Return the same kind of formulation for `machine` on `data`. Raise if it is infeasible."""
     data = replace(data, machine=machine)
     machine.validate(data.sample)
     if machine.is_own:
         require_sound_terms(machine, data.sample.take(data.included))
     # The textbook primals are each for a hard margin or a soft one.
-    changes_kind = isinstance(side, Primal) and data.hard != side.instance.hard
-    return Primal.of(data) if changes_kind and is_built_in(side) else side.on(data)
+    changes_kind = isinstance(formulation, Primal) and data.hard != formulation.instance.hard
+    return Primal.of(data) if changes_kind and is_built_in(formulation) else formulation.on(data)
 
 
-def parameter_names(owner: Any) -> list[str]:
-    """Those of a machine or a kernel. A callable kernel has none."""
+def parameter_names(owner: Machine | Kernel) -> list[str]:
+    """Return the names of a machine's or a kernel's parameters. A callable kernel has none."""
     names = inspect.signature(type(owner)).parameters if is_dataclass(owner) else ()
     return [name for name in names if not callable(getattr(owner, name, None))]
 
 
 def _listed(name: Any, entry: Any) -> list[Any]:
+    """Return a grid entry as a non-empty list of plain Python values."""
     is_list = isinstance(entry, Iterable) and not isinstance(entry, str | Mapping)
     if not is_list or getattr(entry, "ndim", 1) != 1 or not (values := list(entry)):
         raise InputError(f"The grid's {name!r} must be a list of values, not {entry!r}.")
@@ -99,6 +103,7 @@ def _listed(name: Any, entry: Any) -> list[Any]:
 
 
 def _owner(data: Instance, name: Any) -> str:
+    """Return "machine" or "kernel", whichever has this parameter."""
     known = {owner: parameter_names(getattr(data, owner)) for owner in ("machine", "kernel")}
     owners = [k for k, names in known.items() if str(name).removeprefix(f"{k}__") in names]
     if len(owners) > 1:
@@ -115,6 +120,7 @@ def _owner(data: Instance, name: Any) -> str:
 
 
 def _changed(owner: Any, changes: dict[str, Any]) -> Any:
+    """Return the machine or kernel with these parameters changed."""
     if not changes:
         return owner
     if changes.keys() <= {field.name for field in fields(owner)}:
@@ -128,7 +134,7 @@ class Fold(NamedTuple):
 
 
 def folds_of(data: Instance, cv: Any, groups: Any) -> list[Fold] | None:
-    """The folds that GridSearchCV would make; None for leave-one-out."""
+    """Return the folds that GridSearchCV would make, or None for leave-one-out."""
     is_splitter = hasattr(cv, "split") and not isinstance(cv, str)
     tables.require_equal_indexes({"X": data.index, "groups": tables.index_of(groups)})
     if groups is not None and not is_splitter:
@@ -152,6 +158,7 @@ def folds_of(data: Instance, cv: Any, groups: Any) -> list[Fold] | None:
 
 
 def _validated(data: Instance, k: int, train: Any, test: Any) -> Fold:
+    """Return fold k. Raise InputError if it has nothing to train on or score, or lacks a class."""
     try:
         fold = Fold(*(np.arange(data.n)[np.asarray(rows)].ravel() for rows in (train, test)))
     except IndexError as error:

@@ -1,4 +1,4 @@
-"""A machine's terms as a function of C. The optimum is piecewise linear if they are affine."""
+"""Follow the optimum as C grows. It is piecewise linear if the terms are affine in C."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from svmqp.support.arrays import EPS, ROUNDING, Mask, Vector, with_rows
+from svmqp.sensitivity.rates import solve_rate_problem
+from svmqp.support.arrays import EPS, ROUNDING, Mask, Vector
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 from svmqp.support.monitor import Monitor
 from svmqp.terms.form import Terms
@@ -21,19 +22,19 @@ from svmqp.terms.solver.spaces import FeatureSpace, Space
 
 MOVING = {"lower": "bounds", "upper": "bounds", "sums": "sums", "target": "targets"}
 FIXED = {"ridge": "ridge", "group": "grouping"}
-SLACK = 64  # rounding errors that a machine's own arithmetic may make
+MACHINE_ROUNDINGS = 64  # rounding errors that a machine's own arithmetic may make
 INSTEAD = "Use solve with start= for each value."
 TIE = 64.0  # values within this many rounding errors are equal
-LOST = 1e3  # ties by which a violation shows that an event was missed
-TURN = 1e-9  # a smaller relative change in df/dC is no breakpoint
+MISSED_EVENT = 1e3  # a violation of this many error bounds shows that an event was missed
+LEAST_KINK = 1e-9  # a smaller relative change in df/dC is no breakpoint
 SIMULTANEOUS = 1e-13  # events this close, relative to C, are one
-STILL = 1e-11  # a rate this far below the largest is rounding
-PIECES_PER_TERM = 100  # two to four are usual
+NEGLIGIBLE_RATE = 1e-11  # a rate this far below the largest is rounding
+SEGMENTS_PER_TERM = 100  # two to four are usual
 
 
 @dataclass(frozen=True, eq=False)
 class AffineTerms:
-    """Each MOVING field is that of `offset`, plus C times that of `slope`."""
+    """A machine's terms as a function of C: each MOVING field is `offset` + C × `slope`."""
 
     offset: Terms
     slope: Terms
@@ -41,7 +42,10 @@ class AffineTerms:
 
     @classmethod
     def of(cls, data: Instance, C: float) -> AffineTerms:
-        """The line through two powers of 2 above C, which is exact for what is proportional."""
+        """Return the line through the terms at two powers of 2 above C.
+
+        Powers of 2 make the slope exact for a field that is proportional to C.
+        """
         C = 2.0 ** (math.ceil(math.log2(C)) + 1)
         low, high = (data.with_machine(C=value).terms for value in (C, 2 * C))
         offsets: dict[str, Any] = {}
@@ -65,14 +69,14 @@ class AffineTerms:
         return replace(self.offset, **{k: offset[k] + C * slope[k] for k in self._moving})
 
     def feasible_range(self) -> tuple[float, float]:
-        """The least and the greatest C at which the boxes can hold the sums."""
-        room, growth = _room(self.offset), _room(self.slope)
-        limits = -room / growth
-        least = limits[(room < 0) & (growth > 0)].max(initial=0.0)
-        return float(least), float(limits[(room > 0) & (growth < 0)].min(initial=math.inf))
+        """Return the least and the greatest C at which β can meet both its bounds and its sums."""
+        slack, slack_rate = _sum_slacks(self.offset), _sum_slacks(self.slope)
+        limits = -slack / slack_rate
+        least = limits[(slack < 0) & (slack_rate > 0)].max(initial=0.0)
+        return float(least), float(limits[(slack > 0) & (slack_rate < 0)].min(initial=math.inf))
 
-    def require_true(self, data: Instance, values: Iterable[float]) -> None:
-        """Raise unless these are the machine's terms at each of these C."""
+    def require_match(self, data: Instance, values: Iterable[float]) -> None:
+        """Raise NotApplicableError unless the line gives the machine's terms at each C."""
         for C in values:
             stated, line = vars(data.with_machine(C=C).terms), vars(self.at(C))
             for name, word in (FIXED | MOVING).items():
@@ -89,19 +93,24 @@ class AffineTerms:
                 )
 
     def _rounding(self, name: str, C: float) -> Vector:
+        """Return how far rounding alone may put the machine's field `name` from the line."""
         offset, slope = (np.abs(getattr(terms, name)) for terms in (self.offset, self.slope))
         sizes = (offset + self.probed_at * slope * (offset > 0)) * (1 + C / self.probed_at)
-        return SLACK * ROUNDING * (sizes + C * slope)
+        return MACHINE_ROUNDINGS * ROUNDING * (sizes + C * slope)
 
 
-def _room(terms: Terms) -> Vector:
-    """How far each sum is from the least and the most that its terms can add up to."""
+def _sum_slacks(terms: Terms) -> Vector:
+    """Return Σupper − s and then s − Σlower, for each constrained sum s. Feasible means ≥ 0."""
     above, below = terms.totals(terms.upper) - terms.sums, terms.sums - terms.totals(terms.lower)
     return np.append(above, below) if terms.constrained else np.zeros(0)
 
 
 def feasible_probe(data: Instance, C_min: float, C_max: float) -> float:
-    """A C near the range that the machine accepts, and not so small that a constant hides it."""
+    """Return a C near the range at which to read the terms.
+
+    The machine must accept it, and it must not be so small that its effect is lost in the rounding
+    of a constant.
+    """
     if "C" not in {field.name for field in fields(data.machine)}:
         raise NotApplicableError(f"{data.machine!r} has no C, and so no path in C. {INSTEAD}")
     C = max(C_min, min(C_max, 1.0))
@@ -114,60 +123,79 @@ def feasible_probe(data: Instance, C_min: float, C_max: float) -> float:
 
 @dataclass(frozen=True)
 class Segment:
-    """The optimum at C + t is `current` + t·`rate`, up to the next piece."""
+    """A linear piece of the path: the optimum at C + t is `current` + t·`rate`."""
 
     C: float
     current: Iterate
     rate: Iterate
     free: Mask
     on_upper: Mask
-    """The other terms keep to their lower bound."""
+    """The terms on their upper bound. Those neither here nor in `free` are on their lower one."""
     kink: bool
     """Whether w turns here. Where α or b is not unique, they can turn without it."""
     moves: bool
     """Whether f changes along it."""
     endless: bool
+    """Whether no event ever ends it."""
 
 
 class Homotopy:
-    def __init__(self, terms: AffineTerms, space: Space, held_rate: Vector | None = None) -> None:
-        """Centred features hold a part of w that moves with the sums. `space` is that at C = 0."""
+    """The parametric active-set method in C.
+
+    With centred features, a part of w is fixed by the sums, and moves with C at `fixed_w_rate`.
+    `space` is the space at C = 0.
+    """
+
+    def __init__(
+        self, terms: AffineTerms, space: Space, fixed_w_rate: Vector | None = None
+    ) -> None:
         self.terms, self._slope = terms, terms.slope
         self._space = self._rate_space = space
-        self._held_rate = held_rate if held_rate is not None and held_rate.any() else None
-        if held_rate is not None:
-            self._rate_space = holding(space, held_rate)
+        self._fixed_w_rate = (
+            fixed_w_rate if fixed_w_rate is not None and fixed_w_rate.any() else None
+        )
+        if fixed_w_rate is not None:
+            self._rate_space = with_fixed_w(space, fixed_w_rate)
         self._movable = (terms.offset.upper > terms.offset.lower) | (
             self._slope.upper > self._slope.lower
         )
-        self._is_driven = bool(self._slope.sums.any() or self._slope.target.any())
+        self._has_moving_rhs = bool(self._slope.sums.any() or self._slope.target.any())
+        self._rate_step = self._proximal_step(np.append(self._slope.upper, self._slope.lower))
 
     def space_at(self, C: float) -> Space:
-        if self._held_rate is None:
+        if self._fixed_w_rate is None:
             return self._space
-        return holding(self._space, cast(FeatureSpace, self._space).held + C * self._held_rate)
+        return with_fixed_w(
+            self._space, cast(FeatureSpace, self._space).held + C * self._fixed_w_rate
+        )
 
-    def pieces(
+    def segments(
         self, C: float, current: Iterate, C_max: float, monitor: Monitor
     ) -> Iterator[Segment]:
+        """Yield the segments from C, where `current` is the optimum, up to C_max."""
         entering, previous, slope = np.zeros(len(current.beta), dtype=bool), None, self._slope
         terms = self.terms.at(C)
-        for _ in range(PIECES_PER_TERM * (len(current.beta) + 10)):
+        for _ in range(SEGMENTS_PER_TERM * (len(current.beta) + 10)):
             current, gradient, rounding_errors = self._corrected(
                 self.space_at(C), terms, current, monitor
             )
             beta, interior = current.beta, terms.free(current.beta)
             on_upper = (beta == terms.upper) & ((beta > terms.lower) | (gradient > 0))
             bound_rate = np.where(on_upper, slope.upper, slope.lower * ~interior)
-            for group, term in self._forced_off(terms, interior, on_upper, bound_rate, gradient):
+            for group, term in self._intercept_jumps(
+                terms, interior, on_upper, bound_rate, gradient
+            ):
                 members, jump = terms.group == group, gradient[term]
-                current = replace(
-                    current, b=current.b + jump * (np.arange(len(current.b)) == group)
-                )
+                b = current.b.copy()
+                b[group] += jump
+                current = replace(current, b=b)
                 gradient, entering = gradient - jump * members, entering & ~members
                 entering[term] = True
-            held = ~interior & self._movable
-            tied = held & (entering | (np.where(on_upper, gradient, -gradient) < rounding_errors))
+            # The rate's QP: terms on a bound and on the margin (tied) may move into their box.
+            bounded = ~interior & self._movable
+            tied = bounded & (
+                entering | (np.where(on_upper, gradient, -gradient) < rounding_errors)
+            )
             rates = replace(
                 slope,
                 lower=np.where(interior | (tied & on_upper), -np.inf, bound_rate),
@@ -175,29 +203,40 @@ class Homotopy:
             )
             rate = self._rate(rates, bound_rate, tied, interior | entering, monitor)
             free = rates.free(rate.beta)
-            if not (self._is_driven or bound_rate[~free].any()):  # as at the hard margin
+            if not (self._has_moving_rhs or bound_rate[~free].any()):  # as at the hard margin
                 rate = Iterate(0 * rate.beta, 0 * rate.w, 0 * rate.b, 0.0)
             dg = self._rate_space.scores(rate.w)
-            rate_floors = _floors(self._rate_space, rates, rate)
-            speed, blur = np.abs(dg).max(), rate_floors.max()
-            kink = previous is not None and bool(np.abs(dg - previous).max() > TURN * speed + blur)
+            rate_errors = _error_bounds(self._rate_space, rates, rate)
+            speed, speed_error = np.abs(dg).max(), rate_errors.max()
+            kink = previous is not None and bool(
+                np.abs(dg - previous).max() > LEAST_KINK * speed + speed_error
+            )
 
-            drift = rates.gradient(rate.beta, dg, rate.b)
-            nears = held & ~tied & (np.abs(drift) > rate_floors) & (drift * gradient < 0)
-            to_margin = np.where(nears, -gradient / drift, np.inf)
-            to_lower, to_upper = self._times_to_the_box(terms, beta, rate.beta, free)
+            # The next event: a bounded term reaches the margin, or a free term reaches a bound.
+            gradient_rate = rates.gradient(rate.beta, dg, rate.b)
+            approaches = (
+                bounded
+                & ~tied
+                & (np.abs(gradient_rate) > rate_errors)
+                & (gradient_rate * gradient < 0)
+            )
+            to_margin = np.where(approaches, -gradient / gradient_rate, np.inf)
+            to_lower, to_upper = self._distances_to_bounds(terms, beta, rate.beta, free)
             t = min(to_margin.min(), to_lower.min(), to_upper.min())
             on_upper &= ~free
-            yield Segment(C, current, rate, free, on_upper, kink, speed > blur, t == math.inf)
+            yield Segment(
+                C, current, rate, free, on_upper, kink, speed > speed_error, t == math.inf
+            )
             if not C + t < C_max:
                 return
 
-            reach, C_next = t + SIMULTANEOUS * (C + t), max(C + t, math.nextafter(C, math.inf))
+            # Step to the event, and put the terms that reach a bound exactly on it.
+            horizon, C_next = t + SIMULTANEOUS * (C + t), max(C + t, math.nextafter(C, math.inf))
             terms, t = self.terms.at(C_next), C_next - C
-            beta = np.where(free & (to_lower > reach), beta + t * rate.beta, terms.lower)
-            beta = np.where(on_upper | (to_upper <= reach), terms.upper, beta)
+            beta = np.where(free & (to_lower > horizon), beta + t * rate.beta, terms.lower)
+            beta = np.where(on_upper | (to_upper <= horizon), terms.upper, beta)
             current = Iterate(beta, current.w + t * rate.w, current.b + t * rate.b, 0.0)
-            C, entering, previous = C_next, to_margin <= reach, dg
+            C, entering, previous = C_next, to_margin <= horizon, dg
             monitor.count_step()
         raise ConvergenceError(
             f"The path made no headway near C = {C:.6g}. Lower C_max, or scale X."
@@ -206,87 +245,98 @@ class Homotopy:
     def _corrected(
         self, space: Space, terms: Terms, current: Iterate, monitor: Monitor
     ) -> tuple[Iterate, Vector, Vector]:
-        """Remove the drift of the last step. Returns the point, its gradient, and their floors."""
+        """Return the point with the last step's drift removed, its gradient and error bounds."""
         current = replace(current, beta=terms.clip(current.beta))
         if len(free := np.flatnonzero(terms.free(current.beta))):
             current = solve_equations(space, terms, current, free, rounds=1)
             current = replace(current, beta=terms.clip(current.beta))
         current = replace(current, w=space.settle(current.w, current.beta))
-        gradient, rounding_errors = _state(space, terms, current)
-        if (terms.violations(current.beta, gradient) > LOST * rounding_errors).any():
-            current = ascend(space, terms, replace(current, step=self._step(current.beta)), monitor)
-            gradient, rounding_errors = _state(space, terms, current)
+        gradient, rounding_errors = _gradient_and_errors(space, terms, current)
+        if (terms.violations(current.beta, gradient) > MISSED_EVENT * rounding_errors).any():
+            current = ascend(
+                space, terms, replace(current, step=self._proximal_step(current.beta)), monitor
+            )
+            gradient, rounding_errors = _gradient_and_errors(space, terms, current)
         return current, gradient, rounding_errors
 
-    def _forced_off(
+    def _intercept_jumps(
         self, terms: Terms, interior: Mask, on_upper: Mask, bound_rate: Vector, gradient: Vector
     ) -> Iterator[tuple[int, int]]:
-        """Each group with no free term whose bounds part from its sum, and the term that gives.
+        """Yield (group, term) wherever a group's b has to jump.
 
-        Its b is not unique here, and jumps to the end of its interval, where that term is tied.
+        That is a group with no free term, whose sum moves at another rate than its bounds. Its b is
+        not unique, and goes to the end of its interval, where `term` can leave its bound.
         """
         for group, members in enumerate(self._slope.members if terms.constrained else ()):
             if interior[members].any():
                 continue
-            lack = (self._slope.sums - terms.totals(bound_rate))[group]
-            able = (terms.group == group) & self._movable & (on_upper == (lack < 0))
-            if able.any() and abs(lack) > TIE * sum_noise(self._slope, bound_rate)[group]:
-                yield group, int(np.where(able, np.sign(lack) * gradient, -np.inf).argmax())
+            shortfall = (self._slope.sums - terms.totals(bound_rate))[group]
+            candidates = (terms.group == group) & self._movable & (on_upper == (shortfall < 0))
+            if (
+                candidates.any()
+                and abs(shortfall) > TIE * sum_noise(self._slope, bound_rate)[group]
+            ):
+                yield (
+                    group,
+                    int(np.where(candidates, np.sign(shortfall) * gradient, -np.inf).argmax()),
+                )
 
     def _rate(
         self, rates: Terms, bound_rate: Vector, tied: Mask, guess: Mask, monitor: Monitor
     ) -> Iterate:
-        """d(β, w, b)/dC, which is the optimum of `rates`.
+        """Return d(β, w, b)/dC, which is the optimum of the QP `rates`.
 
-        In those, tied terms may move into their box, and the other bounded ones keep up with
-        their bound. With a single event, the obvious guess of the free terms is right.
+        In it, `tied` terms may move into their box, and the other bounded ones move with their
+        bound. After a single event, the `guess` of the free terms is right.
         """
         space, no_b = self._rate_space, np.zeros(len(rates.sums))
-        rate = Iterate(bound_rate, space.combine(bound_rate), no_b, 0.0)
-        if guess.any():
-            rate = solve_equations(space, rates, rate, np.flatnonzero(guess), rounds=2)
-            level = tied & (np.abs(rate.beta - bound_rate) <= TIE * EPS * np.abs(rate.beta).max())
-            rate = replace(rate, beta=np.where(level, bound_rate, rate.beta))
-            gradient, rounding_errors = _state(space, rates, rate)
-            inside = np.array_equal(rates.clip(rate.beta), rate.beta)
-            if inside and (rates.violations(rate.beta, gradient) <= rounding_errors).all():
-                return rate
-        elif not tied.any():
-            return replace(
-                rate, b=rates.imbalance(bound_rate, no_b) / (rates.curvature or math.inf)
-            )
-        rows = np.flatnonzero(rates.lower < rates.upper)
-        part_space, part = space.restrict(rates, rows, bound_rate)
-        step = self._step(np.append(self._slope.upper, self._slope.lower))
-        start = Iterate(bound_rate[rows], part_space.combine(bound_rate[rows]), no_b, step)
-        found = ascend(part_space, part, start, monitor)
-        whole = with_rows(bound_rate, rows, found.beta)
-        return Iterate(whole, space.settle(found.w, whole), found.b, 0.0)
+        start = Iterate(bound_rate, space.combine(bound_rate), no_b, self._rate_step)
+        if not (guess.any() or tied.any()):
+            b = rates.imbalance(bound_rate, no_b) / (rates.curvature or math.inf)
+            return replace(start, b=b)
 
-    def _times_to_the_box(
-        self, terms: Terms, beta: Vector, rate: Vector, free: Mask
-    ) -> tuple[Vector, Vector]:
-        still = STILL * np.abs(rate).max()
-        falling, rising = self._slope.lower - rate, rate - self._slope.upper
-        return (
-            np.where(free & (falling > still), (beta - terms.lower) / falling, np.inf),
-            np.where(free & (rising > still), (terms.upper - beta) / rising, np.inf),
+        def accepted(rate: Iterate) -> Iterate | None:
+            if not guess.any():
+                return None
+            stays = tied & (np.abs(rate.beta - bound_rate) <= TIE * EPS * np.abs(rate.beta).max())
+            rate = replace(rate, beta=np.where(stays, bound_rate, rate.beta))
+            gradient, rounding_errors = _gradient_and_errors(space, rates, rate)
+            inside = np.array_equal(rates.clip(rate.beta), rate.beta)
+            is_stationary = (rates.violations(rate.beta, gradient) <= rounding_errors).all()
+            return rate if inside and is_stationary else None
+
+        movable = rates.lower < rates.upper
+        return solve_rate_problem(
+            space, rates, start, guess, accepted, monitor, movable=movable, rounds=2
         )
 
-    def _step(self, beta: Vector) -> float:
+    def _distances_to_bounds(
+        self, terms: Terms, beta: Vector, rate: Vector, free: Mask
+    ) -> tuple[Vector, Vector]:
+        """Return the increase in C at which each free term meets its lower and its upper bound."""
+        negligible = NEGLIGIBLE_RATE * np.abs(rate).max()
+        falling, rising = self._slope.lower - rate, rate - self._slope.upper
+        return (
+            np.where(free & (falling > negligible), (beta - terms.lower) / falling, np.inf),
+            np.where(free & (rising > negligible), (terms.upper - beta) / rising, np.inf),
+        )
+
+    def _proximal_step(self, beta: Vector) -> float:
         return min(
             float(np.abs(beta).max()) or 1.0, GRAM_REACH / (self._space.diagonal.mean() or 1.0)
         )
 
 
-def holding(space: Space, held: Vector) -> FeatureSpace:
-    return replace(cast(FeatureSpace, space), held=held, held_sizes=np.abs(held))
+def with_fixed_w(space: Space, w: Vector) -> FeatureSpace:
+    """Return the feature space with `w` as the part of w that does not come from its terms."""
+    return replace(cast(FeatureSpace, space), held=w, held_sizes=np.abs(w))
 
 
-def _state(space: Space, terms: Terms, current: Iterate) -> tuple[Vector, Vector]:
+def _gradient_and_errors(space: Space, terms: Terms, current: Iterate) -> tuple[Vector, Vector]:
     gradient = terms.gradient(current.beta, space.scores(current.w), current.b)
-    return gradient, _floors(space, terms, current)
+    return gradient, _error_bounds(space, terms, current)
 
 
-def _floors(space: Space, terms: Terms, current: Iterate) -> Vector:
+def _error_bounds(space: Space, terms: Terms, current: Iterate) -> Vector:
+    """Return the size below which each term's gradient counts as 0."""
     return TIE * noise(terms, current, space.sizes(current.w, current.beta))

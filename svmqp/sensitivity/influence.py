@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from svmqp.sensitivity.derivative import Derivative
-from svmqp.sensitivity.motion import Motion, TermRates, balancing, weight_rates
-from svmqp.sensitivity.rates import Margin
+from svmqp.sensitivity.perturbation import Perturbation, TermRates, balancing, weight_rates
+from svmqp.sensitivity.rates import ActiveSet
 from svmqp.solving.solution import Solution, require_optimum
 from svmqp.support.arrays import Matrix, Rows
 from svmqp.support.errors import NotApplicableError
@@ -20,15 +20,26 @@ from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import in_any_term
 from svmqp.terms.instance import Instance
 
-AGREEMENT = 1e-7  # with a full derivative along a random direction
+AGREEMENT = 1e-7  # relative, with a verified derivative along a random direction
 COMPLEX_STEP = 1e-100
 BYTES_PER_ENTRY = 40.0
 
 
 def influence(solution: Solution, Z: Any, *, progress: bool | None = None) -> Matrix:
-    """∂decision(z)/∂sample_weightᵢ, with a row for each of Z and a column for each training row.
+    """Return ∂decision(z)/∂sample_weightᵢ, with a row for each z and a column for each training
+    row.
 
     At a breakpoint it is the derivative for a weight that grows.
+
+    Args:
+        solution: The verified optimum of an unmodified machine.
+        Z: The rows to predict on.
+        progress: Whether to show a bar. None shows one on long runs in a terminal or notebook.
+
+    Raises:
+        InputError: Z is unusable, or the work would pass the `memory_limit`.
+        NotApplicableError: The model is modified, or f has no derivative in some row's weight.
+        ConvergenceError: A derivative could not be verified.
     """
     require_optimum(solution, "influence")
     answer, data = solution.evaluation, solution.evaluation.instance
@@ -37,7 +48,7 @@ def influence(solution: Solution, Z: Any, *, progress: bool | None = None) -> Ma
         BYTES_PER_ENTRY * rows.shape[0] * len(data.terms), "influence", "Use fewer rows of Z"
     )
     with Progress(progress, "rows") as bar, numerical_work():
-        rates = TermRates.of(data, Motion(weights=data.class_factors), lambda: 0.0)
+        rates = TermRates.of(data, Perturbation(weights=data.class_factors), lambda: 0.0)
         sums = _sum_rates(data) * data.class_factors
         found = _all_at_once(answer, rows, rates, sums)
         if found is None:
@@ -48,37 +59,48 @@ def influence(solution: Solution, Z: Any, *, progress: bool | None = None) -> Ma
 
 
 def _is_confirmed(answer: Evaluation, Z: Rows, found: Matrix) -> bool:
-    """By a verified derivative. It fails if a user's terms tie one row to another's weight."""
+    """Whether `found` agrees with a verified derivative along a random direction.
+
+    It does not if a user's terms make one row depend on another's weight.
+    """
     data = answer.instance
     direction = np.random.default_rng(0).random(data.n)
-    motion = Motion(weights=weight_rates(data, direction))
-    along = Derivative(answer, motion, 1, "").decision_function(Z)
+    change = Perturbation(weights=weight_rates(data, direction))
+    along = Derivative(answer, change, 1, "").decision_function(Z)
     error = np.abs(found @ direction - along).max()
-    natural = answer.f_scale / data.sample_weights.mean()  # at a vertex every rate is 0
-    return bool(error <= AGREEMENT * max((np.abs(found) @ direction).max(), natural))
+    typical_rate = answer.f_scale / data.sample_weights.mean()  # at a vertex every rate is 0
+    return bool(error <= AGREEMENT * max((np.abs(found) @ direction).max(), typical_rate))
 
 
 def _of_row(data: Instance, rates: TermRates, sums: Matrix, row: int) -> TermRates | None:
-    """The rates for one row's weight. A user's terms, or "balanced", may tie other rows to it."""
+    """Return the terms' rates in one row's weight, picked out of those in all the weights.
+
+    None if other rows may depend on that weight, as under a user's terms or "balanced".
+    """
     own = data.terms.row == row
     parts = {
         name: np.where(own, v, np.zeros_like(v))
         for name, v in vars(rates).items()
         if name != "sums"
     }
-    is_tied = data.machine.is_own or data.is_balanced
-    return None if is_tied else TermRates(**parts, sums=sums[:, row])
+    is_coupled = data.machine.is_own or data.is_balanced
+    return None if is_coupled else TermRates(**parts, sums=sums[:, row])
 
 
 def _one_by_one(
     answer: Evaluation, Z: Rows, bar: Progress, known: Callable[[int], TermRates | None]
 ) -> Matrix:
-    """At a breakpoint, each row's weight may free other terms."""
+    """Return the influences by one derivative for each row. `known(row)` may give its rates.
+
+    A breakpoint needs this, since there each row's weight may free different terms.
+    """
     columns, n = [], answer.instance.n
     for row in range(n):
         try:
-            motion = Motion(weights=weight_rates(answer.instance, 1.0 * (np.arange(n) == row)))
-            columns.append(Derivative(answer, motion, 1, "", known(row)).decision_function(Z))
+            change = Perturbation(
+                weights=weight_rates(answer.instance, 1.0 * (np.arange(n) == row))
+            )
+            columns.append(Derivative(answer, change, 1, "", known(row)).decision_function(Z))
         except NotApplicableError as error:
             raise NotApplicableError(
                 f"f has no rate in the weight of row {row}: {str(error).split(', so ')[0]}. "
@@ -89,20 +111,20 @@ def _one_by_one(
 
 
 def _all_at_once(answer: Evaluation, Z: Rows, rates: TermRates, sums: Matrix) -> Matrix | None:
-    """By one solve for each z, since the system is symmetric. None at a breakpoint.
+    """Return the influences by one adjoint solve for each z, or None at a breakpoint.
 
-    Let (λ, μ) solve the free terms' system for the right-hand side (K_Fz, the mean over groups).
-    Then δf(z) = Σ_F λ·push + μ·δs + Σ_B (K_zk − K_kF·λ − μ_group)·δβ_k.
+    Let (λ, μ) solve the free terms' symmetric system for (K_Fz, the mean over groups).
+    Then δf(z) = Σ_F λ·rhs + μ·δs + Σ_B (K_zk − K_kF·λ − μ_group)·δβ_k.
     """
-    data, terms, margin = answer.instance, answer.terms, Margin(answer)
-    tied = margin.level & ~margin.free & (terms.included | (rates.ridge == 0))
+    data, terms, active = answer.instance, answer.terms, ActiveSet(answer)
+    tied = active.on_margin & ~active.free & (terms.included | (rates.ridge == 0))
     if len(terms.sums) == 1:  # a term that ties with a free one of its own row adds nothing
-        tied &= ~data.by_term(in_any_term(answer, margin.free))
-    if tied.any() or not terms.totals(margin.free).all():
+        tied &= ~data.by_term(in_any_term(answer, active.free))
+    if tied.any() or not terms.totals(active.free).all():
         return None
-    held, push = margin.bound_rates(rates), rates.target - rates.ridge * answer.point.beta
-    on_push, on_sums, on_held = margin.adjoint(Z)
-    by_term = on_push * push + on_held * held
+    bound_rates, rhs = active.bound_rates(rates), rates.target - rates.ridge * answer.point.beta
+    on_rhs, on_sums, on_bounded = active.adjoint(Z)
+    by_term = on_rhs * rhs + on_bounded * bound_rates
     found = by_term.reshape(len(by_term), -1, data.n).sum(axis=1) + on_sums @ sums
     scaled = found * data.sample_weights  # the rates in the logarithms of the weights
     for members, shares in balancing(data):
@@ -112,11 +134,12 @@ def _all_at_once(answer: Evaluation, Z: Rows, rates: TermRates, sums: Matrix) ->
 
 
 def _sum_rates(data: Instance) -> Matrix:
-    """∂sums/∂weightᵢ, by a complex step."""
+    """Return ∂sums/∂weightᵢ, by complex-step differentiation."""
     rates = np.zeros((len(data.terms.sums), data.n))
     for row in range(data.n) if data.terms.sums.any() else ():
         weights = data.weights + 0j
         weights[row] += COMPLEX_STEP * 1j
-        rows = replace(data.sample, weights=weights, costs=weights * getattr(data.machine, "C", 1))  # type: ignore[arg-type]
+        costs = weights * data.C if data.has_C else weights
+        rows = replace(data.sample, weights=weights, costs=costs)  # type: ignore[arg-type]
         rates[:, row] = np.imag(data.machine.sums(rows)) / COMPLEX_STEP
     return rates

@@ -5,22 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from svmqp.data.tasks import CLASSIFICATION, REGRESSION
 from svmqp.formulations.machine_formulation import MachineFormulation
-from svmqp.machines.base import Detector
 from svmqp.solving.answers import TermsAnswer
-from svmqp.solving.driver import solve
+from svmqp.solving.driver import solve_on_own_engine
 from svmqp.solving.solution import Solution, require_optimum
 from svmqp.support.arrays import Vector, read_only, with_rows
-from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
+from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError, applicable
 from svmqp.support.monitor import Progress
 from svmqp.support.report import Report, Reported, listing, plain_values
 from svmqp.support.threads import numerical_work
 from svmqp.terms.instance import Instance
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from svmqp.sensitivity.tableau import Tableau
 
 BYTES_PER_ENTRY = 56.0  # K, the tableau, four blocks while it is made, and the exchanges
 UNWEIGHTED = ("gram", "features", "diagonal")  # what an instance caches that no weight changes
@@ -32,15 +37,25 @@ METHODS = {
 
 
 def leave_one_out(solution: Solution, *, progress: bool | None = None) -> LeaveOneOut:
-    """What n refits would give, each without one row and judged on that row.
+    """Return what n refits would predict, each without one row and for that row.
 
-    class_weight="balanced" is worked out on the rows of each fit. Every fit passes the check
-    of `solve`, at the solution's `tol`.
+    Every fit passes the check of `solve`, at the solution's `tol`. class_weight="balanced" is
+    worked out on the rows of each fit.
 
-    progress: None shows a bar on long runs in a terminal or notebook.
+    Args:
+        solution: The verified optimum of an unmodified machine, on all the rows.
+        progress: Whether to show a bar. None shows one on long runs in a terminal or notebook.
+
+    Returns:
+        A LeaveOneOut, with each row's `decision`, `predictions` and `losses`, and their `error`.
+
+    Raises:
+        InputError: Some row cannot be left out, such as the only one of its class.
+        NotApplicableError: The model is modified, or is not a machine.
+        ConvergenceError: A fit did not pass the check.
     """
     require_optimum(solution, "leave_one_out")
-    data, fits = solution.evaluation.instance, _Fits(solution)
+    data, fits = solution.evaluation.instance, _FitsWithoutRow(solution)
     decision, predictions, methods = np.empty(data.n), [], []
     with Progress(progress, "rows", data.n) as bar, numerical_work():
         for row in np.flatnonzero(data.included).tolist():
@@ -54,7 +69,9 @@ def leave_one_out(solution: Solution, *, progress: bool | None = None) -> LeaveO
     return LeaveOneOut(solution, decision, predictions, np.array(methods), fits.has_memory)
 
 
-class _Fits:
+class _FitsWithoutRow:
+    """Finds the optimum without a row, by the cheapest of the METHODS that passes the check."""
+
     def __init__(self, full: Solution) -> None:
         self.full, self.data = full, full.evaluation.instance
         terms = self.data.terms
@@ -62,13 +79,13 @@ class _Fits:
         self.pins_b = not terms.constrained or terms.totals(full.evaluation.free).all()
 
     @cached_property
-    def tableau(self) -> Any:
-        from svmqp.sensitivity.tableau import Tableau
+    def tableau(self) -> Tableau:
+        from svmqp.sensitivity.tableau import Tableau  # it needs Numba
 
         return Tableau(self.full.evaluation)
 
     def without(self, row: int) -> tuple[Solution, str]:
-        """The verified optimum, and how it was found."""
+        """Return the verified optimum without this row, and the method that found it."""
         data, tol = _without(self.data, row), self.full.tol
         if not self.data.included[row] or self._is_unchanged(data):
             return self.full, "unchanged"
@@ -77,14 +94,16 @@ class _Fits:
             if (fit := Solution(TermsAnswer(formulation, answer), tol)).status == "optimal":
                 return fit, "updated"
         try:
-            return solve(formulation, tol=tol, start=self.full, progress=False), "refitted"
+            fit = solve_on_own_engine(formulation, tol=tol, start=self.full, progress=False)
         except ConvergenceError as error:
             raise ConvergenceError(f"Without {self.data.row_name(row)}: {error}") from error
+        return fit, "refitted"
 
     def _is_unchanged(self, data: Instance) -> bool:
-        """Whether the conditions that are left are among those that the full fit has met.
+        """Whether the full fit is optimal for `data`, because it has met all its KKT conditions.
 
-        Without a free term, even a row with β = 0 may be an end of b's interval.
+        Without a free term, even a row with β = 0 may set an end of b's interval, so then it is
+        not.
         """
         old, new = self.data.terms, data.terms
         if not self.pins_b or self.full.evaluation.point.beta[~new.included].any():
@@ -96,12 +115,14 @@ class _Fits:
 
 
 def _without(data: Instance, row: int) -> Instance:
+    """Return the instance with this row's weight at 0, sharing the cached kernel values."""
     rest = replace(data, weights=with_rows(data.weights, np.array([row]), 0.0)).rebalanced()
     vars(rest).update({name: vars(data)[name] for name in UNWEIGHTED if name in vars(data)})
     return rest
 
 
 def _require_solvable(data: Instance, row: int) -> None:
+    """Raise InputError if the problem without this row has no optimum."""
     start = f"leave_one_out cannot leave out {data.row_name(row)}"
     if data.classes is not None and (data.included & (data.y == data.y[row])).sum() == 1:
         label = data.classes.tolist()[int(data.y[row] > 0)]
@@ -118,13 +139,13 @@ def _require_solvable(data: Instance, row: int) -> None:
 
 
 class LeaveOneOut(Reported):
-    """Each row as the fit without it sees it. Arrays are read-only and run over the user's rows."""
+    """For each row, the prediction of the fit without it. Arrays are read-only, in X's order."""
 
     def __init__(
         self,
         solution: Solution,
         decision: Vector,
-        predictions: Sequence[Any],
+        predictions: Sequence[NDArray[Any] | None],
         methods: NDArray[np.str_],
         had_memory: bool,
     ) -> None:
@@ -135,7 +156,7 @@ class LeaveOneOut(Reported):
         """How each fit was found: "unchanged", "updated" or "refitted"."""
         self._data, self._had_memory = solution.evaluation.instance, had_memory
         self._degenerate = [row for row, found in enumerate(predictions) if found is None]
-        self._predictions = np.zeros(0) if self._degenerate else np.concatenate(predictions)
+        self._predictions = np.zeros(0) if self._degenerate else np.concatenate(predictions)  # type: ignore[arg-type]
 
     @property
     def refits(self) -> int:
@@ -155,20 +176,18 @@ class LeaveOneOut(Reported):
 
     @property
     def measure(self) -> str:
-        """What `error` is."""
-        if self._data.classes is not None:
+        """The name of the quantity that `error` is."""
+        if self._data.task == CLASSIFICATION:
             return "misclassification rate"
-        is_detector = isinstance(self._data.machine, Detector)
-        return "share of novelties" if is_detector else "mean squared error"
+        return "mean squared error" if self._data.task == REGRESSION else "share of novelties"
 
     @property
     def losses(self) -> Vector:
         """Each row's squared error; or 1 for a wrong label or a novelty, and otherwise 0."""
         data = self._data
-        if self.measure == "mean squared error":
+        if data.task == REGRESSION:
             return read_only((self.predictions - data.y) ** 2)
-        truth = data.targets
-        return read_only(1.0 * (self.predictions != truth))
+        return read_only(1.0 * (self.predictions != data.targets))
 
     @property
     def error(self) -> float:
@@ -176,8 +195,8 @@ class LeaveOneOut(Reported):
         rows = self._data.included
         return float(np.average(self.losses[rows], weights=self._data.weights[rows]))
 
-    def to_frame(self) -> Any:
-        """A DataFrame with one row per sample, under the index that X had."""
+    def to_frame(self) -> pd.DataFrame:
+        """Return a DataFrame with one row per sample, under the index that X had."""
         import pandas as pd
 
         data = self._data
@@ -192,9 +211,9 @@ class LeaveOneOut(Reported):
         return pd.DataFrame(columns, index=data.index)
 
     def to_dict(self) -> dict[str, Any]:
-        """The attributes that apply, as plain Python values."""
+        """Return the attributes that apply, as plain Python values."""
         names = "measure", "error", "refits", "decision", "predictions", "losses", "methods"
-        return plain_values({name: getattr(self, name) for name in names if hasattr(self, name)})
+        return plain_values(applicable(self, names))
 
     def _report(self) -> Report:
         if self._degenerate:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from svmqp.formulations import Formulation, HardMarginPrimal, SoftMarginPrimal
 from svmqp.formulations.base import require_unmodified
 from svmqp.formulations.machine_formulation import MachineFormulation
-from svmqp.sensitivity.homotopy import AffineTerms, Homotopy, Segment, feasible_probe, holding
+from svmqp.sensitivity.homotopy import AffineTerms, Homotopy, Segment, feasible_probe, with_fixed_w
 from svmqp.solving import failure
 from svmqp.solving.agreement import is_built_in
 from svmqp.solving.driver import solve, solve_on_own_engine
@@ -37,49 +37,48 @@ from svmqp.terms.solver.spaces import FeatureSpace, GramSpace
 STATES = ("non_support", "free", "bounded")
 ON_LOWER, FREE, ON_UPPER = range(3)
 PROBES = 9  # values of C across the range at which the terms must be affine, before any solve
-HELD_PIECES = 5  # on which a user's own machine is held to its primal at once
+CHECKED_SEGMENTS = 5  # on which a user's own machine is checked against its primal at once
 PAST_THE_END = 1e6  # an endless range is probed to this multiple of its start
 
 
+def regularization_path(
+    formulation: Formulation,
+    C_min: float = 1e-3,
+    C_max: float = 1e3,
+    *,
+    progress: bool | None = None,
+) -> RegularizationPath:
+    """Return the exact optimum for every C in a range, for a machine whose terms are affine in C.
+
+    Args:
+        formulation: The problem. Its own C is not used.
+        C_min, C_max: The range. C_max may be inf. It is cut to where the machine has an optimum.
+        progress: Whether to show a bar. None shows one on long runs in a terminal or notebook.
+
+    Returns:
+        A RegularizationPath, with `breakpoints`, `changes`, and `at(C)` for a verified Solution.
+
+    Raises:
+        NotApplicableError: The model is modified, has no C, or its path is not piecewise linear.
+        InputError: The range is empty, or has no C with an optimum.
+        ConvergenceError: The path could not be followed in float64.
+    """
+    if not isinstance(formulation, Formulation):
+        raise InputError("regularization_path takes a formulation, such as svmqp.KernelDual(X, y).")
+    require_unmodified(formulation, "regularization_path")
+    C_min, C_max = positive_number("C_min", C_min), positive_number("C_max", C_max, infinite=True)
+    if not C_min < C_max <= math.inf:
+        raise InputError(f"C_min must be below C_max, but they are {C_min:g} and {C_max:g}.")
+    with Progress(progress, "steps") as bar, numerical_work():
+        return RegularizationPath(formulation, C_min, C_max, bar)
+
+
 class RoleChange(NamedTuple):
+    """A row that passes between "non_support", "free" and "bounded" at a breakpoint."""
+
     row: int
     before: str
     after: str
-
-
-@dataclass(frozen=True)
-class _Segment:
-    """A piece of the path in little memory: β is stored on the free terms only."""
-
-    C: float
-    places: NDArray[np.int8]
-    beta: Vector
-    """Like `w` and `b`: the value at C, above its rate."""
-    w: Vector | None
-    b: Vector
-    moves: bool
-
-    @classmethod
-    def of(cls, piece: Segment, explicit: bool) -> _Segment:
-        current, rate = piece.current, piece.rate
-        return cls(
-            piece.C,
-            (FREE * piece.free + ON_UPPER * piece.on_upper).astype(np.int8),
-            np.stack([current.beta[piece.free], rate.beta[piece.free]]),
-            np.stack([current.w, rate.w]) if explicit else None,
-            np.array([current.b, rate.b]),
-            piece.moves,
-        )
-
-    def bounds(self, terms: Terms) -> Vector:
-        """β on the terms that are not free."""
-        return np.where(self.places == ON_UPPER, terms.upper, terms.lower)
-
-    def iterate(self, C: float, terms: Terms) -> Iterate:
-        along, beta = np.array([1.0, C - self.C]), self.bounds(terms)
-        beta[self.places == FREE] = along @ self.beta
-        beta = terms.clip(beta)
-        return Iterate(beta, beta if self.w is None else along @ self.w, along @ self.b, 0.0)
 
 
 class RegularizationPath(Reported):
@@ -88,28 +87,32 @@ class RegularizationPath(Reported):
     def __init__(self, formulation: Formulation, C_min: float, C_max: float, bar: Progress) -> None:
         data = self.instance = formulation.instance
         is_hard = isinstance(formulation, HardMarginPrimal)
-        self._side = SoftMarginPrimal.of(data) if is_hard else cast(MachineFormulation, formulation)
+        self._template = (
+            SoftMarginPrimal.of(data) if is_hard else cast(MachineFormulation, formulation)
+        )
         probe = feasible_probe(data, C_min, C_max)
         stated = AffineTerms.of(data, probe)
         self.C_min, self.C_max = _feasible_part(data, stated, C_min, C_max)
         self._merged = Merged(data.with_machine(C=self.C_min))
         self._coordinates = Coordinates(self._merged.instance)
         self._homotopy = self._centred_homotopy(probe)
-        self._segments: list[_Segment] = []
+        self._segments: list[_StoredSegment] = []
         self._kinks: list[int] = []
-        for piece in self._homotopy.pieces(self.C_min, self._start(), self.C_max, Monitor(bar)):
-            self._kinks += [len(self._segments)] if piece.kink else []
-            self._segments.append(_Segment.of(piece, data.explicit))
-            self._is_complete = piece.endless
-            bar.note = f"C = {piece.C:.3g}"
+        for segment in self._homotopy.segments(self.C_min, self._start(), self.C_max, Monitor(bar)):
+            if segment.kink:
+                self._kinks.append(len(self._segments))
+            self._segments.append(_StoredSegment.of(segment, data.explicit))
+            self._is_complete = segment.endless
+            bar.note = f"C = {segment.C:.3g}"
         if data.machine.is_own:
             starts = np.array([segment.C for segment in self._segments])
-            stated.require_true(data, starts)
+            stated.require_match(data, starts)
             middles = (starts + np.append(starts[1:], min(self.C_max, 2 * starts[-1]))) / 2
-            for C in middles[spread(len(middles), HELD_PIECES)]:
+            for C in middles[spread(len(middles), CHECKED_SEGMENTS)]:
                 self.at(C)
 
     def _centred_homotopy(self, probe: float) -> Homotopy:
+        """Return the homotopy on the merged rows, in the solver's centred coordinates."""
         data, coordinates = self._merged.instance, self._coordinates
         terms = AffineTerms.of(data, probe)
         target = coordinates.terms.target - self.C_min * terms.slope.target
@@ -121,10 +124,10 @@ class RegularizationPath(Reported):
             cast(FeatureSpace, Coordinates(data.with_machine(C=value)).features).held
             for value in (C, 2 * C)
         )
-        return Homotopy(terms, holding(coordinates.features, 2 * low - high), (high - low) / C)
+        return Homotopy(terms, with_fixed_w(coordinates.features, 2 * low - high), (high - low) / C)
 
     def _start(self) -> Iterate:
-        """The optimum at C_min, on the homotopy's bounds, which may be rounded another way."""
+        """Return the optimum at C_min, put on the homotopy's bounds, which round differently."""
         point = solve_on_own_engine(self._formulation(self.C_min), progress=False).evaluation.point
         start = self._coordinates.to_iterate(self._merged.gather(point))
         stated, terms = self._coordinates.terms, self._homotopy.terms.at(self.C_min)
@@ -139,7 +142,7 @@ class RegularizationPath(Reported):
     @property
     def changes(self) -> tuple[tuple[RoleChange, ...], ...]:
         """For each breakpoint, the rows that pass between non_support, free and bounded."""
-        states = [self._states(self._segments[k]) for k in (0, *self._kinks)]
+        states = [self._row_states(self._segments[k]) for k in (0, *self._kinks)]
         return tuple(self._changes(before, after) for before, after in pairwise(states))
 
     @property
@@ -147,13 +150,16 @@ class RegularizationPath(Reported):
         """The C from which no row is bounded and f never changes, if the path gets that far."""
         start = None
         for segment in reversed(self._segments) if self._is_complete else ():
-            if segment.moves or (self._states(segment) == STATES.index("bounded")).any():
+            if segment.moves or (self._row_states(segment) == STATES.index("bounded")).any():
                 break
             start = segment.C
         return start
 
     def at(self, C: float, *, tol: float = 1e-9) -> Solution:
-        """The solution at C, read off the path and checked like any other."""
+        """Return the solution at C, read off the path and checked at `tol` like any other.
+
+        Raises InputError if C is outside the path, and ConvergenceError if the check fails.
+        """
         C, tol = positive_number("C", C), positive_number("tol", tol)
         if not self.C_min <= C <= self.C_max:
             raise InputError(
@@ -174,10 +180,10 @@ class RegularizationPath(Reported):
             raise failure.not_converged(solution, out_of_time=False)
         if is_built_in(formulation):
             return solution
-        return solve(formulation, tol=tol, start=solution, progress=False)  # holds it to the primal
+        return solve(formulation, tol=tol, start=solution, progress=False)  # checks the declaration
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
-        """α, or w, against C. See `svmqp.plots.path`."""
+        """Draw α, or w, against C, and return the axes. See `svmqp.plots.path`."""
         from svmqp import plots
 
         return plots.path(self, ax, **options)
@@ -187,17 +193,17 @@ class RegularizationPath(Reported):
         return self._segments[after - 1].iterate(C, terms)
 
     def rough_point(self, C: float) -> Point:
-        """Unchecked, and good enough to draw."""
+        """Return the point at C, unpolished and unchecked. It is good enough to draw."""
         point = self._coordinates.to_point(self._iterate(C, self._homotopy.terms.at(C)))
         return replace(point, beta=self._merged.shares(point.beta))
 
     def _formulation(self, C: float) -> MachineFormulation:
-        return self._side.on(self.instance.with_machine(C=C))
+        return self._template.on(self.instance.with_machine(C=C))
 
-    def _states(self, segment: _Segment) -> Index:
-        """For each merged row, its place in STATES."""
+    def _row_states(self, segment: _StoredSegment) -> Index:
+        """Return each merged row's index in STATES."""
         data, bounds = self._merged.instance, segment.bounds(self._homotopy.terms.at(segment.C))
-        free = data.by_row(segment.places == FREE).any(axis=0)
+        free = data.by_row(segment.states == FREE).any(axis=0)
         return np.where(free, 1, 2 * (data.row_sums(bounds) != 0))
 
     def _changes(self, before: Index, after: Index) -> tuple[RoleChange, ...]:
@@ -215,11 +221,47 @@ class RegularizationPath(Reported):
         return Report(f"The path from C = {self.C_min:g} to {self.C_max:g}", {"": lines})
 
 
+@dataclass(frozen=True)
+class _StoredSegment:
+    """A Segment in little memory: β is stored on the free terms only."""
+
+    C: float
+    states: NDArray[np.int8]
+    """ON_LOWER, FREE or ON_UPPER, for each term."""
+    beta: Vector
+    """Two rows, as in `w` and `b`: the value at C, and its rate."""
+    w: Vector | None
+    b: Vector
+    moves: bool
+
+    @classmethod
+    def of(cls, segment: Segment, explicit: bool) -> _StoredSegment:
+        current, rate = segment.current, segment.rate
+        return cls(
+            segment.C,
+            (FREE * segment.free + ON_UPPER * segment.on_upper).astype(np.int8),
+            np.stack([current.beta[segment.free], rate.beta[segment.free]]),
+            np.stack([current.w, rate.w]) if explicit else None,
+            np.array([current.b, rate.b]),
+            segment.moves,
+        )
+
+    def bounds(self, terms: Terms) -> Vector:
+        """Return β on the terms that are not free."""
+        return np.where(self.states == ON_UPPER, terms.upper, terms.lower)
+
+    def iterate(self, C: float, terms: Terms) -> Iterate:
+        along, beta = np.array([1.0, C - self.C]), self.bounds(terms)
+        beta[self.states == FREE] = along @ self.beta
+        beta = terms.clip(beta)
+        return Iterate(beta, beta if self.w is None else along @ self.w, along @ self.b, 0.0)
+
+
 def _feasible_part(
     data: Instance, terms: AffineTerms, C_min: float, C_max: float
 ) -> tuple[float, float]:
-    """The part of the range where there is an optimum. The terms must be affine on it."""
-    terms.require_true(data, [3 * terms.probed_at])  # or their limits would mean nothing
+    """Return the part of the range that has an optimum. Raise unless the terms are affine on it."""
+    terms.require_match(data, [3 * terms.probed_at])  # or their limits would mean nothing
     least, most = terms.feasible_range()
     low, high = max(C_min, least), min(C_max, most)
     if not low < high:
@@ -229,22 +271,5 @@ def _feasible_part(
         )
     (first := data.with_machine(C=low)).machine.validate(first.sample)
     end = high if high < math.inf else PAST_THE_END * max(low, terms.probed_at)
-    terms.require_true(data, np.geomspace(low, end, PROBES))
+    terms.require_match(data, np.geomspace(low, end, PROBES))
     return low, high
-
-
-def regularization_path(
-    formulation: Any, C_min: float = 1e-3, C_max: float = 1e3, *, progress: bool | None = None
-) -> RegularizationPath:
-    """The exact path of a machine whose terms are affine in C. Its own C is not used.
-
-    C_max may be inf. The range is cut to the values of C at which the machine has an optimum.
-    """
-    if not isinstance(formulation, Formulation):
-        raise InputError("regularization_path takes a formulation, such as svmqp.KernelDual(X, y).")
-    require_unmodified(formulation, "regularization_path")
-    C_min, C_max = positive_number("C_min", C_min), positive_number("C_max", C_max, infinite=True)
-    if not C_min < C_max <= math.inf:
-        raise InputError(f"C_min must be below C_max, but they are {C_min:g} and {C_max:g}.")
-    with Progress(progress, "steps") as bar, numerical_work():
-        return RegularizationPath(formulation, C_min, C_max, bar)

@@ -4,59 +4,74 @@ With free terms F, bounded terms B and E the groups' indicator on F,
 
     (K_FF + diag r)·δβ_F + E·δb = δt − δr·β − δK·β − K_FB·δβ_B,   and each group's Σδβ = δs.
 
-δβ_B is the bounds' own motion. A term that is on its bound and on the margin may stay or leave.
+δβ_B is the rate of their bounds. A term that is on its bound and on the margin may stay or leave.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.sensitivity.motion import TermRates
-from svmqp.support.arrays import Mask, Matrix, Rows, Vector, centre_of, dense, shifted, with_rows
+from svmqp.sensitivity.perturbation import TermRates
+from svmqp.support.arrays import (
+    Index,
+    Mask,
+    Matrix,
+    Rows,
+    Vector,
+    centre_of,
+    dense,
+    shifted,
+    with_rows,
+)
 from svmqp.support.errors import ConvergenceError, NotApplicableError
 from svmqp.support.monitor import Monitor, Progress
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import REFINED_ACCURACY
 from svmqp.terms.form import Terms, middle
-from svmqp.terms.solver.finish import NEARLY_SETTLED, Iterate, noise, solve_equations
+from svmqp.terms.solver.finish import NEARLY_SETTLED, REFINEMENTS, Iterate, noise, solve_equations
 from svmqp.terms.solver.newton import GRAM_REACH, ascend
 from svmqp.terms.solver.spaces import BYTES_PER_ENTRY, FeatureSpace, GramSpace, Space
 
 ON_BOUND = 1e-11  # of the largest β: at a breakpoint, a term may stop that short of its bound
-MOST_ERROR = 1e-9  # as in `solve`
+MOST_ERROR = 1e-9  # the relative KKT residual that a rate may have, as in `solve`
 
 
 @dataclass(frozen=True)
 class Rate:
+    """The rates of β, of each group's multiplier b, and of w."""
+
     beta: Vector
     b: Vector
     w: Vector | None
     """For explicit features. Otherwise δw is Σδβφ."""
 
 
-class Margin:
-    """The terms that can move by themselves at an optimum."""
+class ActiveSet:
+    """Which terms of an optimum are on a bound, which are free, and which are on the margin.
+
+    Those `on_margin` have zero gradient. Only they can move other than with their bound.
+    """
 
     def __init__(self, answer: Evaluation) -> None:
         self.answer, self.data = answer, answer.instance
         terms, beta = answer.terms, answer.point.beta
-        reach = ON_BOUND * np.minimum(np.abs(beta).max(), terms.upper - terms.lower)
-        self.at_lower, self.at_upper = beta - terms.lower <= reach, terms.upper - beta <= reach
+        near = ON_BOUND * np.minimum(np.abs(beta).max(), terms.upper - terms.lower)
+        self.at_lower, self.at_upper = beta - terms.lower <= near, terms.upper - beta <= near
         self.free = ~self.at_lower & ~self.at_upper
-        self.blur = REFINED_ACCURACY * answer.scale + answer.rounding_bounds
-        self.level = self.free | (np.abs(answer.gradient) <= self.blur)
+        self.tolerance = REFINED_ACCURACY * answer.scale + answer.rounding_bounds
+        self.on_margin = self.free | (np.abs(answer.gradient) <= self.tolerance)
 
     def bound_rates(self, rates: TermRates) -> Vector:
-        """δβ, if no term leaves its bound; 0 on the free ones."""
+        """Return δβ for the case that no term leaves its bound. It is 0 on the free terms."""
         found = np.where(self.at_upper, rates.upper, np.where(self.at_lower, rates.lower, 0.0))
-        u = self.answer.deviations  # an entering row responds to the f that it finds
-        pull = np.where(np.abs(u) > self.blur, u / rates.ridge, 0.0)
-        response = np.clip(pull, rates.lower, rates.upper)
+        u = self.answer.deviations  # an entering row's δβ is set by its present deviation
+        unclipped = np.where(np.abs(u) > self.tolerance, u / rates.ridge, 0.0)
+        response = np.clip(unclipped, rates.lower, rates.upper)
         if np.isinf(response[rates.entering]).any():
             raise NotApplicableError(
                 "With any weight, a row inside a hard margin moves the plane at once, so there "
@@ -64,152 +79,170 @@ class Margin:
             )
         return np.where(rates.entering, response, found)
 
-    def solve(self, rates: TermRates, push: Vector, held_w: Any) -> Rate:
-        """`push` is δt − δr·β − δK·β, and `held_w` what δφ adds to δw."""
-        data, terms, held = self.data, self.answer.terms, self.bound_rates(rates)
-        moving = self.level & (terms.included | (rates.entering & (rates.ridge == 0)))
+    def solve(self, rates: TermRates, rhs: Vector, w_offset: Any) -> Rate:
+        """Return the verified rate of the optimum.
+
+        `rhs` is δt − δr·β − δK·β, and `w_offset` is what δφ adds to δw.
+        """
+        data, terms, fixed = self.data, self.answer.terms, self.bound_rates(rates)
+        moving = self.on_margin & (terms.included | (rates.entering & (rates.ridge == 0)))
         lower = np.where(self.at_lower, rates.lower, -np.inf)
         upper = np.where(self.at_upper, rates.upper, np.inf)
-        problem = replace(terms, target=push, lower=lower, upper=upper, sums=rates.sums)
-        places, outside = np.flatnonzero(moving), data.row_sums(np.where(moving, 0.0, held))
-        part = problem.take(places, held)
+        problem = replace(terms, target=rhs, lower=lower, upper=upper, sums=rates.sums)
+        indices, outside = np.flatnonzero(moving), data.row_sums(np.where(moving, 0.0, fixed))
+        part = problem.take(indices, fixed)
         centre: Any = 0.0
         if data.explicit:
             Z = data.features[part.row]
-            centre = (
-                centre_of(Z)
-                if terms.constrained and len(places) and not sp.issparse(Z)
-                else np.zeros(Z.shape[1])
-            )
-            w = held_w + outside @ data.features + part.sums.sum() * centre
+            can_centre = terms.constrained and len(indices) and not sp.issparse(Z)
+            centre = centre_of(Z) if can_centre else np.zeros(Z.shape[1])
+            w = w_offset + outside @ data.features + part.sums.sum() * centre
             sizes = (
-                np.abs(held_w)
+                np.abs(w_offset)
                 + np.abs(outside) @ abs(data.features)
                 + np.abs(part.sums).sum() * np.abs(centre)
             )
             space: Space = FeatureSpace(shifted(Z, centre), 0.0, w, sizes)
         else:
             scores, sizes = data.gram.times(outside, part.row)
-            space, part = (
-                GramSpace(self.gram(part.row), sizes),
-                replace(part, target=part.target - scores),
-            )
-        stiffness = (self.answer.f_scale or 1.0) / (
-            np.abs(self.answer.point.beta).sum() or data.costs.sum()
-        )
-        found = _optimum(space, part, held[places], self.free[places], stiffness)
-        beta = with_rows(held, places, found.beta)
+            space = GramSpace(self._gram(part.row), sizes)
+            part = replace(part, target=part.target - scores)
+        beta_size = np.abs(self.answer.point.beta).sum() or data.costs.sum()
+        f_per_beta = (self.answer.f_scale or 1.0) / beta_size
+        found = _verified_rate(space, part, fixed[indices], self.free[indices], f_per_beta)
+        beta = with_rows(fixed, indices, found.beta)
         b = found.b - (centre @ found.w if data.explicit else 0.0)
-        if terms.has_intercept and not terms.constrained:
-            b = (terms.totals(beta) - rates.sums) / terms.curvature if len(places) == 0 else b
+        if terms.has_intercept and not terms.constrained and len(indices) == 0:
+            b = (terms.totals(beta) - rates.sums) / terms.curvature
         rate = Rate(beta, b, found.w if data.explicit else None)
-        return self._with_open_intercepts(rate, problem, moving)
+        return self._with_unpinned_intercepts(rate, problem, moving)
 
     def adjoint(self, Z: Rows) -> tuple[Matrix, Matrix, Matrix]:
-        """For each z, the rate of f(z) in each free term's push, each sum and each held β."""
+        """Return the gradient of δf(z) in the inputs of the linear system, with a row for each z.
+
+        The three matrices are for each free term's right-hand side, each group's δs, and each
+        bounded term's δβ.
+        """
         data, terms, free = self.data, self.answer.terms, np.flatnonzero(self.free)
-        part, means = (
-            terms.take(free, self.answer.point.beta),
-            np.full(len(terms.sums), 1 / len(terms.sums)),
-        )
+        part = terms.take(free, self.answer.point.beta)
+        means = np.full(len(terms.sums), 1 / len(terms.sums) if terms.has_intercept else 0.0)
         if data.explicit:
             space: Space = FeatureSpace.of(data.features[part.row], 0.0)
-            lifted, K = dense(data.kernel.explicit_features(Z)), np.zeros((Z.shape[0], len(free)))
+            features, K = dense(data.kernel.explicit_features(Z)), np.zeros((Z.shape[0], len(free)))
         else:
-            space, lifted = (
-                GramSpace(self.gram(part.row), np.zeros(len(free))),
-                np.zeros((Z.shape[0], len(free))),
-            )
+            space = GramSpace(self._gram(part.row), np.zeros(len(free)))
+            features = np.zeros((Z.shape[0], len(free)))
             K = (whole := data.kernel.gram(Z, data.X).block())[:, part.row]
         system = space.system(part, np.arange(len(free)), part.ridge, final=True)
-        steps = (
-            system(-phi, k, -means * terms.has_intercept) for phi, k in zip(lifted, K, strict=True)
+        steps = (system(-phi, k, -means) for phi, k in zip(features, K, strict=True))
+        w, on_free, sums = map(np.array, zip(*steps, strict=True))
+        rest = (
+            -w @ data.features.T if data.explicit else whole - on_free @ data.gram.block(part.row)
         )
-        w, pushes, sums = map(np.array, zip(*steps, strict=True))
-        rest = -w @ data.features.T if data.explicit else whole - pushes @ data.gram.block(part.row)
-        multipliers = np.zeros((len(pushes), len(terms)))
-        multipliers[:, free] = pushes
+        multipliers = np.zeros((len(on_free), len(terms)))
+        multipliers[:, free] = on_free
         return multipliers, sums, rest[:, terms.row] - sums[:, terms.group]
 
-    def gram(self, rows: Any) -> Any:
+    def _gram(self, rows: Index) -> Matrix:
         work = f"A derivative with {len(rows):,} rows on the margin"
         self.data.require_memory(BYTES_PER_ENTRY * len(rows) ** 2, work, "Use fewer rows")
         return self.data.gram.square(rows)
 
-    def scores(self, rate: Rate) -> Vector:
-        """φ·δw on every row."""
-        data = self.data
-        return (
-            data.gram.times(data.row_sums(rate.beta))[0]
-            if rate.w is None
-            else data.features @ rate.w
-        )
+    def _with_unpinned_intercepts(self, rate: Rate, problem: Terms, moving: Mask) -> Rate:
+        """Return the rate with δb set in the groups that have no free term along the direction.
 
-    @cached_property
-    def ends(self) -> tuple[Mask, Mask]:
-        """The terms at the lower, and at the upper, end of their group's interval of b."""
-        terms, kinks = self.answer.terms, self.answer.kinks
-        low, high = terms.range_between(kinks, ~self.at_upper, ~self.at_lower)
-        return (
-            ~self.at_upper & (kinks >= terms.per_term(low) - self.blur),
-            ~self.at_lower & (kinks <= terms.per_term(high) + self.blur),
-        )
-
-    def is_open(self, rate: Rate, problem: Terms, moving: Mask) -> Mask:
-        """The groups that no term pins, once the motion has begun."""
-        inside = moving & problem.free(rate.beta)
-        return (problem.totals(inside) == 0) & problem.constrained
-
-    def _with_open_intercepts(self, rate: Rate, problem: Terms, moving: Mask) -> Rate:
-        """There `solve` gives the middle of b's interval, so this is the rate of that middle."""
-        if not (is_open := self.is_open(rate, problem, moving)).any():
+        There b may lie anywhere in an interval. `solve` gives its middle, so δb is that middle's.
+        """
+        data, terms, kinks = self.data, self.answer.terms, self.answer.kinks
+        unpinned = problem.totals(moving & problem.free(rate.beta)) == 0
+        if not (problem.constrained and unpinned.any()):
             return rate
-        kinks = problem.gradient(rate.beta, self.data.by_term(self.scores(rate)), np.zeros(1))
+        # Each end of the interval moves with the terms that set it, and with those that enter.
+        low, high = terms.range_between(kinks, ~self.at_upper, ~self.at_lower)
+        sets_low = ~self.at_upper & (kinks >= terms.per_term(low) - self.tolerance)
+        sets_high = ~self.at_lower & (kinks <= terms.per_term(high) + self.tolerance)
         entering = moving & ~problem.included
-        rising, falling = (
-            self.ends[0] | (entering & (rate.beta < problem.upper)),
-            self.ends[1] | (entering & (rate.beta > problem.lower)),
-        )
-        return replace(
-            rate,
-            b=np.where(is_open, middle(*problem.range_between(kinks, rising, falling)), rate.b),
-        )
+        sets_low |= entering & (rate.beta < problem.upper)
+        sets_high |= entering & (rate.beta > problem.lower)
+        if rate.w is None:
+            scores = data.gram.times(data.row_sums(rate.beta))[0]
+        else:
+            scores = data.features @ rate.w
+        kink_rates = problem.gradient(rate.beta, data.by_term(scores), np.zeros(1))
+        b = middle(*problem.range_between(kink_rates, sets_low, sets_high))
+        return replace(rate, b=np.where(unpinned, b, rate.b))
 
 
-def _optimum(space: Space, terms: Terms, held: Vector, free: Mask, stiffness: float) -> Iterate:
-    """First with every tied term on its bound, which is nearly always right."""
-    start = Iterate(held, space.combine(held, carefully=True), np.zeros(len(terms.sums)), 0.0)
-    if len(held) == 0:
+def solve_rate_problem(
+    space: Space,
+    problem: Terms,
+    start: Iterate,
+    guess: Mask,
+    accepted: Callable[[Iterate], Iterate | None],
+    monitor: Monitor,
+    *,
+    movable: Mask | None = None,
+    rounds: int = REFINEMENTS,
+) -> Iterate:
+    """Return the optimum of the QP for a rate. Derivatives and the path in C both use this.
+
+    In `start`, no term leaves its bound. First the equations are solved with the terms of `guess`
+    free, in at most `rounds` refinements, which is nearly always right. If `accepted` returns None
+    for that answer, the proximal Newton method solves the QP in the `movable` terms (None: all).
+    """
+    rate = start
+    if guess.any():
+        rate = solve_equations(space, problem, start, np.flatnonzero(guess), rounds)
+    if (found := accepted(rate)) is not None:
+        return found
+    if movable is None:
+        return ascend(space, problem, start, monitor)
+    indices = np.flatnonzero(movable)
+    part_space, part = space.restrict(problem, indices, start.beta)
+    beta = start.beta[indices]
+    found = ascend(part_space, part, replace(start, beta=beta, w=part_space.combine(beta)), monitor)
+    beta = with_rows(start.beta, indices, found.beta)
+    return Iterate(beta, space.settle(found.w, beta), found.b, 0.0)
+
+
+def _verified_rate(
+    space: Space, problem: Terms, fixed: Vector, free: Mask, f_per_beta: float
+) -> Iterate:
+    """Return the optimum of the QP for a rate, or raise ConvergenceError if it fails the check."""
+    start = Iterate(fixed, space.combine(fixed, carefully=True), np.zeros(len(problem.sums)), 0.0)
+    if len(fixed) == 0:
         return start
-    found = solve_equations(space, terms, start, np.flatnonzero(free)) if free.any() else start
-    if not _error(space, terms, found, stiffness) <= MOST_ERROR:
-        step = GRAM_REACH / (space.diagonal.mean() or 1.0)
-        found = ascend(space, terms, replace(start, step=step), Monitor(Progress(False, "")))
-    if not _error(space, terms, found, stiffness) <= MOST_ERROR:
+
+    def accepted(rate: Iterate) -> Iterate | None:
+        return rate if _relative_residual(space, problem, rate, f_per_beta) <= MOST_ERROR else None
+
+    start = replace(start, step=GRAM_REACH / (space.diagonal.mean() or 1.0))
+    rate = solve_rate_problem(space, problem, start, free, accepted, Monitor(Progress(False, "")))
+    if accepted(rate) is None:
         raise ConvergenceError(
             "The derivative could not be verified in float64: the margin rows are too nearly "
             "dependent. Centre and scale X, or lower C."
         )
-    return found
+    return rate
 
 
-def _error(space: Space, terms: Terms, rate: Iterate, stiffness: float) -> float:
-    """The worst KKT residual with its rounding, as a share of the rate of f.
+def _relative_residual(space: Space, terms: Terms, rate: Iterate, f_per_beta: float) -> float:
+    """Return the largest KKT residual, with its rounding error, relative to the size of δf.
 
-    That rate may be 0, so a rate of β counts too, as f would follow it at the optimum's own
-    `stiffness`: the height of f over the size of β.
+    δf may be 0, so the size of δβ counts too. `f_per_beta` converts it to units of f: it is the
+    scale of f over Σ|β| at the optimum.
     """
     g, size = space.scores(rate.w), np.abs(rate.beta).sum() + terms.sum_sizes.sum()
-    drive = np.abs([*g, *terms.target, *rate.b]).max() + stiffness * size
-    gradient, rounding = (
-        terms.gradient(rate.beta, g, rate.b),
-        noise(terms, rate, space.sizes(rate.w, rate.beta)),
-    )
-    misses = [
+    scale = np.abs([*g, *terms.target, *rate.b]).max() + f_per_beta * size
+    gradient = terms.gradient(rate.beta, g, rate.b)
+    rounding = noise(terms, rate, space.sizes(rate.w, rate.beta))
+    residuals = [
         (terms.violations(rate.beta, gradient) + rounding).max(),
-        stiffness * np.abs(terms.imbalance(rate.beta, rate.b)).max(),
-        stiffness * np.abs(terms.clip(rate.beta) - rate.beta).max(),
+        f_per_beta * np.abs(terms.imbalance(rate.beta, rate.b)).max(),
+        f_per_beta * np.abs(terms.clip(rate.beta) - rate.beta).max(),
     ]
     if space.mismatch(rate.w, rate.beta) > NEARLY_SETTLED:
-        misses.append(np.abs(space.scores(rate.w - space.combine(rate.beta, carefully=True))).max())
-    return float(np.max(misses) / drive) if drive else 0.0
+        residuals.append(
+            np.abs(space.scores(rate.w - space.combine(rate.beta, carefully=True))).max()
+        )
+    return float(np.max(residuals) / scale) if scale else 0.0

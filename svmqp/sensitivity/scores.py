@@ -11,18 +11,18 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from svmqp.machines.base import Regressor
+from svmqp.data.tasks import DETECTION
 from svmqp.support.arrays import ROUNDING, Index, Vector, with_rows
 from svmqp.support.errors import InputError
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import terms_on_margin
 from svmqp.terms.instance import Instance
 
-ERROR_FROM_W = 1e-12  # of f's scale: w's own rounding, which the margin rows' allowances leave out
+ERROR_FROM_W = 1e-12  # of f's scale: w's own rounding, which `rounding_bounds` leaves out
 
 
-def with_ties(decision: Vector, answer: Evaluation, sizes: Vector | None) -> Vector:
-    """The decision values, with those that differ from each other or from 0 by rounding made equal.
+def snap_ties(decision: Vector, answer: Evaluation, sizes: Vector | None) -> Vector:
+    """Return the decision values, made equal to each other or to 0 where only rounding differs.
 
     Rounding depends on where a fit started, so it must decide neither a rank nor a sign. `sizes`
     is Σⱼ|K(z, xⱼ)βⱼ| for each row z: far from the training rows, f − b is tiny and so is its error.
@@ -45,7 +45,7 @@ def with_ties(decision: Vector, answer: Evaluation, sizes: Vector | None) -> Vec
 
 
 class HeldOut(BaseEstimator):
-    """A fit as a scorer sees it: its answers on the held-out rows X."""
+    """A stand-in estimator for a scorer. It returns stored answers for the held-out rows X."""
 
     def __init__(self, X: Any, decision: Vector, predictions: Any, classes: Any) -> None:
         self.X, self.decision, self.predictions, self.classes = X, decision, predictions, classes
@@ -75,8 +75,9 @@ class Scorer:
 
     @classmethod
     def of(cls, data: Instance, scoring: Any) -> Scorer:
+        """Return the scorer for `scoring`. None means accuracy, or R² in regression."""
         if scoring is None:
-            if data.classes is None and not isinstance(data.machine, Regressor):
+            if data.task == DETECTION:
                 raise InputError(
                     f"{data.machine.title} has no y, so it has no default score. Give scoring: "
                     "'accuracy' is the share of held-out rows taken as normal, which always "
@@ -93,7 +94,7 @@ class Scorer:
         return cls(scoring, get_scorer(scoring))
 
     def __call__(self, data: Instance, rows: Index, decision: Vector, predictions: Any) -> float:
-        """Rows count by their sample weights. Class weights are for training alone."""
+        """Return the score on `rows`, by their sample weights. Class weights only train."""
         kept = data.included[rows]
         rows = rows[kept]
         weights = data.sample_weights[rows]
@@ -103,9 +104,10 @@ class Scorer:
         try:
             value = float(self.scorer(model, model.X, data.targets[rows], **options))
         except (AttributeError, TypeError, ValueError) as error:
+            arguments = "model, X, y" if is_even else "model, X, y, sample_weight=w"
             raise InputError(
-                f"The score {self.name} failed ({error}). It is called as scoring(model, X, y"
-                f"{', sample_weight=w' * (not is_even)}), with predict and decision_function."
+                f"The score {self.name} failed ({error}). It is called as "
+                f"scoring({arguments}), with predict and decision_function."
             ) from error
         if math.isnan(value):
             raise InputError(f"The score {self.name} is NaN. Use larger folds or another score.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
-from svmqp.sensitivity.exchanges import END, TableauBasis, Way, add_rows, follow
+from svmqp.sensitivity.exchanges import END, TableauBasis, Trajectory, add_rows, follow
 from svmqp.support.arrays import EPS, Index, Mask, Matrix, Vector
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import centred
@@ -16,23 +16,24 @@ from svmqp.terms.instance import Instance
 from svmqp.terms.point import Point
 
 DEPENDENT = 256 * EPS  # a pivot this small against its diagonal entry is rounding error
-FEWEST_EXCHANGES = 200  # are allowed; past one more for every two terms, a solve is cheaper
-ROUNDS = 5  # the first goes the whole way, and the others remove its rounding error
-DOUBTFUL_ROOM = 1e-7  # of the largest β: a term this near a bound may really be on it
+FEWEST_EXCHANGES = 200  # the limit is this plus half the terms; past it, a solve is cheaper
+ROUNDS = 5  # the first reaches the new optimum, and the others remove its rounding error
+NEAR_BOUND = 1e-7  # of the largest β: a term this near a bound may really be on it
 
 
 class Tableau:
-    """M = [[K + diag(r) + lift·EEᵀ, E], [Eᵀ, 0]], swept on the free terms. E marks the groups.
+    """The KKT matrix of an optimum, swept on its free terms.
 
-    The multiplier in it is b − lift·Σβ. With a constrained sum, the lift only keeps the terms'
-    block regular. Otherwise it is 1/curvature, and that multiplier stays where it is.
+    M = [[K + diag(r) + penalty·EEᵀ, E], [Eᵀ, 0]], where E marks the groups. The multiplier in it
+    is b − penalty·Σβ. With a constrained sum, the penalty only keeps the terms' block regular.
+    Otherwise it is 1/curvature, and that multiplier stays where it is.
     """
 
     def __init__(self, start: Evaluation) -> None:
         data, terms = start.instance, start.terms
         self.start, self.K = start, data.gram.square(np.arange(data.n))
         typical = float(np.median(data.diagonal[data.included])) or 1.0
-        self.lift = typical if terms.constrained else 1 / terms.curvature
+        self.penalty = typical if terms.constrained else 1 / terms.curvature
         M = self._bordered(terms)
         least_pivots, self.basic = DEPENDENT * M.diagonal(), np.zeros(len(M), bool)
         independent, factor = _independent(M, _candidates(start))
@@ -50,13 +51,13 @@ class Tableau:
         size, groups = len(terms), len(terms.sums)
         M = np.pad(np.tile(self.K, [size // len(self.K)] * 2), (0, groups))
         E = 1.0 * (terms.group[:, None] == np.arange(groups))
-        M[:size, :size] += self.lift * E @ E.T
+        M[:size, :size] += self.penalty * E @ E.T
         M[np.arange(size), np.arange(size)] += terms.ridge
         M[:size, size:], M[size:, :size] = E, E.T
         return M
 
     def attempts(self, data: Instance) -> Iterator[Evaluation]:
-        """Ever better answers to the same rows under other weights. They are not yet checked."""
+        """Yield ever better answers for the same rows under other weights. They are unchecked."""
         start, terms = self.start, data.terms
         self.basis.basic[:], self.basis.made[0] = self.basic, 0
         point = Point(start.point.beta, start.point.b, start.point.w)
@@ -64,44 +65,57 @@ class Tableau:
         sizes = np.maximum(start.sizes * (start.roundoff / EPS), np.abs(start.g))
         answer, before = Evaluation(data, point, start.g, sizes), start.terms
         for _ in range(ROUNDS):
-            way, dust = self._way(answer, before), _dust(terms, answer.point.beta)
-            if not follow(self.basis, way, answer.rounding_errors, dust):
+            path, sum_errors = (
+                self._trajectory(answer, before),
+                _sum_errors(terms, answer.point.beta),
+            )
+            if not follow(self.basis, path, answer.rounding_errors, sum_errors):
                 return
-            answer, before = self._moved(answer, way.steps[END], dust), terms
+            answer, before = self._moved(answer, path.steps[END], sum_errors), terms
             settled = answer.balanced or not terms.constrained
             if settled and (answer.violations <= answer.rounding_bounds).all():
-                if _may_be_loose(answer):
+                if _b_may_be_unpinned(answer):
                     return
                 yield centred(answer)
 
-    def _way(self, answer: Evaluation, before: Terms) -> Way:
-        """From the boxes `before` to the answer's own. A term on a bound moves with it."""
+    def _trajectory(self, answer: Evaluation, before: Terms) -> Trajectory:
+        """Return the line from the boxes `before` to the answer's. Bounded terms follow them."""
         terms, beta = answer.terms, answer.point.beta
-        lines, size = np.zeros((4, 2, len(self.basic))), len(terms)
-        way = Way(*lines[:, :, :size])
+        arrays, size = np.zeros((4, 2, len(self.basic))), len(terms)
+        path = Trajectory(*arrays[:, :, :size])
         goal = terms.clip(beta)
         for bounds, old, new in (
-            (way.lower, before.lower, terms.lower),
-            (way.upper, before.upper, terms.upper),
+            (path.lower, before.lower, terms.lower),
+            (path.upper, before.upper, terms.upper),
         ):
             bounds[:] = np.where(terms.included, old, beta) - beta, new - beta
             goal = np.where((beta == old) & np.isfinite(new), new, goal)
-        way.steps[END] = np.where(self.basis.basic[:size], 0.0, goal - beta)
-        way.residuals[:] = answer.gradient
-        way = Way(*lines)
-        lacks = terms.sums - terms.totals(beta)
-        way.residuals[END, size:] = lacks * (np.abs(lacks) > _dust(terms, beta) / 2)
-        return way
+        path.steps[END] = np.where(self.basis.basic[:size], 0.0, goal - beta)
+        path.residuals[:] = answer.gradient
+        path = Trajectory(*arrays)
+        shortfalls = terms.sums - terms.totals(beta)
+        path.residuals[END, size:] = shortfalls * (
+            np.abs(shortfalls) > _sum_errors(terms, beta) / 2
+        )
+        return path
 
-    def _moved(self, answer: Evaluation, steps: Vector, dust: Vector) -> Evaluation:
-        """f moves by the step itself, and so loses nothing to the rounding of a large β."""
+    def _moved(self, answer: Evaluation, steps: Vector, sum_errors: Vector) -> Evaluation:
+        """Return the answer after `steps`.
+
+        f is updated by the step itself, and so loses nothing to the rounding of a large β.
+        """
         data, terms, point = answer.instance, answer.terms, answer.point
         step, b_step = steps[: len(terms)], steps[len(terms) :]
-        b = point.b + b_step + self.lift * terms.totals(step)
+        b = point.b + b_step + self.penalty * terms.totals(step)
         below, above = step - (terms.lower - point.beta), (terms.upper - point.beta) - step
-        room = np.minimum(below, above)
-        is_dust = terms.constrained & (terms.totals(room > terms.per_term(dust)) == 0)
-        bounded, bound = (room <= 0) | terms.per_term(is_dust), terms.ends(below - above)
+        distances = np.minimum(below, above)
+        is_all_bounded = terms.constrained & (
+            terms.totals(distances > terms.per_term(sum_errors)) == 0
+        )
+        bounded, bound = (
+            (distances <= 0) | terms.per_term(is_all_bounded),
+            terms.ends(below - above),
+        )
         beta = terms.clip(np.where(bounded, bound, point.beta + step))
         step = np.where(bounded, bound - point.beta, step)
         if point.w is not None:
@@ -113,20 +127,20 @@ class Tableau:
         return Evaluation(data, Point(beta, b), answer.g + change, sizes)
 
 
-def _dust(terms: Terms, beta: Vector) -> Vector:
-    """The rounding error of each group's sum."""
+def _sum_errors(terms: Terms, beta: Vector) -> Vector:
+    """Return the rounding error of each group's sum."""
     return 4 * EPS * terms.totals(np.abs(beta))
 
 
-def _may_be_loose(answer: Evaluation) -> bool:
+def _b_may_be_unpinned(answer: Evaluation) -> bool:
     """Whether b rests only on terms that are barely free. Its interval may then be wide."""
-    terms, least = answer.terms, DOUBTFUL_ROOM * np.abs(answer.point.beta).max()
-    firm = terms.totals(np.minimum(*answer.distances_to_bounds) > least)
-    return terms.constrained and bool(((firm == 0) & (terms.totals(answer.free) > 0)).any())
+    terms, least = answer.terms, NEAR_BOUND * np.abs(answer.point.beta).max()
+    clearly_free = terms.totals(np.minimum(*answer.distances_to_bounds) > least)
+    return terms.constrained and bool(((clearly_free == 0) & (terms.totals(answer.free) > 0)).any())
 
 
 def _candidates(start: Evaluation) -> Mask:
-    """The free terms, and for a sum without one, the term nearest its b."""
+    """Return the free terms, and for each sum that has none, its term of least |gradient|."""
     terms, chosen = start.terms, start.free.copy()
     for group in np.flatnonzero(terms.totals(chosen) == 0) if terms.constrained else ():
         own = terms.included & (terms.group == group)
@@ -135,29 +149,32 @@ def _candidates(start: Evaluation) -> Mask:
 
 
 def _independent(M: Matrix, candidates: Mask) -> tuple[Index, Matrix]:
-    """As many candidates as are linearly independent, and the Cholesky factor of M on them."""
-    places = np.flatnonzero(candidates & (M.diagonal()[: len(candidates)] > 0))
-    if not len(places):
-        return places, np.zeros((0, 0))
-    lengths = np.sqrt(M.diagonal()[places])
-    unit = M[np.ix_(places, places)] / lengths / lengths[:, None]
+    """Return a maximal linearly independent set of candidates, and M's Cholesky factor on it."""
+    indices = np.flatnonzero(candidates & (M.diagonal()[: len(candidates)] > 0))
+    if not len(indices):
+        return indices, np.zeros((0, 0))
+    lengths = np.sqrt(M.diagonal()[indices])
+    unit = M[np.ix_(indices, indices)] / lengths / lengths[:, None]
     factor, order, rank, _ = lapack.dpstrf(unit.T, tol=DEPENDENT, lower=True, overwrite_a=True)
     kept = order[:rank] - 1
-    return places[kept], np.tril(factor[:rank, :rank]) * lengths[kept, None]
+    return indices[kept], np.tril(factor[:rank, :rank]) * lengths[kept, None]
 
 
-def _sweep(M: Matrix, places: Index, factor: Matrix) -> None:
-    """[[A, B], [Bᵀ, D]] becomes [[−A⁻¹, A⁻¹B], [BᵀA⁻¹, D − BᵀA⁻¹B]], in place."""
-    rest = np.setdiff1d(np.arange(len(M)), places)
-    half = solve_triangular(factor, M[np.ix_(places, rest)], lower=True)
+def _sweep(M: Matrix, indices: Index, factor: Matrix) -> None:
+    """Turn [[A, B], [Bᵀ, D]] into [[−A⁻¹, A⁻¹B], [BᵀA⁻¹, D − BᵀA⁻¹B]], in place.
+
+    A is M on `indices`, and `factor` is its Cholesky factor.
+    """
+    rest = np.setdiff1d(np.arange(len(M)), indices)
+    half = solve_triangular(factor, M[np.ix_(indices, rest)], lower=True)
     M[np.ix_(rest, rest)] -= half.T @ half
     solved = solve_triangular(factor, half, lower=True, trans="T")
-    M[np.ix_(places, rest)], M[np.ix_(rest, places)] = solved, solved.T
-    M[np.ix_(places, places)] = cho_solve((factor, True), -np.eye(len(places)))
+    M[np.ix_(indices, rest)], M[np.ix_(rest, indices)] = solved, solved.T
+    M[np.ix_(indices, indices)] = cho_solve((factor, True), -np.eye(len(indices)))
 
 
-def _sweep_one(M: Matrix, place: int) -> None:
-    pivot = M[place, place]
-    ratios = M[place] / pivot
-    M -= np.outer(ratios, M[place])
-    M[place], M[:, place], M[place, place] = ratios, ratios, -1 / pivot
+def _sweep_one(M: Matrix, index: int) -> None:
+    pivot = M[index, index]
+    ratios = M[index] / pivot
+    M -= np.outer(ratios, M[index])
+    M[index], M[:, index], M[index, index] = ratios, ratios, -1 / pivot

@@ -1,4 +1,4 @@
-"""Share the cells among workers, and gather their scores."""
+"""Cross-validate a grid of parameters, with its cells shared among workers."""
 
 from __future__ import annotations
 
@@ -7,20 +7,21 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import joblib
 import numpy as np
 
+from svmqp.formulations import Formulation
 from svmqp.formulations.base import QPModel
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.formulations.model import as_formulation
 from svmqp.kernels import Kernel
 from svmqp.machines.base import Machine
-from svmqp.sensitivity.fits import FoldFits, SharedGram, solve_near
-from svmqp.sensitivity.grid import Cell, Fold, ParameterGrid, folds_of, posed
+from svmqp.sensitivity.fits import FoldFits, SharedGram
+from svmqp.sensitivity.grid import Cell, Fold, ParameterGrid, folds_of, formulation_for
 from svmqp.sensitivity.leave_one_out import leave_one_out
-from svmqp.sensitivity.scores import Scorer, with_ties
+from svmqp.sensitivity.scores import Scorer, snap_ties
 from svmqp.solving.driver import solve_on_own_engine
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix, read_only
@@ -29,15 +30,18 @@ from svmqp.support.inputs import positive_number
 from svmqp.support.monitor import Progress
 from svmqp.support.report import Report, Reported
 from svmqp.support.threads import numerical_work
+from svmqp.terms.instance import Instance
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SHOWN_CELLS = 5  # of the best, and of the failures
-
 
 Outcomes: TypeAlias = dict[Cell, list[float] | Exception]
 
 
 def tune(
-    formulation: Any,
+    formulation: Formulation,
     grid: Mapping[str, Sequence[Any]],
     *,
     cv: Any = 5,
@@ -49,27 +53,40 @@ def tune(
 ) -> Tuning:
     """Cross-validate each combination of the machine's and the kernel's parameters in `grid`.
 
-    cv: a count of folds, a scikit-learn splitter (with `groups`), (train, test) pairs, or "loo".
-    scoring: one of scikit-learn's names, or a callable (model, X, y). Higher is better.
-    n_jobs: joblib's. Inside `joblib.parallel_config(backend="dask")` a cluster does the work.
-    tol: that of the check, which every fit passes. A cell that fails goes into `failures`.
+    Args:
+        formulation: The problem. It gives the rows, and the parameters that are not in the grid.
+        grid: The values of each parameter, such as {"C": [0.1, 1, 10], "gamma": [0.01, 0.1]}.
+        cv: A count of folds, a scikit-learn splitter, (train, test) pairs, or "loo".
+        scoring: One of scikit-learn's names, or a callable (model, X, y). Higher is better.
+            None means accuracy, or R² in regression.
+        groups: Each row's group, for a splitter that uses them.
+        n_jobs: joblib's. Inside `joblib.parallel_config(backend="dask")` a cluster does the work.
+        tol: The tolerance of the check, which every fit passes.
+        progress: Whether to show a bar. None shows one on long runs in a terminal or notebook.
+
+    Returns:
+        A Tuning, with `scores`, `best_params` and `best`. A cell that fails is in its `failures`.
+
+    Raises:
+        InputError: An argument is unusable. If every cell fails, the first one's error is raised.
+        NotApplicableError: The model is modified, or is not a machine.
     """
     if isinstance(formulation, Solution):
         raise InputError("tune takes a formulation. Give solution.formulation.")
-    side = as_formulation(formulation, "tune")
-    if isinstance(side, QPModel) or not isinstance(side, MachineFormulation):
+    formulation = as_formulation(formulation, "tune")
+    if isinstance(formulation, QPModel) or not isinstance(formulation, MachineFormulation):
         raise NotApplicableError(
             "tune does not apply to a modified model or one of your own: its declaration fixes "
             "its rows and parameters, so it cannot be posed on a fold. Write it as a machine."
         )
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be a count of workers, or -1 for all cores, not {n_jobs!r}.")
-    data = side.instance
+    data = formulation.instance
     cells, score = ParameterGrid.of(data, grid), Scorer.of(data, scoring)
-    search = GridSearch(side, folds_of(data, cv, groups), score, positive_number("tol", tol))
+    search = GridSearch(formulation, folds_of(data, cv, groups), score, positive_number("tol", tol))
     count = 1 if search.folds is None else len(search.folds)
     with Progress(progress, "fits", count * len(cells.machines)) as bar:
-        outcomes = _gathered(search, cells, n_jobs, bar, count)
+        outcomes = _run_jobs(search, cells, n_jobs, bar, count)
     fold_scores, failures = np.full((*cells.shape, count), np.nan), {}
     for cell, outcome in sorted(outcomes.items()):
         if isinstance(outcome, Exception):
@@ -81,14 +98,14 @@ def tune(
         if isinstance(error, SvmqpError):
             error.args = (f"Every cell failed. At {cells.parameters(cell)}: {error}",)
         raise error
-    return Tuning(side, cells, fold_scores, failures, score.name, search.folds, search.tol)
+    return Tuning(formulation, cells, fold_scores, failures, score.name, search.folds, search.tol)
 
 
 @dataclass(frozen=True)
 class GridSearch:
-    """What a worker needs."""
+    """Scores cells on every fold. It is sent to the workers, so it must pickle."""
 
-    side: MachineFormulation
+    formulation: MachineFormulation
     folds: list[Fold] | None
     score: Scorer
     tol: float
@@ -99,52 +116,58 @@ class GridSearch:
         machines: dict[Cell, Machine],
         advance: Callable[[], None] = lambda: None,
     ) -> Outcomes:
-        """Each cell's score on each fold, or its first error."""
-        data = replace(self.side.instance, kernel=kernel)
+        """Return each cell's score on each fold, or its first error. The cells share `kernel`."""
+        data = replace(self.formulation.instance, kernel=kernel)
         gram, outcomes = SharedGram(data), dict[Cell, Any]({cell: [] for cell in machines})
         try:
-            if kernel != self.side.kernel:
+            if kernel != self.formulation.kernel:
                 kernel.validate(data.X)
         except InputError as error:
             return dict.fromkeys(machines, error)
 
-        def scored(fits: FoldFits | None, fold: Fold | None, machine: Machine) -> float:
-            if fits is None or fold is None:
-                whole = solve_near(posed(self.side, data, machine), None, self.tol)
-                left_out = leave_one_out(whole, progress=False)
-                answer, sizes = whole.evaluation, None  # with an intercept, each row has its own b
-                if not (data.explicit or answer.terms.has_intercept):
-                    sizes = answer.sizes - np.abs(answer.dual_coef) * data.diagonal
-                decision = with_ties(left_out.decision, answer, sizes)
-                return self.score(data, np.arange(data.n), decision, left_out.predictions)
-            solution, decision = fits.fit(machine)
-            return self.score(data, fold.test, decision, solution.predictions(decision))
-
         with numerical_work():
             for k, fold in enumerate(self.folds or [None]):
-                fits = None if fold is None else FoldFits(self.side, gram, fold, self.tol)
+                fits = None if fold is None else FoldFits(self.formulation, gram, fold, self.tol)
                 for cell, machine in machines.items():
                     try:
                         if isinstance(outcomes[cell], list):
-                            outcomes[cell].append(scored(fits, fold, machine))
+                            outcomes[cell].append(self._score(data, fits, machine))
                     except Exception as error:
                         outcomes[cell] = error if fold is None else _in_fold(error, k)
                     advance()
         return outcomes
 
+    def _score(self, data: Instance, fits: FoldFits | None, machine: Machine) -> float:
+        """Return a machine's score on the fold of `fits`, or by leave-one-out if that is None."""
+        if fits is not None:
+            solution, decision = fits.fit(machine)
+            return self.score(data, fits.fold.test, decision, solution.predictions(decision))
+        whole = solve_on_own_engine(
+            formulation_for(self.formulation, data, machine), tol=self.tol, progress=False
+        )
+        left_out = leave_one_out(whole, progress=False)
+        answer, sizes = whole.evaluation, None  # with an intercept, each row has its own b
+        if not (data.explicit or answer.terms.has_intercept):
+            sizes = answer.sizes - np.abs(answer.dual_coef) * data.diagonal
+        decision = snap_ties(left_out.decision, answer, sizes)
+        return self.score(data, np.arange(data.n), decision, left_out.predictions)
+
 
 def _in_fold(error: Exception, k: int) -> Exception:
-    """Without its traceback, which would keep the Gram matrix alive."""
+    """Return the error with its fold named, and no traceback to keep the Gram matrix alive."""
     if isinstance(error, SvmqpError):
         error.args = (f"In fold {k}: {error}",)
     error.__cause__ = error.__context__ = None
     return error.with_traceback(None)
 
 
-def _gathered(
+def _run_jobs(
     search: GridSearch, grid: ParameterGrid, n_jobs: int | None, bar: Progress, fits: int
 ) -> Outcomes:
-    """A job is the cells of one kernel, or a part of them if that would leave workers idle."""
+    """Return the outcome of every cell, from `n_jobs` workers.
+
+    A job is the cells of one kernel, or a part of them if that would leave workers idle.
+    """
     workers, groups = joblib.effective_n_jobs(n_jobs), grid.by_kernel()
     outcomes: Outcomes = {}
 
@@ -177,9 +200,12 @@ def _gathered(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tuning(Reported):
-    """Arrays have an axis for each parameter, in the grid's order. A failed cell holds NaN."""
+    """The scores of a grid search, and its best cell.
 
-    _side: MachineFormulation
+    Arrays have an axis for each parameter, in the grid's order. A failed cell holds NaN.
+    """
+
+    _formulation: MachineFormulation
     _grid: ParameterGrid
     fold_scores: Matrix
     """With one more axis, over the folds. Leave-one-out has one score, of all its predictions."""
@@ -200,7 +226,7 @@ class Tuning(Reported):
 
     @cached_property
     def _ranking(self) -> list[Cell]:
-        """Ties fall as in GridSearchCV, which runs through the names in alphabetical order."""
+        """The cells that passed, best first. Ties fall as in GridSearchCV: by sorted names."""
         axes = np.argsort(list(self._grid.values))
         passed = (cell for cell in self._grid.machines if cell not in self.failures)
         return sorted(passed, key=lambda cell: (-self.scores[cell], [cell[k] for k in axes]))
@@ -220,13 +246,12 @@ class Tuning(Reported):
     @cached_property
     def best(self) -> Solution:
         """The best cell on all rows. It is solved on first use, so its failure loses no score."""
-        data = replace(self._side.instance, kernel=self._grid.kernels[self.best_index])
-        return solve_on_own_engine(
-            posed(self._side, data, self._grid.machines[self.best_index]), tol=self._tol
-        )
+        data = replace(self._formulation.instance, kernel=self._grid.kernels[self.best_index])
+        best = formulation_for(self._formulation, data, self._grid.machines[self.best_index])
+        return solve_on_own_engine(best, tol=self._tol)
 
-    def to_frame(self) -> Any:
-        """A row for each cell: its parameters, score, std, rank, each fold's score and error."""
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each cell: its parameters, score, std, rank, fold scores and error."""
         import pandas as pd
 
         cells = list(self._grid.machines)
@@ -242,7 +267,7 @@ class Tuning(Reported):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain Python values, without `best`."""
+        """Return the results as plain Python values, without `best`."""
         return {
             "scoring": self.scoring,
             "cv": "loo" if self._folds is None else len(self._folds),
@@ -258,7 +283,7 @@ class Tuning(Reported):
         }
 
     def plot(self, ax: Any = None) -> Any:
-        """A heat map of the scores. See `svmqp.plots.tuning`."""
+        """Draw a heat map of the scores, and return the axes. See `svmqp.plots.tuning`."""
         from svmqp import plots
 
         return plots.tuning(self, ax)
@@ -272,7 +297,7 @@ class Tuning(Reported):
 
     def _report(self) -> Report:
         folds = "leave-one-out" if self._folds is None else f"{len(self._folds)} folds"
-        failed = f", of which {len(self.failures):,} failed" * bool(self.failures)
+        failed = f", of which {len(self.failures):,} failed" if self.failures else ""
         lines = [("cells", f"{self.scores.size:,}{failed}"), ("score", f"{self.scoring}, {folds}")]
         edges = [
             name
@@ -281,8 +306,9 @@ class Tuning(Reported):
             and len(values := self._grid.values[name]) > 2
             and value in (min(values), max(values))
         ]
-        lines += [("at the grid's edge", ", ".join(edges))] * bool(edges)
+        if edges:
+            lines.append(("at the grid's edge", ", ".join(edges)))
         best = [(self._name(k), f"{self.scores[k]:.6g}") for k in self._ranking[:SHOWN_CELLS]]
         errors = [(self._name(k), self._error(k)) for k in list(self.failures)[:SHOWN_CELLS]]
-        title = f"{type(self._side.machine).__name__}, best at {self._name(self.best_index)}"
+        title = f"{type(self._formulation.machine).__name__}, best at {self._name(self.best_index)}"
         return Report(title, {"": lines, "Best cells": best, "Failed cells": errors})

@@ -62,7 +62,7 @@ def test_the_shared_gram_gives_what_refits_give(kind, monkeypatch):
     name, weights = "nu" if hasattr(kind, "nu") else "C", np.arange(200) % 3
     train, test = np.arange(60, 200), np.arange(60)
     dual = svmqp.Dual(kind(), X, y, kernel=KERNEL, sample_weight=weights)
-    monkeypatch.delattr(fits, "solve")
+    monkeypatch.delattr(fits, "solve_on_own_engine")
     found = svmqp.tune(dual, {name: [0.3, 0.5]}, cv=[(train, test)], scoring=mean_decision)
     part = X[train], None if y is None else y[train]
     refit = svmqp.Dual(kind(**{name: 0.5}), *part, kernel=KERNEL, sample_weight=weights[train])
