@@ -73,11 +73,8 @@ class Perturbation:
 
 
 def _numeric_parameters(owner: Machine | Kernel) -> dict[str, float]:
-    values = {
-        each.name: getattr(owner, each.name)
-        for each in fields(owner)
-        if each.name != "degree"  # type: ignore[arg-type]
-    }
+    names = [each.name for each in fields(owner)]  # type: ignore[arg-type]
+    values = {name: getattr(owner, name) for name in names if name != "degree"}
     return {
         k: float(v)
         for k, v in values.items()

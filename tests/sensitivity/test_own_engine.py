@@ -11,7 +11,7 @@ from svmqp import estimators, machines
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(24, 2))
-y = np.where(X[:, 0] + rng.normal(size=24) > 0, 1, -1)
+y = np.where(X[:, 0] + 0.3 * rng.normal(size=24) > 0, 1, -1)
 
 
 @dataclass(frozen=True, kw_only=True)
