@@ -1,26 +1,33 @@
-"""How far apart two solutions of one problem are."""
+"""`compare`: how far apart two solutions of one problem are."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from svmqp.data.predictor import FittedPlane
 from svmqp.data.training_set import TrainingSet
 from svmqp.formulations.base import DerivedDual
+from svmqp.oracle.reference import same_standard_form
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import ROUNDING, Index, read_only
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.report import Report, Reported, listing, plain_values
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Reported):
-    """Differences, all ≥ 0. Where b or α is not unique, a difference there is no disagreement."""
+    """What `compare` returns: differences, all ≥ 0. It is true if the solutions `agree`.
+
+    Where b or α is not unique, a difference there is no disagreement.
+    """
 
     agree: bool
     """Whether the objective, w and f agree within `tol`, each relative to its size.
@@ -46,8 +53,8 @@ class Comparison(Reported):
     def __bool__(self) -> bool:
         return self.agree
 
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """One solution against the other. See `svmqp.plots.comparison`."""
+    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw one solution against the other. See `svmqp.plots.comparison`."""
         from svmqp import plots
 
         return plots.comparison(self, ax, **options)
@@ -57,6 +64,7 @@ class Comparison(Reported):
 
     @property
     def alpha_note(self) -> str:
+        """A remark to print if α differs only because it is not unique, or else empty text."""
         first = self.solutions[0]
         differs = first.has_active_set and self.agree and self.alpha > self.tol * first.alpha.max()
         return "  (α is not unique)" if differs and not first.alpha_unique else ""
@@ -83,7 +91,19 @@ class Comparison(Reported):
 
 
 def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
-    """Compare two solutions on the same rows, such as a primal's and a dual's."""
+    """Return the differences between two solutions on the same rows, such as a primal and a dual.
+
+    Args:
+        a: A result of `svmqp.solve`.
+        b: Another.
+        tol: The relative difference in the objective, w and f up to which they agree.
+
+    Returns:
+        A Comparison, which is true if they agree.
+
+    Raises:
+        InputError: One is not a Solution, or their rows, labels or variables do not match.
+    """
     tol = positive_number("tol", tol)
     if not (isinstance(a, Solution) and isinstance(b, Solution)):
         raise InputError("compare takes two solutions. Call solve on each formulation first.")
@@ -95,13 +115,15 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
             "The solutions have different rows or labels. Solve both on the same data."
         )
     objectives = a.primal_objective, b.primal_objective
-    size = max(*map(abs, objectives), *(_least_objective(s, tol) for s in (a, b)))
+    size = max(*map(abs, objectives), *(_least_scale(s, tol) for s in (a, b)))
     objective = abs(objectives[0] - objectives[1]) / (size or 1.0)
     if a.is_degenerate and b.is_degenerate:  # both optima are 0, and the rest is rounding
         objective = 0.0
-    intervals = (s.b_interval for s in (a, b) if not s.qp_point)
+    intervals = (s.b_interval for s in (a, b) if s.qp_point is None)
     same_b = any(low <= min(a.b, b.b) and max(a.b, b.b) <= high for low, high in intervals)
-    planes = [_apart(*pair, same_b, tol) for pair in zip(a.planes, b.planes, strict=True)]
+    planes = [
+        _plane_differences(*pair, same_b, tol) for pair in zip(a.planes, b.planes, strict=True)
+    ]
     w, decision, alpha, differ = np.max(planes, axis=0) if planes else (math.nan,) * 4
     if _is_dual_of(a, b) or _is_dual_of(b, a):
         # An LP's optimum need not be one point, so only the objectives can disagree.
@@ -124,14 +146,16 @@ def compare(a: Solution, b: Solution, *, tol: float = 1e-6) -> Comparison:
     )
 
 
-def _apart(one: FittedPlane, other: FittedPlane, same_b: bool, tol: float) -> list[float]:
-    """The differences in w, f and α, and whether any of the first two counts."""
+def _plane_differences(
+    one: FittedPlane, other: FittedPlane, same_b: bool, tol: float
+) -> list[float]:
+    """Return the differences in w, f and α, and 1 if those in w or f exceed `tol`, else 0."""
     shift = one.b - other.b
     shift = 0.0 if same_b else shift + (one.data.origin - other.data.origin)
     decision = float(np.abs(one.g - other.g + shift).max())
     w, w_rounding = w_distance(one, other)
     rounding = float(one.rounding_bounds.max() + other.rounding_bounds.max())
-    # At tiny C all of g is small beside b, so each is held to its own scale.
+    # At tiny C all of g is small beside b, so each is compared on its own scale.
     g_size = max(np.abs(one.g).max(), np.abs(other.g).max())
     agree = (
         decision <= tol * max(one.f_scale, np.abs(one.g + one.b).max()) + rounding
@@ -142,28 +166,29 @@ def _apart(one: FittedPlane, other: FittedPlane, same_b: bool, tol: float) -> li
 
 
 def _is_dual_of(dual: Solution, primal: Solution) -> bool:
-    if not isinstance(dual.formulation, DerivedDual) or not primal.qp_point:
+    """Return whether `dual` solves the dual that was derived from the problem of `primal`."""
+    if not isinstance(dual.formulation, DerivedDual) or primal.qp_point is None:
         return False
-    one, other = dual.formulation.base.qp, primal.qp_point.qp
-    if one.A.shape != other.A.shape or (one.sign, one.offset) != (other.sign, other.offset):
-        return False
-    return not any((u != v).sum() for u, v in zip(one, other, strict=True))
+    return same_standard_form(dual.formulation.base.qp, primal.qp_point.qp)
 
 
 def _own_objective(s: Solution) -> float:
-    """At the formulation's own variables, and not from their multipliers."""
+    """Return the objective at the formulation's own variables, not the one from its multipliers."""
     return s.primal_objective if s.qp_point and s.qp_point.qp.sign > 0 else s.dual_objective
 
 
-def _least_objective(s: Solution, tol: float) -> float:
-    """An optimum of 0 comes out as rounding, which nothing can be relatively close to."""
+def _least_scale(s: Solution, tol: float) -> float:
+    """Return the least size to divide a difference of objectives by.
+
+    An optimum of 0 comes out as rounding error, which nothing can be relatively close to.
+    """
     return s.qp_point.sums.least_objective / tol if s.qp_point else 0.0
 
 
 def _values_differ(a: Solution, b: Solution, tol: float) -> bool:
-    if {k: np.shape(v) for k, v in a.values.items()} != {
-        k: np.shape(v) for k, v in b.values.items()
-    }:
+    """Return whether any variable differs by more than `tol` times the largest of them all."""
+    shapes_a, shapes_b = ({name: np.shape(v) for name, v in s.values.items()} for s in (a, b))
+    if shapes_a != shapes_b:
         raise InputError(
             "The models have no plane, and other variables. Compare one with its dual."
         )
@@ -172,16 +197,15 @@ def _values_differ(a: Solution, b: Solution, tol: float) -> bool:
 
 
 def w_distance(one: FittedPlane, other: FittedPlane) -> tuple[float, float]:
-    """‖w₁ − w₂‖ in feature space, and how much of it may be rounding."""
+    """Return ‖w₁ − w₂‖ in feature space and its rounding error, or NaN if the spaces differ."""
     if not _same_space(one.data, other.data):
         return math.nan, 0.0
     if one.w is not None and other.w is not None:
         rounding = ROUNDING * float(np.linalg.norm(np.abs(one.dual_coef) @ abs(one.data.features)))
         return float(np.linalg.norm(one.w - other.w)), rounding
     delta = one.expansion - other.expansion
-    if (
-        one.coef_limbs is not None or other.coef_limbs is not None
-    ):  # Kδ from rounded coefficients would be noise
+    if one.coef_limbs is not None or other.coef_limbs is not None:
+        # Kδ from rounded coefficients would be noise.
         rounding = ROUNDING * float(np.abs(delta) @ (np.abs(one.g) + np.abs(other.g)))
         return math.sqrt(abs(float(delta @ (one.g - other.g)))), math.sqrt(rounding)
     products, sizes = one.data.gram.times(delta)

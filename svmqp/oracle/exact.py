@@ -1,4 +1,4 @@
-"""The optimum as fractions."""
+"""`exact`: the optimum of a small problem, as fractions."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ class ExactSolution(Reported):
 
     @property
     def w(self) -> tuple[Fraction, ...]:
+        """The weights of f(x) = w·x + b. Only a linear kernel has them."""
         if self._w is None:
             raise NotApplicableError("Only a linear kernel has w. Use alpha or w_norm_squared.")
         return self._w
@@ -55,12 +56,24 @@ class ExactSolution(Reported):
 
 
 def exact(solution: Solution) -> ExactSolution:
-    """Finish a solution in rational arithmetic, for a linear, polynomial or Cauchy kernel."""
+    """Return the optimum as fractions, by finishing a solution in rational arithmetic.
+
+    Args:
+        solution: A solution of an unmodified machine with a linear, polynomial or Cauchy kernel.
+
+    Returns:
+        An ExactSolution, whose KKT conditions have been tested exactly.
+
+    Raises:
+        InputError: `solution` is not a Solution, or is past the size limits in docs/proofs.md.
+        NotApplicableError: The kernel is of another kind, or the model is not such a machine.
+        ConvergenceError: No exact optimum was reached within the limit on work.
+    """
     require_plain_solution(solution, "exact")
     answer, data = solution.evaluation, solution.evaluation.instance
     start = np.where(answer.active, np.nan_to_num(answer.point.beta), 0.0)
     start = data.terms.clip(np.where(answer.below_cap, start, data.terms.ends(answer.slack_signs)))
-    _require_within_reach(data, start)
+    _require_supported(data, start)
     dual = RationalDual(data)
     terms = dual.terms
     found = dual.maximise(terms.feasible(map(rational, start)), WORK)
@@ -83,8 +96,8 @@ def exact(solution: Solution) -> ExactSolution:
         w = tuple(as_fraction(value * rational(data.kernel.gamma)) for value in sums.entries())
         constant += rational(data.kernel.offset) * sum(coef, fmpq())
     low, high = (
-        way * math.inf if any(end is None for end in ends) else as_fraction(_mean(ends) + constant)
-        for way, ends in zip((-1, 1), zip(*ranges, strict=True), strict=True)
+        sign * math.inf if any(end is None for end in ends) else as_fraction(_mean(ends) + constant)
+        for sign, ends in zip((-1, 1), zip(*ranges, strict=True), strict=True)
     )
     alpha = data.task.alpha(np.array([*map(as_fraction, coef)]), np.array([*map(Fraction, data.y)]))
     return ExactSolution(
@@ -103,17 +116,18 @@ def _mean(values: Sequence[fmpq]) -> fmpq:
 
 
 def _verify(terms: ExactTerms, beta: list[fmpq], g: list[fmpq], b: list[fmpq]) -> None:
-    """Test every KKT condition, so that the dual's value is the optimum."""
+    """Raise ConvergenceError unless every KKT condition holds exactly."""
     in_box = all(terms.clip(k, value) == value for k, value in enumerate(beta))
     stationary = all(
-        value == 0 if terms.curvature is None else terms.curvature * value + lack == 0
-        for value, lack in zip(b, terms.lacks(beta), strict=True)
+        value == 0 if terms.curvature is None else terms.curvature * value + residual == 0
+        for value, residual in zip(b, terms.lacks(beta), strict=True)
     )
     if not in_box or not stationary or any(terms.violations(beta, g, b)):
         raise ConvergenceError("The rational answer fails the KKT conditions. Use certify.")
 
 
-def _require_within_reach(data: Instance, beta: Vector) -> None:
+def _require_supported(data: Instance, beta: Vector) -> None:
+    """Raise unless the kernel's values are rational, and the problem is within the size limits."""
     if not isinstance(data.kernel, Polynomial | Cauchy):
         raise NotApplicableError(
             f"exact needs a linear, polynomial or Cauchy kernel, not {data.kernel!r}. Use certify."
@@ -130,5 +144,6 @@ def _require_within_reach(data: Instance, beta: Vector) -> None:
 
 
 def _short(value: Fraction) -> str:
+    """Return the fraction as text, or a decimal approximation if it is too long to read."""
     long = max(value.numerator.bit_length(), value.denominator.bit_length()) > 100
     return f"≈{float(value):.17g}" if long else str(value)

@@ -1,13 +1,12 @@
 """The iterates of one uninterrupted run of OSQP, which has no callback.
 
 Between solves OSQP keeps x, z and y, so a run can be taken in pieces. But each piece counts its
-iterations from 1, and the count is what times the updates of ρ. So they are made from here, by
-OSQP's own estimate and rule, and the last iterate is held to that of a run made in one piece.
+iterations from 1, and that count decides when ρ is updated. So the updates are made from here, by
+OSQP's own estimate and rule, and the last iterate is checked against a run made in one piece.
 """
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -34,7 +33,7 @@ UNTRACEABLE = {
 
 
 class OSQPRun:
-    """OSQP from a cold start, to its own stop or for exactly `iterations`."""
+    """A run of OSQP from a cold start, until it stops by itself or for exactly `iterations`."""
 
     def __init__(self, qp: StandardForm, options: Mapping[str, Any], iterations: int | None):
         _require_traceable(options, iterations)
@@ -47,7 +46,7 @@ class OSQPRun:
         self.status: str = self._last.info.status
 
     def points(self, wanted: Iterable[int]) -> Iterator[tuple[int, QPPoint]]:
-        """The iterates with these numbers, from 1, and the last."""
+        """Yield (number, iterate) for the `wanted` numbers, counted from 1, and for the last."""
         settings, kept = self._settings, {*wanted, self.length}
         solver = self._set_up(
             ENDLESS | {"adaptive_rho": 0, "check_termination": 0, "warm_starting": True}
@@ -67,12 +66,13 @@ class OSQPRun:
             if stop in kept:
                 yield stop, QPPoint(self._qp, np.array(result.x), np.array(result.y))
 
-    def _set_up(self, changes: Mapping[str, Any]) -> Any:
+    def _set_up(self, changes: Mapping[str, Any]) -> osqp.OSQP:
+        """Return a new solver with the run's options, and these `changes` to them."""
         qp, solver = self._qp, osqp.OSQP()
         P, A = sp.csc_matrix(sp.triu(qp.P)), sp.csc_matrix(qp.A)
         options = {**self._options, **changes, "polishing": False, "verbose": False}
         try:
-            with _quietly():
+            with exclusively():
                 solver.setup(P, qp.q, A, qp.l, qp.u, **options)
         except (osqp.OSQPException, TypeError, ValueError) as error:
             cause = "one has the wrong type" if isinstance(error, TypeError) else error
@@ -83,6 +83,7 @@ class OSQPRun:
         return solver
 
     def _require_same_end(self, result: Any) -> None:
+        """Raise NotApplicableError unless the run in pieces ended where the whole run did."""
         withheld = OSQP_NAN in self._last.x[:1]  # when it claims that there is no optimum
         ends = (np.concatenate([end.x, end.y]) for end in (result, self._last))
         if not withheld and not np.array_equal(next(ends), next(ends), equal_nan=True):
@@ -93,6 +94,7 @@ class OSQPRun:
 
 
 def _require_traceable(options: Mapping[str, Any], iterations: int | None) -> None:
+    """Raise InputError for options under which a run cannot be repeated in pieces."""
     for name, reason in UNTRACEABLE.items():
         if options.get(name):
             raise InputError(f"trace does not take the option {name}: {reason}.")
@@ -107,15 +109,9 @@ def _require_traceable(options: Mapping[str, Any], iterations: int | None) -> No
         raise InputError(f"iterations must be at most {MOST_ITERATIONS:,}.")
 
 
-def _solve(solver: Any) -> Any:
-    with _quietly():
+def _solve(solver: osqp.OSQP) -> Any:
+    with exclusively():
         result = solver.solve(raise_error=False)
     if result.info.status_val == OSQP_INTERRUPTED:
         raise KeyboardInterrupt
     return result
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    with exclusively():
-        yield

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
 from weakref import WeakKeyDictionary
 
+from svmqp.conic.form import StandardForm
 from svmqp.formulations import Formulation
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.solving.driver import solve
@@ -19,18 +19,21 @@ _ON_STANDARD_FORM: WeakKeyDictionary[Solution, Solution] = WeakKeyDictionary()
 
 def reference(
     formulation: Formulation,
-    given: Any,
+    given: Solution | None,
     tol: float = FULL_ACCURACY,
     *,
     by_name: bool = False,
     progress: bool | None = None,
 ) -> tuple[Formulation, Solution]:
-    """The formulation to judge on, and its optimum. Names belong to the standard form."""
-    judged = (
-        formulation.modify()
-        if by_name and isinstance(formulation, MachineFormulation)
-        else formulation
-    )
+    """Return the formulation to judge candidates on, and its optimum.
+
+    The optimum is solved for, unless one is `given`. That must be this problem's, and accurate
+    enough to judge at `tol`, or InputError is raised. Candidates `by_name` are judged on the
+    standard form, so for them a machine's formulation is replaced by its `modify()`.
+    """
+    judged = formulation
+    if by_name and isinstance(formulation, MachineFormulation):
+        judged = formulation.modify()
     if given is None:
         return judged, _solved(judged, tol, progress)
     if not isinstance(given, Solution) or given.status != "optimal":
@@ -50,6 +53,7 @@ def reference(
 
 
 def _solved(formulation: Formulation, tol: float, progress: bool | None) -> Solution:
+    """Return the optimum at full accuracy or, failing that, at tol/FINER."""
     try:
         return solve(formulation, progress=progress)
     except ConvergenceError as error:
@@ -59,19 +63,24 @@ def _solved(formulation: Formulation, tol: float, progress: bool | None) -> Solu
 
 
 def _is_optimum_of(optimum: Solution, formulation: Formulation) -> bool:
+    """Return whether `optimum` solves the same problem as `formulation`, in the same form."""
     if formulation is optimum.formulation:
         return True
     if isinstance(formulation, MachineFormulation) != (optimum.qp_point is None):
         return False
     if optimum.qp_point is not None:
         ours, theirs = formulation.to_qp(), optimum.qp_point.qp
-        layouts = ((qp.sign, qp.offset, qp.variables, qp.rows) for qp in (ours, theirs))
-        return next(layouts) == next(layouts) and all(
-            one.shape == other.shape and not (one != other).sum()
-            for one, other in zip(ours, theirs, strict=True)
-        )
+        same_names = (ours.variables, ours.rows) == (theirs.variables, theirs.rows)
+        return same_names and same_standard_form(ours, theirs)
     data, solved = formulation.instance, optimum.evaluation.instance
     one, other = (
         (repr(d.machine), d.intercept, d.y.tolist(), d.costs.tolist()) for d in (data, solved)
     )
     return one == other and data.has_rows_of(solved)
+
+
+def same_standard_form(one: StandardForm, other: StandardForm) -> bool:
+    """Return whether two standard forms hold the same numbers, whatever their blocks' names."""
+    return (one.sign, one.offset) == (other.sign, other.offset) and all(
+        u.shape == v.shape and not (u != v).sum() for u, v in zip(one, other, strict=True)
+    )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import eigvalsh, lapack
@@ -18,48 +16,52 @@ MOST_EXACT_ROWS = 80  # of a block whose characteristic polynomial is computed: 
 
 
 def eigenvalue_deficit(K: Matrix) -> float:
-    """A δ ≥ 0 with (K + Kᵀ)/2 ≥ −δI.
+    """Return a δ ≥ 0 with (K + Kᵀ)/2 ≥ −δI.
 
     If Cholesky's method runs to its end on A, in any order of summation, then A + E = LLᵀ with
-    ‖E‖ ≤ about (n + 1)(ε/2)·trace A. The allowance below is four times that, which also covers
+    ‖E‖ ≤ about (n + 1)(ε/2)·trace A. The bound used is four times that, which also covers
     symmetrising K and shifting its diagonal, and has a term for underflow.
     """
     n, symmetric = len(K), (K + K.T) / 2
 
-    def allowance(shift: float) -> float:
+    def error_bound(shift: float) -> float:
         trace = float(np.abs(K.diagonal()).sum()) + n * max(shift, 0.0)
         return 2 * (n + 4) * EPS * trace + n * n * 1e-300
 
-    shift = -allowance(0.0)
+    shift = -error_bound(0.0)
     while lapack.dpotrf((symmetric + shift * np.eye(n)).T, lower=True, overwrite_a=True)[1]:
-        shift = allowance(0.0) / 16 if shift < 0 else 4 * shift
-    return shift + allowance(shift)
+        shift = error_bound(0.0) / 16 if shift < 0 else 4 * shift
+    return shift + error_bound(shift)
 
 
-def diagonal_floor(P: Any) -> Fractions:
-    """An m with (P + Pᵀ)/2 ≥ diag(m), for a sparse P. It is positive on each definite block."""
+def diagonal_lower_bound(P: sp.sparray) -> Fractions:
+    """Return an m with (P + Pᵀ)/2 ≥ diag(m). It is positive on each definite block of P."""
     P = sp.csr_array(P)
-    floor, blocks = fractions(P.diagonal()), connected_components(P != 0, directed=False)[1]
+    m, blocks = fractions(P.diagonal()), connected_components(P != 0, directed=False)[1]
     for label in np.flatnonzero(np.bincount(blocks) > 1):
         members = np.flatnonzero(blocks == label)
-        floor[members] = _block_floor(P[members][:, members].toarray())
-    return floor
+        m[members] = _bound_of_block(P[members][:, members].toarray())
+    return m
 
 
-def _block_floor(block: Matrix) -> Fractions:
-    """Take half the least eigenvalue off the diagonal, and prove the rest semidefinite."""
+def _bound_of_block(block: Matrix) -> Fractions:
+    """Return m for one coupled block: half its least eigenvalue, less the rest's proven deficit."""
     halves = np.frexp(block.diagonal())[1] // 2  # scaling by powers of two adds no rounding
     scaled = np.ldexp(block, -halves - halves[:, None])
     least = max(eigvalsh(scaled, subset_by_index=(0, 0))[0], 0.0)
     rest = scaled - least / 2 * np.eye(len(block))
     taken = fractions(scaled.diagonal()) - fractions(rest.diagonal())
-    floor = (taken - rational(eigenvalue_deficit(rest))) * fractions(np.ldexp(1.0, halves)) ** 2
-    if (floor < 0).any() and len(block) <= MOST_EXACT_ROWS and _is_semidefinite(block):
-        return 0 * floor
-    return floor
+    m = (taken - rational(eigenvalue_deficit(rest))) * fractions(np.ldexp(1.0, halves)) ** 2
+    if (m < 0).any() and len(block) <= MOST_EXACT_ROWS and _is_semidefinite(block):
+        return 0 * m
+    return m
 
 
 def _is_semidefinite(block: Matrix) -> bool:
-    """The roots of det(tI + S) are real, so none is positive just if no coefficient is negative."""
+    """Return whether S = block + blockᵀ is positive semidefinite, in exact arithmetic.
+
+    The roots of det(tI + S) are real, so none is positive if and only if no coefficient is
+    negative.
+    """
     exact = rational_matrix(block)
     return all(value >= 0 for value in (-exact - exact.transpose()).charpoly().coeffs())

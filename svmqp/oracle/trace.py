@@ -1,4 +1,4 @@
-"""What `trace` returns."""
+"""`trace`: how far each iterate of a solver is from the optimum."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from svmqp.conic.check.point import QPPoint
 from svmqp.formulations import Formulation
 from svmqp.formulations.base import QPModel
 from svmqp.formulations.machine_formulation import MachineFormulation
@@ -27,6 +26,9 @@ from svmqp.support.monitor import Progress
 from svmqp.support.report import Report, Reported, plain_values
 from svmqp.support.threads import numerical_work
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MEASURES = (
     "primal_suboptimality", "dual_suboptimality", "kkt",
     "support_size", "support_missing", "support_extra",
@@ -37,7 +39,10 @@ SAMPLES = 100  # evenly spaced, and as many in a constant ratio: enough for a cu
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trace(Reported):
-    """Measures of each iterate, also as `trace[name]`. NaN is what a candidate does not give."""
+    """What `trace` returns: measures of each iterate, as `columns[name]` or `trace[name]`.
+
+    A measure is NaN where the candidate does not give what it needs.
+    """
 
     label: str
     iteration: Index
@@ -47,11 +52,11 @@ class Trace(Reported):
     optimum: Solution
     optimal_support_size: int
     support_of: str
-    """ "rows" of the data or, for a model without one plane, its "inequalities"."""
+    """What the support counts: "rows" of the data or, without a plane, "inequalities"."""
     status: str | None
-    """OSQP's own word on its last iterate."""
+    """The status that OSQP reports for its last iterate. None for other solvers."""
     infeasible_iterates: str
-    """What is done about them."""
+    """How an infeasible iterate is turned into a bound on the optimum, in words."""
 
     def __len__(self) -> int:
         return len(self.iteration)
@@ -59,8 +64,8 @@ class Trace(Reported):
     def __getitem__(self, name: str) -> Vector:
         return self.columns[name]
 
-    def to_frame(self) -> Any:
-        """A DataFrame with one row per iterate, indexed by the iteration."""
+    def to_frame(self) -> pd.DataFrame:
+        """Return a DataFrame with one row per iterate, indexed by the iteration."""
         import pandas as pd
 
         return pd.DataFrame(dict(self.columns), index=pd.Index(self.iteration, name="iteration"))
@@ -70,10 +75,10 @@ class Trace(Reported):
         return found | {"optimum": self.optimum.dual_objective}
 
     def plot(self, *others: Trace, **options: Any) -> Any:
-        """This trace and any others, in one figure. See `svmqp.plots.trace`."""
+        """Draw this trace and any others in one figure. See `svmqp.plots.trace`."""
         from svmqp import plots
 
-        return plots.trace(*cast(Any, (self, *others)), **options)
+        return plots.trace(self, *others, **options)
 
     def _report(self) -> Report:
         about = [
@@ -112,15 +117,26 @@ def trace(
 ) -> Trace:
     """Measure a solver's iterates against the optimum, which is solved for once.
 
-    solver: "OSQP", for one cold run on `formulation.to_qp()`; or a sequence or generator of
-        candidates, as `audit` takes them, or of dicts with "values" and "multipliers" by name.
-        Each is measured before the next is asked for.
-    solver_options: OSQP's own.
-    iterations: how many to take. OSQP then stops early only at tolerances in `solver_options`.
-    every: measure the multiples of this, and the last. By default every candidate is measured, and
-        up to 200 iterates of OSQP.
-    optimum: a solution of this problem, to save the solve. A machine's may be of either side.
-    label: its name in the report and the legend.
+    Args:
+        formulation: A formulation, or a CVXPY problem.
+        solver: "OSQP", for one cold run on `formulation.to_qp()`. Or a sequence or generator of
+            candidates, as `audit` takes them, or of dicts with "values" and "multipliers" by name.
+            Each is measured before the next is asked for.
+        solver_options: OSQP's own options.
+        iterations: How many to take. OSQP then stops early only at tolerances in `solver_options`.
+        every: Measure the multiples of this, and the last. By default every candidate is measured,
+            and up to 200 iterates of OSQP.
+        optimum: A solution of this problem, to save the solve. A machine's may be of either side.
+        label: The trace's name in the report and the legend.
+        progress: Whether to show a progress bar. By default a long run shows one.
+
+    Returns:
+        A Trace, with the suboptimality, KKT residuals and support of each measured iterate.
+
+    Raises:
+        InputError: An argument or a candidate is invalid, or `optimum` is another problem's.
+        NotApplicableError: The solver named is not OSQP, or its run cannot be repeated in steps.
+        ConvergenceError: The optimum could not be found accurately enough.
     """
     iterations = None if iterations is None else positive_integer("iterations", iterations)
     every = None if every is None else positive_integer("every", every)
@@ -129,17 +145,17 @@ def trace(
     steps: Iterator[tuple[int, Any]]
     measure: Callable[[Any], Row]
     if isinstance(solver, str):
-        judge, optimum = _judge(model, optimum, False, progress)
+        measurer, optimum = _measurer(model, optimum, False, progress)
         run = OSQPRun(model.to_qp(), solver_options or {}, iterations)
-        steps, measure = run.points(_spaced(run.length, every)), judge.of_point
+        steps, measure = run.points(_spaced(run.length, every)), measurer.of_point
         status, name = run.status, f"OSQP on {type(formulation).__name__}"
     else:
         steps = _sampled(map(_from_dict, solver), iterations, every or 1)
         if (first := next(steps, None)) is None:
             raise InputError("There are no candidates. A generator can be traced only once.")
-        by_name = getattr(first[1], "is_by_name", False)
-        judge, optimum = _judge(model, optimum, by_name, progress)
-        steps, measure = itertools.chain([first], steps), judge.of_candidate
+        by_name = isinstance(first[1], Candidate) and first[1].is_by_name
+        measurer, optimum = _measurer(model, optimum, by_name, progress)
+        steps, measure = itertools.chain([first], steps), measurer.of_candidate
         status, name = None, getattr(solver, "__name__", "candidates")
     rows: dict[int, Row] = {}
     with Progress(progress, "iterates") as bar:
@@ -157,32 +173,36 @@ def trace(
         iteration=read_only(np.array(list(rows))),
         columns={k: read_only(column) for k, column in columns.items()},
         optimum=optimum,
-        optimal_support_size=int(judge.support.sum()),
-        support_of=judge.support_of,
+        optimal_support_size=int(measurer.support.sum()),
+        support_of=measurer.support_of,
         status=status,
-        infeasible_iterates=judge.infeasible,
+        infeasible_iterates=measurer.infeasible,
     )
 
 
-def _judge(
+def _measurer(
     model: Formulation, given: Solution | None, by_name: bool, progress: bool | None
 ) -> tuple[OnTerms | OnStandardForm, Solution]:
+    """Return what measures iterates on the form that the optimum is in, and the optimum."""
     model, optimum = reference(model, given, by_name=by_name, progress=progress)
     with np.errstate(all="ignore"):
-        if isinstance(model, MachineFormulation):
-            return OnTerms(model, optimum), optimum
-        return OnStandardForm(cast(QPModel, model), cast(QPPoint, optimum.qp_point)), optimum
+        if optimum.qp_point is None:
+            return OnTerms(cast(MachineFormulation, model), optimum), optimum
+        return OnStandardForm(cast(QPModel, model), optimum.qp_point), optimum
 
 
 def _from_dict(given: Any) -> Any:
-    """A dict holds "values" and "multipliers", or else is the values."""
+    """Return a dict as a Candidate, and anything else as it is.
+
+    The dict holds "values" and "multipliers", or else is itself the values.
+    """
     if not isinstance(given, Mapping):
         return given
     parts = {k: given[k] for k in ("values", "multipliers") if isinstance(given.get(k), Mapping)}
     return Candidate(**(parts or {"values": given}))
 
 
-def _require_solver(solver: Any, options: Any) -> None:
+def _require_solver(solver: object, options: object) -> None:
     if not isinstance(options, Mapping | None):
         raise InputError(f"solver_options must be a dict, not {options!r}.")
     if isinstance(solver, str):
@@ -201,6 +221,7 @@ def _require_solver(solver: Any, options: Any) -> None:
 
 
 def _spaced(length: int, every: int | None) -> Iterable[int]:
+    """Return the numbers of the iterates to measure, in a run of this length."""
     if every or length <= 2 * SAMPLES:
         return range(every or 1, length, every or 1)
     both = np.linspace(1, length, SAMPLES), np.geomspace(1, length, SAMPLES)
@@ -208,6 +229,7 @@ def _spaced(length: int, every: int | None) -> Iterable[int]:
 
 
 def _sampled(candidates: Iterable[Any], most: int | None, every: int) -> Iterator[tuple[int, Any]]:
+    """Yield (number, candidate) for each multiple of `every` and for the last, up to `most`."""
     last = None
     for count, candidate in enumerate(itertools.islice(candidates, most), start=1):
         last = None

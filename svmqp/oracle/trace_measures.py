@@ -1,4 +1,4 @@
-"""One iterate against the optimum: a row of a trace.
+"""Measure one iterate against the optimum, to give a row of a trace.
 
 An iterate is seldom feasible, and its objective may then be better than the optimum. So each
 suboptimality is that of a true bound on the optimum, made from the iterate.
@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from svmqp.conic.check.point import QPPoint
+from svmqp.conic.check.point import QPPoint, QPResiduals
 from svmqp.conic.form import unpacked
 from svmqp.data.predictor import to_plane
 from svmqp.formulations.base import QPModel
@@ -27,17 +27,17 @@ from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Mask, Vector
 from svmqp.support.errors import InputError
 from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.check.residuals import kkt_residuals
+from svmqp.terms.check.residuals import KKTResiduals, kkt_residuals
 
 Row: TypeAlias = dict[str, float]
-"""It leaves out what the iterate does not say."""
+"""The measures of one iterate by name, without those that need a part it does not give."""
 
 SUPPORT_SHARE = 1e-6  # of the optimum's largest multiplier: an iterate's zeros are seldom exact
 OVERFLOWED: Row = {"primal_suboptimality": np.inf, "dual_suboptimality": np.inf, "kkt": np.inf}
 
 
 class OnTerms:
-    """A machine's iterates, measured as `audit` measures a candidate."""
+    """Measures a machine's iterates on its terms, as `audit` measures a candidate."""
 
     support_of = "rows"
     infeasible = (
@@ -47,10 +47,11 @@ class OnTerms:
 
     def __init__(self, formulation: MachineFormulation, optimum: Solution) -> None:
         self._formulation, self._best = formulation, optimum.evaluation
-        self._least = SUPPORT_SHARE * beta_unit(self._best)
+        self._support_threshold = SUPPORT_SHARE * beta_unit(self._best)
         self.support = self._support(self._best)
 
     def of_point(self, point: QPPoint) -> Row:
+        """Return the measures of an iterate of the standard form, such as OSQP's."""
         data, side, qp = self._best.instance, self._formulation, point.qp
         values = unpacked(point.x, qp.variables, side.variables)
         found = side.point(values, unpacked(point.y, qp.rows, side.constraints))
@@ -62,6 +63,7 @@ class OnTerms:
         return self._row(Claim(w, b, found.beta, spread))
 
     def of_candidate(self, candidate: Any) -> Row:
+        """Return the measures of anything that `audit` takes as a candidate."""
         data = self._best.instance
         answer = as_candidate(candidate, data)[0]
         if answer.is_by_name:
@@ -87,20 +89,24 @@ class OnTerms:
             return OVERFLOWED
         row = {"primal_suboptimality": result.primal, "dual_suboptimality": result.dual}
         if found is not None:
-            found = replace(found, bound_tolerance=self._least)  # ξ is then as f implies it
+            found = replace(
+                found, bound_tolerance=self._support_threshold
+            )  # ξ is then as f implies it
             row |= _residuals(kkt_residuals(found))
             row |= _support_counts(self._support(found), self.support)
         return {name: value for name, value in row.items() if value is not None}
 
     def _support(self, found: Evaluation) -> Mask:
-        return np.abs(found.instance.row_sums(found.terms.clip(found.point.beta))) > self._least
+        return (
+            np.abs(found.instance.row_sums(found.terms.clip(found.point.beta)))
+            > self._support_threshold
+        )
 
 
 class OnStandardForm:
-    """Any other model's iterates, likewise. With (x*, y*) the optimum, L(x, y*) ≥ f* gives
+    """Measures the iterates of any other model, on its standard form.
 
-    f(x) + |y*|ᵀ(the violation of each row) ≥ f*,
-
+    With (x*, y*) the optimum, L(x, y*) ≥ f* gives f(x) + |y*|ᵀ(the violation of each row) ≥ f*,
     which is tight at an optimum. The dual, as a QP of its own, is measured in the same way.
     """
 
@@ -114,8 +120,8 @@ class OnStandardForm:
         self._limit = ABSURD * np.abs([1.0, *best.x, *best.y]).max()
         self.support_of = "rows" if formulation.training_sets else "inequalities"
         sizes = self._support_sizes(best.x, best.y)
-        self._least = SUPPORT_SHARE * (sizes.max(initial=0.0) or 1.0)
-        self.support = sizes > self._least
+        self._support_threshold = SUPPORT_SHARE * (sizes.max(initial=0.0) or 1.0)
+        self.support = sizes > self._support_threshold
 
     def of_point(self, point: QPPoint) -> Row:
         if not self._is_measurable(point.x, point.y):
@@ -130,25 +136,30 @@ class OnStandardForm:
         if not self._is_measurable(*claim.values.values(), *claim.multipliers.values()):
             return OVERFLOWED
         return self._row(
-            _measured(self._own, claim.values), _measured(self._other, claim.multipliers)
+            _measure_named(self._own, claim.values), _measure_named(self._other, claim.multipliers)
         )
 
     def _is_measurable(self, *parts: Vector) -> bool:
+        """Return whether every entry is finite, and not absurdly large beside the optimum's."""
         return all((np.abs(part) <= self._limit).all() for part in parts)
 
     def _row(self, own: Measured | None, other: Measured | None) -> Row:
+        """Return the measures, from the declared problem's point and its dual's, if given."""
         qp = self._best.qp
         x = np.full(len(qp.q), np.nan) if own is None else own.x
         y = np.full(len(qp.u), np.nan) if other is None else other.x[: len(qp.u)]
-        names = ("primal_suboptimality", "dual_suboptimality")[:: qp.sign]  # the primal minimises
+        names = ["primal_suboptimality", "dual_suboptimality"]
+        if qp.sign < 0:  # "primal" is the side that minimises
+            names.reverse()
         row = {k: side.suboptimality for k, side in zip(names, (own, other), strict=True) if side}
         if own and other:
             row |= _residuals(QPPoint(qp, x, y).residuals())
         if _finite(sizes := self._support_sizes(x, y)):  # else it needs the side that is left out
-            row |= _support_counts(sizes > self._least, self.support)
+            row |= _support_counts(sizes > self._support_threshold, self.support)
         return row
 
     def _support_sizes(self, x: Vector, y: Vector) -> Vector:
+        """Return each row's largest |dual_coef| or, without a plane, each inequality's y."""
         model, equal = self._formulation, self._best.qp.is_equality
         y = np.where(equal, y, y.clip(0))
         if not model.training_sets:
@@ -157,18 +168,18 @@ class OnStandardForm:
         return np.abs([plane.dual_coef for plane in planes]).max(axis=0)
 
 
-def _measured(side: QPSide, parts: Parts) -> Measured | None:
-    """What the parts leave out gets its best value."""
-    return (
-        side.measured(laid_out(parts, side.best.qp.variables, len(side.best.x))) if parts else None
-    )
+def _measure_named(side: QPSide, parts: Parts) -> Measured | None:
+    """Return the measures of a point given by name, with its best values for what is left out."""
+    if not parts:
+        return None
+    return side.measured(laid_out(parts, side.best.qp.variables, len(side.best.x)))
 
 
 def _finite(*parts: Any) -> bool:
     return all(np.isfinite(part).all() for part in parts if part is not None)
 
 
-def _residuals(kkt: Any) -> Row:
+def _residuals(kkt: KKTResiduals | QPResiduals) -> Row:
     return {"kkt": kkt.max, **kkt.to_dict()}
 
 

@@ -1,4 +1,4 @@
-"""Plots, with matplotlib. Each takes `ax=` and returns the axes."""
+"""Plots, with matplotlib. Each takes `ax=`, and returns the axes that it drew on."""
 
 from importlib.util import find_spec
 

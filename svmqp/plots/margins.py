@@ -1,4 +1,4 @@
-"""Where a machine's loss begins, read from its task and its terms."""
+"""Where a model's loss begins: the margins or the tube to draw, and each row's slack."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from svmqp.data.predictor import FittedPlane
 from svmqp.data.tasks import REGRESSION
-from svmqp.data.training_set import TrainingSet
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import ROUNDING, Mask, Vector
 from svmqp.support.errors import NotApplicableError
@@ -15,11 +14,8 @@ from svmqp.terms.instance import Instance
 VISIBLE = 1e-9  # of the scale of f: a shorter distance is rounding, and is not drawn
 
 
-def is_regression(data: TrainingSet) -> bool:
-    return data.task == REGRESSION
-
-
 def require_plane(s: Solution) -> None:
+    """Raise NotApplicableError if f is 0 everywhere, so that there is no boundary."""
     if s.is_degenerate:
         raise NotApplicableError(
             f"{s.formulation.machine!r} has w = 0 and ρ = 0 on these rows, so there is no "
@@ -52,6 +48,7 @@ def _shared_levels(groups: list[Vector], plane: FittedPlane) -> list[float]:
 
 
 def named(levels: list[float]) -> str:
+    """Return the levels as text for a legend, such as "±1"."""
     texts = [f"{level:.3g}" for level in levels]
     if len(texts) == 2 and texts[0] == f"-{texts[1]}":
         return f"±{texts[1]}"
@@ -59,23 +56,26 @@ def named(levels: list[float]) -> str:
 
 
 def slack(s: Solution) -> tuple[Mask, Vector]:
-    """The rows with slack, and the change in decision value that would take each one's away."""
-    slipping = s.data.included & (np.abs(s.plane.slack) > VISIBLE * s.plane.f_scale)
-    return slipping, s.plane.slack[slipping]
+    """Return a mask of the rows with slack, and the change in decision value that removes each."""
+    has_slack = s.data.included & (np.abs(s.plane.slack) > VISIBLE * s.plane.f_scale)
+    return has_slack, s.plane.slack[has_slack]
 
 
 def slack_name(s: Solution) -> str:
-    """A user's own model has a loss that is unknown here, so this need not be its slack."""
+    """Return the legend's word for the slack.
+
+    A user's own model has a loss that is unknown here, so what is drawn need not be its slack.
+    """
     data = s.data
     if isinstance(data, Instance):
         return "slack"
-    return "residual" if is_regression(data) else "shortfall"
+    return "residual" if data.task == REGRESSION else "shortfall"
 
 
-def is_plain(s: Solution) -> bool:
-    """Whether the decision value is f itself, so that the boundary is a plane in feature space."""
+def decision_is_f(s: Solution) -> bool:
+    """Return whether the decision value is f, so that the boundary is a plane in feature space."""
     return np.array_equal(s.decision_values, s.plane.f)
 
 
 def decision_name(s: Solution) -> str:
-    return "f(x)" if is_plain(s) else "decision value"
+    return "f(x)" if decision_is_f(s) else "decision value"

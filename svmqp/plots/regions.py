@@ -1,19 +1,25 @@
-"""More than two classes, solved one against one or with a plane for each."""
+"""The views of more than two classes, solved one against one or with a plane for each."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
 from svmqp.data.training_set import TrainingSet
 from svmqp.plots import style
-from svmqp.plots.subjects import Pairs, Planes
+from svmqp.plots.subjects import ColumnNames, PairSolutions
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index, Mask, Matrix, Vector, dense
 
 POINTS = 260  # along each axis: a region's edge is not interpolated, as a contour is
@@ -21,42 +27,48 @@ VOTES = 4_000_000  # decision values held at a time
 LEGEND_CLASSES = 16  # as many as fit beside the axes
 
 
-class Rows(ABC):
+class MulticlassRows(ABC):
     """The training rows of all classes."""
 
     first: TrainingSet
+    """The training set of the first plane, for its kernel and columns."""
     member: Index
+    """The index of each row's class."""
     included: Mask
     support: Mask
     least_margin: Vector
+    """Each row's least lead over another class. `margin_name` says how it is measured."""
     margin_name: str
 
-    def __init__(self, classes: Any, predict: Any, planes: int) -> None:
+    def __init__(
+        self, classes: NDArray[Any], predict: Callable[[Matrix], Any], planes: int
+    ) -> None:
         self.classes, self._predict, self._planes = classes, predict, planes
         self.colours = style.palette(len(classes))
-        self.names = [style.plain(label) for label in classes.tolist()]
+        self.names = [style.escaped(label) for label in classes.tolist()]
 
     @abstractmethod
     def features(self) -> Matrix: ...
 
-    def draw(self, ax: Any, *coordinates: Any) -> list[Any]:
+    def draw(self, ax: Axes, *coordinates: NDArray[Any]) -> list[Artist]:
         cases = [~self.included, self.support]
         roles = np.select(cases, ["excluded", "support"], "non_support")
         return style.scatter(ax, roles, self.colours[self.member], coordinates)
 
-    def winners(self, Z: Matrix) -> Any:
-        """The place among the classes of each prediction."""
+    def predicted_classes(self, Z: Matrix) -> Index:
+        """Return the index in `classes` of the prediction for each row of Z."""
         blocks = np.array_split(Z, 1 + len(Z) * self._planes // VOTES)
         predicted = np.concatenate([self._predict(block) for block in blocks])
         order = np.argsort(self.classes)
         return order[np.searchsorted(self.classes, predicted, sorter=order)]
 
 
-class RowsOfPlanes(Rows):
+class RowsOfPlanes(MulticlassRows):
+    """The rows of a solution with a plane for each class."""
+
     margin_name = "f(x) of its own class, less the largest other"
 
-    def __init__(self, planes: Planes) -> None:
-        s = planes.solution
+    def __init__(self, s: Solution) -> None:
         super().__init__(s.classes, s.predict, len(s.planes))
         self.first = s.data
         own = np.column_stack([plane.data.y > 0 for plane in s.planes])
@@ -69,12 +81,12 @@ class RowsOfPlanes(Rows):
         return dense(self.first.X)
 
 
-class RowsOfPairs(Rows):
-    """They are gathered from the pairs that hold them."""
+class RowsOfPairs(MulticlassRows):
+    """The rows of a one-against-one classifier, gathered from the pairs that hold them."""
 
     margin_name = "least y f(x) against another class, in margins"
 
-    def __init__(self, pairs: Pairs) -> None:
+    def __init__(self, pairs: PairSolutions) -> None:
         super().__init__(pairs.classes, pairs.predict, len(pairs.rows))
         self.pairs = pairs
         self.first = next(iter(pairs.solutions.values())).data
@@ -84,11 +96,11 @@ class RowsOfPairs(Rows):
         self.included, self.support = np.zeros((2, len(known)), dtype=bool)
         self.least_margin = np.full(len(known), np.inf)
         for pair, s in pairs.solutions.items():
-            answer, at = s.plane, self.places[pair]
-            self.member[at] = np.where(answer.data.y > 0, pair[1], pair[0])
-            self.included[at] = answer.data.included
+            plane, at = s.plane, self.places[pair]
+            self.member[at] = np.where(plane.data.y > 0, pair[1], pair[0])
+            self.included[at] = plane.data.included
             self.support[at[s.support]] = True
-            margin = 0.0 if s.is_degenerate else answer.data.y * answer.f / (answer.f_scale or 1)
+            margin = 0.0 if s.is_degenerate else plane.data.y * plane.f / (plane.f_scale or 1)
             self.least_margin[at] = np.minimum(self.least_margin[at], margin)
 
     def features(self) -> Matrix:
@@ -98,17 +110,19 @@ class RowsOfPairs(Rows):
         return X
 
 
-def rows_of(subject: Pairs | Planes) -> Rows:
-    return RowsOfPairs(subject) if isinstance(subject, Pairs) else RowsOfPlanes(subject)
+def _rows_of(subject: PairSolutions | Solution) -> MulticlassRows:
+    return RowsOfPairs(subject) if isinstance(subject, PairSolutions) else RowsOfPlanes(subject)
 
 
-def draw_regions(ax: Any, subject: Pairs | Planes, columns: Any) -> list[Any]:
-    """What is predicted where. With one feature, each class's rows have a line of their own."""
-    rows = rows_of(subject)
+def draw_regions(ax: Axes, subject: PairSolutions | Solution, columns: ColumnNames) -> list[Artist]:
+    """Shade each class's predicted region. With one feature, each class's rows get a line."""
+    rows = _rows_of(subject)
     X, count = rows.features(), len(rows.classes)
     box = style.domain(X, rows.included, rows.first.kernel)
-    mesh, winners = style.across(box, rows.winners, POINTS if X.shape[1] == 2 else None)
-    shades = to_rgba_array(rows.colours, alpha=2 * style.SHADE)[winners]
+    mesh, predicted = style.on_grid(
+        box, rows.predicted_classes, POINTS if X.shape[1] == 2 else None
+    )
+    shades = to_rgba_array(rows.colours, alpha=2 * style.SHADE)[predicted]
     if X.shape[1] == 2:
         ax.pcolormesh(*mesh, shades, shading="nearest", rasterized=True)
         entries = rows.draw(ax, *X.T)
@@ -119,22 +133,24 @@ def draw_regions(ax: Any, subject: Pairs | Planes, columns: Any) -> list[Any]:
         ax.imshow(shades[None], extent=extent, aspect="auto", interpolation="nearest")
         entries = rows.draw(ax, X[:, 0], rows.member)
         _class_axis(ax.yaxis, rows)
-    style.show(ax, style.frame(X, rows.included), columns)
+    style.set_view(ax, style.frame(X, rows.included), columns)
     classes = zip(rows.colours, rows.names, strict=True)
     patches = [Patch(color=colour, label=f"class {name}") for colour, name in classes]
     return (patches if count <= LEGEND_CLASSES else []) + entries
 
 
-def draw_least_margins(ax: Any, subject: Pairs | Planes, columns: Any) -> list[Any]:
-    """Each row's least lead over another class. Past 0, it beats them all."""
-    rows = rows_of(subject)
+def draw_least_margins(
+    ax: Axes, subject: PairSolutions | Solution, columns: ColumnNames
+) -> list[Artist]:
+    """Draw each row's least lead over another class. Where it is positive, its class wins."""
+    rows = _rows_of(subject)
     place = np.empty(len(rows.member))
     for k in range(len(rows.classes)):
         members = rows.member == k
         place[members] = k + np.linspace(-0.35, 0.35, members.sum() + 2)[1:-1]
     entries = rows.draw(ax, rows.least_margin, place)
-    entries.append(ax.axvline(0, color=style.ink(), lw=1.6, label="boundary"))
-    entries.append(ax.axvline(1, color=style.ink(), lw=0.9, ls="--", label="margin"))
+    entries.append(ax.axvline(0, color=style.foreground(), lw=1.6, label="boundary"))
+    entries.append(ax.axvline(1, color=style.foreground(), lw=0.9, ls="--", label="margin"))
     ax.set(xlabel=rows.margin_name)
     ax.set_ylim(-0.5, len(rows.classes) - 0.5)
     _class_axis(ax.yaxis, rows)
@@ -143,16 +159,18 @@ def draw_least_margins(ax: Any, subject: Pairs | Planes, columns: Any) -> list[A
     return entries
 
 
-def draw_each_plane(ax: Any, planes: Planes, xs: Matrix, ys: Matrix) -> list[Any]:
-    """A mark for each row and plane, in the colour of the plane's class."""
-    rows, entries = RowsOfPlanes(planes), []
+def draw_each_plane(ax: Axes, s: Solution, xs: Matrix, ys: Matrix) -> list[Artist]:
+    """Draw a mark for each row and plane, in the colour of the plane's class."""
+    rows = RowsOfPlanes(s)
+    entries: list[Artist] = []
     for x, y, colour, name in zip(xs.T, ys.T, rows.colours, rows.names, strict=True):
         size = 30 * style.thinning(xs.size)
         entries.append(ax.scatter(x, y, s=size, color=colour, label=f"plane of class {name}"))
     return entries if len(entries) <= LEGEND_CLASSES else []
 
 
-def _class_axis(axis: Any, rows: Rows) -> None:
+def _class_axis(axis: Axis, rows: MulticlassRows) -> None:
+    """Label the axis with the classes' names, or as many of them as fit."""
     count = len(rows.names)
     ticks = np.asarray(MaxNLocator(2 * LEGEND_CLASSES, integer=True).tick_values(0, count - 1))
     shown = ticks[(ticks >= 0) & (ticks < count)].astype(int)
@@ -160,11 +178,11 @@ def _class_axis(axis: Any, rows: Rows) -> None:
     axis.set_label_text("class")
 
 
-def _name_classes(ax: Any, rows: Rows, X: Matrix) -> None:
+def _name_classes(ax: Axes, rows: MulticlassRows, X: Matrix) -> None:
     """Write each class's name on its most central row, which its mean need not be near."""
     halo = withStroke(linewidth=2.5, foreground=ax.get_facecolor())
-    look = {"ha": "center", "va": "center", "fontsize": "small", "fontweight": "bold"}
+    look: Any = {"ha": "center", "va": "center", "fontsize": "small", "fontweight": "bold"}
     for k, name in enumerate(rows.names):
         own = X[(rows.member == k) & rows.included]
-        central = own[np.abs(own - np.median(own, axis=0)).sum(axis=1).argmin()]
-        ax.text(*central, name, path_effects=[halo], zorder=5, **look)
+        x, y = own[np.abs(own - np.median(own, axis=0)).sum(axis=1).argmin()]
+        ax.text(x, y, name, path_effects=[halo], zorder=5, **look)

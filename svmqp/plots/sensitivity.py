@@ -1,11 +1,12 @@
-"""The scores of a grid search."""
+"""Plots of a grid search's scores, and of the training rows' influence on a prediction."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from svmqp.plots import style
 from svmqp.plots.subjects import one_solution
@@ -13,18 +14,34 @@ from svmqp.support.arrays import spread
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_vector, positive_integer
 
+if TYPE_CHECKING:
+    from svmqp.sensitivity.tune import Tuning
+
 VISIBLE_RANGE = 8  # times the distance from the best score to the median
 MOST_TICKS = 12
 
 
-def tuning(result: Any, ax: Axes | None = None) -> Axes:
-    """A heat map over the first two parameters that vary, through the best cell; or one's curve."""
-    if not hasattr(result, "fold_scores"):
+def tuning(result: Tuning, ax: Axes | None = None) -> Axes:
+    """Draw the scores as a heat map through the best cell, or a curve if one parameter varies.
+
+    Args:
+        result: A result of `svmqp.tune`. The first two parameters that vary are shown.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: `result` is something else.
+    """
+    from svmqp.sensitivity.tune import Tuning  # here, so that other plots need no scikit-learn
+
+    if not isinstance(result, Tuning):
         raise InputError(f"This plot takes the result of svmqp.tune, not {type(result).__name__}.")
     grid, best, drawn = list(result.grid.items()), result.best_index, style.axes(ax)
     shown = [k for k, (_, values) in enumerate(grid) if len(values) > 1][:2] or [0]
     through = tuple(slice(None) if k in shown else place for k, place in enumerate(best))
-    scores, name = result.scores[through], style.plain(result.scoring)
+    scores, name = result.scores[through], style.escaped(result.scoring)
     failed = np.nonzero(np.isnan(scores))[::-1]
     if len(shown) == 1:
         places = np.arange(len(scores))
@@ -37,42 +54,63 @@ def tuning(result: Any, ax: Axes | None = None) -> Axes:
     else:
         # One very bad cell must not leave all the others a single colour.
         top, middle, least = np.nanquantile(scores, [1, 0.5, 0])
-        floor = max(least, top - VISIBLE_RANGE * (top - middle)) if top > middle else least
-        image = drawn.imshow(scores, origin="lower", aspect="auto", cmap="viridis", vmin=floor)
+        lowest_shown = max(least, top - VISIBLE_RANGE * (top - middle)) if top > middle else least
+        image = drawn.imshow(
+            scores, origin="lower", aspect="auto", cmap="viridis", vmin=lowest_shown
+        )
         drawn.figure.colorbar(
             image,
             cax=drawn.inset_axes((1.03, 0, 0.04, 0.8)),
             label=name,
-            extend="min" if floor > least else "neither",
+            extend="min" if lowest_shown > least else "neither",
         )
         star, crosses, frame = (best[shown[1]], best[shown[0]]), failed, drawn.transData
         entries = []
     entries += drawn.plot(*star, "*", color="white", mec="black", markersize=15, label="best")
     if len(failed[0]):
-        entries += drawn.plot(*crosses, "x", color=style.ink(), transform=frame, label="failed")
+        entries += drawn.plot(
+            *crosses, "x", color=style.foreground(), transform=frame, label="failed"
+        )
     for axis, k in zip((drawn.xaxis, drawn.yaxis), shown[::-1], strict=False):
         parameter, values = grid[k]
         ticks = spread(len(values), MOST_TICKS)
         axis.set_ticks(ticks, [_text(values[j]) for j in ticks], fontsize="small")
-        axis.set_label_text(style.plain(parameter))
+        axis.set_label_text(style.escaped(parameter))
     drawn.tick_params(axis="x", labelrotation=45)
-    at = ", ".join(f"{style.plain(k)} = {_text(v)}" for k, v in result.best_params.items())
+    at = ", ".join(f"{style.escaped(k)} = {_text(v)}" for k, v in result.best_params.items())
     drawn.set_title(f"Best {result.best_score:.4g}, at {at}")
     return style.add_legend(drawn, entries, True)
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if not isinstance(value, float):
-        return style.plain(value)
+        return style.escaped(value)
     return f"{value:g}" if value.is_integer() else f"{value:.3g}"
 
 
 def influence(
-    solution: Any, rates: Any, ax: Axes | None = None, *, top: int = 12, legend: bool = True
-) -> Any:
-    """A bar for each of the `top` training rows whose weight moves a prediction most.
+    solution: object,
+    rates: ArrayLike,
+    ax: Axes | None = None,
+    *,
+    top: int = 12,
+    legend: bool = True,
+) -> Axes:
+    """Draw a bar for each of the training rows whose weight moves a prediction most.
 
-    `rates` is `svmqp.influence(solution, [z])`, or one row of a larger result.
+    Args:
+        solution: A Solution, or a fitted svmqp estimator that holds just one.
+        rates: `svmqp.influence(solution, [z])`, or one row of a larger result.
+        ax: The axes to draw on. By default a new figure is made.
+        top: The most rows to show.
+        legend: Whether to add a legend.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: `rates` does not have one number for each training row.
+        NotApplicableError: `solution` is not one unmodified machine's.
     """
     s, top = one_solution(solution, "influence"), positive_integer("top", top)
     data = s.data
@@ -86,14 +124,11 @@ def influence(
     colours = style.BLUE if data.classes is None else style.colours(data.y[rows])
     ax.barh(np.arange(len(rows)), rates[rows], color=colours)
     roles = np.char.replace(s.roles[rows], "_", " ")
-    labels = [f"{style.plain(name)} ({role})" for name, role in zip(names, roles, strict=True)]
+    labels = [f"{style.escaped(name)} ({role})" for name, role in zip(names, roles, strict=True)]
     ax.set_yticks(np.arange(len(rows)), labels)
     ax.yaxis.set_inverted(True)
-    ax.axvline(0, color=style.ink(), linewidth=0.8)
+    ax.axvline(0, color=style.foreground(), linewidth=0.8)
     ax.set(xlabel="rate of the decision value in the row's weight", ylabel="training row")
     if not len(rows):
         ax.set_title("No row's weight moves this prediction")
-    has_classes = data.classes is not None
-    return style.add_legend(
-        ax, style.class_entries(data) if has_classes else [], legend and has_classes
-    )
+    return ax if data.classes is None else style.add_legend(ax, style.class_entries(data), legend)

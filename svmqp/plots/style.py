@@ -1,4 +1,8 @@
-"""What the plots share: shape is the role, and colour is the class if there is one."""
+"""Colours, markers, legends and grids that the plots share.
+
+A marker's shape shows the row's role, and its colour the class, if there is one. A function named
+`draw_…` returns its entries for the legend.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +12,20 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import hsv_to_rgb, to_hex
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from numpy.typing import NDArray
 
+from svmqp.data.tasks import REGRESSION
 from svmqp.data.training_set import TrainingSet
-from svmqp.kernels import Kernel, Precomputed
+from svmqp.kernels import Kernel
 from svmqp.kernels.given import Function
-from svmqp.plots import margins, style
+from svmqp.plots import margins
+from svmqp.plots.subjects import ColumnNames
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import (
     Mask,
@@ -53,47 +61,51 @@ MARKERS = {
 }
 SPARE_MARKERS = "ph<>d"  # for roles that a user's machine names
 SHADE = 0.13  # the opacity of a tube or a region
-LONG_TAIL = 12  # margin heights, past which an axis turns logarithmic
-PLAIN = ("non_support", "excluded")
+LONG_TAIL = 12  # margins, past which an axis turns logarithmic
+NOT_SUPPORT = ("non_support", "excluded")
 WITHOUT_SLACK = ("support", "free", "bounded_on_margin")
 POINTS = {1: 600, 2: 160}  # along each axis, by the number of features
-ROOM = 0.08
+PADDING = 0.08  # around the rows, as a share of their range
+
+Box = tuple[Vector, Vector]  # the lower and the upper corner
+Strings = NDArray[np.str_]  # a colour or a role for each row
 
 
-def axes(ax: Axes | None, **options: Any) -> Any:
+def axes(ax: Axes | None, **options: Any) -> Axes:
+    """Return `ax`, or the axes of a new figure if it is None."""
     return ax or plt.figure(figsize=(7.2, 4.4), layout="compressed").add_subplot(**options)
 
 
-def ink() -> Any:
-    """The current style's foreground, so that dark styles work too."""
+def foreground() -> str:
+    """Return the current style's text colour, so that lines show in dark styles too."""
     return plt.rcParams["text.color"]
 
 
-def plain(text: Any) -> str:
-    """A user's text, kept short and out of matplotlib's formula parser."""
-    text = str(text)
+def escaped(value: object) -> str:
+    """Return a user's text, shortened and kept out of matplotlib's formula parser."""
+    text = str(value)
     return (text if len(text) <= 28 else f"{text[:16]}…{text[-11:]}").replace("$", r"\$")
 
 
-def feature_name(columns: Any, j: int) -> str:
-    return plain(columns[j]) if isinstance(columns, tuple) else f"$x_{{{j + 1}}}$"
+def feature_name(columns: ColumnNames, j: int) -> str:
+    return escaped(columns[j]) if isinstance(columns, tuple) else f"$x_{{{j + 1}}}$"
 
 
 def colours(y: Vector) -> list[str]:
     return [CLASS_COLOURS[sign] for sign in y]
 
 
-def row_colours(s: Solution) -> Any:
-    """By class. Without classes, by whether the row is a support vector and has slack."""
+def row_colours(s: Solution) -> Strings:
+    """Return each row's colour: by class, or else by being a support vector and having slack."""
     data = s.data
     if data.classes is not None:
         return np.array(colours(data.y))
-    kinds = [np.isin(s.plain_roles, kind) for kind in (PLAIN, WITHOUT_SLACK)]
+    kinds = [np.isin(s.plain_roles, kind) for kind in (NOT_SUPPORT, WITHOUT_SLACK)]
     return np.select(kinds, [GREY, BLUE], ORANGE)
 
 
-def palette(count: int) -> Any:
-    """A colour for each class. Past the palette, hues a golden angle apart, in three tones."""
+def palette(count: int) -> Strings:
+    """Return `count` colours. Past the palette, they are hues a golden angle apart, in 3 tones."""
     if count <= len(PALETTE):
         return np.array(PALETTE[:count])
     tones = cycle([(0.9, 0.75), (0.6, 0.95), (1.0, 0.5)])
@@ -102,45 +114,54 @@ def palette(count: int) -> Any:
 
 
 def thinning(n: int) -> float:
-    """The factor by which marks shrink or fade when there are n of them."""
+    """Return the factor by which marks shrink or fade when there are n of them."""
     return float(np.clip(300 / n, 0.15, 1))
 
 
-def draw_rows(ax: Any, s: Solution, *coordinates: Vector) -> list[Any]:
-    """Scatter the rows, and return the legend's entries."""
+def draw_rows(ax: Axes, s: Solution, *coordinates: Vector) -> list[Artist]:
+    """Scatter a solution's training rows at these two or three coordinates."""
     data, roles = s.data, s.plain_roles
     if data.classes is not None:
         return class_entries(data) + scatter(ax, roles, row_colours(s), coordinates)
-    if margins.is_regression(data) and not margins.tube(s.plane):
+    if data.task == REGRESSION and not margins.tube(s.plane):
         roles = np.char.replace(roles, "_tube", "_fit")
     return scatter(ax, roles, row_colours(s), coordinates, coloured_legend=True)
 
 
 def scatter(
-    ax: Any, roles: Any, shades: Any, coordinates: Sequence[Vector], coloured_legend: bool = False
-) -> list[Any]:
-    scale, present, entries = thinning(len(roles)), np.unique(roles).tolist(), []
+    ax: Axes,
+    roles: Strings,
+    shades: Strings,
+    coordinates: Sequence[Vector],
+    coloured_legend: bool = False,
+) -> list[Artist]:
+    """Scatter rows with a marker for each role, and return a legend entry for each role."""
+    scale, present = thinning(len(roles)), np.unique(roles).tolist()
+    entries: list[Artist] = []
     markers = {role: marker for role, marker in MARKERS.items() if role in present}
     markers |= zip([role for role in present if role not in MARKERS], cycle(SPARE_MARKERS))
     for role, marker in markers.items():
         rows = roles == role
-        ax.scatter(
-            *(values[rows] for values in coordinates),
-            c=shades[rows],
-            marker=marker,
-            s=scale * (44 if role in ("free", "non_support") else 30),
-            edgecolors=ink(),
-            linewidths=1.1 if role == "free" else 0.3 * (role not in PLAIN and scale > 0.5),
-            rasterized=len(roles) > 2000,
-            zorder=4 if role == "free" else 3,
-            **({"depthshade": False} if len(coordinates) == 3 else {}),
-        )
+        edge_width = 0.3 if role not in NOT_SUPPORT and scale > 0.5 else 0.0
+        look: dict[str, Any] = {
+            "c": shades[rows],
+            "marker": marker,
+            "s": scale * (44 if role in ("free", "non_support") else 30),
+            "edgecolors": foreground(),
+            "linewidths": 1.1 if role == "free" else edge_width,
+            "rasterized": len(roles) > 2000,
+            "zorder": 4 if role == "free" else 3,
+        }
+        if len(coordinates) == 3:
+            look["depthshade"] = False
+        ax.scatter(*(values[rows] for values in coordinates), **look)
         colour = shades[rows][0] if coloured_legend else GREY
-        entries.append(marker_entry(marker, plain(role.replace("_", " ")), colour))
+        entries.append(marker_entry(marker, escaped(role.replace("_", " ")), colour))
     return entries
 
 
-def draw_slack(ax: Any, s: Solution, starts: Matrix, ends: Matrix, shades: Any) -> Line2D:
+def draw_slack(ax: Axes, s: Solution, starts: Matrix, ends: Matrix, shades: Strings) -> Line2D:
+    """Draw each row's slack as a segment from its start to its end."""
     segments = list(np.stack([starts, ends], axis=1))
     lines = LineCollection(segments, colors=shades, linewidths=0.8)
     lines.set(alpha=float(np.clip(60 / len(shades), 0.15, 0.8)), rasterized=len(shades) > 2000)
@@ -148,45 +169,50 @@ def draw_slack(ax: Any, s: Solution, starts: Matrix, ends: Matrix, shades: Any) 
     return line_entry(margins.slack_name(s), color=GREY, lw=0.8)
 
 
-def draw_diagonal(ax: Any, values: Vector) -> Any:
+def draw_diagonal(ax: Axes, values: Vector) -> Line2D:
     start = values.min()  # the view grows to hold this point, so it must be among the values
-    return ax.axline((start, start), slope=1, color=ink(), linewidth=0.8, label="equal")
+    return ax.axline((start, start), slope=1, color=foreground(), linewidth=0.8, label="equal")
 
 
-def class_entries(data: TrainingSet) -> list[Any]:
+def class_entries(data: TrainingSet) -> list[Artist]:
     pairs = zip(CLASS_COLOURS.values(), data.labels.tolist(), strict=True)
-    return [Patch(color=colour, label=f"class {plain(label)}") for colour, label in pairs]
+    return [Patch(color=colour, label=f"class {escaped(label)}") for colour, label in pairs]
 
 
 def marker_entry(marker: str, label: str, colour: str = GREY) -> Line2D:
-    edge = ink() if marker == "o" else colour
+    edge = foreground() if marker == "o" else colour
     return Line2D(
         [], [], marker=marker, color=colour, markeredgecolor=edge, linestyle="", label=label
     )
 
 
 def line_entry(label: str, **style: Any) -> Line2D:
-    return Line2D([], [], label=label, **{"color": ink()} | style)
+    style.setdefault("color", foreground())
+    return Line2D([], [], label=label, **style)
 
 
-def add_legend(ax: Any, entries: Sequence[Any], wanted: bool, gap: float = 0.02) -> Any:
-    """Beside the axes, where it hides nothing. Returns the axes."""
+def add_legend(ax: Axes, entries: Sequence[Artist], wanted: bool, gap: float = 0.02) -> Axes:
+    """Put a legend beside the axes, where it hides nothing, if `wanted`. Return the axes."""
     if wanted:
-        place = {"loc": "upper left", "bbox_to_anchor": (1 + gap, 1), "borderaxespad": 0}
+        place: Any = {"loc": "upper left", "bbox_to_anchor": (1 + gap, 1), "borderaxespad": 0}
         ax.legend(handles=entries, frameon=False, fontsize="small", **place)
     return ax
 
 
-def keep_margin_in_view(ax: Any, axis: str, height: float) -> None:
-    """Linear between the margins, and logarithmic beyond."""
-    getattr(ax, f"set_{axis}scale")("symlog", linthresh=height)
-    getattr(ax, f"{axis}axis").set_major_formatter("{x:g}")
+def keep_margin_in_view(ax: Axes, axis: str, margin: float) -> None:
+    """Make the "x" or "y" axis linear within ±margin, and logarithmic beyond."""
+    set_scale, ticks = (ax.set_xscale, ax.xaxis) if axis == "x" else (ax.set_yscale, ax.yaxis)
+    set_scale("symlog", linthresh=margin)
+    ticks.set_major_formatter("{x:g}")
 
 
 def leading_directions(
     X: Rows, count: int, counted: Mask, apart_from: Vector | None = None
 ) -> Matrix:
-    """The `counted` rows' first principal directions, as columns, orthogonal to `apart_from`."""
+    """Return the `counted` rows' first principal directions, as columns.
+
+    They are orthogonal to `apart_from`, and are estimated from a sample of up to 500 rows.
+    """
     X = shifted(X, centre_of(X))  # a large offset would cancel in the products below
     mean = (counted / counted.sum()) @ X
     sample = X[np.flatnonzero(counted)[spread(int(counted.sum()), 500)]]
@@ -195,7 +221,7 @@ def leading_directions(
         unit = apart_from / np.linalg.norm(apart_from)
 
     def inner(rows: Rows) -> Matrix:
-        """Products with the sample, both centred and without their part along `unit`."""
+        """Return inner products with the sample, both centred and orthogonal to `unit`."""
         products = dense(rows @ sample.T) - (rows @ mean)[:, None] - sample @ mean + mean @ mean
         return products - np.outer(rows @ unit - mean @ unit, sample @ unit - mean @ unit)
 
@@ -206,32 +232,32 @@ def leading_directions(
     return directions - np.outer(unit, unit @ directions)
 
 
-Box = tuple[Vector, Vector]
+def feature_count(X: Rows, kernel: Kernel) -> int:
+    """Return the number of features that can be drawn, which is 0 for a precomputed kernel."""
+    return 0 if kernel.is_precomputed else numeric(X).shape[1]
 
 
-def width(X: Any, kernel: Kernel) -> int:
-    """The number of features. A given Gram matrix has none to draw."""
-    return 0 if isinstance(kernel, Precomputed) else numeric(X).shape[1]
-
-
-def frame(X: Matrix, included: Mask, room: float = ROOM) -> Box:
-    """A box around the rows that count, and around excluded ones unless they are far off."""
-    reach = 1.5 * np.ptp(X[included], axis=0)
-    X = X[included | (np.abs(X - X[included].mean(axis=0)) <= reach).all(axis=1)]
+def frame(X: Matrix, included: Mask, padding: float = PADDING) -> Box:
+    """Return a box around the included rows, and around excluded ones unless they are far off."""
+    near = 1.5 * np.ptp(X[included], axis=0)
+    X = X[included | (np.abs(X - X[included].mean(axis=0)) <= near).all(axis=1)]
     span = np.ptp(X, axis=0)
-    border = room * np.where(span > 0, span, 6 * (span.max() or 1.0))
+    border = padding * np.where(span > 0, span, 6 * (span.max() or 1.0))
     return X.min(axis=0) - border, X.max(axis=0) + border
 
 
-def domain(X: Matrix, included: Mask, kernel: Kernel, room: float = ROOM) -> Box:
-    """The frame; but a user's kernel may be undefined past the data, so it stays within."""
-    return frame(X, included, 0.0 if isinstance(kernel, Function) else room)
+def domain(X: Matrix, included: Mask, kernel: Kernel, padding: float = PADDING) -> Box:
+    """Return the box on which to evaluate f.
+
+    It is the `frame`, but unpadded for a user's kernel, which may be undefined beyond the data.
+    """
+    return frame(X, included, 0.0 if isinstance(kernel, Function) else padding)
 
 
-def across(
+def on_grid(
     box: Box, function: Callable[[Matrix], Any], points: int | None = None
-) -> tuple[Any, Any]:
-    """A grid's coordinates, and the function on it."""
+) -> tuple[Sequence[Matrix], NDArray[Any]]:
+    """Return the coordinates of a grid over the box, and the function's values on it."""
     grid = np.meshgrid(*np.linspace(*box, points or POINTS[len(box[0])]).T)
     try:
         values = function(np.reshape(grid, (len(grid), -1)).T)
@@ -243,10 +269,10 @@ def across(
     return grid, values.reshape(grid[0].shape)
 
 
-def show(ax: Any, box: Box, columns: Any) -> None:
+def set_view(ax: Axes, box: Box, columns: ColumnNames) -> None:
     """Make the box the view, and name its axes."""
     for j, (axis, *limits) in enumerate(zip("xy", *box, strict=False)):
-        ax.set(**{f"{axis}lim": limits, f"{axis}label": style.feature_name(columns, j)})
+        ax.set(**{f"{axis}lim": limits, f"{axis}label": feature_name(columns, j)})
     sides = box[1] - box[0]
     if len(sides) == 2 and max(sides) < 3 * min(sides):
         ax.set_aspect("equal")

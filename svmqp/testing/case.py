@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ from svmqp.support.inputs import (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Case:
+    """One test problem: its data, C, kernel, loss and intercept, under an id and tags."""
+
     id: str
     tags: frozenset[str]
     X: Matrix
@@ -43,7 +45,8 @@ class Case:
     def machine(self) -> Any:
         """The machine, with this case's parameters: `case.machine.nu`, for example."""
         template = self.template or CSVC()
-        own: Any = {name: getattr(self, name) for name in ("C", "loss") if hasattr(template, name)}
+        settings = {"C": self.C, "loss": self.loss}
+        own: Any = {f.name: settings[f.name] for f in fields(template) if f.name in settings}
         return replace(template, **own)
 
     @property
@@ -53,7 +56,7 @@ class Case:
 
     @property
     def formulation(self) -> Formulation:
-        """The problem as it is at this moment, on its own copy of the data."""
+        """A new formulation of the case as it now is, on its own copy of the data."""
         X, y, kernel, intercept = self.X, self.y, self.kernel, self.intercept
         if self.template is not None:
             return Primal(self.machine, X, y, kernel=kernel, intercept=intercept)
@@ -91,10 +94,28 @@ def planted(
     seed: int = 0,
     memory_limit: float = DEFAULT_MEMORY_LIMIT,
 ) -> PlantedCase:
-    """n rows in d dimensions whose optimum is (w, b), with that many free and bounded vectors.
+    """Return a linear C-SVC case that is built to have a known optimum.
 
-    Choose α with Σαy = 0 and margins m with Σαm = ‖w‖². Put each row at its margin along w, and
-    shift the rows across w until their Σαyx vanishes there. Then every KKT condition holds.
+    It chooses α with Σαy = 0 and margins m with Σαm = ‖w‖², puts each row at its margin along w,
+    and shifts the rows across w until their Σαyx vanishes there. Then every KKT condition holds.
+
+    Args:
+        n: The number of rows.
+        d: The number of features.
+        C: The cost of slack, or infinity for a hard margin.
+        w: The optimal weights. By default they have a random direction.
+        b: The optimal intercept.
+        n_free: The number of rows with 0 < α < C, at least 2. By default d + 1, or up to n/2.
+        n_bounded: The even number of rows with α = C. By default about a fifth of the others.
+        seed: The seed of the random numbers.
+        memory_limit: The most bytes to use.
+
+    Returns:
+        A Case that also has the optimum's `w`, `b`, `alpha` and `objective`.
+
+    Raises:
+        InputError: An argument is invalid, or no problem has this w with these counts.
+        MemoryLimitError: The rows need more than `memory_limit`.
     """
     n, d = positive_integer("n", n), positive_integer("d", d)
     C, b = positive_number("C", C, infinite=True), float(as_vector("b", b, 1)[0])
@@ -105,13 +126,7 @@ def planted(
             raise InputError(f"{name} must be a non-negative integer, not {value!r}.")
     if n_bounded is None:
         n_bounded = 0 if math.isinf(C) else max(n - n_free, 0) // 10 * 2
-    if (
-        n_free < 2
-        or n_bounded < 0
-        or n_bounded % 2
-        or n_free + n_bounded > n
-        or (n_bounded and math.isinf(C))
-    ):
+    if n_free < 2 or n_bounded % 2 or n_free + n_bounded > n or (n_bounded and math.isinf(C)):
         raise InputError(
             "n_free must be at least 2, n_bounded even (and 0 for a hard margin), "
             f"and their sum at most n; they are {n_free}, {n_bounded} and {n}."
@@ -147,7 +162,7 @@ def planted(
 def _multipliers(
     y: Vector, C: float, n_free: int, n_bounded: int, rng: np.random.Generator
 ) -> Vector:
-    """The bounded rows first, then the free ones, with the same total in each class."""
+    """Return an α with Σαy = 0: the bounded rows first, then the free ones, then zeros."""
     alpha, free = np.zeros(len(y)), slice(n_bounded, n_bounded + n_free)
     shares, positive = rng.uniform(0.3, 0.7, n_free), y[free] > 0
     totals = np.where(positive, shares[positive].sum(), shares[~positive].sum())

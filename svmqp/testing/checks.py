@@ -21,7 +21,8 @@ from svmqp.testing import suite
 from svmqp.testing.case import Case
 
 SLOWEST_RATE = 0.25  # a converging error falls at least like budget^−0.25
-STILL_MOVING = {
+# The audit's findings that a correct solver has when it is stopped early.
+UNCONVERGED_CODES = {
     "not_converged",
     "intercept_wrong",
     "margin_wrong",
@@ -29,11 +30,14 @@ STILL_MOVING = {
     "equality_violated",
     "margin_violated",
 }
-SLIPS = (NameError, AttributeError, TypeError, LookupError, ImportError)  # not refusals
+# These are bugs in a solver, so they never count as a refusal of inseparable classes.
+PROGRAMMING_ERRORS = (NameError, AttributeError, TypeError, LookupError, ImportError)
 
 
 @dataclass(frozen=True)
 class CaseVerdict:
+    """The outcome of running a solver on one case. It is true if the case passed."""
+
     case: Case
     outcome: str
     """"passed", "converging", "skipped", "failed", "stalled" or "crashed"."""
@@ -51,6 +55,7 @@ class CaseVerdict:
 
     @property
     def codes(self) -> tuple[str, ...]:
+        """The codes of the audit's findings."""
         return () if self.audit is None else self.audit.codes
 
     def to_dict(self) -> dict[str, Any]:
@@ -66,6 +71,8 @@ class CaseVerdict:
 
 @dataclass(frozen=True, repr=False)
 class Verdicts(Reported):
+    """A CaseVerdict for each case, to iterate over or print. It is true if they `passed`."""
+
     verdicts: tuple[CaseVerdict, ...]
 
     def __iter__(self) -> Iterator[CaseVerdict]:
@@ -81,9 +88,11 @@ class Verdicts(Reported):
 
     @property
     def codes(self) -> set[str]:
+        """The codes of the findings on the cases that did not pass."""
         return {code for verdict in self if not verdict.passed for code in verdict.codes}
 
     def raise_if_failed(self) -> None:
+        """Raise AuditError, an AssertionError with the whole report, unless they `passed`."""
         if not self.passed:
             raise AuditError(str(self), self)
 
@@ -104,16 +113,24 @@ class Verdicts(Reported):
 
 
 def assert_optimal(problem: Formulation | Case, candidate: Any, *, tol: float = 1e-3) -> None:
-    """Audit a candidate, and raise an AssertionError with the whole report if it fails."""
+    """Audit a candidate, and raise an AssertionError with the whole report if it fails.
+
+    Args:
+        problem: A formulation or a Case.
+        candidate: Anything that `svmqp.audit` takes. For an inseparable case it must be None.
+        tol: The relative error that is accepted, as in `audit`.
+
+    Raises:
+        AuditError: The candidate fails. This is an AssertionError.
+        InputError: The candidate cannot be read.
+    """
     __tracebackhide__ = True
-    if isinstance(problem, Case) and math.isinf(problem.C) and not _has_answer(problem):
+    if isinstance(problem, Case) and _is_inseparable(problem):
         if candidate is not None:
             raise AuditError("No plane separates the classes, so the answer must be None.")
         return
-    report = audit(
-        problem.formulation if isinstance(problem, Case) else problem, candidate, tol=tol
-    )
-    report.raise_if_failed()
+    formulation = problem.formulation if isinstance(problem, Case) else problem
+    audit(formulation, candidate, tol=tol).raise_if_failed()
 
 
 def check_solver(
@@ -123,10 +140,20 @@ def check_solver(
     tol: float = 1e-3,
     diagnose: bool = True,
 ) -> Verdicts:
-    """Audit `fit(case)` on each case; by default, on all the built-in ones for C-SVC.
+    """Run a solver on each case, and audit its answers.
 
-    `fit` returns anything that `audit` takes. It skips a case by raising NotImplementedError.
-    `diagnose` is as in `audit`.
+    Args:
+        fit: Called as `fit(case)`, it returns anything that `svmqp.audit` takes. It skips a case
+            by raising NotImplementedError. Its other exceptions are reported, not raised.
+        cases: From `cases` or `planted`. By default, all the built-in ones for C-SVC.
+        tol: The relative error that is accepted, as in `audit`.
+        diagnose: Whether to look for the cause of a failure, as in `audit`.
+
+    Returns:
+        The Verdicts, which are true if some case ran and none went wrong.
+
+    Raises:
+        InputError: `cases` or `tol` is invalid.
     """
     tol = positive_number("tol", tol)
     return Verdicts(tuple(_verdict(fit, c, tol, diagnose=diagnose) for c in _chosen(cases)))
@@ -139,11 +166,20 @@ def check_convergence(
     budgets: Sequence[float] = (100, 1000, 10_000, 100_000),
     tol: float = 1e-3,
 ) -> Verdicts:
-    """Tell a slow solver from a wrong one, by running `fit(case, budget)` at growing budgets.
+    """Tell a slow solver from a wrong one, by running it with growing budgets.
 
-    A case passes if the last error is within `tol`. It is "converging" if the error is still
-    falling and no other problem fits the answer better, and "stalled" otherwise. The default
-    cases are the easy linear soft-margin ones.
+    Args:
+        fit: As in `check_solver`, but called as `fit(case, budget)`.
+        cases: From `cases` or `planted`. By default, the easy linear soft-margin ones.
+        budgets: Three or more rising numbers, such as iterations, that span a factor of 10.
+        tol: The relative error that is accepted at the last budget.
+
+    Returns:
+        The Verdicts. A case passes if its last error is within `tol`. It is "converging" if the
+        error is still falling and no other problem fits the answer better, and else "stalled".
+
+    Raises:
+        InputError: `cases`, `budgets` or `tol` is invalid.
     """
     tol, sizes = positive_number("tol", tol), [positive_number("A budget", b) for b in budgets]
     if len(sizes) < 3 or sorted(set(sizes)) != sizes or sizes[-1] < 10 * sizes[0]:
@@ -152,7 +188,8 @@ def check_convergence(
     return Verdicts(tuple(_trend(fit, case, budgets, tol) for case in chosen))
 
 
-def _chosen(cases: Any, *default_tags: str) -> list[Case]:
+def _chosen(cases: Iterable[Case] | None, *default_tags: str) -> list[Case]:
+    """Return the given cases as a list or, for None, the built-in ones with the default tags."""
     if cases is None:
         return suite.cases(*default_tags)
     chosen = list(cases) if isinstance(cases, Iterable) else [cases]
@@ -164,12 +201,13 @@ def _chosen(cases: Any, *default_tags: str) -> list[Case]:
 def _verdict(
     fit: Callable[..., Any], case: Case, tol: float, *budget: Any, diagnose: bool = True
 ) -> CaseVerdict:
+    """Run the solver once on a copy of the case, and return the verdict."""
     answer, crash = None, ""
     try:
         answer = fit(copy.deepcopy(case), *budget)  # a solver may scale X in place
     except NotImplementedError as error:
         return CaseVerdict(case, "skipped", str(error))
-    except SLIPS as error:
+    except PROGRAMMING_ERRORS as error:
         return CaseVerdict(case, "crashed", f"{type(error).__name__}: {error}")
     except Exception as error:
         crash = f"{type(error).__name__}: {error}"
@@ -179,8 +217,8 @@ def _verdict(
 def judged(
     case: Case, answer: Any, tol: float, crash: str = "", diagnose: bool = True
 ) -> CaseVerdict:
-    """`answer` is None if the solver gave none, and then `crash` may say why."""
-    if math.isinf(case.C) and not _has_answer(case):
+    """Return the verdict on a solver's answer. If it gave none, `crash` may say why."""
+    if _is_inseparable(case):
         if answer is None:
             return CaseVerdict(case, "passed", f"rightly refused: {crash or 'returned None'}")
         return CaseVerdict(case, "failed", "answered, though no plane separates the classes")
@@ -193,26 +231,31 @@ def judged(
     except ConvergenceError as error:
         return CaseVerdict(case, "skipped", f"there is no reference. {error}")
     worst = report.worst_error
-    message = "  ".join([f"{worst:.1e}", *_named(report)])
+    message = "  ".join([f"{worst:.1e}", *_causes(report)])
     return CaseVerdict(case, "passed" if report.passed else "failed", message, report, (worst,))
 
 
-def _named(report: Audit | None) -> list[str]:
+def _causes(report: Audit | None) -> list[str]:
+    """Return the possible causes of each finding, as text."""
     findings = () if report is None else report.findings
     return [" or ".join(dict.fromkeys(finding.causes)) for finding in findings]
 
 
-def _has_answer(case: Case) -> bool:
+def _is_inseparable(case: Case) -> bool:
+    """Return whether the case has a hard margin that no plane meets, and so has no answer."""
+    if not math.isinf(case.C):
+        return False
     try:
         solve(case.formulation)
     except NotSeparableError:
-        return False
-    return True
+        return True
+    return False
 
 
 def _trend(
     fit: Callable[..., Any], case: Case, budgets: Sequence[float], tol: float
 ) -> CaseVerdict:
+    """Run the solver at each budget, and return the verdict on how its error falls."""
     runs = [_verdict(fit, case, tol, each, diagnose=each == budgets[-1]) for each in budgets]
     if unjudged := [run for run in runs if run.audit is None]:
         return min(unjudged, key=bool)
@@ -224,6 +267,6 @@ def _trend(
         logs = np.log(np.clip(errors[later], 1e-16, 1e300))
         rate = -np.polyfit(np.log(budgets[later]), logs, 1)[0]
         falling = rate >= SLOWEST_RATE
-        outcome = "converging" if falling and set(last.codes) <= STILL_MOVING else "stalled"
-    message = "  ".join([" → ".join(f"{error:.1e}" for error in errors), *_named(last.audit)])
+        outcome = "converging" if falling and set(last.codes) <= UNCONVERGED_CODES else "stalled"
+    message = "  ".join([" → ".join(f"{error:.1e}" for error in errors), *_causes(last.audit)])
     return replace(last, outcome=outcome, message=message, errors=errors)

@@ -25,17 +25,26 @@ def cases(
     intercept: str = "free",
     machine: str | type[Machine] = "CSVC",
 ) -> list[Case]:
-    """The cases that have all of `tags` and none of `exclude`, posed with this loss and intercept.
+    """Return the built-in test cases that have all of `tags` and none of `exclude`.
 
-    Each has its kernel's name and "soft" or "hard" as tags, and then "easy" or what is nasty
-    about it. "not_separable" has no answer: a solver should raise or return None.
-    `machine` is a class from `svmqp.machines`, its name, or your own. Each case sets its
-    parameters, and has them in `case.machine`.
+    Args:
+        *tags: Each case is tagged with its kernel's name, with "soft" or "hard", and with "easy"
+            or what makes it difficult. "not_separable" has no answer: a solver should raise or
+            return None.
+        exclude: A tag, or several.
+        loss: The loss to pose the cases with, if the machine has a choice.
+        intercept: The kind of intercept to pose them with.
+        machine: A class from `svmqp.machines`, its name, or your own class. Each case sets its
+            parameters, and has them in `case.machine`.
+
+    Raises:
+        InputError: A tag or machine is unknown, or the machine lacks this loss or intercept.
     """
     return tagged(list(_posed(_machine_class(machine), loss, intercept)), tags, exclude)
 
 
 def tagged(suite: list[Case], tags: Sequence[str], exclude: str | Iterable[str]) -> list[Case]:
+    """Return the cases of `suite` that have all of `tags` and none of `exclude`."""
     exclude = {exclude} if isinstance(exclude, str) else set(exclude)
     known = sorted(set().union(*(case.tags for case in suite)))
     for tag in (*tags, *exclude):
@@ -56,20 +65,21 @@ def _machine_class(machine: Any) -> Any:
 
 
 def _posed(kind: type[Machine], loss: str, intercept: str) -> Iterator[Case]:
+    """Yield a Case for each recipe that applies to this class of machine."""
     intercept = one_of("intercept", intercept, tuple(kind.intercepts))
     parameters = {field.name for field in fields(kind)}
     if loss != "hinge" and "loss" not in parameters:
         raise InputError(f"{kind.__name__} has no choice of loss. Leave loss out.")
-    is_plain = kind is machines.CSVC  # it alone has a hard margin, and ids without a prefix
+    is_c_svc = kind is machines.CSVC  # it alone has a hard margin, and ids without a prefix
     for recipe in next(made for task, made in RECIPES.items() if issubclass(kind, task))():
         hard = math.isinf(recipe.C)
-        if (hard and not is_plain) or (recipe.needs and recipe.needs not in parameters):
+        if (hard and not is_c_svc) or (recipe.needs and recipe.needs not in parameters):
             continue
         settings = {k: v for k, v in recipe._asdict().items() if k in parameters}
         machine = kind(**settings | ({} if loss == "hinge" else {"loss": loss}))
         X, y = recipe.data
         yield Case(
-            recipe.name if is_plain else f"{kind.__name__}_{recipe.name}",
+            recipe.name if is_c_svc else f"{kind.__name__}_{recipe.name}",
             frozenset(
                 {recipe.kind, type(recipe.kernel).__name__.lower(), "hard" if hard else "soft"}
             ),
@@ -77,9 +87,9 @@ def _posed(kind: type[Machine], loss: str, intercept: str) -> Iterator[Case]:
             None if y is None else np.array(y, dtype=float),
             settings.get("C", 1.0),
             recipe.kernel,
-            loss if is_plain else getattr(machine, "loss", loss),
+            loss if is_c_svc else getattr(machine, "loss", loss),
             intercept,
-            template=None if is_plain else machine,
+            template=None if is_c_svc else machine,
         )
 
 
@@ -87,7 +97,7 @@ LINEAR, GAUSSIAN, HARD = Linear(), Gaussian(gamma=0.5), math.inf
 
 
 class Recipe(NamedTuple):
-    """A machine takes those of the parameters that it has."""
+    """The data and parameters of a case. A machine takes those of the parameters that it has."""
 
     name: str
     kind: str
@@ -119,22 +129,15 @@ def classification() -> Iterator[Recipe]:
     square = [[0, 0], [0, 2], [2, 0], [2, 2]]
     yield Recipe("alpha_not_unique", "degenerate", (square, halves), 10.0, LINEAR)
     yield Recipe("zero_w", "degenerate", ([[-1], [0], [1]], [-1, 1, -1]), 1.0, LINEAR)
-    yield Recipe(
-        "zero_row_and_column",
-        "degenerate",
-        ([[0, 0], [1, 0], [3, 0], [4, 0]], halves),
-        1.0,
-        LINEAR,
-    )
+    with_zeros = [[0, 0], [1, 0], [3, 0], [4, 0]], halves
+    yield Recipe("zero_row_and_column", "degenerate", with_zeros, 1.0, LINEAR)
     yield Recipe("no_free_vector", "no_free_vector", ([[0], [1], [2], [6]], halves), 0.01, LINEAR)
-    yield Recipe(
-        "bounded_vectors", "degenerate", ([[0], [2], [3], [4]], [-1, 1, -1, 1]), 1.0, LINEAR
-    )
+    alternating = [[0], [2], [3], [4]], [-1, 1, -1, 1]
+    yield Recipe("bounded_vectors", "degenerate", alternating, 1.0, LINEAR)
     twice = np.vstack([X, X[:20]])
     yield Recipe("duplicates", "duplicates", (twice, np.append(y, y[:20])), 1.0, LINEAR)
-    yield Recipe(
-        "conflicting_duplicates", "duplicates", (twice, np.append(y, -y[:20])), 1.0, GAUSSIAN
-    )
+    conflict = twice, np.append(y, -y[:20])
+    yield Recipe("conflicting_duplicates", "duplicates", conflict, 1.0, GAUSSIAN)
     yield Recipe("offset_5000", "offset", (np.add(steps, 5000), halves), 1.0, LINEAR)
     yield Recipe("offset_gaussian", "offset", (X + 2.0**20, y), 1.0, GAUSSIAN)
     yield Recipe("unscaled", "unscaled", (X * [2.0**-6, 1, 2.0**9], y), 1.0, LINEAR)
@@ -143,9 +146,8 @@ def classification() -> Iterator[Recipe]:
     yield Recipe("tiny_C", "tiny_C", (X, y), 1e-6, LINEAR, needs="C")
     yield Recipe("huge_C", "huge_C", plane, 1e4, LINEAR, needs="C")
     yield Recipe("wide", "wide", _clouds(12, 400, gap=1.0, seed=4), 1.0, LINEAR)
-    yield Recipe(
-        "narrow_gap", "narrow_gap", ([[-1], [-(2.0**-10)], [2.0**-10], [1]], halves), HARD, LINEAR
-    )
+    narrow = [[-1], [-(2.0**-10)], [2.0**-10], [1]], halves
+    yield Recipe("narrow_gap", "narrow_gap", narrow, HARD, LINEAR)
     yield Recipe("not_separable", "not_separable", plane, HARD, LINEAR)
     lopsided = [[0], [1], [2], [4]], [-1, -1, -1, 1]
     yield Recipe("nu_at_its_bound", "extreme_nu", lopsided, 1.0, LINEAR, needs="nu")
@@ -209,7 +211,7 @@ def detection() -> Iterator[Recipe]:
 
 
 def _wave(n: int, d: int, seed: int) -> tuple[Matrix, Vector]:
-    """A slope, a ripple and noise, off the origin so that b matters."""
+    """Return rows and targets: a slope, a sine and noise, off the origin so that b matters."""
     random = np.random.RandomState(seed)
     X, noise = random.standard_normal((n, d)) + 1, random.standard_normal(n)
     y = 3 + X.sum(axis=1) / math.sqrt(d) + np.sin(2 * X[:, 0]) + noise / 2
@@ -217,14 +219,13 @@ def _wave(n: int, d: int, seed: int) -> tuple[Matrix, Vector]:
 
 
 def _clouds(n: int, d: int, gap: float, seed: int) -> tuple[Matrix, Vector]:
-    """Two clouds off the origin, so that b matters. `RandomState` never changes its stream."""
+    """Return rows and labels: two Gaussian clouds, off the origin so that b matters.
+
+    `RandomState` is used because its stream never changes.
+    """
     y = np.where(np.arange(n) % 2, 1.0, -1.0)
     X = np.random.RandomState(seed).standard_normal((n, d)) + gap * y[:, None] / math.sqrt(d) + 1
     return np.round(X * 256) / 256, y  # exact in float32 too
 
 
-RECIPES = {
-    Classifier: classification,
-    Regressor: regression,
-    Detector: detection,
-}
+RECIPES = {Classifier: classification, Regressor: regression, Detector: detection}

@@ -16,7 +16,7 @@ from sklearn.preprocessing import scale
 
 import svmqp
 from svmqp.conic.check import bounds
-from svmqp.oracle.semidefinite import diagonal_floor
+from svmqp.oracle.semidefinite import diagonal_lower_bound
 from svmqp.solving.answers import QPAnswer
 from svmqp.solving.solution import Solution
 from svmqp.terms.check.rational import as_fraction
@@ -133,8 +133,8 @@ def test_products_are_exact_across_the_range_of_float64():
 
 
 @pytest.mark.parametrize(("corner", "sign"), [(5.0, 1), (4.0, 0), (np.nextafter(4, 0), -1)])
-def test_the_floor_tells_definite_from_singular_and_indefinite(corner, sign):
+def test_the_diagonal_bound_tells_definite_from_singular_and_indefinite(corner, sign):
     P = np.array([[1, 2.0**21], [2.0**21, corner * 2.0**40]])
-    a, b = map(as_fraction, diagonal_floor(P))
+    a, b = map(as_fraction, diagonal_lower_bound(P))
     assert np.sign(float(a)) == np.sign(float(b)) == sign
     assert (1 - a) * (Fraction(P[1, 1]) - b) >= Fraction(P[0, 1]) ** 2
