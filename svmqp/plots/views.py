@@ -40,13 +40,12 @@ def solution(s: object, ax: Axes | None = None, *, view: str = "auto", legend: b
     """
     auto = one_of("view", view, ("auto", "decision")) == "auto"
     subject, data, columns = unpacked(s)
-    draw: Callable[[Axes, Any, ColumnNames], list[Artist]]
     if isinstance(subject, PairSolutions) or len(subject.planes) > 1:
         flat = auto and style.feature_count(data.X, data.kernel) in (1, 2)
-        draw = regions.draw_regions if flat else regions.draw_least_margins
-    else:
-        draw = _view(subject, auto and _is_flat(data))
-    drawn = style.axes(ax)
+        draw_classes = regions.draw_regions if flat else regions.draw_least_margins
+        drawn = style.axes(ax)
+        return style.add_legend(drawn, draw_classes(drawn, subject, columns), legend)
+    draw, drawn = _view(subject, auto and _is_flat(data)), style.axes(ax)
     return style.add_legend(drawn, draw(drawn, subject, columns), legend)
 
 

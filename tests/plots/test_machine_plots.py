@@ -95,7 +95,7 @@ def test_the_tube_is_found_at_any_scale_and_offset(epsilon, power, offset):
     (X, y), scale = sample(EVERY[5], 1), 10.0**power
     machine = machines.EpsilonSVR(C=scale, epsilon=epsilon * scale)
     s = svmqp.solve(svmqp.Dual(machine, X, scale * (y + offset)))
-    assert_allclose(margins.tube(s.evaluation), [-machine.epsilon, machine.epsilon])
+    assert_allclose(margins.tube(s.plane), [-machine.epsilon, machine.epsilon])
 
 
 @pytest.mark.parametrize("form", ["sparse", "gram"])
