@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -28,15 +27,16 @@ RESERVED = re.compile(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StandardForm:
-    """minimise ½xᵀPx + qᵀx + offset subject to l ≤ Ax ≤ u. It unpacks as P, q, A, l, u.
+    """The QP: minimise ½xᵀPx + qᵀx + offset subject to l ≤ Ax ≤ u.
 
-    Each row is an equality or has l = −∞, and its multiplier is that of the named constraint.
-    The formulation's objective is `sign` times this one: −1 for the dual, which maximises.
+    It unpacks as P, q, A, l, u. Each row is an equality or has l = −∞, and its multiplier is that
+    of the named constraint. The formulation's objective is `sign` times this one: −1 for the dual,
+    which maximises.
     """
 
-    P: Any
+    P: sp.sparray
     q: Vector
-    A: Any
+    A: sp.sparray
     l: Vector  # noqa: E741
     u: Vector
     offset: float
@@ -68,12 +68,22 @@ class StandardForm:
     def is_equality(self) -> Mask:
         return self.l == self.u
 
+    @property
+    def unnamed_rows(self) -> Mask:
+        """The mask of the rows of A that CVXPY added, which belong to no named constraint."""
+        return _unnamed(self.rows, len(self.u))
+
+    @property
+    def unnamed_columns(self) -> Mask:
+        """The mask of the entries of x that CVXPY added, which belong to no named variable."""
+        return _unnamed(self.variables, len(self.q))
+
     def objective(self, x: Vector) -> float:
-        """The formulation's own objective at x."""
+        """Return the formulation's objective at x: sign·(½xᵀPx + qᵀx + offset)."""
         return self.sign * float(x @ (self.P @ x) / 2 + self.q @ x + self.offset)
 
     def rescaled(self, units: Vector, row_unit: float, objective_unit: float) -> StandardForm:
-        """The same problem, with x, Ax and the objective measured in these units."""
+        """Return the same problem in x/units, with Ax/row_unit and objective/objective_unit."""
         D = sp.diags_array(units)
         return replace(
             self,
@@ -86,21 +96,43 @@ class StandardForm:
         )
 
     def to_qpsolvers(self) -> dict[str, Any]:
-        """Keywords for `qpsolvers.solve_qp`: P, q, Gx ≤ h and Ax = b."""
+        """Return the keywords for `qpsolvers.solve_qp`: P, q, Gx ≤ h and Ax = b."""
         keywords = {"P": self.P, "q": self.q}
         for matrix, side, rows in (("G", "h", ~self.is_equality), ("A", "b", self.is_equality)):
             if rows.any():
                 keywords |= {matrix: self.A[rows], side: self.u[rows]}
         return keywords
 
-    def write_mps(self, path: str | PathLike[str]) -> None:
-        """Write a free-format MPS file, with every entry to all its digits."""
-        write_mps(self, path)
+    def write_mps(self, path: FilePath) -> None:
+        """Write a free-format MPS file at `path`, with every entry to all its digits.
+
+        Raises:
+            InputError: The file cannot be written, entries are too large or too small for a solver
+                to read, or two names become the same in MPS.
+        """
+        _require_readable(self)
+        lines = _mps_lines(self, _mps_names(self.variable_names), _mps_names(self.row_names))
+        with replacing(path) as draft:
+            try:
+                with draft.open("w", encoding="ascii") as file:
+                    file.writelines(f"{line}\n" for line in lines)
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write {path}: it was cut short ({error.strerror}). "
+                    "Make room on the disk."
+                ) from error
 
 
 def unpacked(vector: Vector, places: dict[str, slice], items: Mapping[str, Any]) -> dict[str, Any]:
-    """The named parts of x or y, in the shapes of these variables or constraints."""
+    """Return the parts of x or y by name, in the shapes of these variables or constraints."""
     return {k: vector[place].reshape(items[k].shape, order="F") for k, place in places.items()}
+
+
+def _unnamed(slices: dict[str, slice], length: int) -> Mask:
+    unnamed = np.ones(length, dtype=bool)
+    for place in slices.values():
+        unnamed[place] = False
+    return unnamed
 
 
 def _entry_names(slices: dict[str, slice], length: int) -> list[str]:
@@ -111,21 +143,7 @@ def _entry_names(slices: dict[str, slice], length: int) -> list[str]:
     return names
 
 
-def write_mps(qp: Any, path: FilePath) -> None:
-    """`qp` has the attributes of a standard form."""
-    _require_readable(qp)
-    lines = _lines(qp, _words(qp.variable_names), _words(qp.row_names))
-    with replacing(path) as draft:
-        try:
-            with draft.open("w", encoding="ascii") as file:
-                file.writelines(f"{line}\n" for line in lines)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write {path}: it was cut short ({error.strerror}). Make room on the disk."
-            ) from error
-
-
-def _lines(qp: Any, columns: list[str], rows: list[str]) -> Iterator[str]:
+def _mps_lines(qp: StandardForm, columns: list[str], rows: list[str]) -> Iterator[str]:
     yield from ("NAME svmqp", "ROWS", " N OBJ")
     for name, equal in zip(rows, qp.is_equality, strict=True):
         yield f" {'E' if equal else 'L'} {name}"
@@ -145,14 +163,15 @@ def _lines(qp: Any, columns: list[str], rows: list[str]) -> Iterator[str]:
 
 
 def _by_column(matrix: sp.sparray, row_names: list[str]) -> Iterator[list[str]]:
-    """For each column, its nonzero entries as a row's name and a value."""
+    """Yield, for each column, its nonzero entries as "<row name> <value>"."""
     M = sp.csc_array(matrix)
     for place in map(slice, M.indptr[:-1], M.indptr[1:]):
         entries = zip(M.indices[place].tolist(), M.data[place].tolist(), strict=True)
         yield [f"{row_names[i]} {value}" for i, value in entries if value]
 
 
-def _require_readable(qp: Any) -> None:
+def _require_readable(qp: StandardForm) -> None:
+    """Raise if a solver would reject an entry as too large, or read a whole row or column as 0."""
     for name, entries in (("P", qp.P.data), ("A", qp.A.data), ("q", qp.q), ("u", qp.u)):
         if np.abs(entries).max(initial=0.0) >= LARGEST:
             raise InputError(f"{name} has entries of {LARGEST:g} or more. Scale X, or lower C.")
@@ -169,7 +188,8 @@ def _require_readable(qp: Any) -> None:
             )
 
 
-def _words(names: list[str]) -> list[str]:
+def _mps_names(names: list[str]) -> list[str]:
+    """Return the names as MPS allows them: printable ASCII, without spaces, and no keywords."""
     words = [re.sub(r"[^!-~]", "_", name) for name in names]
     words = [f"_{word}" if RESERVED.fullmatch(word) else word for word in words]
     if len(set(words)) < len(words):

@@ -1,11 +1,11 @@
-"""The checker for any QP: bounds on its minimum from any numbers at all, in exact fractions.
+"""Rigorous bounds on the minimum of a QP, in exact fractions, from any trial point.
 
 docs/proofs.md has the proof. Only this file and `oracle.semidefinite` need to be trusted.
 """
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,34 +21,37 @@ Ends: TypeAlias = list[fmpq | None]  # None is infinite
 
 
 def upper_bound(qp: StandardForm, x: Fractions) -> fmpq | None:
-    """The objective at x; None unless x is feasible."""
+    """Return the objective at x, or None if x is not feasible."""
     excess = product(qp.A, x) - fractions(qp.u)
     if (excess > 0).any() or (excess[qp.is_equality] != 0).any():
         return None
     return x @ (product(qp.P, x) / 2 + fractions(qp.q)) + rational(qp.offset)
 
 
-def lower_bound(qp: StandardForm, z: Fractions, y: Fractions, floor: Fractions) -> fmpq | None:
-    """A bound from any z, any y ≥ 0 on the inequalities, and a floor with P ≥ diag(floor).
+def lower_bound(qp: StandardForm, z: Fractions, y: Fractions, curvatures: Fractions) -> fmpq | None:
+    """Return a lower bound on the minimum, or None for −∞.
 
-    A feasible x = z + d has objective ≥ L(x, y) ≥ L(z, y) + Σ(rⱼdⱼ + ½·floorⱼdⱼ²), where
-    r = ∇L(z, y). Each term is minimised within xⱼ's own bounds. None stands for −∞.
+    It holds for any z, any y ≥ 0 on the inequalities, and any `curvatures` c with P ⪰ diag(c). A
+    feasible x = z + d has objective ≥ L(x, y) ≥ L(z, y) + Σ(rⱼdⱼ + ½cⱼdⱼ²), where r = ∇L(z, y).
+    Each term is minimised within xⱼ's own bounds.
     """
     if (y[~qp.is_equality] < 0).any():
         return None
     Px = (product(qp.P, z) + product(qp.P.T, z)) / 2
     cost = fractions(qp.q) + product(qp.A.T, y)
     value = z @ (Px / 2 + cost) - sum(y * fractions(qp.u)) + rational(qp.offset)
-    for at, slope, curvature, *ends in zip(z, Px + cost, floor, *box(qp), strict=True):
+    for at, slope, curvature, *ends in zip(z, Px + cost, curvatures, *box(qp), strict=True):
         low, high = (None if end is None else end - at for end in ends)
-        if (least := _least(slope, curvature, low, high)) is None:
+        if (least := _parabola_minimum(slope, curvature, low, high)) is None:
             return None
         value += least
     return value
 
 
-def _least(slope: fmpq, curvature: fmpq, low: fmpq | None, high: fmpq | None) -> fmpq | None:
-    """The minimum of slope·d + ½·curvature·d² over low ≤ d ≤ high."""
+def _parabola_minimum(
+    slope: fmpq, curvature: fmpq, low: fmpq | None, high: fmpq | None
+) -> fmpq | None:
+    """Return the minimum of slope·d + ½·curvature·d² over low ≤ d ≤ high, or None for −∞."""
     if curvature > 0:
         step = -slope / curvature
         step = step if low is None else max(step, low)
@@ -63,7 +66,7 @@ def _least(slope: fmpq, curvature: fmpq, low: fmpq | None, high: fmpq | None) ->
 
 
 def box(qp: StandardForm) -> tuple[Ends, Ends]:
-    """The bounds on each xⱼ that the rows with a single entry set."""
+    """Return the lower and upper bounds on each xⱼ that the rows with a single entry set."""
     A, equal = sp.csr_array(qp.A), qp.is_equality
     lows, highs = ([list[fmpq]() for _ in qp.q] for _ in range(2))
     entries = sp.coo_array(sp.diags_array(1.0 * ((A != 0).sum(axis=1) == 1)) @ A)
@@ -79,8 +82,8 @@ def fractions(values: Vector) -> Fractions:
     return np.array([*map(rational, values.tolist())], dtype=object)
 
 
-def product(matrix: Any, vector: Fractions) -> Fractions:
-    """A sparse float64 matrix times fractions. Each row is summed in whole numbers."""
+def product(matrix: sp.sparray, vector: Fractions) -> Fractions:
+    """Return matrix @ vector exactly, for a float64 matrix. Each row is summed in integers."""
     used = np.flatnonzero(vector != 0)
     rows, result = sp.csr_array(matrix[:, used]), np.full(matrix.shape[0], fmpq(), dtype=object)
     numerators, denominator = fmpq_mat(1, len(used), list(vector[used])).numer_denom()

@@ -1,9 +1,9 @@
-"""What proves that a QP has no optimum: linear conditions, verified in rational arithmetic."""
+"""The linear conditions that prove a QP infeasible or unbounded, checked in exact fractions."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,12 +20,12 @@ Rationals: TypeAlias = dict[int, fmpq]  # a sparse vector
 class Polyhedron:
     """The z with Mz ≤ b, and Mz = b on the rows that `equal` marks."""
 
-    M: Any
+    M: sp.csr_array
     b: Vector
     equal: Mask
 
     def violated(self, z: Rationals) -> Mask:
-        """The rows that z misses, exactly."""
+        """Return the mask of the rows that z violates, in exact arithmetic."""
         columns, values = list(z), list(z.values())
         rows = sp.csr_array(self.M[:, columns])
         excesses = [
@@ -44,26 +44,33 @@ def feasible_points(qp: StandardForm) -> Polyhedron:
 
 
 def farkas_vectors(qp: StandardForm) -> Polyhedron:
-    """y ≥ 0 on the inequalities, Aᵀy = 0 and uᵀy = −1. A feasible x would give 0 = yᵀAx ≤ −1."""
+    """Return the set of y that prove the QP infeasible.
+
+    They have y ≥ 0 on the inequalities, Aᵀy = 0 and uᵀy = −1. A feasible x would then give 0 = yᵀAx
+    ≤ −1.
+    """
     signs = -sp.eye_array(len(qp.u), format="csr")[np.flatnonzero(~qp.is_equality)]
-    return _cone(qp.u, qp.A.T, signs)
+    return _normalised_cone(qp.u, qp.A.T, signs)
 
 
 def descent_rays(qp: StandardForm) -> Polyhedron:
-    """Pd = 0, qᵀd = −1, and Ad ≤ 0 with equality on the equalities."""
+    """Return the set of directions d that prove a feasible QP unbounded.
+
+    They have Pd = 0, qᵀd = −1, and Ad ≤ 0 with equality on the equalities.
+    """
     equal = qp.is_equality
-    return _cone(qp.q, sp.vstack([qp.P, qp.A[equal]]), qp.A[~equal])
+    return _normalised_cone(qp.q, sp.vstack([qp.P, qp.A[equal]]), qp.A[~equal])
 
 
-def _cone(cost: Vector, level: Any, below: Any) -> Polyhedron:
-    """costᵀz = −1, level·z = 0 and below·z ≤ 0."""
-    M = sp.csr_array(sp.vstack([sp.csr_array(cost[None, :]), level, below]))
+def _normalised_cone(cost: Vector, equalities: sp.sparray, inequalities: sp.sparray) -> Polyhedron:
+    """Return the set of z with costᵀz = −1, equalities·z = 0 and inequalities·z ≤ 0."""
+    M = sp.csr_array(sp.vstack([sp.csr_array(cost[None, :]), equalities, inequalities]))
     rows = np.arange(M.shape[0])
-    return Polyhedron(M, np.where(rows == 0, -1.0, 0.0), rows <= level.shape[0])
+    return Polyhedron(M, np.where(rows == 0, -1.0, 0.0), rows <= equalities.shape[0])
 
 
-def exact_row(rows: Any, i: int) -> Rationals:
-    """Row i of a CSR matrix."""
+def exact_row(rows: sp.csr_array, i: int) -> Rationals:
+    """Return the nonzero entries of row i as fractions, by column."""
     place = slice(rows.indptr[i], rows.indptr[i + 1])
     entries = zip(rows.indices[place].tolist(), rows.data[place].tolist(), strict=True)
     return {j: rational(value) for j, value in entries if value}

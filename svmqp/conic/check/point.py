@@ -1,4 +1,4 @@
-"""An answer to any convex QP in standard form, as a modified model has, and its verdict."""
+"""A primal-dual point of a QP in standard form, with its residuals and its verdict."""
 
 from __future__ import annotations
 
@@ -12,15 +12,17 @@ import numpy as np
 
 from svmqp.conic.check.rules import Sums, kkt_verdict
 from svmqp.conic.form import AUXILIARY, StandardForm
-from svmqp.support.arrays import EPS, Matrix, Vector
+from svmqp.support.arrays import EPS, Mask, Matrix, Vector
 from svmqp.support.errors import refuse_modified
 from svmqp.support.verdict import Verdict, relative
 
 ROUNDED_P = "the rounding of the entries of P"
 ROUNDED_FEATURES = "the rounding of the kernel's features or Cholesky factor"
-# Data whose own rounding can move the objective by a larger share does not decide the answer.
-MOST_DOUBT = 1e-6
-SHORT_BITS = 32  # a matrix whose entries all have so few digits, as whole numbers do, is exact
+# An answer fails if the rounding of the data can move its objective by a larger share than this.
+MOST_DATA_ERROR = 1e-6
+SHORT_BITS = (
+    32  # a matrix whose entries all have so few digits, as uncancelled numbers do, is exact
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class QPResiduals:
 
 @dataclass(frozen=True, eq=False)
 class QPPoint:
-    """Variables x and multipliers y. Nothing says that they are optimal."""
+    """Variables x and multipliers y of a QP. They need not be optimal; `verdict` tells."""
 
     qp: StandardForm
     x: Vector
@@ -84,7 +86,7 @@ class QPPoint:
         return self.sums.gradient
 
     def objectives(self) -> tuple[float, float]:
-        """The minimising and the maximising side's objective, in the formulation's sign."""
+        """Return the minimising and the maximising side's objective, in the formulation's sign."""
         own, other = self.sums.objective, self.sums.dual_objective
         return (own, other) if self.qp.sign > 0 else (-other, -own)
 
@@ -108,11 +110,8 @@ class QPPoint:
             "dual_feasibility": np.where(equal, 0.0, np.maximum(-self.y, 0) + 0.0),
             "complementarity": np.where(equal, 0.0, np.abs(self.y * self.excess)),
         }
-        places: dict[str, Any] = dict(self.qp.rows)
-        unnamed = np.ones(len(equal), dtype=bool)
-        for place in places.values():
-            unnamed[place] = False
-        if unnamed.any():
+        places: dict[str, slice | Mask] = dict(self.qp.rows)
+        if (unnamed := self.qp.unnamed_rows).any():
             places[AUXILIARY] = unnamed
         return QPResiduals(
             stationarity=float(np.abs(self.gradient).max()),
@@ -124,7 +123,7 @@ class QPPoint:
         )
 
     def verdict(self) -> Verdict:
-        """The KKT conditions, unless the rounding of the data itself decides the answer."""
+        """Return the worse of `kkt_verdict` and `data_verdict`."""
         return max(self.kkt_verdict, self.data_verdict, key=lambda verdict: verdict.tolerance)
 
     @cached_property
@@ -137,29 +136,35 @@ class QPPoint:
 
     @cached_property
     def data_verdict(self) -> Verdict:
-        """The share of the objective that the data's rounding can move, where that is too much."""
+        """The verdict on the data: the share of the objective that its rounding can move.
+
+        The error bound is the larger of `feature_error_bound` and, if P is rounded, EPS·|x|ᵀ|P||x|.
+        A share of up to MOST_DATA_ERROR counts as 0.
+        """
         sums, digits = self.sums, np.ldexp(np.frexp(self.qp.P.data)[0], SHORT_BITS)
         is_rounded = self.holds_gram or bool((digits != np.round(digits)).any())
-        doubt, cause = max(
+        error_bound, cause = max(
             (is_rounded * EPS * float(np.abs(self.x) @ sums.Px_sizes), ROUNDED_P),
             (self.feature_error_bound, ROUNDED_FEATURES),
         )
         # A constant that cancels the objective makes the data no worse. But where kernel values
         # cancel each other, as in a small ball far from the origin, what is left is the answer.
         of_a_kernel = self.holds_gram or self.feature_error_bound
-        whole = abs(sums.objective - self.qp.offset) if of_a_kernel else sums.curvature / 2
-        share = relative(doubt, max(abs(sums.objective), whole))
-        return Verdict(share if share > MOST_DOUBT else 0.0, cause)
+        uncancelled = abs(sums.objective - self.qp.offset) if of_a_kernel else sums.curvature / 2
+        share = relative(error_bound, max(abs(sums.objective), uncancelled))
+        return Verdict(share if share > MOST_DATA_ERROR else 0.0, cause)
 
     def _complementary(self) -> QPPoint:
-        """With 0 for each multiplier that is negative, or is smaller than its row's slack.
+        """Return the point with 0 for each inequality's multiplier that cannot be right.
 
-        Any choice is sound, since what a dropped multiplier did now shows in the gradient.
+        Those are the negative ones, and those that are small beside their row's slack: yᵢ/‖y‖∞ < (u
+        − Ax)ᵢ / (‖Aᵢ‖₁‖x‖∞ + |uᵢ|). Any choice is sound, since a multiplier that was needed now
+        shows in the dual residual.
         """
         qp, y = self.qp, self.y
-        widths = abs(qp.A) @ np.full(len(self.x), np.abs(self.x).max()) + np.abs(qp.u)
-        slack = -self.excess * np.abs(y).max(initial=0.0) > y * widths
-        dropped = ~qp.is_equality & ((y < 0) | (y > 0) & slack)
+        row_sizes = abs(qp.A) @ np.full(len(self.x), np.abs(self.x).max()) + np.abs(qp.u)
+        is_slack = -self.excess * np.abs(y).max(initial=0.0) > y * row_sizes
+        dropped = ~qp.is_equality & ((y < 0) | (y > 0) & is_slack)
         if not dropped.any():
             return self
         limbs = self.limbs and (self.limbs[0], np.where(dropped, 0.0, self.limbs[1]))

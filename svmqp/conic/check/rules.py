@@ -1,7 +1,8 @@
-"""The check of any convex QP. Rounding error counts against an answer, never for it.
+"""The rules that define "optimal" for any convex QP. `kkt_verdict` states them all.
 
-Each residual, plus the error of computing it, must be within tol of a scale that does not grow
-with the magnitudes that cancel in it. docs/general-solver.md states the rules.
+Each residual, plus the rounding error of computing it, must be within tol of a scale. No scale
+grows with the terms that cancel in its residual, so rounding counts against an answer and never for
+it. docs/general-solver.md states the rules for users. |·| is taken entry by entry.
 """
 
 from __future__ import annotations
@@ -24,23 +25,26 @@ from svmqp.support.verdict import Verdict, relative
 Balls: TypeAlias = NDArray[np.object_]
 
 GUARD_BITS = 128  # beyond the limbs' own, so that summing adds nothing to their rounding
-# No relative accuracy can be asked of a 0. A sum that cancels to this share of its magnitudes,
-# twice as far as float64 can see, is judged against that share.
+# A true 0 has no relative accuracy. So no scale is less than this share of the absolute values of
+# the terms in its sum, which is twice as many digits as float64 has.
 VANISHING = EPS**2
 # The quadratic part decides w even where the linear part dwarfs it, as at tiny C, so errors are
 # measured against it. It may also be 0, so it is taken to be at least this share of the linear
 # part: little enough that float64 cannot pass by it at the default tol.
-LEAST_BEND = 1e-6
+LEAST_CURVATURE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """Each `sizes` is the sum of the magnitudes in a quantity, and `unit` times it is its error."""
+    """The residuals and objectives at a point (x, y), with what bounds their rounding errors.
+
+    Each `*_sizes` adds up the absolute values of a quantity's terms. That quantity's rounding error
+    is taken to be `unit` times it.
+    """
 
     x: Vector
     y: Vector
     Px: Vector
-    """Px."""
     gradient: Vector
     """Px + q + Aᵀy."""
     excess: Vector
@@ -48,15 +52,21 @@ class Sums:
     curvature: float
     """xᵀPx."""
     objective: float
+    """½xᵀPx + qᵀx + offset."""
     dual_objective: float
+    """offset − ½xᵀPx − uᵀy."""
     Px_sizes: Vector
+    """|P||x|."""
     gradient_sizes: Vector
+    """|P||x| + |q| + |A|ᵀ|y|."""
     excess_sizes: Vector
+    """|A||x| + |u|."""
     linear_size: float
     """|q|ᵀ|x| + |u|ᵀ|y|."""
     least_objective: float
-    """An objective smaller than this counts as 0."""
+    """VANISHING·(|offset| + linear_size + |x|ᵀ|P||x|). A smaller objective counts as 0."""
     unit: float
+    """The relative rounding error of the arithmetic that was used."""
 
     @classmethod
     def in_float64(cls, qp: StandardForm, x: Vector, y: Vector) -> Sums:
@@ -64,6 +74,7 @@ class Sums:
 
     @classmethod
     def in_balls(cls, qp: StandardForm, x_limbs: Matrix, y_limbs: Matrix) -> Sums:
+        """Return the sums of a point that is given as limbs, computed with all of its digits."""
         bits = LIMB_BITS * max(len(x_limbs), len(y_limbs))
         with precision(bits + GUARD_BITS):
             x, y = balls(x_limbs), balls(y_limbs)
@@ -93,14 +104,21 @@ class Sums:
             unit=unit,
         )
 
+    def violations(self, qp: StandardForm) -> Vector:
+        """Return |Ax − u| on the equalities and where y > 0, and the signed Ax − u elsewhere.
+
+        Treating a row with y > 0 as an equality is what checks complementary slackness.
+        """
+        return np.where(qp.is_equality | (self.y > 0), np.abs(self.excess), self.excess)
+
 
 def balls(limbs: Matrix | Vector) -> Balls:
-    """A vector, or its limbs, as balls that NumPy can add and multiply."""
+    """Return a vector, or the sum of its limbs, as balls that NumPy can add and multiply."""
     return np.array(from_limbs(limbs), dtype=object)
 
 
-def times(matrix: Any, vector: Balls) -> Balls:
-    """A sparse float64 matrix times balls, at the current precision."""
+def times(matrix: sp.sparray, vector: Balls) -> Balls:
+    """Return matrix @ vector in ball arithmetic, at the current precision."""
     used = np.flatnonzero([not value.is_zero() for value in vector])
     rows, vector = sp.csr_array(matrix[:, used]), vector[used]
     product = np.full(matrix.shape[0], arb(), dtype=object)
@@ -111,84 +129,129 @@ def times(matrix: Any, vector: Balls) -> Balls:
 
 
 def kkt_verdict(qp: StandardForm, sums: Sums, reported: Sums) -> Verdict:
-    """`sums` has multipliers of the right sign, and `reported` the objectives that are shown."""
-    residual = np.abs(sums.gradient) + sums.unit * sums.gradient_sizes
-    held = qp.is_equality | (sums.y > 0)
-    violation = np.where(held, np.abs(sums.excess), sums.excess) + sums.unit * sums.excess_sizes
-    # The point is the optimum for q − residual and u + violation, which is worth this much more
-    # or less, to first order.
-    objective_error = float(np.abs(sums.x) @ residual + np.abs(sums.y) @ np.abs(violation))
-    shown_error = abs(reported.dual_objective - sums.dual_objective) + sums.unit * abs(qp.offset)
+    """Return the smallest tol at which a point is optimal, and the rule that sets it.
 
-    stake, spans = _stake(qp, sums), _spans(qp)
-    forces = _forces(qp, sums, spans)
+    With the rounding error of computing them added, the dual and the primal residual are
+
+        r = |Px + q + Aᵀy| + unit·gradient_sizes
+        e = `Sums.violations` + unit·excess_sizes
+
+    The point is optimal at tol if all of these hold:
+
+        stationarity     rⱼ ≤ tol·`_gradient_scales`ⱼ for each variable j
+        the constraints  eᵢ ≤ tol·`_row_scales`ᵢ for each row i
+        the objectives   E ≤ tol·`_objective_scale`, where E = |x|ᵀr + |y|ᵀ|e|, and
+                         E + D ≤ tol·max(|objective|, least_objective), where
+                         D = |reported dual objective − dual objective| + unit·|offset|
+
+    The point is the exact optimum of a QP whose q and u differ by the residuals, so E bounds the
+    error of its objective, to first order. `sums` must have y ≥ 0 on the inequalities. `reported`
+    is from the multipliers as they were given, whose objectives the user sees.
+    """
+    dual_residual = np.abs(sums.gradient) + sums.unit * sums.gradient_sizes
+    primal_residual = sums.violations(qp) + sums.unit * sums.excess_sizes
+    error = float(np.abs(sums.x) @ dual_residual + np.abs(sums.y) @ np.abs(primal_residual))
+    reported_error = abs(reported.dual_objective - sums.dual_objective) + sums.unit * abs(qp.offset)
+
+    objective_scale, x_scales = _objective_scale(sums), _variable_scales(qp)
+    gradient_scales = _gradient_scales(qp, sums, x_scales)
+    row_scales = _row_scales(qp, sums, x_scales, gradient_scales, objective_scale)
     needed = {
-        "stationarity": _worst(residual, forces),
-        "the constraints": _worst(violation, _reaches(qp, sums, spans, forces, stake)),
+        "stationarity": _worst_ratio(dual_residual, gradient_scales),
+        "the constraints": _worst_ratio(primal_residual, row_scales),
         "the objectives": max(
-            relative(objective_error, stake),
-            relative(objective_error + shown_error, max(abs(sums.objective), sums.least_objective)),
+            relative(error, objective_scale),
+            relative(error + reported_error, max(abs(sums.objective), sums.least_objective)),
         ),
     }
     rule = max(needed, key=needed.__getitem__)
     return Verdict(max(needed[rule], EPS), rule)  # what is reported is rounded to float64
 
 
-def _stake(qp: StandardForm, sums: Sums) -> float:
-    """The scale of the objective: itself, or xᵀPx if that is less."""
-    bend = max(sums.curvature, LEAST_BEND * sums.linear_size)
-    part = bend if sums.Px_sizes.any() else sums.linear_size
-    return max(min(abs(sums.objective), part), sums.least_objective)
+def _objective_scale(sums: Sums) -> float:
+    """Return the scale that the objective's error is compared with.
+
+    It is max(min(|objective|, c), least_objective), where c = max(xᵀPx, LEAST_CURVATURE·L) and
+    L = |q|ᵀ|x| + |u|ᵀ|y|. If |P||x| = 0, as in an LP, then c = L.
+    """
+    curvature = max(sums.curvature, LEAST_CURVATURE * sums.linear_size)
+    deciding_part = curvature if sums.Px_sizes.any() else sums.linear_size
+    return max(min(abs(sums.objective), deciding_part), sums.least_objective)
 
 
-def _spans(qp: StandardForm) -> Vector:
-    """The change in each xⱼ that moves its rows by about their right-hand sides; 0 if none."""
+def _variable_scales(qp: StandardForm) -> Vector:
+    """Return the change sⱼ in each xⱼ that moves its rows by about their right-hand sides.
+
+    It is the least-squares fit sⱼ = Σᵢ|Aᵢⱼ||uᵢ| / ΣᵢAᵢⱼ² over the rows with uᵢ ≠ 0, or 0 if xⱼ is in
+    no such row.
+    """
     A = abs(qp.A)
     squares = A.multiply(A).T @ (qp.u != 0)
     return np.where(squares > 0, A.T @ np.abs(qp.u) / squares, 0.0)
 
 
-def _forces(qp: StandardForm, sums: Sums, spans: Vector) -> Vector:
-    """The scale of each entry of the gradient.
+def _gradient_scales(qp: StandardForm, sums: Sums, x_scales: Vector) -> Vector:
+    """Return the scale gⱼ that each entry of the dual residual is compared with.
 
-    A variable outside P is held to its own cost, however small, or else to the multipliers that
-    balance in it. One in P is held to the least of Px, the costs, and the force that moves it by
-    its span: with large features, a small error in w is a large one in f.
+    If Pⱼⱼ = 0, it is the variable's own cost |qⱼ|, however small. With no cost it is
+    gradient_sizesⱼ, the size of the multipliers that must cancel in that entry.
+
+    If Pⱼⱼ ≠ 0, it is the smallest of these three that is not 0:
+
+    1. The largest cost of such a variable, c = max{|qₖ| : Pₖₖ ≠ 0}.
+    2. max(‖Px‖∞, LEAST_CURVATURE·c). If Px = 0, it is max{gradient_sizesₖ : Pₖₖ ≠ 0}.
+    3. (|P|s)ⱼ, the change in the gradient when x moves by its scales s. This matters with large
+       features, where a small error in w is a large one in f.
+
+    The result is at least VANISHING·gradient_sizesⱼ. If all three are 0, it is 0.
     """
-    curved, costs = qp.P.diagonal() != 0, np.abs(qp.q)
-    cost, bend = costs[curved].max(initial=0.0), np.abs(sums.Px).max()
-    bend = max(bend, LEAST_BEND * cost) if bend else sums.gradient_sizes[curved].max(initial=0.0)
-    forces = np.where(
-        curved,
-        _least_nonzero(bend, cost, abs(qp.P) @ spans),
+    is_quadratic, costs = qp.P.diagonal() != 0, np.abs(qp.q)
+    largest_cost = costs[is_quadratic].max(initial=0.0)
+    if largest_Px := np.abs(sums.Px).max():
+        Px_scale = max(largest_Px, LEAST_CURVATURE * largest_cost)
+    else:
+        Px_scale = sums.gradient_sizes[is_quadratic].max(initial=0.0)
+    scales = np.where(
+        is_quadratic,
+        _least_nonzero(Px_scale, largest_cost, abs(qp.P) @ x_scales),
         np.where(costs > 0, costs, sums.gradient_sizes),
     )
-    return np.where(forces < np.inf, np.maximum(forces, VANISHING * sums.gradient_sizes), 0.0)
+    return np.where(scales < np.inf, np.maximum(scales, VANISHING * sums.gradient_sizes), 0.0)
 
 
-def _reaches(qp: StandardForm, sums: Sums, spans: Vector, forces: Vector, stake: float) -> Vector:
-    """The scale of each row.
+def _row_scales(
+    qp: StandardForm, sums: Sums, x_scales: Vector, gradient_scales: Vector, objective_scale: float
+) -> Vector:
+    """Return the scale that each row's violation is compared with.
 
-    It is the least of its right-hand side, what a telling change of x moves it by, and the
-    violation that would cost the whole stake at the largest multiplier of its constraint.
+    It is the smallest of these three that is not 0:
+
+    1. The right-hand side, |uᵢ|.
+    2. (|A|d)ᵢ, how far the row moves when x changes by a significant amount d. Here
+       dⱼ = min(sⱼ, gⱼ/|Pⱼⱼ|, ‖x‖∞), with the variable scales s and the gradient scales g. Either
+       of the first two is left out where it is 0 or undefined.
+    3. objective_scale / max|yₖ|, the violation that would change the objective by its whole scale.
+       The maximum is over the rows k of the same named constraint; unnamed rows count as one.
+
+    The result is at least VANISHING·excess_sizesᵢ. If all three are 0, it is 0.
     """
     diagonal = np.abs(qp.P.diagonal())
-    yields = np.where(diagonal > 0, forces / diagonal, 0.0)
-    changes = np.minimum(_least_nonzero(spans, yields), np.abs(sums.x).max())
-    prices, unnamed = np.abs(sums.y), np.ones(len(qp.u), dtype=bool)
-    for place in qp.rows.values():
-        prices[place], unnamed[place] = prices[place].max(), False
-    prices[unnamed] = prices[unnamed].max(initial=0.0)
-    affordable = np.where(prices > 0, stake / prices, 0.0)
-    reaches = _least_nonzero(np.abs(qp.u), abs(qp.A) @ changes, affordable)
-    return np.where(reaches < np.inf, np.maximum(reaches, VANISHING * sums.excess_sizes), 0.0)
+    newton_steps = np.where(diagonal > 0, gradient_scales / diagonal, 0.0)
+    changes = np.minimum(_least_nonzero(x_scales, newton_steps), np.abs(sums.x).max())
+    largest_y = np.abs(sums.y)
+    for rows in (*qp.rows.values(), qp.unnamed_rows):
+        largest_y[rows] = largest_y[rows].max(initial=0.0)
+    by_objective = np.where(largest_y > 0, objective_scale / largest_y, 0.0)
+    scales = _least_nonzero(np.abs(qp.u), abs(qp.A) @ changes, by_objective)
+    return np.where(scales < np.inf, np.maximum(scales, VANISHING * sums.excess_sizes), 0.0)
 
 
-def _least_nonzero(*scales: Any) -> Any:
+def _least_nonzero(*scales: Vector | float) -> Vector:
+    """Return the smallest positive scale, entry by entry, or ∞ where there is none."""
     return reduce(np.minimum, (np.where(scale > 0, scale, np.inf) for scale in scales))
 
 
-def _worst(errors: Vector, scales: Vector) -> float:
-    """The smallest tol with errors ≤ tol·scales."""
+def _worst_ratio(errors: Vector, scales: Vector) -> float:
+    """Return the smallest tol with errors ≤ tol·scales, or ∞ if there is a NaN."""
     worst = float(np.where(errors <= 0, 0.0, errors / scales).max(initial=0.0))
     return math.inf if math.isnan(worst) else worst

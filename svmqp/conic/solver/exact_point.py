@@ -26,7 +26,7 @@ from svmqp.support.extended import rational
 from svmqp.support.monitor import Monitor
 
 TIGHT = 1e-9  # of a row's magnitudes: a smaller slack is the linear program's rounding
-MOST_ROUNDS = 12  # of holding the violated rows too
+MOST_ROUNDS = 12  # of adding the violated rows to the active set
 MOST_ENTRIES = 2e6  # that are turned into rationals: some seconds, and 300 MB
 CONSTANT = -1  # the key of an equation's constant term
 SHORT = 4  # an equation with no more terms is substituted into the others without filling them
@@ -37,29 +37,35 @@ PRIME = 2**61 - 1  # rank modulo a large prime is the rank, but for a chance tha
 def exact_point(
     region: Polyhedron, monitor: Monitor, hint: Vector | None = None
 ) -> Rationals | None:
-    """A point that is verified to be in the region, near the hint if any. None proves nothing."""
+    """Return a point that is verified to be in the region, near the hint if there is one.
+
+    None means that none was found, which does not prove the region empty.
+    """
     guess = _suggestion(region, monitor) if hint is None else hint
     if guess is None or not np.isfinite(guess).all():
         return None
     slack, sizes = region.b - region.M @ guess, abs(region.M) @ np.abs(guess) + np.abs(region.b)
     tight = region.equal | (slack <= TIGHT * sizes)
     # First the suggested vertex itself. Where more rows meet there than it has freedoms, rounding
-    # may keep them from meeting exactly: then hold only those that have to be held.
-    for columns, held in ((np.flatnonzero(guess), tight), (np.arange(len(guess)), region.equal)):
+    # may keep them from meeting exactly: then make active only the equalities and the violated rows.
+    for columns, active in ((np.flatnonzero(guess), tight), (np.arange(len(guess)), region.equal)):
         for _ in range(MOST_ROUNDS):
-            if monitor.out_of_time or (z := _projected(region, guess, columns, held)) is None:
+            if monitor.out_of_time or (z := _projected(region, guess, columns, active)) is None:
                 break
             violated = region.violated(z)
             if not violated.any():
                 return z
-            if (violated & held).any():
+            if (violated & active).any():
                 break
-            held = held | violated
+            active = active | violated
     return None
 
 
 def _suggestion(region: Polyhedron, monitor: Monitor) -> Vector | None:
-    """The program is scaled, since HiGHS takes small entries for 0 and large ones for errors."""
+    """Return a float64 point of the region from a linear program, or None.
+
+    The program is scaled, since HiGHS takes small entries for 0 and large ones for errors.
+    """
     if 0 in region.M.shape:  # a problem without constraints; linprog takes no empty program
         return np.zeros(region.M.shape[1])
     whole = sp.hstack([region.M, sp.csr_array(region.b[:, None])], format="csr")
@@ -81,21 +87,24 @@ def _suggestion(region: Polyhedron, monitor: Monitor) -> Vector | None:
     return found.x * columns / last if found.success else None
 
 
-def _projected(region: Polyhedron, guess: Vector, columns: Index, held: Mask) -> Rationals | None:
-    """The guess, moved in these columns so that the held rows are met with equality."""
-    rows = sp.csr_array(region.M[np.flatnonzero(held)][:, columns])
+def _projected(region: Polyhedron, guess: Vector, columns: Index, active: Mask) -> Rationals | None:
+    """Return the guess, changed in these columns to meet the active rows exactly, or None."""
+    rows = sp.csr_array(region.M[np.flatnonzero(active)][:, columns])
     if rows.nnz > MOST_ENTRIES:
         return None
     equations = [
         exact_row(rows, i) | ({CONSTANT: -rational(side)} if side else {})
-        for i, side in enumerate(region.b[held].tolist())
+        for i, side in enumerate(region.b[active].tolist())
     ]
     z = solve_near(equations, dict(enumerate(map(rational, guess[columns].tolist()))))
     return None if z is None else {int(columns[j]): value for j, value in z.items()}
 
 
 def _relaxations(qp: StandardForm) -> Iterator[tuple[Index, StandardForm]]:
-    """All rows, and then fewer and fewer loose ones, beside which the others look like 0."""
+    """Yield the QP and then relaxations of it, each with the indices of the rows that it keeps.
+
+    Each drops more rows with huge right-hand sides, beside which the others look like 0.
+    """
     yield (rows := np.arange(len(qp.u))), qp
     for variant in sorted(Scaled(qp).at_each_size(), key=lambda variant: -variant.size):
         if 0 < len(kept := np.flatnonzero(~variant.far)) < len(rows):
@@ -103,6 +112,7 @@ def _relaxations(qp: StandardForm) -> Iterator[tuple[Index, StandardForm]]:
 
 
 def _farkas_vector(qp: StandardForm, monitor: Monitor, hint: Vector | None) -> Rationals | None:
+    """Return a verified proof that the QP is infeasible, or None if none was found."""
     for rows, relaxed in _relaxations(qp):
         y = exact_point(farkas_vectors(relaxed), monitor, None if hint is None else hint[rows])
         if y is not None:
@@ -111,6 +121,7 @@ def _farkas_vector(qp: StandardForm, monitor: Monitor, hint: Vector | None) -> R
 
 
 def _feasible_point(qp: StandardForm, monitor: Monitor) -> Rationals | None:
+    """Return a verified feasible point of the QP, or None if none was found."""
     for _, relaxed in _relaxations(qp):
         x = exact_point(feasible_points(relaxed), monitor)
         if x is not None and (relaxed is qp or feasible_points(qp).contains(x)):
@@ -119,10 +130,11 @@ def _feasible_point(qp: StandardForm, monitor: Monitor) -> Rationals | None:
 
 
 def solve_near(equations: list[Rationals], guess: Rationals) -> Rationals | None:
-    """A z with Σⱼ eⱼzⱼ + e[CONSTANT] = 0 for each equation e; None if they are too many.
+    """Return a z with Σⱼ eⱼzⱼ + e[CONSTANT] = 0 for each equation e, or None if they are too many.
 
-    What they leave free keeps its guess, and they are solved for the largest guesses, which can
-    best afford to change. If they contradict each other some are left unmet, so verify the result.
+    Variables that they leave free keep their guess. They are solved for the largest guesses, which
+    can best afford to change. If they contradict each other some are left unmet, so verify the
+    result.
     """
     z = guess | {CONSTANT: fmpq(1)}
     definitions = _substitute_short(equations, z)
@@ -134,7 +146,10 @@ def solve_near(equations: list[Rationals], guess: Rationals) -> Rationals | None
 
 
 def _substitute_short(equations: list[Rationals], z: Rationals) -> list[tuple[int, Rationals]]:
-    """Use up the short equations, in place. Each gives one variable in terms of later ones."""
+    """Eliminate one variable with each short equation, in place, and return the definitions.
+
+    Each definition gives a variable in terms of those that are eliminated later, or never.
+    """
     users = defaultdict(set)
     for i, equation in enumerate(equations):
         for j in equation:
@@ -165,7 +180,7 @@ def _substitute_short(equations: list[Rationals], z: Rationals) -> list[tuple[in
 
 
 def _solve_dense(equations: list[Rationals], z: Rationals) -> bool:
-    """Correct z on an independent set of equations and variables."""
+    """Correct z in place to meet a largest independent set of equations. False if too large."""
     if not equations:
         return True
     unknowns = sorted(set().union(*equations) - {CONSTANT}, key=lambda j: (-abs(z[j]), j))
@@ -175,8 +190,8 @@ def _solve_dense(equations: list[Rationals], z: Rationals) -> bool:
         return False
     chosen = [equations[i] for i in _independent_columns(residues.transpose())]
     matrix = fmpq_mat([[e.get(j, 0) for j in basis] for e in chosen])
-    misses = fmpq_mat([[_dot(e, z)] for e in chosen])
-    for j, change in zip(basis, matrix.solve(misses).entries(), strict=True):
+    residuals = fmpq_mat([[_dot(e, z)] for e in chosen])
+    for j, change in zip(basis, matrix.solve(residuals).entries(), strict=True):
         z[j] -= change
     return True
 
@@ -191,6 +206,7 @@ def _independent_columns(matrix: nmod_mat) -> list[int]:
 
 
 def _residue(value: fmpq | None) -> int:
+    """Return the fraction modulo PRIME."""
     return 0 if value is None else int(value.p) * pow(int(value.q), PRIME - 2, PRIME) % PRIME
 
 

@@ -26,8 +26,11 @@ DEEPEST = EPS**2  # of the first μ: the path is lost in rounding long before
 
 
 def central_path(qp: Scaled, monitor: Monitor) -> Iterator[tuple[Vector, Vector, Mask]]:
-    """x, y and the rows that look active, at each step near the end, and at the last one."""
-    system = _System(qp)
+    """Yield x, y and the rows that look active, at each step near the end and at the last one.
+
+    A run that does not become feasible is repeated from a start deeper inside s, y > 0.
+    """
+    system = _NewtonSystem(qp)
     for depth in DEPTHS:
         is_feasible = yield from _path(qp, system, depth, monitor)
         if is_feasible or qp.equal.all() or monitor.out_of_time:
@@ -35,9 +38,9 @@ def central_path(qp: Scaled, monitor: Monitor) -> Iterator[tuple[Vector, Vector,
 
 
 def _path(
-    qp: Scaled, system: _System, depth: float, monitor: Monitor
+    qp: Scaled, system: _NewtonSystem, depth: float, monitor: Monitor
 ) -> Generator[tuple[Vector, Vector, Mask], None, bool]:
-    """One run from one start, and whether it became feasible."""
+    """Yield as `central_path` does, from one start. Return whether the run became feasible."""
     below = ~qp.equal
     x, y, s = _start(qp, system, depth)
     active, count = qp.equal, max(int(below.sum()), 1)
@@ -45,13 +48,13 @@ def _path(
     infeasibility, least_infeasibility, stalled, is_near = 1.0, 1.0, 0, False
     for _ in range(MOST_STEPS if below.any() else 0):
         mu, Px = float(s @ y) / count, qp.P @ x
-        force, room = -(Px + qp.q + qp.A.T @ y), qp.u - qp.A @ x - s
+        dual_residual, primal_residual = -(Px + qp.q + qp.A.T @ y), qp.u - qp.A @ x - s
         divisor = np.where(below, y, 1.0)
         solve = system.factor(s / divisor)
 
         def direction(change: Vector) -> tuple[Vector, Vector, Vector, float]:
-            """The step that changes each sᵢyᵢ by this, and how much of it keeps s, y > 0."""
-            dx, dy = solve(force, room - below * change / divisor)  # noqa: B023
+            """Return the step that changes each sᵢyᵢ by this, and a length that keeps s, y > 0."""
+            dx, dy = solve(dual_residual, primal_residual - below * change / divisor)  # noqa: B023
             ds = below * (change - s * dy) / divisor  # noqa: B023
             fastest = max((-ds / s)[below].max(), (-dy / y)[below].max())  # noqa: B023
             return dx, dy, ds, TO_BOUNDARY / max(fastest, TO_BOUNDARY)
@@ -79,40 +82,47 @@ def _path(
     return infeasibility < NEAR
 
 
-def _start(qp: Scaled, system: _System, depth: float) -> tuple[Vector, Vector, Vector]:
-    """The least-squares point, moved well inside s, y > 0.
+def _start(qp: Scaled, system: _NewtonSystem, depth: float) -> tuple[Vector, Vector, Vector]:
+    """Return the starting x, y and s: the least-squares point, shifted well inside s, y > 0.
 
-    Loose rows would drag it away. They are left out, and get the others' sᵢyᵢ from a tiny yᵢ.
+    Rows with huge right-hand sides would drag it away. They are left out, and get a tiny yᵢ that
+    makes their sᵢyᵢ like the others'.
     """
     below, far = ~qp.equal, qp.far
     solve = system.factor(below / qp.ratio * np.where(far, (qp.u / qp.size) ** 2, 1.0))
     x, y = solve(-qp.q, np.where(far, 0.0, qp.u))
     if not np.isfinite(x.sum() + y.sum()):
         x, y = np.zeros_like(x), np.zeros_like(y)
-    lift = depth * (np.abs(y[below & ~far]).max(initial=0.0) or qp.ratio * qp.size)
-    s = np.where(below, (lift - y) / qp.ratio, 0.0)
-    s = np.where(far, np.maximum(qp.u - qp.A @ x, lift / qp.ratio), s)
-    return x, np.where(far, lift * (lift / qp.ratio / s), y + below * lift), s
+    shift = depth * (np.abs(y[below & ~far]).max(initial=0.0) or qp.ratio * qp.size)
+    s = np.where(below, (shift - y) / qp.ratio, 0.0)
+    s = np.where(far, np.maximum(qp.u - qp.A @ x, shift / qp.ratio), s)
+    return x, np.where(far, shift * (shift / qp.ratio / s), y + below * shift), s
 
 
-class _System:
-    """[P, Aᵀ; A, −give]. An inequality on one variable only adds to the diagonal."""
+class _NewtonSystem:
+    """The matrix [P, Aᵀ; A, −diag(D)], where D = s/y.
+
+    An inequality on a single variable is eliminated, and only adds to the diagonal of P.
+    """
 
     def __init__(self, qp: Scaled) -> None:
-        self._qp, self._gone = qp, qp.is_bound & ~qp.equal
-        self._bounds = qp.A[np.flatnonzero(self._gone)]
-        self._back, self._matrix = self._bounds.T, qp.kkt_matrix(~self._gone)
+        self._qp, self._is_bound = qp, qp.is_bound & ~qp.equal
+        self._bounds = qp.A[np.flatnonzero(self._is_bound)]
+        self._bounds_T, self._matrix = self._bounds.T, qp.kkt_matrix(~self._is_bound)
 
-    def factor(self, give: Vector) -> Callable[[Vector, Vector], tuple[Vector, Vector]]:
-        qp, gone, kept = self._qp, self._gone, ~self._gone
-        pull = self._back.power(2) @ (1 / give[gone]) + REGULARISATION * min(qp.ratio, 1)
-        softness = give[kept] + REGULARISATION / max(qp.ratio, 1)
-        inner = self._matrix.factor(np.append(pull, -softness), ACCURACY)
+    def factor(self, D: Vector) -> Callable[[Vector, Vector], tuple[Vector, Vector]]:
+        """Return a function from the dual and the primal residual to the step (dx, dy)."""
+        bounds, kept = self._is_bound, ~self._is_bound
+        primal_reg, dual_reg = self._qp.regularisation(REGULARISATION)
+        on_x = self._bounds_T.power(2) @ (1 / D[bounds]) + primal_reg
+        inner = self._matrix.factor(np.append(on_x, -(D[kept] + dual_reg)), ACCURACY)
 
-        def solve(force: Vector, room: Vector) -> tuple[Vector, Vector]:
-            z = inner(np.append(force + self._back @ (room[gone] / give[gone]), room[kept]))
-            dx, dy = z[: len(force)], np.empty_like(room)
-            dy[kept], dy[gone] = z[len(force) :], (self._bounds @ dx - room[gone]) / give[gone]
+        def solve(dual_residual: Vector, primal_residual: Vector) -> tuple[Vector, Vector]:
+            reduced = dual_residual + self._bounds_T @ (primal_residual[bounds] / D[bounds])
+            z = inner(np.append(reduced, primal_residual[kept]))
+            dx, dy = z[: len(reduced)], np.empty_like(primal_residual)
+            dy[kept] = z[len(reduced) :]
+            dy[bounds] = (self._bounds @ dx - primal_residual[bounds]) / D[bounds]
             return dx, dy
 
         return solve

@@ -1,4 +1,4 @@
-"""The precise finish of any convex QP: more digits than float64, until the check can tell."""
+"""The precise finish of any convex QP: go on with more digits where float64 cannot verify."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ BITS = LIMBS * LIMB_BITS + 64
 GOAL = 4 * EPS  # whatever tol is, the finish goes on until the rounded answer is right
 REGULARISATION = 1e-12  # lets float64 factor a singular system; refinement takes it out again
 LEAST_PROGRESS = 4  # refinement has stalled when a step is not this much shorter than the last
-CLEAR = 1e-6  # of a drift of the multipliers: what is smaller has no part in it
+NEGLIGIBLE = 1e-6  # of the largest change of a multiplier: smaller changes count as 0
 MOST_REFINEMENTS, MOST_EXCHANGES = 40, 4
-HOPELESS_DOUBT = 1e-3  # far past what is accepted, and it grows as x does
+HOPELESS_DOUBT = 1e-3  # a `data_verdict` far past what passes; it only grows as x does
 BYTES_PER_ENTRY = 100.0  # of P and A: their scaled and sliced copies, and the factor
 
 
 class PreciseFinish:
-    """Two methods, the cheaper first. Each keeps the best point so far in `best`."""
+    """Improves `best` beyond float64. Call `refine` first, and the costlier `search` if need be."""
 
     def __init__(self, start: QPPoint, qp: Scaled, data: MemoryLimited, monitor: Monitor) -> None:
         self.best, self._start = start, start
@@ -61,6 +61,7 @@ class PreciseFinish:
             self._record(f"stopped at {self.obstacle}")
 
     def _follow(self, steps: Iterator[Step], method: str) -> None:
+        """Keep the best of the steps until one meets GOAL, and record the stage."""
         for step in steps:
             attempt = self._as_point(step)
             if attempt.kkt_verdict.tolerance < self.best.kkt_verdict.tolerance:
@@ -70,9 +71,9 @@ class PreciseFinish:
         self._record(method)
 
     def _proximal_steps(self) -> Iterator[Step]:
-        """They end early if x grows so large that the answer would be refused in any case."""
+        """Yield proximal steps, until x is so large that the data's rounding rules it out."""
         qp, start = self._qp, self._start
-        x, y = start.x / qp.columns, qp.clip(start.y / qp.rows)
+        x, y = qp.from_original(start)
         if start.kkt_verdict.tolerance >= 1 and qp.P.nnz > len(x):
             x, y = np.zeros_like(x), np.zeros_like(y)  # the rounding of P led float64 astray
         for step in proximal_steps(qp, x, y, self._data, self._monitor):
@@ -87,7 +88,10 @@ class PreciseFinish:
         self._monitor.record("precise finish", len(self._qp.u), outcome)
 
     def _as_point(self, step: Step) -> QPPoint:
-        """What is smaller than the last step becomes 0, so that a sparse w is sparse."""
+        """Return the step's end as a point of the original QP.
+
+        Entries that are smaller than the step's length become 0, so that a sparse w is sparse.
+        """
         qp = self._qp
         with precision(BITS):
             x, y = to_limbs(step.x, LIMBS), to_limbs(step.y, LIMBS)
@@ -97,19 +101,19 @@ class PreciseFinish:
         return QPPoint.of_limbs(qp.original, x * qp.columns, y * qp.rows)
 
     def _refinements(self) -> Iterator[Step]:
-        """Iterative refinement. Rows then leave or join the active ones, a few times at most."""
-        qp, start = self._qp, self._start
+        """Yield steps of iterative refinement, changing the active set a few times at most."""
+        qp = self._qp
         with precision(BITS):
-            x, y = balls(start.x / qp.columns), balls(qp.clip(start.y / qp.rows))
+            x, y = map(balls, qp.from_original(self._start))
         active = rounded(y) > qp.lower
         for _ in range(MOST_EXCHANGES):
-            pull, give = REGULARISATION * min(qp.ratio, 1), REGULARISATION / max(qp.ratio, 1)
-            solve, previous, wanted = qp.factor(active, pull, give), math.inf, active
+            solve = qp.factor(active, *qp.regularisation(REGULARISATION))
+            previous, wanted = math.inf, active
             for count in range(MOST_REFINEMENTS):
                 with precision(BITS):
-                    force = -(times(qp.P, x) + qp.q + times(qp.A.T, y))
-                    room = -(times(qp.A[np.flatnonzero(active)], x) - qp.u[active])
-                    dx, dy = np.split(solve(rounded([*force, *room])), [len(x)])
+                    dual_residual = -(times(qp.P, x) + qp.q + times(qp.A.T, y))
+                    primal_residual = -(times(qp.A[np.flatnonzero(active)], x) - qp.u[active])
+                    dx, dy = np.split(solve(rounded([*dual_residual, *primal_residual])), [len(x)])
                     length = qp.length(dx, dy)
                     if not length < previous / LEAST_PROGRESS or self._monitor.out_of_time:
                         wanted = self._without_conflicts(active, dx, dy)
@@ -119,24 +123,26 @@ class PreciseFinish:
                 self._monitor.count_step()
                 if count or not length:  # the first step is as long as float64's error
                     yield Step(x, y, length)
-                    if not np.array_equal(wanted := self._wanted(x, y, active, length), active):
+                    wanted = self._next_active_set(x, y, active, length)
+                    if not np.array_equal(wanted, active):
                         break
             if np.array_equal(wanted, active) or self._monitor.out_of_time:
                 return
             active, y = wanted, np.where(wanted, y, balls(np.zeros(len(y))))
 
     def _without_conflicts(self, active: Mask, dx: Vector, dy: Vector) -> Mask:
-        """Rows such as x ≥ 0 and x ≥ 10⁻²⁰ look alike in float64, but cannot both hold exactly.
+        """Return the active set without the rows that contradict tighter ones.
 
-        Then x stands still while the multipliers drift, and the looser rows' fall.
+        Rows such as x ≥ 0 and x ≥ 10⁻²⁰ look alike in float64, but cannot both be equalities. Then
+        x stands still while the multipliers drift, and those of the looser rows fall.
         """
         qp, wanted, drift = self._qp, active.copy(), np.abs(dy).max(initial=0.0)
-        if np.abs(dx).max() * qp.ratio < CLEAR * drift:
-            wanted[active] = qp.equal[active] | (dy >= -CLEAR * drift)
+        if np.abs(dx).max() * qp.ratio < NEGLIGIBLE * drift:
+            wanted[active] = qp.equal[active] | (dy >= -NEGLIGIBLE * drift)
         return wanted
 
-    def _wanted(self, x: Balls, y: Balls, active: Mask, noise: float) -> Mask:
-        """The active rows whose multipliers are not negative, and the others that are violated."""
+    def _next_active_set(self, x: Balls, y: Balls, active: Mask, noise: float) -> Mask:
+        """Return the mask of the active rows with y ≥ 0, and of the others that are violated."""
         qp, others = self._qp, np.flatnonzero(~active)
         wanted = rounded(y) >= qp.lower - noise * qp.ratio
         with precision(BITS):
