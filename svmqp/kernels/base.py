@@ -1,4 +1,4 @@
-"""What every kernel offers."""
+"""The base class of all kernels."""
 
 from __future__ import annotations
 
@@ -21,7 +21,11 @@ BYTES_PER_FACTOR_ENTRY = 32.0  # a Gram matrix, its factor and two copies on the
 
 
 class Kernel(ABC):
-    """A positive semidefinite K(x, z) = φ(x)·φ(z). Users' own kernels are plain callables."""
+    """A positive semidefinite K(x, z) = φ(x)·φ(z).
+
+    Call it for a Gram matrix, or use `features` for φ. To use a kernel of your own, pass a plain
+    callable k(A, B) wherever a kernel is taken.
+    """
 
     has_exact_values: ClassVar[bool] = False
     """Whether svmqp knows its formula, and so can compute it to any number of digits."""
@@ -37,7 +41,17 @@ class Kernel(ABC):
     def __call__(
         self, A: Any, B: Any = None, *, memory_limit: float = DEFAULT_MEMORY_LIMIT
     ) -> Matrix:
-        """The matrix K(Aᵢ, Bⱼ). B defaults to A."""
+        """Return the dense matrix K(Aᵢ, Bⱼ).
+
+        Args:
+            A: One row per sample, dense or sparse.
+            B: Rows with the same columns. The default is A.
+            memory_limit: The most bytes that the matrix may take.
+
+        Raises:
+            InputError: The rows are unusable, their columns differ, or the kernel overflows.
+            MemoryLimitError: The matrix would pass `memory_limit`.
+        """
         kernel, A = self.read("A", A)
         B = A if B is None else rows_like(A, "B", B)
         if A.shape[1] != B.shape[1]:
@@ -48,7 +62,20 @@ class Kernel(ABC):
         return kernel.gram(A, B).block()
 
     def features(self, X: Any, *, memory_limit: float = DEFAULT_MEMORY_LIMIT) -> Rows:
-        """Φ with ΦΦᵀ = K(X, X): monomials where they are few, else a pivoted Cholesky factor."""
+        """Return a matrix Φ with ΦΦᵀ = K(X, X), with one row for each row of X.
+
+        Its columns are a polynomial kernel's monomials where they are few, and else those of a
+        pivoted Cholesky factor.
+
+        Args:
+            X: One row per sample, dense or sparse.
+            memory_limit: The most bytes that the work may take.
+
+        Raises:
+            InputError: X is unusable, or K(X, X) overflows or is not positive semidefinite.
+            MemoryLimitError: The work would pass `memory_limit`.
+            NotApplicableError: K is semidefinite only where Σβ = 0, and has no such Φ.
+        """
         kernel, X = self.read("X", X)
         require_room(
             kernel.feature_bytes(X), memory_limit, f"features of {X.shape[0]:,} rows", "Use fewer"
@@ -60,24 +87,25 @@ class Kernel(ABC):
         return pivoted_cholesky(kernel.gram(X, X).block())[0]
 
     def feature_bytes(self, X: Rows) -> float:
+        """Return about how much memory `features(X)` needs."""
         return BYTES_PER_FACTOR_ENTRY * X.shape[0] ** 2
 
     def read(self, name: str, X: Any) -> tuple[Kernel, Rows]:
-        """A private copy of a user's rows, and the kernel that takes it."""
+        """Return the kernel to use on a user's rows, and a validated private copy of the rows."""
         return self, as_rows(name, X)
 
     @abstractmethod
     def gram(self, A: Rows, B: Rows) -> Gram:
-        """K(A, B), not yet evaluated."""
+        """Return K(A, B) as a lazy matrix, whose entries are computed when they are used."""
 
     def diagonal(self, X: Rows) -> Vector:
-        """K(xᵢ, xᵢ)."""
+        """Return K(xᵢ, xᵢ) for each row."""
         gram, n = self.gram(X, X), X.shape[0]
         strips = np.array_split(np.arange(n), 1 + n // CACHED_TILE)
         return np.concatenate([gram.block(rows, rows).diagonal() for rows in strips])
 
     def working_gram(self, X: Rows, dtype: type) -> Gram:
-        """K(X, X) for a solver: in this precision, and with no regard for negligible entries."""
+        """Return K(X, X) for a solver: in this precision, and inexact in negligible entries."""
         return replace(self.gram(X, X), dtype=dtype)
 
     def validate(self, X: Rows) -> None:
@@ -85,7 +113,10 @@ class Kernel(ABC):
         refuse_overflow(squared_norms(X))
 
     def settled(self, X: Rows, balanced: bool) -> Kernel:
-        """The validated kernel to solve with. `balanced` says that every feasible β has Σβ = 0."""
+        """Return the kernel to solve with: validated on X, and repaired if a user's needs it.
+
+        `balanced` says that every feasible β has Σβ = 0.
+        """
         self.validate(X)
         return self
 
@@ -96,22 +127,22 @@ class Kernel(ABC):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """What `settled` had to assume."""
+        """The sentences that say what `settled` had to assume or repair."""
         return ()
 
     def require_features(self) -> None:  # noqa: B027
         """Raise NotApplicableError if no Φ has ΦΦᵀ = K."""
 
     def is_explicit(self, width: int) -> bool:
-        """Whether φ is short enough to write out for rows of this width."""
+        """Return whether φ is short enough to write out for rows of this width."""
         return False
 
     def explicit_features(self, X: Rows) -> Rows:
-        """φ of each row, where `is_explicit`."""
+        """Return φ of each row. Call it only if `is_explicit`."""
         raise NotImplementedError
 
     def restrict(self, X: Rows, rows: Index) -> Rows:
-        """The training input for a subset of the rows."""
+        """Return the X that would train on these rows alone."""
         return X[rows]
 
     def _store(self, **parameters: Any) -> None:
@@ -120,12 +151,13 @@ class Kernel(ABC):
 
 
 def require_room(needed: float, memory_limit: Any, work: str, way_out: str) -> None:
+    """Validate a call's own `memory_limit`, and raise if the bytes needed would pass it."""
     limit = positive_number("memory_limit", memory_limit, infinite=True)
     require_memory(needed, limit, work, way_out, "this call's memory_limit (bytes)")
 
 
 def rows_like(X: Rows, name: str, Z: Any) -> Rows:
-    """New rows, held as the training rows are."""
+    """Return the new rows Z, validated, as objects if the training rows X are, else as floats."""
     return ObjectRows.of(name, Z) if isinstance(X, ObjectRows) else as_rows(name, Z)
 
 
@@ -140,7 +172,7 @@ def refuse_overflow(diagonal: Vector) -> None:
 
 
 def pivoted_cholesky(K: Matrix, cut: float = ROUNDING) -> tuple[Matrix, Index]:
-    """Φ with ΦΦᵀ = K up to rounding, and the rows on which Φ is lower triangular."""
+    """Return Φ with ΦΦᵀ = K up to rounding, and the rows on which Φ is lower triangular."""
     # At unit diagonal, rounding level means the same for small and large rows.
     norms = np.sqrt(np.maximum(K.diagonal(), EPS * max(K.diagonal().max(), 1e-290)))
     unit = K / norms / norms[:, None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -35,7 +35,7 @@ CONTAINERS = {
 
 
 class Given(Kernel):
-    """Nothing but a test on the training rows says that it is a kernel."""
+    """A user's kernel. It is tested for Mercer's condition on the training rows, and repaired."""
 
     repair = Repair()
 
@@ -44,16 +44,16 @@ class Given(Kernel):
 
     @abstractmethod
     def _entries(self, X: Rows, rows: Index, columns: Index) -> Matrix:
-        """Part of K(X, X), as given."""
+        """Return a block of K(X, X), without any repair."""
 
     def _tested_blocks(self, n: int) -> list[Index]:
-        """The sets of rows on which Mercer's condition is tested. Every row is in one."""
+        """Return the sets of rows on which Mercer's condition is tested. They cover all rows."""
         return [np.arange(n)]
 
     def gram(self, A: Rows, B: Rows) -> Gram:
         given, repair = self._unrepaired(A, B), self.repair
         if repair.ridge and A is B:
-            twins = first_identical(A)  # they are solved as one row, so they share the ridge
+            first_copy = first_identical(A)  # copies are solved as one row, and share the ridge
 
             def repaired(i: Index, j: Index) -> Matrix:
                 tile = (self._entries(A, i, j) + self._entries(A, j, i).T) / 2 + repair.offset
@@ -61,15 +61,10 @@ class Given(Kernel):
                 tile[same] += repair.ridge * np.maximum(np.abs(tile[same]), repair.floor)
                 return tile
 
-            return Gram(twins, twins, repaired, thread_safe=given.thread_safe)
+            return Gram(first_copy, first_copy, repaired, thread_safe=given.thread_safe)
         if not repair.offset:
             return given
-        return Gram(
-            given.left,
-            given.right,
-            lambda left, right: given.evaluate(left, right) + repair.offset,
-            thread_safe=given.thread_safe,
-        )
+        return replace(given, evaluate=lambda A, B: given.evaluate(A, B) + repair.offset)
 
     def validate(self, X: Rows) -> None:
         self.settled(X, balanced=bool(self.repair.offset))
@@ -98,7 +93,7 @@ class Given(Kernel):
             )
 
     def _with(self, **found: Any) -> Self:
-        """What the rows have shown is no parameter: the copy equals the original."""
+        """Return a copy with these attributes. They are not fields, so it equals the original."""
         kernel = copy(self)
         kernel._store(**found)
         return kernel
@@ -106,7 +101,12 @@ class Given(Kernel):
 
 @dataclass(frozen=True)
 class Precomputed(Given):
-    """X is itself the n × n Gram matrix. Predictions take the m × n matrix K(new, training)."""
+    """The kernel for an X that is itself the n × n Gram matrix of the training rows.
+
+    Predictions then take the m × n matrix K(new, training). It has no parameters. A formulation
+    raises InputError if its X is not square, or not symmetric and positive semidefinite up to
+    rounding.
+    """
 
     is_precomputed = True
 
@@ -140,8 +140,11 @@ class Function(Given):
         return self._with(container=name)
 
     def read(self, name: str, X: Any) -> tuple[Kernel, Rows]:
-        """The callable gets the user's own kind of rows. But where those are a table or list of
-        numbers it gets float64 arrays, unless it fails on them or gives other values."""
+        """Return the kernel and the rows in the form that the callable works on.
+
+        The callable gets the user's own kind of rows. But for a table or list of numbers it gets
+        float64 arrays, unless it fails on them or gives other values.
+        """
         if isinstance(X, ObjectRows):
             return self, X
         kind, plain = type(X).__name__, self.in_container("")
@@ -160,7 +163,7 @@ class Function(Given):
         if _has_long_integers(X, rows):
             remark = f"{name} holds integers that float64 would round, so it is passed as it is."
             return _first_that_works({f"a {kind}": (plain, own_rows)}, remark)
-        if _tells_apart(plain, rows, own_rows):
+        if _depends_on_form(plain, rows, own_rows):
             return plain, own_rows
         return _first_that_works({"float64 arrays": (plain, rows), f"a {kind}": (plain, own_rows)})
 
@@ -177,14 +180,15 @@ class Function(Given):
         starts = range(0, len(others), FURTHER_ROWS)
         return [first, *(np.union1d(typical, others[i : i + FURTHER_ROWS]) for i in starts)]
 
-    def _handed(self, rows: Rows) -> Any:
+    def _argument(self, rows: Rows) -> Any:
+        """Return the rows in the container that the callable expects."""
         if not self.container:
             return as_given(rows)
         return CONTAINERS[self.container](dense(rows) if self.container == "matrix" else rows)
 
     def _evaluate(self, A: Rows, B: Rows) -> Matrix:
         try:
-            result = self.function(self._handed(A), self._handed(B))
+            result = self.function(self._argument(A), self._argument(B))
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"The kernel failed on matrices of shapes {A.shape} and {B.shape} ({error}). "
@@ -200,6 +204,7 @@ class Function(Given):
 
 
 def _why_no_matrix(name: str, X: Any) -> str | None:
+    """Return why X is not a matrix of numbers, or None if it is one."""
     try:
         shape = as_floats(name, X).shape
     except InputError as error:
@@ -209,7 +214,7 @@ def _why_no_matrix(name: str, X: Any) -> str | None:
 
 
 def _has_long_integers(X: Any, floats: Matrix) -> bool:
-    """Whether X holds an integer that was rounded when it was converted to `floats`."""
+    """Return whether X holds an integer that was rounded when it was converted to `floats`."""
     large = np.abs(floats) >= 2**53
     if not large.any():
         return False
@@ -219,8 +224,8 @@ def _has_long_integers(X: Any, floats: Matrix) -> bool:
     return any(isinstance(cell, Integral) and int(cell) != float(cell) for cell in cells)
 
 
-def _tells_apart(kernel: Function, floats: Rows, own: Rows) -> bool:
-    """Whether the callable takes both forms and means another thing by each, as + does on bools."""
+def _depends_on_form(kernel: Function, floats: Rows, own: Rows) -> bool:
+    """Return whether the callable takes both forms but gives other values, as + does on bools."""
     some = spread(floats.shape[0], COMPARED_ROWS)
     try:
         with np.errstate(all="ignore"):
@@ -233,7 +238,10 @@ def _tells_apart(kernel: Function, floats: Rows, own: Rows) -> bool:
 def _first_that_works(
     forms: dict[str, tuple[Function, Rows]], remark: str = ""
 ) -> tuple[Kernel, Rows]:
-    """Try the callable on a few rows in each form. A and B differ in length, to expose a `*`."""
+    """Return the first kernel and rows on which the callable works, or raise with each failure.
+
+    It is tried on a few rows. A and B differ in length, to expose an elementwise `*`.
+    """
     failures: dict[str, Exception] = {}
     for form, (kernel, rows) in forms.items():
         few = spread(rows.shape[0], 3)
@@ -244,16 +252,16 @@ def _first_that_works(
             failures[form] = error
         else:
             return kernel, rows
-    told = "; and on ".join(
+    attempts = "; and on ".join(
         f"{form} ({str(error.__cause__ or error).removesuffix('. ' + WHOLE_MATRIX)})"
         for form, error in failures.items()
     )
-    raise InputError(f"The kernel failed on {told}. {WHOLE_MATRIX} {remark}".strip()) from failures[
-        form
-    ]
+    message = f"The kernel failed on {attempts}. {WHOLE_MATRIX} {remark}".strip()
+    raise InputError(message) from failures[form]
 
 
 def as_kernel(kernel: Any) -> Kernel:
+    """Return a kernel object as it is, and a callable wrapped as a `Function`."""
     if isinstance(kernel, Kernel):
         return kernel
     if callable(kernel) and not isinstance(kernel, type):
@@ -267,7 +275,21 @@ def as_kernel(kernel: Any) -> Kernel:
 def check_mercer(
     kernel: Any, X: Any, *, memory_limit: float = DEFAULT_MEMORY_LIMIT
 ) -> MercerReport:
-    """Test whether K(X, X) is symmetric and positive semidefinite, up to float64's rounding."""
+    """Return whether K(X, X) is symmetric and positive semidefinite, up to float64's rounding.
+
+    Args:
+        kernel: A kernel object, or a callable k(A, B) that returns the matrix K(Aᵢ, Bⱼ).
+        X: The rows to test on, or the Gram matrix for `Precomputed()`.
+        memory_limit: The most bytes that the test may take.
+
+    Returns:
+        A report that is true if both hold. It has `symmetric`, `positive_semidefinite`, `asymmetry`
+            and `min_eigenvalue`.
+
+    Raises:
+        InputError: X or the kernel is unusable, or the kernel fails on X.
+        MemoryLimitError: The test would pass `memory_limit`.
+    """
     kernel, X = as_kernel(kernel).read("X", X)
     n = X.shape[0]
     work = f"check_mercer on {n:,} rows"
@@ -281,7 +303,7 @@ def _pick_columns(rows: Rows, columns: Index) -> Matrix:
 
 
 def kernel_for(X: Any, kernel: Any) -> Kernel:
-    """Linear unless one is given, or X was read from a file of kernel values."""
+    """Return the kernel to use. The default is Linear, or Precomputed for a file of K's values."""
     if not isinstance(X, KernelValues):
         return Linear() if kernel is None else as_kernel(kernel)
     if kernel is not None and not isinstance(as_kernel(kernel), Precomputed):

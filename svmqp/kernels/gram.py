@@ -20,7 +20,7 @@ DENSE_FILL = 1 / 32  # a dense product is that much faster per entry
 
 @dataclass(frozen=True)
 class Gram:
-    """Kᵢⱼ = evaluate(left, right)ᵢⱼ, for rows that a kernel has prepared once."""
+    """The lazy matrix K = evaluate(left, right), on rows that a kernel has prepared once."""
 
     left: Rows
     right: Rows
@@ -30,7 +30,7 @@ class Gram:
     dtype: type = np.float64
 
     def block(self, rows: Index | None = None, columns: Index | None = None) -> Matrix:
-        """K[rows][:, columns]; None means all."""
+        """Return K[rows][:, columns] as a dense array. None means all."""
         rows = np.arange(self.left.shape[0]) if rows is None else rows
         columns = np.arange(self.right.shape[0]) if columns is None else columns
         out: Matrix = np.empty((len(rows), len(columns)), self.dtype)
@@ -38,58 +38,63 @@ class Gram:
         def store(down: slice, across: slice, tile: Matrix) -> None:
             out[down, across] = tile
 
-        self._visit(rows, columns, store)
+        self._for_each_tile(rows, columns, store)
         return require_finite(out, rows)
 
     def square(self, rows: Index) -> Matrix:
-        """`block(rows, rows)` for K(X, X). Each pair is computed once."""
+        """Return `block(rows, rows)` of a symmetric K(X, X), computing each pair once."""
         out: Matrix = np.empty((len(rows), len(rows)), self.dtype)
 
         def store(down: slice, across: slice, tile: Matrix) -> None:
             out[down, across], out[across, down] = tile, tile.T
 
-        self._visit(rows, rows, store, upper_only=True)
+        self._for_each_tile(rows, rows, store, upper_only=True)
         require_finite(out.diagonal(), rows)  # no other entry is larger
         return out
 
     def times(self, beta: Vector, rows: Index | None = None) -> tuple[Vector, Vector]:
-        """Σⱼ Kᵢⱼβⱼ, and Σⱼ|Kᵢⱼβⱼ|, which sizes its rounding error. Zeros in β cost nothing."""
+        """Return Σⱼ Kᵢⱼβⱼ, and Σⱼ|Kᵢⱼβⱼ| to bound its rounding error. Zeros in β cost nothing."""
         rows = np.arange(self.left.shape[0]) if rows is None else rows
         columns = np.flatnonzero(beta)
         weights: Matrix = np.stack([beta[columns], np.abs(beta[columns])]).astype(self.dtype)
         totals = np.zeros((2, len(rows)))
 
         def add(down: slice, across: slice, tile: Matrix) -> None:
-            totals[:, down] += self._weigh(weights[:, across], tile.T)
+            totals[:, down] += self._signed_and_absolute(weights[:, across], tile.T)
 
-        self._visit(rows, columns, add)
+        self._for_each_tile(rows, columns, add)
         return require_finite(totals[0], rows), totals[1]
 
     def symmetric_times(self, beta: Vector, rows: Index) -> tuple[Vector, Vector]:
-        """`times` for K(X, X) and a β that is zero off `rows`. Each pair is computed once."""
+        """Return `times` of K(X, X) for a β that is 0 off `rows`, computing each pair once."""
         support, others = rows[beta[rows] != 0], rows[beta[rows] == 0]
         weights = np.stack([beta[support], np.abs(beta[support])])
         mirrored: dict[int, Matrix] = {}  # by strip, so that no two threads add to one number
         totals = np.zeros((2, len(beta)))
 
         def add(down: slice, across: slice, tile: Matrix) -> None:
-            totals[:, support[down]] += self._weigh(weights[:, across], tile.T)
+            totals[:, support[down]] += self._signed_and_absolute(weights[:, across], tile.T)
             if across.start >= down.stop:
                 if down.start not in mirrored:
                     mirrored[down.start] = np.zeros((2, len(support)))
-                mirrored[down.start][:, across] = self._weigh(weights[:, down], tile)
+                mirrored[down.start][:, across] = self._signed_and_absolute(weights[:, down], tile)
 
-        self._visit(support, support, add, upper_only=True)
+        self._for_each_tile(support, support, add, upper_only=True)
         totals[:, support] += sum(mirrored[strip] for strip in sorted(mirrored))
         totals[:, others] = self.times(beta, others)
         return require_finite(totals[0, rows], rows), totals[1, rows]
 
-    def _weigh(self, weights: Matrix, tile: Matrix) -> tuple[Vector, Vector]:
+    def _signed_and_absolute(self, weights: Matrix, tile: Matrix) -> tuple[Vector, Vector]:
         return weights[0] @ tile, weights[1] @ (tile if self.nonnegative else np.abs(tile))
 
-    def _visit(
-        self, rows: Index, columns: Index, use: Callable[..., None], upper_only: bool = False
+    def _for_each_tile(
+        self,
+        rows: Index,
+        columns: Index,
+        use: Callable[[slice, slice, Matrix], None],
+        upper_only: bool = False,
     ) -> None:
+        """Call use(row slice, column slice, tile) on each tile, in threads where that pays."""
         cheap_calls = self.thread_safe and not sp.issparse(self.right)
         side = CACHED_TILE if cheap_calls else LARGE_TILE
         pieces = [(across, self.right[columns[across]]) for across in _slices(len(columns), side)]
@@ -110,7 +115,10 @@ class Gram:
 
 
 def compact(A: Rows, B: Rows) -> tuple[Rows, Rows]:
-    """Both sparse or both dense, whichever multiplies faster, without columns empty in both."""
+    """Return A and B without the columns empty in both, sparse or dense as multiplies faster.
+
+    Two dense matrices are returned as they are.
+    """
     if not (sp.issparse(A) or sp.issparse(B)):
         return A, B
     same = A is B
@@ -127,6 +135,7 @@ def _slices(length: int, step: int) -> list[slice]:
 
 
 def require_finite(values: Matrix, rows: Index) -> Matrix:
+    """Return the kernel values, or raise an error that names the first row that is not finite."""
     if not np.isfinite(values).all():
         row = rows[np.argwhere(~np.isfinite(values))[0, 0]]
         raise row_error(

@@ -20,7 +20,16 @@ FEW_MONOMIALS = 1000
 
 @dataclass(frozen=True)
 class Polynomial(Kernel):
-    """K(x, z) = (γ x·z + offset)^degree."""
+    """The polynomial kernel K(x, z) = (γ x·z + offset)^degree.
+
+    Args:
+        degree: A positive integer.
+        gamma: γ > 0.
+        offset: A constant ≥ 0. With 0, φ has only the monomials of exactly this degree.
+
+    Raises:
+        InputError: A parameter is out of range or not finite.
+    """
 
     has_exact_values = True
     is_of_inner_products = True
@@ -66,10 +75,11 @@ class Polynomial(Kernel):
         return BYTES_PER_ENTRY * X.shape[0] * new_columns
 
     def monomials(self, width: int) -> int:
+        """Return the number of entries of φ for rows of this width."""
         return math.comb(width + (self.offset > 0) + self.degree - 1, self.degree)
 
     def explicit_features(self, X: Rows) -> Rows:
-        """The monomials of u = (√γ x, √offset), weighted by the multinomial theorem.
+        """Return the monomials of u = (√γ x, √offset), weighted by the multinomial theorem.
 
         Pure powers come first, so degree 2 in the plane gives (x₁², x₂², √2 x₁x₂).
         """
@@ -81,12 +91,14 @@ class Polynomial(Kernel):
             return U
         U, monomials = dense(U), self.expansion(X.shape[1])
         features = np.empty((len(U), len(monomials)))
-        for j, (powers, ways) in enumerate(monomials):
-            features[:, j] = math.sqrt(ways) * math.prod(U[:, k] ** p for k, p in powers.items())
+        for j, (powers, coefficient) in enumerate(monomials):
+            features[:, j] = math.sqrt(coefficient) * math.prod(
+                U[:, k] ** p for k, p in powers.items()
+            )
         return features
 
     def expansion(self, width: int) -> list[tuple[Counter[int], int]]:
-        """Each monomial's power of each entry of u, and its multinomial coefficient."""
+        """Return each monomial's powers of the entries of u, and its multinomial coefficient."""
         products = combinations_with_replacement(range(width + (self.offset > 0)), self.degree)
         return [
             (powers, math.factorial(self.degree) // math.prod(map(math.factorial, powers.values())))
@@ -96,7 +108,15 @@ class Polynomial(Kernel):
 
 @dataclass(frozen=True)
 class Linear(Polynomial):
-    """K(x, z) = γ x·z + offset."""
+    """The linear kernel K(x, z) = γ x·z + offset, which is x·z by default.
+
+    Args:
+        gamma: γ > 0.
+        offset: A constant ≥ 0.
+
+    Raises:
+        InputError: A parameter is out of range or not finite.
+    """
 
     weights_in_input_space = True
 

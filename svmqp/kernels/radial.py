@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -42,10 +41,10 @@ class Radial(Kernel):
 
     @abstractmethod
     def _profile(self, t: Matrix) -> Matrix:
-        """K at t = −rate·‖x − z‖², overwriting t."""
+        """Return K at t = −rate·‖x − z‖². It may overwrite t."""
 
-    def _exponent(self, K: Any) -> Any:
-        """The inverse of `_profile`, for a smooth one."""
+    def _inverse_profile(self, K: Vector) -> Vector:
+        """Return the t at which the kernel equals K. Only smooth profiles need it."""
         raise NotImplementedError
 
     def gram(self, A: Rows, B: Rows) -> Gram:
@@ -57,11 +56,15 @@ class Radial(Kernel):
     def working_gram(self, X: Rows, dtype: type) -> Gram:
         return self._gram(*compact(X, X), dtype, self._negligible)
 
-    def _gram(self, A: Rows, B: Rows, dtype: type, least: float) -> Gram:
-        """(x, ‖x‖², 1)·(2z, −1, −‖z‖²) gives a whole tile of −‖x − z‖² in one product."""
+    def _gram(self, A: Rows, B: Rows, dtype: type, least_t: float) -> Gram:
+        """Return the lazy K(A, B), in which t = −rate·‖x − z‖² may be clipped at `least_t`.
+
+        Where it is accurate, one product (x, ‖x‖², 1)·(2z, −1, −‖z‖²) of centred and scaled rows
+        gives a whole tile of t. Elsewhere the differences x − z are taken.
+        """
 
         def profile(t: Matrix) -> Matrix:
-            return self._profile(t.clip(least, 1.0, out=t) if least > -np.inf else t)
+            return self._profile(t.clip(least_t, 1.0, out=t) if least_t > -np.inf else t)
 
         def from_differences(left: Rows, right: Rows) -> Matrix:
             return profile((-self._rate * squared_distances(left, right)).astype(dtype, copy=False))
@@ -75,18 +78,19 @@ class Radial(Kernel):
             right = left if A is B else _with_norms((B - centre) * unit)
         if not (largest := max(left[:, -2].max(), right[:, -2].max())) < np.finfo(dtype).max ** 0.5:
             return plain
-        partner: Matrix = np.hstack([2 * right[:, :-2], -right[:, :-3:-1]], dtype=dtype)
+        right_factor: Matrix = np.hstack([2 * right[:, :-2], -right[:, :-3:-1]], dtype=dtype)
         left = left.astype(dtype, copy=False)
-        if largest <= SAFE_SQUARED_NORM / 4:  # then no t is below the least either
+        if largest <= SAFE_SQUARED_NORM / 4:  # then no t is below least_t either
             return replace(
-                plain, left=left, right=partner, evaluate=lambda u, v: self._profile(u @ v.T)
+                plain, left=left, right=right_factor, evaluate=lambda u, v: self._profile(u @ v.T)
             )
 
-        def repaired(u: Matrix, v: Matrix) -> Matrix:
+        def with_exact_near_pairs(u: Matrix, v: Matrix) -> Matrix:
+            """Return a tile, with true differences where the expansion cancels too much."""
             t, norms = u @ v.T, u[:, -4]
             if len(far := np.flatnonzero(norms > SAFE_SQUARED_NORM)):
                 # With a large ‖z‖ and a small ‖x‖, K is too small to matter.
-                limits = self._exponent(SAFE_SQUARED_NORM / 4 / norms[far])
+                limits = self._inverse_profile(SAFE_SQUARED_NORM / 4 / norms[far])
                 limits -= EXPANSION_UNITS * np.finfo(dtype).eps * norms[far]
                 near = (t if len(far) == len(t) else t[far]) > limits[:, None]
                 i, j = np.divmod(np.flatnonzero(near), len(v))
@@ -98,11 +102,9 @@ class Radial(Kernel):
             return profile(t)
 
         # Each row carries its number, in a column that the other side multiplies by 0.
-        numbers = (np.outer(np.arange(len(X)), e) for X, e in ((A, [1, 0]), (B, [0, 1])))
-        left, partner = (
-            np.hstack(pair, dtype=dtype) for pair in zip((left, partner), numbers, strict=True)
-        )
-        return replace(plain, left=left, right=partner, evaluate=repaired)
+        left = np.hstack([left, np.outer(np.arange(len(A)), [1, 0])], dtype=dtype)
+        right_factor = np.hstack([right_factor, np.outer(np.arange(len(B)), [0, 1])], dtype=dtype)
+        return replace(plain, left=left, right=right_factor, evaluate=with_exact_near_pairs)
 
     def _check_rate(self) -> None:
         if not 1e-300 < self._rate < 1e300:
@@ -111,7 +113,15 @@ class Radial(Kernel):
 
 @dataclass(frozen=True, init=False)
 class Gaussian(Radial):
-    """K(x, z) = exp(−γ‖x − z‖²) = exp(−‖x − z‖²/2σ²). Give exactly one of γ and σ."""
+    """The Gaussian (RBF) kernel K(x, z) = exp(−γ‖x − z‖²) = exp(−‖x − z‖²/2σ²).
+
+    Args:
+        sigma: The width σ > 0.
+        gamma: γ = 1/(2σ²) > 0. Give exactly one of the two.
+
+    Raises:
+        InputError: Both or neither are given, or the value is not positive or is beyond float64.
+    """
 
     gamma: float
     _negligible = NEGLIGIBLE_EXPONENT
@@ -137,13 +147,20 @@ class Gaussian(Radial):
     def _profile(self, t: Matrix) -> Matrix:
         return np.exp(t, out=t)
 
-    def _exponent(self, K: Any) -> Any:
+    def _inverse_profile(self, K: Vector) -> Vector:
         return np.log(K)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Laplacian(Radial):
-    """K(x, z) = exp(−γ‖x − z‖), with the Euclidean norm."""
+    """The Laplacian kernel K(x, z) = exp(−γ‖x − z‖), with the Euclidean norm.
+
+    Args:
+        gamma: γ > 0.
+
+    Raises:
+        InputError: γ is not positive, or γ² is beyond float64.
+    """
 
     gamma: float
     _smooth, _negligible = False, -(NEGLIGIBLE_EXPONENT**2)
@@ -162,7 +179,14 @@ class Laplacian(Radial):
 
 @dataclass(frozen=True, kw_only=True)
 class Cauchy(Radial):
-    """K(x, z) = 1/(1 + ‖x − z‖²/σ²)."""
+    """The Cauchy kernel K(x, z) = 1/(1 + ‖x − z‖²/σ²).
+
+    Args:
+        sigma: The width σ > 0.
+
+    Raises:
+        InputError: σ is not positive, or σ² is beyond float64.
+    """
 
     sigma: float
 
@@ -177,12 +201,12 @@ class Cauchy(Radial):
     def _profile(self, t: Matrix) -> Matrix:
         return np.reciprocal(np.subtract(1, t, out=t), out=t)
 
-    def _exponent(self, K: Any) -> Any:
+    def _inverse_profile(self, K: Vector) -> Vector:
         return 1 - 1 / K
 
 
 def squared_distances(A: Rows, B: Rows) -> Matrix:
-    """‖Aᵢ − Bⱼ‖², each with a small relative error however close the rows are."""
+    """Return ‖Aᵢ − Bⱼ‖², each with a small relative error however close the rows are."""
     if not sp.issparse(A) and A.shape[1] <= FEW_COLUMNS:
         return cdist(A, B, "sqeuclidean")
     left, right = (A, B) if sp.issparse(A) else (A - B[0], B - B[0])
@@ -198,4 +222,5 @@ def squared_distances(A: Rows, B: Rows) -> Matrix:
 
 
 def _with_norms(rows: Matrix) -> Matrix:
+    """Return (x, ‖x‖², 1) for each row x."""
     return np.column_stack([rows, squared_norms(rows), np.ones(len(rows))])

@@ -14,9 +14,8 @@ Vector: TypeAlias = NDArray[np.float64]
 Matrix: TypeAlias = NDArray[np.float64]
 Index: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
-Rows: TypeAlias = (
-    Any  # a float64 ndarray or SciPy csr_array; for a callable kernel, also ObjectRows
-)
+# A float64 ndarray or a SciPy csr_array; for a callable kernel, also ObjectRows.
+Rows: TypeAlias = Any
 AnyArray = TypeVar("AnyArray", bound=NDArray[Any])
 
 EPS = 2.0**-52
@@ -30,17 +29,19 @@ CENTRE_ROWS = 255  # enough for a median to be typical
 
 
 def read_only(array: AnyArray) -> AnyArray:
-    """A view that cannot be written through."""
+    """Return a view that cannot be written through."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def without(values: Vector, places: Index) -> Vector:
+    """Return a copy with 0 at these places."""
     return with_rows(values, places, 0.0)
 
 
 def with_rows(values: Vector, places: Index, part: Any) -> Vector:
+    """Return a copy with `part` at these places."""
     merged = values.copy()
     merged[places] = part
     return merged
@@ -51,11 +52,12 @@ def dense(rows: Rows) -> Matrix:
 
 
 def numeric(rows: Rows) -> Rows:
-    """For what cannot work on objects, which then say why."""
+    """Return the rows, or raise NotApplicableError if they are objects and not numbers."""
     return np.asarray(rows) if isinstance(rows, ObjectRows) else rows
 
 
 def frozen(rows: Rows) -> Rows:
+    """Return dense rows as a read-only view, and any others as they are."""
     return read_only(rows) if isinstance(rows, np.ndarray) else rows
 
 
@@ -77,7 +79,7 @@ def squared_norms(rows: Rows) -> Vector:
 
 
 def weighted_sum(rows: Rows, weights: Vector) -> Vector:
-    """Σ weightsᵢ·rowsᵢ, added in short runs and then pairwise, so that rounding cannot pile up."""
+    """Return Σ weightsᵢ·rowsᵢ, added in short runs and then pairwise to limit rounding."""
     used = np.flatnonzero(weights)
     starts = np.append(np.arange(0, len(used), SHORT_RUN), len(used))
     runs = sp.csr_array((weights[used], used, starts), shape=(len(starts) - 1, len(weights))) @ rows
@@ -85,25 +87,25 @@ def weighted_sum(rows: Rows, weights: Vector) -> Vector:
 
 
 def group_sums(group: Index, values: Vector) -> Vector:
-    """The sum of the values in each group 0, 1, …; pairwise, which `bincount` is not."""
+    """Return the sum of the values in each group 0, 1, …, added pairwise, unlike `bincount`."""
     order = np.argsort(group, kind="stable")
     return np.add.reduceat(values[order], np.flatnonzero(np.diff(group[order], prepend=-1)))
 
 
 def used_columns(rows: Rows) -> Index:
-    """The columns of a sparse matrix that hold an entry."""
+    """Return the columns of a CSR matrix that hold an entry."""
     used = np.zeros(rows.shape[1], dtype=bool)
     used[rows.indices] = True
     return np.flatnonzero(used)
 
 
 def spread(n: int, count: int) -> Index:
-    """At most `count` indices, evenly spaced below n."""
+    """Return at most `count` indices, evenly spaced below n."""
     return np.linspace(0, n - 1, min(n, count)).astype(np.intp)
 
 
 def centre_of(rows: Rows) -> Vector:
-    """A typical row. The median ignores outliers and leaves mostly-zero columns at zero."""
+    """Return each column's median on a sample. It ignores outliers, and is 0 where most are."""
     sample = rows[spread(rows.shape[0], CENTRE_ROWS)]
     columns = used_columns(sample) if sp.issparse(rows) else np.arange(rows.shape[1])
     centre = np.zeros(rows.shape[1])
@@ -112,14 +114,14 @@ def centre_of(rows: Rows) -> Vector:
 
 
 def shifted(rows: Rows, centre: Vector) -> Rows:
-    """rows − centre, still sparse if the rows are."""
+    """Return rows − centre, still sparse if the rows are."""
     if not sp.issparse(rows):
         return rows - centre
     return rows - sp.csr_array(np.ones((rows.shape[0], 1))) @ sp.csr_array(centre[None, :])
 
 
 def first_identical(rows: Rows, tags: Vector | Index | None = None) -> Index:
-    """For each row, the first row with the same entries and the same tag."""
+    """Return, for each row, the index of the first row with the same entries and tag."""
     if isinstance(rows, ObjectRows):  # only the kernel could tell that two objects are alike
         rows = rows.numbers[:, None]
     keys = _hashes(rows)
@@ -137,6 +139,7 @@ def first_identical(rows: Rows, tags: Vector | Index | None = None) -> Index:
 
 
 def _hashes(rows: Rows) -> NDArray[np.uint64]:
+    """Return a 64-bit hash of each row."""
     odd = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64) * 2 + 1
     if sp.issparse(rows):
         running = np.zeros(rows.nnz + 1, dtype=np.uint64)
@@ -147,6 +150,7 @@ def _hashes(rows: Rows) -> NDArray[np.uint64]:
 
 
 def _scrambled(values: Vector | Index) -> NDArray[np.uint64]:
+    """Return a 64-bit hash of each value."""
     bits = (values + 0.0).view(np.uint64)  # adding 0.0 turns −0.0 into 0.0
     bits ^= bits >> 32  # round numbers have only high bits, which a product would lose
     bits *= np.uint64(0x9E3779B97F4A7C15)

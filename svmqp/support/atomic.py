@@ -17,7 +17,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 
 def writable(path: FilePath) -> Path:
-    """The file that `path` leads to. Raises if it is plain that it cannot be written."""
+    """Return the resolved path, or raise InputError if it clearly cannot be written."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write {path}: it is not a plain file. Name a file.")
@@ -30,7 +30,7 @@ def writable(path: FilePath) -> Path:
 
 @contextmanager
 def replacing(path: FilePath, suffix: str = "") -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` if all goes well."""
+    """Yield a temporary file to write, which replaces `path` if the block raises nothing."""
     try:
         target = writable(path)
         # Not in a temporary folder: on Windows, a file keeps that folder's private rights.

@@ -1,4 +1,4 @@
-"""Numba, as the project uses it. Importing this costs a good part of a second, so do it late."""
+"""Numba's decorators and intrinsics. Importing this takes a good part of a second: do it late."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class _OptionalCache(FunctionCache):
 
 
 def compiled(**options: Any) -> Callable[[Any], Any]:
-    """`njit` without the GIL, cached on disk where that is possible."""
+    """Return an `njit` decorator that releases the GIL, and caches on disk where it can."""
 
     def decorate(function: Any) -> Any:
         dispatcher = njit(nogil=True, error_model="numpy", **options)(function)
@@ -40,13 +40,13 @@ inlined = njit(inline="always", error_model="numpy")
 
 @intrinsic
 def fma(context: Any, a: Any, b: Any, c: Any) -> Any:
-    """a·b + c, rounded once."""
+    """Return a·b + c, rounded once."""
     return a(a, b, c), lambda context, builder, signature, arguments: builder.fma(*arguments)
 
 
 @intrinsic
 def bits_of(context: Any, value: Any) -> Any:
-    """A float64's bits as an int64. For values ≥ 0 both have the same order."""
+    """Return a float64's bits as an int64. For values ≥ 0 both have the same order."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(int64))

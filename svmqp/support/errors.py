@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 
 class SvmqpError(Exception):
-    """The root of svmqp's errors."""
+    """The base class of every error that svmqp raises."""
 
 
 class InputError(SvmqpError, ValueError):
@@ -16,15 +16,22 @@ class InputError(SvmqpError, ValueError):
 
 
 class NotApplicableError(InputError, AttributeError):
-    """The quantity or operation does not exist for this kind of model."""
+    """The quantity or operation does not exist for this kind of model, such as a Gaussian's w.
+
+    It is also an AttributeError, so `hasattr` tells whether a result has a quantity.
+    """
 
 
 class MemoryLimitError(InputError):
-    """The work would pass the formulation's `memory_limit`, so it was not started."""
+    """The work would pass the `memory_limit` of the formulation or call, so it was not started."""
 
 
 class ConvergenceError(SvmqpError):
-    """No answer passed the check. `solution` is the best attempt, or None if there was none."""
+    """No answer passed the optimality check.
+
+    Attributes:
+        solution: The best attempt, or None if there was none.
+    """
 
     def __init__(self, message: str, solution: Any = None) -> None:
         super().__init__(message)
@@ -34,9 +41,10 @@ class ConvergenceError(SvmqpError):
 class InfeasibleError(SvmqpError):
     """A model is proven to have no point that meets all its constraints.
 
-    `certificate` holds weights y by constraint name, ≥ 0 on the inequalities, with Aᵀy = 0 and
-    uᵀy < 0 in the standard form: so weighted, the constraints add up to 0 < 0. The weights are
-    the roundings of rationals for which this holds exactly.
+    Attributes:
+        certificate: Weights y by constraint name, ≥ 0 on the inequalities, with Aᵀy = 0 and uᵀy < 0
+            in the standard form. So weighted, the constraints add up to 0 < 0. The weights are the
+            roundings of rationals for which this holds exactly.
     """
 
     certificate: Any = None
@@ -45,9 +53,12 @@ class InfeasibleError(SvmqpError):
 class UnboundedError(SvmqpError):
     """A model's objective is proven to improve without end.
 
-    `point` is feasible, and stays so along `ray`, a direction d with Pd = 0 and qᵀd < 0 in the
-    standard form. Both are by variable name, and are the roundings of rationals for which this
-    holds exactly.
+    Attributes:
+        point: A feasible point, by variable name.
+        ray: A direction d, by variable name, along which the point stays feasible. It has Pd = 0
+            and qᵀd < 0 in the standard form.
+
+    Both are the roundings of rationals for which this holds exactly.
     """
 
     point: Any = None
@@ -55,11 +66,12 @@ class UnboundedError(SvmqpError):
 
 
 class NotSeparableError(SvmqpError):
-    """The hard margin is proven infeasible.
+    """The classes are proven not to be separable, so no hard margin exists.
 
-    `witness` holds one weight λᵢ ≥ 0 per row, summing to 1 in each class, with Σλᵢyᵢφ(xᵢ) = 0:
-    both classes' weighted means are the same point. Without an intercept only the total, 2, is
-    fixed. The weights are the roundings of rationals for which this holds exactly.
+    Attributes:
+        witness: One weight λᵢ ≥ 0 per row, summing to 1 in each class, with Σλᵢyᵢφ(xᵢ) = 0: both
+            classes' weighted means are the same point. Without an intercept only the total, 2, is
+            fixed. The weights are the roundings of rationals for which this holds exactly.
     """
 
     def __init__(self, message: str, witness: Any = None) -> None:
@@ -68,7 +80,11 @@ class NotSeparableError(SvmqpError):
 
 
 class AuditError(SvmqpError, AssertionError):
-    """A candidate failed its audit. `report` is the audit, or the table of verdicts."""
+    """A candidate solution failed its audit. It is also an AssertionError, for use in tests.
+
+    Attributes:
+        report: The audit, or the table of verdicts.
+    """
 
     def __init__(self, message: str, report: Any = None) -> None:
         super().__init__(message)
@@ -76,6 +92,7 @@ class AuditError(SvmqpError, AssertionError):
 
 
 def refuse_modified(feature: str) -> NoReturn:
+    """Raise NotApplicableError for a feature that only an unmodified machine has."""
     raise NotApplicableError(
         f"{feature} does not apply to a modified model or one of your own, which has its own "
         "optimality conditions. Use the solution's values, multipliers and kkt, or a machine."

@@ -23,12 +23,13 @@ _lock = ProcessLock()  # FLINT's precision is shared by all threads
 
 @contextmanager
 def precision(bits: int) -> Iterator[None]:
+    """Set the bits of ball arithmetic within the block. Other threads wait to set theirs."""
     with _lock, ctx.workprec(bits):
         yield
 
 
 def to_limbs(values: Iterable[Any], count: int) -> Matrix:
-    """`count` limbs of each ball's midpoint. Call it at the precision that they were made in."""
+    """Return `count` limbs of each ball's midpoint. Call it at the balls' own precision."""
     rest, limbs = [arb(value).mid() for value in values], []
     for _ in range(count):
         limbs.append([float(value) for value in rest])
@@ -37,6 +38,7 @@ def to_limbs(values: Iterable[Any], count: int) -> Matrix:
 
 
 def from_limbs(limbs: Matrix) -> list[arb]:
+    """Return the sums of the limbs as balls, at the current precision."""
     return [sum(parts, arb()) for parts in np.atleast_2d(limbs).T.tolist()]
 
 
@@ -45,4 +47,5 @@ def rounded(values: Iterable[Any]) -> Vector:
 
 
 def rational(value: Any) -> fmpq:
+    """Return a float or a Fraction as an exact FLINT rational."""
     return fmpq(*(value if isinstance(value, Fraction) else float(value)).as_integer_ratio())

@@ -22,9 +22,9 @@ FORMULATION_LIMIT = "the formulation's memory_limit (bytes; --memory-limit takes
 
 
 def positive_number(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> float:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    """Return the value as a positive, finite float. `zero` and `infinite` allow those too."""
     try:
-        number = float(value) if is_number else math.nan
+        number = float(value) if _is_number(value) else math.nan
     except OverflowError:
         number = math.nan
     if not (number > 0 or (zero and number == 0)) or (math.isinf(number) and not infinite):
@@ -34,15 +34,14 @@ def positive_number(name: str, value: Any, *, zero: bool = False, infinite: bool
 
 
 def share(name: str, value: Any) -> float:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and 0 < value <= 1):
+    """Return the value as a float in (0, 1]."""
+    if not (_is_number(value) and 0 < value <= 1):
         raise InputError(f"{name} is a share, so it must be above 0 and at most 1, not {value!r}.")
     return float(value)
 
 
 def positive_integer(name: str, value: Any) -> int:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and value >= 1 and value % 1 == 0):
+    if not (_is_number(value) and value >= 1 and value % 1 == 0):
         raise InputError(f"{name} must be a positive integer, not {value!r}.")
     return int(value)
 
@@ -54,7 +53,7 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
 
 
 def as_floats(name: str, values: Any) -> NDArray[np.float64]:
-    """A float64 copy. Text, dates and complex numbers are refused, not converted."""
+    """Return a float64 copy. Text, dates and complex numbers are refused, not converted."""
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(object), np.nan)
     try:
@@ -76,7 +75,7 @@ def as_floats(name: str, values: Any) -> NDArray[np.float64]:
 
 
 def as_rows(name: str, values: Any) -> Rows:
-    """A private, finite, two-dimensional float64 copy; CSR if the input is sparse."""
+    """Return a private, finite, two-dimensional float64 copy, in CSR if the input is sparse."""
     if sp.issparse(values) and values.ndim != 2:
         rows = values
     elif sp.issparse(values):
@@ -113,7 +112,7 @@ def as_vector(name: str, values: Any, length: int, *, finite: bool = True) -> Ve
 
 
 def as_classes(y: Any, n: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each row's label, and the distinct ones in order."""
+    """Return each row's label, and the sorted distinct labels."""
     try:
         labels = as_array(y)
     except ValueError as error:
@@ -132,7 +131,7 @@ def as_classes(y: Any, n: int) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def as_labels(y: Any, n: int) -> tuple[Vector, NDArray[Any]]:
-    """The signs ±1, and the two labels they stand for, the smaller first."""
+    """Return each row's sign ±1, and the two labels. The smaller label comes first, and is −1."""
     labels, classes = as_classes(y, n)
     if len(classes) != 2:
         shown = ", ".join(map(repr, classes[:5].tolist())) + (", …" if len(classes) > 5 else "")
@@ -156,7 +155,7 @@ def as_sample_weights(sample_weight: Any, n: int) -> Vector:
 
 
 def class_factors(class_weight: Any, classes: Sequence[Any], totals: Vector) -> Vector:
-    """One factor per class. "balanced" is total weight / (classes × the class's weight)."""
+    """Return one weight per class. "balanced" gives total weight / (classes × class's weight)."""
     if class_weight is None:
         return np.ones(len(classes))
     if isinstance(class_weight, str) and class_weight == "balanced":
@@ -170,6 +169,10 @@ def class_factors(class_weight: Any, classes: Sequence[Any], totals: Vector) -> 
     return np.array(
         [positive_number(f"class_weight[{c!r}]", class_weight.get(c, 1.0)) for c in classes]
     )
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def _refuse_missing_labels(y: Any, labels: NDArray[Any]) -> None:
@@ -188,6 +191,7 @@ def _refuse_missing_labels(y: Any, labels: NDArray[Any]) -> None:
 
 
 def _side_by_side(columns: list[Any]) -> NDArray[Any]:
+    """Return a table's columns as one array, of objects unless all of them are numeric."""
     arrays = [as_array(column) for column in columns]
     if all(array.dtype.kind in "biuf" for array in arrays):
         return np.column_stack(arrays)
@@ -203,6 +207,7 @@ def _refuse_not_finite(name: str, value: float, place: tuple[Any, ...], values: 
 
 
 def _refuse_cell(fault: str, place: tuple[Any, ...], values: Any, advice: str) -> NoReturn:
+    """Raise InputError with the fault, the cell's row and column by name, and the advice."""
     if not place:
         raise InputError(fault + advice)
     where, names = f" in row {place[0]}", column_names(values)
@@ -215,7 +220,7 @@ def _refuse_cell(fault: str, place: tuple[Any, ...], values: Any, advice: str) -
 def require_memory(
     needed: float, limit: float, work: str, way_out: str, setting: str = FORMULATION_LIMIT
 ) -> None:
-    """`needed` and `limit` are in bytes."""
+    """Raise MemoryLimitError if `needed` passes `limit`. Both are in bytes."""
     if needed > limit:
         raise MemoryLimitError(
             f"{work} needs about {_size(needed)}, past the memory limit of {_size(limit)}. "

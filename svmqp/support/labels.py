@@ -47,7 +47,10 @@ TYPES: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
 
 
 def encoded(label: Any, or_text: bool = False) -> Any:
-    """A label that `decoded` could not give back becomes its text, or else raises TypeError."""
+    """Return the label as a JSON value that `decoded` turns back into it.
+
+    A label of an unknown type raises TypeError, or becomes its text if `or_text` is set.
+    """
     if isinstance(label, np.number | np.bool_ | np.character):
         label = label.item()
     if label is None or isinstance(label, str | int | float):

@@ -6,7 +6,7 @@ import numpy as np
 
 from svmqp.support.arrays import Vector
 
-NEARBY = 2.0  # its root is nearly always below this, and then few terms matter
+NEARBY = 2.0  # the root is nearly always below this, where few rows have a breakpoint
 
 
 def line_search(
@@ -14,15 +14,17 @@ def line_search(
     lower: Vector,
     upper: Vector | float,
     df: Vector,
-    gain: Vector | float,
+    penalty: Vector | float,
     decrement: float,
-    bend: float,
+    curvature: float,
 ) -> float:
-    """The root of the derivative along the step, which is piecewise linear in t.
+    """Return the step length t that minimises the augmented Lagrangian along a Newton step.
 
-    It starts at −decrement, and has slope `bend` plus gainᵢ·dfᵢ² while row i is unclipped.
+    Row i's multiplier is unclippedᵢ − t·penaltyᵢ·dfᵢ, clipped to [lowerᵢ, upperᵢ]. So the
+    derivative in t is piecewise linear, and t is its root. It starts at −decrement. Its slope is
+    `curvature`, plus penaltyᵢ·dfᵢ² for each row that is between its bounds.
     """
-    speed = gain * df
+    speed = penalty * df
     to_lower, to_upper = (unclipped - lower) / speed, (unclipped - upper) / speed
     enters, leaves = np.maximum(np.minimum(to_lower, to_upper), 0), np.maximum(to_lower, to_upper)
     for horizon in (NEARBY, np.inf):
@@ -32,7 +34,7 @@ def line_search(
         times = np.concatenate([[0.0], starts[later], ends[finite]])
         jumps = np.concatenate([[weights[~later].sum()], weights[later], -weights[finite]])
         order = np.argsort(times)
-        times, slopes = times[order], bend + np.maximum(np.cumsum(jumps[order]), 0)
+        times, slopes = times[order], curvature + np.maximum(np.cumsum(jumps[order]), 0)
         values = np.concatenate([[0.0], np.cumsum(slopes[:-1] * np.diff(times))]) - decrement
         last = np.searchsorted(values, 0.0) - 1
         t = times[last] - (values[last] / slopes[last] if slopes[last] > 0 else -np.inf)

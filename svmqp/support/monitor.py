@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from tqdm import tqdm
 
@@ -18,7 +18,7 @@ PATIENCE_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Stage:
-    """What a stage did, reached and cost. It is for people; the wording may change."""
+    """One stage of a solve: its name, size, cost and outcome. The wording may change."""
 
     name: str
     rows: int
@@ -36,15 +36,19 @@ class _Bar(tqdm):
 
 
 class Progress:
-    """`wanted`: True always, False never, None after a while in a terminal or notebook."""
+    """A progress bar, as a context manager.
+
+    It is shown always if `wanted` is True, and never if False. With None it appears after
+    PATIENCE_SECONDS, in a terminal or notebook only.
+    """
 
     def __init__(self, wanted: bool | None, unit: str, total: int | None = None) -> None:
         if wanted not in (None, True, False):
             raise InputError(f"progress must be True, False or None, not {wanted!r}.")
-        self._shown = _watched() if wanted is None else wanted
+        self._shown = _is_interactive() if wanted is None else wanted
         self._due = time.perf_counter() + (0 if wanted else PATIENCE_SECONDS)
         self._unit, self._total, self._done = unit, total, 0
-        self._bar: Any = None
+        self._bar: _Bar | None = None
         self.note = ""
 
     def advance(self, count: int = 1) -> None:
@@ -66,27 +70,29 @@ class Progress:
             self._bar.close()
 
 
-def _watched() -> bool:
+def _is_interactive() -> bool:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     return hasattr(shell, "kernel") or bool(sys.stderr and sys.stderr.isatty())
 
 
 class OutOfTime(Exception):
-    """Unwinds a stage that has no answer to give halfway."""
+    """Raised to leave a stage that has no partial answer to return."""
 
 
 class Monitor:
+    """The clock, the step count and the list of stages of one solve."""
+
     def __init__(self, progress: Progress, time_limit: float | None = None) -> None:
         self._progress = progress
         self.cut_short = False
         """Whether some stage has stopped for lack of time."""
         self.method = "Newton"
-        """What refinement is working with."""
+        """The name of the method that refinement is using now."""
         self.obstacle = ""
-        """What else has stopped a stage, as a sentence for the user."""
+        """Why a stage stopped, if not for time, as a sentence for the user."""
         self.stages: list[Stage] = []
-        self._lap = time.perf_counter()
-        self._deadline = self._lap + (math.inf if time_limit is None else time_limit)
+        self._stage_start = time.perf_counter()
+        self._deadline = self._stage_start + (math.inf if time_limit is None else time_limit)
         self.steps, self._spent = 0, 0.0
         self._kinds: Counter[str] = Counter()
 
@@ -96,42 +102,45 @@ class Monitor:
 
     @property
     def out_of_time(self) -> bool:
+        """Whether the time limit has passed. Reading it also sets `cut_short`."""
         self.cut_short = self.seconds_left <= 0
         return self.cut_short
 
     def tick(self, rows: int = 0) -> None:
+        """Refresh the bar, and raise OutOfTime if the time limit has passed."""
         self._progress.advance(0)
         if self.out_of_time:
             raise OutOfTime
 
     def spend(self, work: float, most: float) -> None:
-        """Stop a search that has no time limit, once it has used up its work."""
+        """Add to the work done. Without a time limit, raise OutOfTime once it passes `most`."""
         self._spent += work
         if self._spent > most and self._deadline == math.inf:
             self.obstacle = "The precise finish gave up. With a time_limit, it goes on until then."
             raise OutOfTime
 
     def note(self, text: str) -> None:
+        """Show this text beside the bar."""
         self._progress.note = text
         self._progress.advance(0)
 
     def count_step(self, steps: int = 1, kind: str = "") -> None:
-        """A stage that mixes methods names each step's kind, and its outcome lists the counts."""
+        """Count steps towards the current stage, whose outcome lists any named kinds."""
         self.steps += steps
         self._kinds[kind] += steps
         self._progress.advance(steps)
 
     def switch_to(self, method: str, rows: int) -> None:
-        """Go on by another method. What the last one has done so far becomes a stage."""
+        """Change `method`, and record any steps of the previous one as a stage."""
         if method != self.method and self.steps:
             self.record(self.method, rows, f"handed on to {method}")
         self.method = method
 
     def record(self, name: str, rows: int, outcome: str) -> None:
-        """Close a stage. It is charged the time and steps since the last one."""
+        """Append a stage, with the time and the steps since the last one."""
         now = time.perf_counter()
         if counts := [f"{count:,} {kind}" for kind, count in self._kinds.items() if kind and count]:
             outcome += f" (steps: {', '.join(counts)})"
         self._kinds.clear()
-        self.stages.append(Stage(name, rows, self.steps, now - self._lap, outcome))
-        self._lap, self.steps = now, 0
+        self.stages.append(Stage(name, rows, self.steps, now - self._stage_start, outcome))
+        self._stage_start, self.steps = now, 0

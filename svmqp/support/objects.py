@@ -15,14 +15,17 @@ from svmqp.support.errors import InputError, NotApplicableError
 
 @dataclass(frozen=True, eq=False)
 class ObjectRows:
-    """The rows `numbers` of `source`. They are indexed like a matrix, but refuse to be one."""
+    """The rows of `source` at the positions `numbers`.
+
+    They can be indexed like a matrix, but converting them to an array raises.
+    """
 
     source: Any
     numbers: NDArray[np.intp]
 
     @classmethod
     def of(cls, name: str, values: Any) -> ObjectRows:
-        """The container is copied, and the objects in it are not."""
+        """Return all of a user's rows. The container is copied, and the objects in it are not."""
         if isinstance(values, ObjectRows):
             return values
         is_sequence = hasattr(values, "__getitem__") and hasattr(values, "__len__")
@@ -59,7 +62,7 @@ class ObjectRows:
         )
 
     def given(self) -> Any:
-        """These rows in the kind of container that the user gave."""
+        """Return these rows in the kind of container that the user gave."""
         if isinstance(self.source, list | tuple):
             return type(self.source)(self.source[i] for i in self.numbers)
         is_pandas_or_arrow = hasattr(self.source, "take") and hasattr(self.source, "equals")
@@ -78,4 +81,5 @@ class ObjectRows:
 
 
 def as_given(rows: Any) -> Any:
+    """Return object rows in the user's own container, and any other rows as they are."""
     return rows.given() if isinstance(rows, ObjectRows) else rows

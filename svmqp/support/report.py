@@ -26,7 +26,10 @@ RULE, GAP = "border-bottom:1px solid rgba(128,128,128,.6)", "padding-top:7px"
 
 
 def printable(text: str) -> str:
-    """Symbols that the stream lacks are spelled out. Quoted text is the user's, and is escaped."""
+    """Return the text in characters that stdout can encode.
+
+    Symbols that it lacks are spelled out. Quoted text is the user's, and is escaped instead.
+    """
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     lacking = {ord(c): name for c, name in SPELLED.items() if not c.encode(encoding, "ignore")}
     pieces = QUOTED.split(text)
@@ -44,12 +47,13 @@ class Report:
         width = max((len(name) for lines in self.sections.values() for name, _ in lines), default=0)
         out = [self.title]
         for heading, lines in self.sections.items():
-            out += [heading] if heading and lines else []
+            if heading and lines:
+                out.append(heading)
             out += [f"  {name:<{width}}  {value}" for name, value in lines]
         return "\n".join(out)
 
     def html(self) -> str:
-        """It follows the notebook's theme. MathJax is told to keep out."""
+        """Return a table that follows the notebook's theme, and that MathJax leaves alone."""
         rows = [_row(f'<th colspan="2" style="{CELL};{RULE}">{escape(self.title)}</th>')]
         for heading, lines in self.sections.items():
             if heading and lines:
@@ -85,12 +89,13 @@ class Reported(ABC):
 
 
 def plain_values(attributes: dict[str, Any], but: tuple[str, ...] = ()) -> dict[str, Any]:
-    """The attributes, with arrays as lists."""
+    """Return the attributes with arrays as lists, and without those named in `but`."""
     kept = {name: value for name, value in attributes.items() if name not in but}
     return {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in kept.items()}
 
 
 def listing(values: Any, spec: str = "", most: int = 8, total: int | None = None) -> str:
+    """Return "[a, b, …]" with the first `most` values, and the total if there are more."""
     total = len(values) if total is None else total
     shown = ", ".join(format(value, spec) for value in values[:most])
     return f"[{shown}{f', … ({total:,} in all)' if total > most else ''}]"

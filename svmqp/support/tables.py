@@ -1,6 +1,7 @@
 """The names that a table or a file gives to its rows and columns.
 
-The sparse ones do so by their type, because SciPy keeps the type through slicing and copying.
+A sparse matrix remembers its file's numbering by its class, because SciPy keeps the class through
+slicing and copying.
 """
 
 from __future__ import annotations
@@ -51,23 +52,23 @@ class ZeroBasedRows(NumberedRows):
 
 
 class KernelValues(sp.csr_array):
-    """Column j holds K(row, training row j), and is no feature."""
+    """Rows from a file of precomputed kernel values: column j holds K(row, training row j)."""
 
 
 def file_indices(X: Any) -> range | None:
-    """The file's index for each column, or None if X does not remember a file."""
+    """Return the file's index for each column, or None if X does not remember a file."""
     if isinstance(X, OneBasedRows):
         return range(1, X.shape[1] + 1)
     return range(X.shape[1]) if isinstance(X, ZeroBasedRows) else None
 
 
 def numbered_as(X: Any, rows: Any) -> Any:
-    """`rows`, a sparse copy of X, with X's meaning."""
+    """Return `rows`, a sparse copy of X, in X's class if that says what the columns mean."""
     return type(X)(rows) if isinstance(X, NumberedRows | KernelValues) else rows
 
 
 def _keeps_columns(key: Any) -> bool:
-    """Whether `X[key]` leaves each column that it selects in its place."""
+    """Return whether `X[key]` leaves each column that it selects in its place."""
     columns = key[-1] if isinstance(key, tuple) and len(key) > 1 else ...
     if isinstance(columns, slice):
         return columns.start in (None, 0) and columns.step in (None, 1)
@@ -75,7 +76,7 @@ def _keeps_columns(key: Any) -> bool:
 
 
 def as_array(values: Any) -> NDArray[Any]:
-    """`np.asarray`, except that an Arrow null is None, where NumPy may invent a category."""
+    """Return `np.asarray(values)`, with None for an Arrow null, where NumPy may invent a value."""
     if not has_arrow_nulls(values):
         return np.asarray(values)
     columns = separate_columns(values)
@@ -84,19 +85,19 @@ def as_array(values: Any) -> NDArray[Any]:
 
 
 def has_arrow_nulls(values: Any) -> bool:
-    """Whether this is an Arrow array or table with a missing value."""
+    """Return whether this is an Arrow array or table with a missing value."""
     if not type(values).__module__.startswith("pyarrow"):
         return False
     return any(getattr(column, "null_count", 0) for column in separate_columns(values) or [values])
 
 
 def index_of(values: Any) -> Any:
-    """The row labels, which only pandas has."""
+    """Return a pandas object's row labels, or None for anything else."""
     return values.index if hasattr(values, "iloc") else None
 
 
 def first_index_of(*tables: Any) -> Any:
-    """The row labels of the first table that has any, or None."""
+    """Return the row labels of the first table that has any, or None."""
     return next((index for index in map(index_of, tables) if index is not None), None)
 
 
@@ -115,14 +116,17 @@ def series_name(values: Any) -> str | None:
 
 
 def separate_columns(values: Any) -> list[Any] | None:
-    """Those of an Arrow or polars table. Converted whole, its dates would become numbers."""
+    """Return the columns of an Arrow or polars table, or None for anything else.
+
+    If such a table were converted whole, its dates would become numbers.
+    """
     if hasattr(type(values), "column_names"):
         return list(values.columns)
     return values.get_columns() if hasattr(type(values), "get_columns") else None
 
 
 def require_same_index(**given: Any) -> None:
-    """Rows are paired by position, which is right only if their labels agree."""
+    """Raise if the tables' row labels disagree, since rows are paired by position."""
     require_equal_indexes({name: index_of(values) for name, values in given.items()})
 
 
@@ -143,13 +147,14 @@ def require_equal_indexes(given: dict[str, Any]) -> None:
 
 
 def row_name(index: Any, row: int) -> str:
+    """Return "row 3", with the row's label added if it is not its position."""
     label = row if index is None else index[row : row + 1].tolist()[0]
     is_position = isinstance(label, int) and label == int(row)
     return f"row {row}" if is_position else f"row {row} (index {label!r})"
 
 
 def row_error(row: Any, message: str) -> InputError:
-    """An error whose message has "row <row>", to which `naming_rows` adds the label."""
+    """Return an error whose message has "row <row>", to which `naming_rows` adds the label."""
     error = InputError(message)
     vars(error)["unnamed_row"] = int(row)
     return error
@@ -157,12 +162,14 @@ def row_error(row: Any, message: str) -> InputError:
 
 @contextmanager
 def naming_rows(*tables: Any, index: Any = None) -> Iterator[None]:
-    """Give a `row_error` its label in this index, or in that of the first table that has one."""
+    """Add the row's label to a `row_error`, from `index` or the first table that has one."""
     try:
         yield
     except InputError as error:
-        index = next((i for i in (index, *map(index_of, tables)) if i is not None), ())
-        if (row := vars(error).get("unnamed_row", len(index))) < len(index):
+        if index is None:
+            index = first_index_of(*tables)
+        row = vars(error).get("unnamed_row")
+        if index is not None and row is not None and row < len(index):
             del vars(error)["unnamed_row"]
             error.args = (str(error).replace(f"row {row}", row_name(index, row), 1),)
         raise

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the pools are listed)
@@ -24,13 +24,13 @@ Result = TypeVar("Result")
 
 
 @cache
-def _blas_pools() -> Any:
+def _blas_pools() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
 @cache
-def _pools_limited(per_thread: bool) -> Any:
-    """The BLAS libraries whose limit holds for one thread (MKL, OpenMP), or for the process."""
+def _pools_limited(per_thread: bool) -> ThreadpoolController:
+    """Return the BLAS libraries whose limit is per thread (MKL, OpenMP), or else the others."""
     paths = [
         pool["filepath"]
         for pool in _blas_pools().info()
@@ -49,7 +49,7 @@ def _release_control() -> None:
 
 
 def _threads_of_an_unseen_blas() -> int:
-    """threadpoolctl does not find Apple's Accelerate. This variable limits its threads."""
+    """Return the thread count of Apple's Accelerate, which threadpoolctl does not find."""
     limit = os.environ.get("VECLIB_MAXIMUM_THREADS", "")
     return int(limit) if limit.isdecimal() else os.cpu_count() or 1
 
@@ -108,7 +108,7 @@ one_blas_thread = _BlasLimit()
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`work` on each item, on as many threads as BLAS was allowed."""
+    """Return `work(item)` for each item, computed on as many threads as BLAS was allowed."""
     with one_blas_thread() as threads:
         if min(threads, len(items)) < 2:
             return [work(item) for item in items]

@@ -20,9 +20,7 @@ ROUNDED_P = "the rounding of the entries of P"
 ROUNDED_FEATURES = "the rounding of the kernel's features or Cholesky factor"
 # An answer fails if the rounding of the data can move its objective by a larger share than this.
 MOST_DATA_ERROR = 1e-6
-SHORT_BITS = (
-    32  # a matrix whose entries all have so few digits, as uncancelled numbers do, is exact
-)
+SHORT_BITS = 32  # a matrix whose entries all have so few digits, as integers do, is exact
 
 
 @dataclass(frozen=True)

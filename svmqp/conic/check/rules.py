@@ -18,7 +18,7 @@ from flint import arb
 from numpy.typing import NDArray
 
 from svmqp.conic.form import StandardForm
-from svmqp.support.arrays import EPS, ROUNDING, Matrix, Vector
+from svmqp.support.arrays import EPS, ROUNDING, Mask, Matrix, Vector
 from svmqp.support.extended import LIMB_BITS, from_limbs, precision, rounded
 from svmqp.support.verdict import Verdict, relative
 
@@ -182,8 +182,8 @@ def _objective_scale(sums: Sums) -> float:
 def _variable_scales(qp: StandardForm) -> Vector:
     """Return the change sⱼ in each xⱼ that moves its rows by about their right-hand sides.
 
-    It is the least-squares fit sⱼ = Σᵢ|Aᵢⱼ||uᵢ| / ΣᵢAᵢⱼ² over the rows with uᵢ ≠ 0, or 0 if xⱼ is in
-    no such row.
+    It is the least-squares fit sⱼ = Σᵢ|Aᵢⱼ||uᵢ| / ΣᵢAᵢⱼ² over the rows with uᵢ ≠ 0, or 0 if xⱼ is
+    in no such row.
     """
     A = abs(qp.A)
     squares = A.multiply(A).T @ (qp.u != 0)
@@ -239,7 +239,8 @@ def _row_scales(
     newton_steps = np.where(diagonal > 0, gradient_scales / diagonal, 0.0)
     changes = np.minimum(_least_nonzero(x_scales, newton_steps), np.abs(sums.x).max())
     largest_y = np.abs(sums.y)
-    for rows in (*qp.rows.values(), qp.unnamed_rows):
+    constraints: list[slice | Mask] = [*qp.rows.values(), qp.unnamed_rows]
+    for rows in constraints:
         largest_y[rows] = largest_y[rows].max(initial=0.0)
     by_objective = np.where(largest_y > 0, objective_scale / largest_y, 0.0)
     scales = _least_nonzero(np.abs(qp.u), abs(qp.A) @ changes, by_objective)

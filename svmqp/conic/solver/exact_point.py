@@ -47,7 +47,7 @@ def exact_point(
     slack, sizes = region.b - region.M @ guess, abs(region.M) @ np.abs(guess) + np.abs(region.b)
     tight = region.equal | (slack <= TIGHT * sizes)
     # First the suggested vertex itself. Where more rows meet there than it has freedoms, rounding
-    # may keep them from meeting exactly: then make active only the equalities and the violated rows.
+    # may keep them from meeting exactly: then activate only the equalities and the violated rows.
     for columns, active in ((np.flatnonzero(guess), tight), (np.arange(len(guess)), region.equal)):
         for _ in range(MOST_ROUNDS):
             if monitor.out_of_time or (z := _projected(region, guess, columns, active)) is None:

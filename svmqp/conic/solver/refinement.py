@@ -54,7 +54,7 @@ def refined_at_some_size(
         if search.goes_on:
             search.follow("interior point", central_path(qp, monitor))
         latest = search.best.x
-        # At too large a size, the overall_size answer may pass for rounding.
+        # At too large a size, the whole answer may pass for rounding.
         fits = all(qp.misfit(latest) <= other.misfit(latest) for other in untried)
         if search.merit.tolerance < PASSING or (search.is_near and fits) or monitor.out_of_time:
             break
