@@ -6,7 +6,6 @@ float64 numbers that the terms hold, so that a β can sit on its bound.
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import math
 from collections.abc import Callable, Iterable
@@ -28,7 +27,10 @@ from svmqp.terms.instance import Instance
 
 @dataclass(frozen=True)
 class ExactTerms:
-    """As `Terms`, with None for an infinite bound or curvature. g runs over the rows."""
+    """`Terms` in rational numbers, with None for an infinite bound or curvature.
+
+    The methods take fractions or balls. β runs over the terms, and the scores g over the rows.
+    """
 
     n: int
     row: list[int]
@@ -48,21 +50,22 @@ class ExactTerms:
         y -= _exact(data.origin)
         sample = Sample(y, weights, costs, lambda: _exact_diagonal(data.kernel, data.X)[rows])
         target, ridge = terms.target.astype(object), terms.ridge.astype(object)
-        # A user's terms may call for more than fractions can do. They then are what float64 gives.
-        with contextlib.suppress(*[TypeError] * machine.is_own):
+        # If a user's terms need more than fractions can do, such as a root, they stay in float64.
+        try:
             stated = machine.terms(sample)
             for name, values in (("target", target), ("ridge", ridge)):
                 values[terms.included] = stacked(stated, name, len(y), object)
+        except TypeError:
+            if not machine.is_own:
+                raise
         lower, upper = (
             [None if math.isinf(end) else rational(end) for end in ends.tolist()]
             for ends in (terms.lower, terms.upper)
         )
         group = terms.group.tolist()
         sums = [rational(total) for total in terms.sums]
-        for ends, nearer in (
-            (lower, max),
-            (upper, min),
-        ):  # rounding must not leave a sum infeasible
+        # Rounding must not leave a sum infeasible.
+        for ends, nearer in ((lower, max), (upper, min)):
             for g in range(len(sums)):
                 own: list[Any] = [
                     end for end, member in zip(ends, group, strict=True) if member == g
@@ -70,23 +73,28 @@ class ExactTerms:
                 if terms.constrained and all(end is not None for end in own):
                     sums[g] = nearer(sums[g], sum(own, fmpq()))
         curvature = int(terms.curvature) if terms.has_intercept else None
-        exact = [[rational(value) for value in values] for values in (target, ridge)]
-        return cls(data.n, terms.row.tolist(), group, *exact, lower, upper, sums, curvature)  # type: ignore[arg-type, call-arg]
+        targets, ridges = list(map(rational, target)), list(map(rational, ridge))
+        return cls(
+            data.n, terms.row.tolist(), group, targets, ridges, lower, upper, sums, curvature
+        )
 
     def row_sums(self, beta: list[Any]) -> list[Any]:
         return [sum(beta[i + self.n :: self.n], beta[i]) for i in range(self.n)]
 
     def lacks(self, beta: list[Any]) -> list[Any]:
-        """s − Σβ, for each group."""
-        lacks = list(self.sums)
+        """Return s − Σβ for each group."""
+        deficits = list(self.sums)
         for g, value in zip(self.group, beta, strict=True):
-            lacks[g] -= value
-        return lacks
+            deficits[g] -= value
+        return deficits
 
     def imbalance(self, beta: list[Any], b: list[Any]) -> list[Any]:
-        """s − Σβ + curvature·b, for each group. Without an intercept it is s − Σβ."""
+        """Return s − Σβ + curvature·b for each group, or s − Σβ without an intercept.
+
+        The sign is the opposite of `Terms.imbalance`.
+        """
         pairs = zip(self.lacks(beta), b, strict=True)
-        return [lack + value * (self.curvature or 0) for lack, value in pairs]
+        return [deficit + value * (self.curvature or 0) for deficit, value in pairs]
 
     def clip(self, k: int, value: fmpq) -> fmpq:
         value = value if self.lower[k] is None else max(value, self.lower[k])
@@ -96,25 +104,25 @@ class ExactTerms:
         return bool(value != self.lower[k] and value != self.upper[k])
 
     def feasible(self, values: Iterable[fmpq]) -> list[fmpq]:
-        """β in its box with its sums exact, at the free terms' expense where possible."""
+        """Return β within its bounds and with exact sums. The free terms are adjusted first."""
         beta = [self.clip(k, value) for k, value in enumerate(values)]
         if self.curvature == 0:
-            lacks = self.lacks(beta)
+            deficits = self.lacks(beta)
             for k in sorted(
                 range(len(beta)), key=lambda k: (not self.is_free(k, beta[k]), not beta[k])
             ):
-                moved = self.clip(k, beta[k] + lacks[self.group[k]])
-                lacks[self.group[k]] -= moved - beta[k]
+                moved = self.clip(k, beta[k] + deficits[self.group[k]])
+                deficits[self.group[k]] -= moved - beta[k]
                 beta[k] = moved
         return beta
 
     def kinks(self, beta: list[Any], g: list[Any]) -> list[Any]:
-        """t − g − rβ: the b at which each term's gradient vanishes."""
+        """Return t − g − rβ: the b at which each term's gradient is zero."""
         parts = zip(self.target, self.row, self.ridge, beta, strict=True)
         return [t - g[i] - r * value if r else t - g[i] for t, i, r, value in parts]
 
     def violations(self, beta: list[fmpq], g: list[fmpq], b: list[fmpq]) -> list[fmpq]:
-        """The gradient's size on the terms that could follow it, and 0 on the others."""
+        """Return |gradient| where the bounds let β move along it, and 0 elsewhere."""
         gradient = [kink - b[k] for kink, k in zip(self.kinks(beta, g), self.group, strict=True)]
         return [
             abs(slope) if beta[k] != (self.upper if slope > 0 else self.lower)[k] else fmpq()
@@ -122,7 +130,7 @@ class ExactTerms:
         ]
 
     def b_range(self, beta: list[fmpq], g: list[fmpq], group: int) -> tuple[Any, Any]:
-        """The least and greatest multiplier that the group's terms allow; None if endless."""
+        """Return the least and greatest b that the group's terms allow. None is an open end."""
         kinks = [(k, kink) for k, kink in enumerate(self.kinks(beta, g)) if self.group[k] == group]
         return (
             max((kink for k, kink in kinks if beta[k] != self.upper[k]), default=None),
@@ -130,22 +138,22 @@ class ExactTerms:
         )
 
     def room(self, beta: list[fmpq], direction: dict[int, fmpq]) -> tuple[Any, int | None]:
-        """How far β can go in this direction, and the term that stops it."""
+        """Return the longest feasible step and the term that blocks it, or (None, None)."""
         ends = {k: (self.upper if d > 0 else self.lower)[k] for k, d in direction.items() if d}
         limits = [((end - beta[k]) / direction[k], k) for k, end in ends.items() if end is not None]
         return min(limits, default=(None, None))
 
     def dual_value(self, beta: list[Any], g: list[Any]) -> Any:
-        """Σtβ − ½‖Σβφ‖² − ½Σrβ², less ½(Σβ)² for a penalized intercept. It takes balls too."""
+        """Return Σtβ − ½‖Σβφ‖² − ½Σrβ², less ½(Σβ)² for a penalized intercept."""
         parts = zip(beta, self.target, self.row, self.ridge, strict=True)
         value = sum((v * (t - (g[i] + r * v) / 2) for v, t, i, r in parts), fmpq())
         if self.curvature:
-            value -= sum(lack * lack for lack in self.lacks(beta)) / (2 * self.curvature)
+            value -= sum(deficit * deficit for deficit in self.lacks(beta)) / (2 * self.curvature)
         return value
 
 
 def exact_machine(machine: Machine) -> Machine:
-    """A copy whose parameters are fractions."""
+    """Return a copy of the machine whose float parameters are fractions."""
     machine = copy.copy(machine)
     vars(machine).update({k: _exact(v) for k, v in vars(machine).items() if type(v) is float})
     return machine
@@ -165,6 +173,8 @@ class _Exact(Fraction):
 
 
 def _exactly(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Return a `Fraction` operator that converts a float operand, and so never rounds."""
+
     def apply(left: Any, right: Any) -> Any:
         result = operation(left, _exact(right) if isinstance(right, float) else right)
         return _Exact(result) if isinstance(result, Fraction) else result

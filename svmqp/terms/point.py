@@ -15,7 +15,7 @@ from svmqp.terms.instance import Instance
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """Values for an instance's terms, and f(x) = w·φ(x) + b. Nothing says that it is optimal."""
+    """A candidate primal and dual point, with f(x) = w·φ(x) + b. It need not be optimal."""
 
     beta: Vector
     b: Vector

@@ -1,4 +1,4 @@
-"""Recompute, from the data, everything that a point implies."""
+"""Recompute from the data what a point implies: f, the gradient, the slacks and the objectives."""
 
 from __future__ import annotations
 
@@ -28,18 +28,22 @@ FEW_NEIGHBOURS = 100  # a kernel is narrow if no more rows than this make up eac
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """`g`, `sizes`, `f` and `dual_coef` run over the rows, and the other vectors over the terms."""
+    """A point with the quantities that the check and the results read, each computed on demand.
+
+    The symbols are those of `Terms`. `g`, `sizes`, `f`, `decision` and `dual_coef` have an entry
+    for each row, and most other vectors have one for each term.
+    """
 
     instance: Instance
     point: Point
     g: Vector
-    """f − b."""
+    """The scores w·φ(xᵢ) = f − b."""
     sizes: Vector
     """mᵢ: the sum of the magnitudes that make up gᵢ."""
     bound_tolerance: float = 0.0
     """A β this close to a bound is read as on it. Zero except for a solver's raw answer."""
     roundoff: float = EPS
-    """ε."""
+    """ε: the relative precision of the arithmetic."""
 
     @classmethod
     def of(cls, instance: Instance, point: Point, bound_tolerance: float = 0.0) -> Evaluation:
@@ -77,15 +81,18 @@ class Evaluation:
 
     @cached_property
     def values(self) -> dict[str, float]:
+        """The machine's named results, such as ρ."""
         found = self.instance.machine.values(self.point.b, self.w_norm_squared)
         return {name: float(value) for name, value in found.items()}
 
     @property
     def w_features(self) -> Vector:
+        """w on the explicit features: the point's own if it has one, and else Σβφ."""
         return self.w_of_beta if self.point.w is None else self.point.w
 
     @property
     def has_own_w(self) -> bool:
+        """Whether w is stored apart from β, so that w = Σβφ has to be checked."""
         return self.point.w is not None
 
     @cached_property
@@ -100,7 +107,7 @@ class Evaluation:
 
     @property
     def w_error_bound(self) -> Vector:
-        """How far each weight may be from the true Σβφ."""
+        """The error bound of each weight: max(εΣ|βφ|, |Σβφ − w|)."""
         return np.maximum(EPS * self.w_of_beta_sizes, np.abs(self.w_of_beta - self.w_features))
 
     @cached_property
@@ -116,7 +123,7 @@ class Evaluation:
 
     @cached_property
     def f_scale(self) -> float:
-        """The scale of f: half the range of t − b, as 1 is for labels ±1, or else its size."""
+        """The natural unit of f, which is 1 for labels ±1. `f_scale_of` has the formula."""
         levels = (self.terms.target - self.terms.per_term(self.point.b))[self.terms.included]
         own = self.terms.f_scale if len(self.point.b) == 1 else float(np.ptp(levels)) / 2
         return f_scale_of(self.terms, own, float(np.abs(levels).max()))
@@ -128,7 +135,11 @@ class Evaluation:
 
     @cached_property
     def variation(self) -> float:
-        """The spread; but under a narrow kernel, g can be equal on all rows and 0 between them."""
+        """How much g varies: max g − min g on the rows, except under a narrow kernel.
+
+        There g can be equal on all rows and 0 between them. So the range of cⱼK(·, xⱼ), for the
+        largest |cⱼ|, is used if that one row makes up a good part of a score.
+        """
         size = float(self.sizes.max())
         if (
             self.point.w is not None
@@ -141,18 +152,24 @@ class Evaluation:
 
     @property
     def scale(self) -> float:
-        """min(height, variation). At tiny C all of g is small, and so must its errors be."""
+        """min(f_scale, variation): what violations of the margin conditions are compared with.
+
+        At tiny C all of g is small, and its errors must be small in proportion.
+        """
         return min(self.f_scale, self.variation)
 
     @property
     def has_zero_w(self) -> bool:
-        """Whether rounding cannot tell w from 0."""
+        """Whether w is 0 up to rounding: |gᵢ| ≤ 8εmᵢ on every row."""
         rounding = ROUNDING_UNITS * self.roundoff * self.sizes
         return bool((np.abs(self.g) <= rounding)[self.instance.included].all())
 
     @property
     def has_provably_zero_w(self) -> bool:
-        """Only a given Gram matrix has no more digits to tell."""
+        """Whether w is 0 up to rounding, and more digits could not show otherwise.
+
+        That is so if β = 0, or if the kernel's values are known only in float64.
+        """
         given = not self.instance.kernel.has_exact_values
         return self.has_zero_w and (given or not self.point.beta.any())
 
@@ -163,13 +180,14 @@ class Evaluation:
 
     @property
     def optimum_is_zero(self) -> bool:
-        """Whether it is known to be, so that no gap can be small beside it."""
+        """Whether the optimal objective is known to be 0, so that a relative gap is undefined."""
         return self.is_degenerate
 
     # The terms
 
     @cached_property
     def scores(self) -> Vector:
+        """g for each term."""
         return self.instance.by_term(self.g)
 
     @cached_property
@@ -179,7 +197,7 @@ class Evaluation:
 
     @cached_property
     def gradient(self) -> Vector:
-        """The dual's: u − rβ."""
+        """The dual's gradient, u − rβ."""
         return self.deviations - self.terms.ridge * self.point.beta
 
     @property
@@ -189,17 +207,17 @@ class Evaluation:
 
     @cached_property
     def kinks(self) -> Vector:
-        """The b at which each gradient would vanish."""
+        """t − g − rβ: the b at which each term's gradient would be zero."""
         return self.terms.gradient(self.point.beta, self.scores, np.zeros(1))
 
     @cached_property
     def violations(self) -> Vector:
-        """The gradient's size on the terms that could follow it, and at most 0 on the others."""
+        """|gradient| where the bounds let β move along it, and at most 0 elsewhere."""
         return np.maximum(self.gradient * self.may_rise, -self.gradient * self.may_fall)
 
     @property
     def distances(self) -> Vector:
-        """From the margin; negative for the terms that want to move."""
+        """|gradient|, the distance from the margin, negated where the KKT condition is violated."""
         return np.where(self.violations > 0, -self.violations, np.abs(self.gradient))
 
     @cached_property
@@ -210,12 +228,12 @@ class Evaluation:
 
     @property
     def score_rounding_errors(self) -> Vector:
-        """The part of e that does not cancel between terms."""
+        """εm: the part of e that does not cancel in a difference between two terms."""
         return self.roundoff * self.instance.by_term(self.sizes)
 
     @cached_property
     def rounding_bounds(self) -> Vector:
-        """The most that is put down to rounding."""
+        """8e: the largest gradient that is attributed to rounding."""
         return ROUNDING_UNITS * self.rounding_errors
 
     @cached_property
@@ -232,21 +250,22 @@ class Evaluation:
 
     @cached_property
     def distances_to_bounds(self) -> tuple[Vector, Vector]:
-        """How far β can fall, and rise."""
+        """(β − lower, upper − β)."""
         return self.point.beta - self.terms.lower, self.terms.upper - self.point.beta
 
     @cached_property
     def may_rise(self) -> Mask:
-        return self._has_room(self.terms.upper, self.distances_to_bounds[1])
+        return self._is_off(self.terms.upper, self.distances_to_bounds[1])
 
     @cached_property
     def may_fall(self) -> Mask:
-        return self._has_room(self.terms.lower, self.distances_to_bounds[0])
+        return self._is_off(self.terms.lower, self.distances_to_bounds[0])
 
-    def _has_room(self, bound: Vector, room: Vector) -> Mask:
+    def _is_off(self, bound: Vector, distance: Vector) -> Mask:
+        """Return where β is further from this bound than `bound_tolerance`."""
         # A box narrower than the tolerance still has two ends.
         half = np.where(bound == 0, np.inf, (self.terms.upper - self.terms.lower) / 2)
-        return self.terms.included & (room > np.minimum(self.bound_tolerance, half))
+        return self.terms.included & (distance > np.minimum(self.bound_tolerance, half))
 
     @property
     def free(self) -> Mask:
@@ -259,27 +278,27 @@ class Evaluation:
 
     @cached_property
     def has_kink(self) -> Mask:
-        """The terms whose loss has a kink, so that a free β holds f at the target."""
+        """The terms with r = 0, whose loss has a kink. A free β there implies f = t."""
         return self.terms.ridge == 0
 
     @property
     def shortfall(self) -> Vector:
-        """max(0, 1 − yf) and its like, where it is more than rounding."""
+        """The margin violation, as in max(0, 1 − yf), with 0 where it is within rounding."""
         needed = self.slack_signs * self.deviations
         return np.where(needed > self.rounding_bounds, needed, 0.0)
 
     @cached_property
     def xi(self) -> Vector:
-        """The slack, which is exactly 0 where β says that it must be."""
+        """The slack ξ: the solver's own, or the shortfall where complementary slackness allows."""
         if self.point.xi is not None:
             return self.point.xi
-        rigid = self.terms.hard | (self.instance.hard & ~self.terms.included)
-        may_slip = (self.bound_tolerance > 0) | ~self.has_kink | ~self.below_cap
-        return np.where(may_slip & ~rigid, self.shortfall, 0.0)
+        no_slack = self.terms.hard | (self.instance.hard & ~self.terms.included)
+        may_have_slack = (self.bound_tolerance > 0) | ~self.has_kink | ~self.below_cap
+        return np.where(may_have_slack & ~no_slack, self.shortfall, 0.0)
 
     @cached_property
     def imbalance(self) -> Vector:
-        """The residual of each group's condition on b."""
+        """|Σβ − s − curvature·b| for each group, or |b| without an intercept."""
         terms, point = self.terms, self.point
         return np.abs(terms.imbalance(point.beta, point.b) if terms.has_intercept else point.b)
 
@@ -290,23 +309,26 @@ class Evaluation:
 
     @property
     def sum_rounding_bounds(self) -> Vector:
+        """8εΣ|β| for each group: the largest imbalance that is attributed to rounding."""
         return ROUNDING_UNITS * self.roundoff * self.terms.totals(np.abs(self.point.beta))
 
     # The objectives
 
     @cached_property
     def primal_objective(self) -> float:
-        """At (w, b), where a row with α < C that misses its margin by rounding has no slack.
+        """½‖w‖² + Σ(s·b + ½·curvature·b²) + Σ losses, or ∞ if a hard margin is violated.
 
-        Otherwise C would multiply that rounding. If such a row has yf = m < 1 after all, (w, b)/m
-        is tried too, which also meets a hard margin.
+        A row with α < C that misses its margin by rounding has no slack, or C would multiply that
+        rounding. If such a row has yf = m < 1 after all, (w, b)/m is tried too, and the lower value
+        is returned. That point also meets a hard margin.
         """
         target = self.terms.target
-        pushed = self.below_cap & (self.slack_signs * target > 0) & (self.shortfall > 0)
-        lowest = (1 - self.deviations[pushed] / target[pushed]).min(initial=1.0)
+        violating = self.below_cap & (self.slack_signs * target > 0) & (self.shortfall > 0)
+        lowest = (1 - self.deviations[violating] / target[violating]).min(initial=1.0)
         return min(self._primal_objective_over(m) for m in {1.0, lowest} if m > 0)
 
     def _primal_objective_over(self, m: float) -> float:
+        """Return the primal objective at (w, b)/m."""
         terms, b = self.terms, self.point.b
         deviations = terms.target - (self.scores + terms.per_term(b)) / m
         deviations[
@@ -343,20 +365,24 @@ class Evaluation:
 
 
 def f_scale_of(terms: Terms, half_range: float, size: float) -> float:
-    """`Evaluation.f_scale`, from t − b. A ball centred on the origin has t = b, and a radius."""
+    """Return the unit of f, given half the range of t − b and its largest magnitude, `size`.
+
+    It is the half range, or the size if that is 0. Where all β have one sign it is max(size,
+    max|t|), since a ball centred on the origin has t = b and still has a radius.
+    """
     if terms.one_sided:
         return max(size, float(np.abs(terms.target[terms.included]).max()))
     return half_range or size
 
 
 def relative_gap(primal: float, dual: float) -> float:
-    """(primal − dual)/|primal|. Rounding can make it slightly negative."""
+    """Return (primal − dual)/|primal|. Rounding can make it slightly negative."""
     size = abs(primal) or abs(dual) or 1.0
     return (primal - dual) / size if size < math.inf else math.inf
 
 
 def _kernel_scores(data: Instance, dual_coef: Vector) -> tuple[Vector, Vector]:
-    """Kc and |K||c|. Rows that repeat, target and all, are computed once."""
+    """Return Kc and |K||c|. Rows with the same x and y are computed once."""
     first = first_identical(data.X, data.y)
     distinct, position = np.unique(first, return_inverse=True)
     merged = np.zeros(data.n)

@@ -1,6 +1,7 @@
-"""The evaluation of a point that keeps more digits than float64.
+"""Evaluate a point that has more digits than float64, held as a sum of floats ("limbs").
 
-What can cancel is computed in balls and rounded last. The check then reads it like any other.
+Whatever can cancel is computed in ball arithmetic and rounded last. The check then applies the same
+rules as to any other point.
 """
 
 from __future__ import annotations
@@ -26,9 +27,18 @@ from svmqp.terms.point import Point
 DECISIVE_LIMBS = 5  # a margin ρ that these cannot tell from 0 is called 0
 
 
+def evaluate(data: Instance, point: Point, bound_tolerance: float = 0.0) -> Evaluation:
+    """Return the point's evaluation: in float64, or with all its digits if it has limbs."""
+    if point.limbs is None:
+        return Evaluation.of(data, point, bound_tolerance)
+    with digits.working_precision(len(point.limbs[0])):
+        balls = Balls.of(data, ExactTerms.of(data), point.limbs, lambda rows: None)
+        return ExtendedEvaluation.from_balls(data, point.limbs, balls)
+
+
 @dataclass(frozen=True)
 class Balls:
-    """A point and its scores, at the working precision."""
+    """β, b and the scores g as balls, at the working precision."""
 
     terms: ExactTerms
     beta: list[arb]
@@ -58,7 +68,7 @@ class Balls:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExtendedEvaluation(Evaluation):
-    """Here w is Σβφ by definition, and `sizes` are those of that sum."""
+    """An evaluation with extra digits. w is Σβφ by definition, and `sizes` are that sum's."""
 
     limbs: int
     found: dict[str, Any]
@@ -89,7 +99,7 @@ class ExtendedEvaluation(Evaluation):
 
     @property
     def scale(self) -> float:
-        """A spread that float64 could not show in f is not worth resolving."""
+        """As in float64, but at least ε·f_scale: a smaller spread would not show in a rounded f."""
         return max(super().scale, EPS * self.f_scale)
 
     @property
@@ -106,16 +116,20 @@ class ExtendedEvaluation(Evaluation):
 
     @property
     def optimum_is_zero(self) -> bool:
-        """Also when all rows are one point in feature space, and a ball of no size holds them."""
+        """Whether the answer is degenerate, or all rows are one point in feature space.
+
+        In the second case a ball of radius 0 holds them, and both objectives are within rounding.
+        """
         size = max(abs(self.primal_objective), abs(self.dual_objective))
-        unseen = size <= np.abs(self.point.beta) @ self.rounding_bounds
+        within_rounding = size <= np.abs(self.point.beta) @ self.rounding_bounds
         decisive = (
             self.limbs >= DECISIVE_LIMBS and self.spread == 0 and self.terms.has_equal_targets
         )
-        return self.is_degenerate or bool(decisive and unseen)
+        return self.is_degenerate or bool(decisive and within_rounding)
 
 
 def _of_the_plane(data: Instance, balls: Balls, coef: list[arb]) -> dict[str, Any]:
+    """Return the members of an evaluation that describe f and the objectives, rounded."""
     terms, b, g = balls.terms, balls.b, balls.g
     norm_squared, mean = weak_duality.dot(coef, g), sum(b, arb()) / len(b)
     levels = [terms.target[k] - b[terms.group[k]] for k in np.flatnonzero(data.terms.included)]
@@ -135,32 +149,25 @@ def _of_the_plane(data: Instance, balls: Balls, coef: list[arb]) -> dict[str, An
 
 
 def _of_the_terms(data: Instance, balls: Balls) -> dict[str, Any]:
+    """Return the members of an evaluation that the KKT conditions read, rounded."""
     terms, gradient = balls.terms, rounded(balls.gradient)
-    rooms = [
+    distances = [
         rounded(
-            math.inf if end is None else way * (end - v)
+            math.inf if end is None else sign * (end - v)
             for end, v in zip(ends, balls.beta, strict=True)
         )
-        for way, ends in ((-1, terms.lower), (1, terms.upper))
+        for sign, ends in ((-1, terms.lower), (1, terms.upper))
     ]
     residuals = balls.b if terms.curvature is None else terms.imbalance(balls.beta, balls.b)
     return {
         "gradient": gradient,
         "deviations": gradient + data.terms.ridge * rounded(balls.beta),
         "kinks": rounded(balls.kinks),
-        "distances_to_bounds": tuple(rooms),
+        "distances_to_bounds": tuple(distances),
         "imbalance": np.abs(rounded(residuals)),
     }
 
 
 def _range(values: list[arb]) -> float:
+    """Return max − min, subtracting before rounding."""
     return float(np.ptp(rounded(value - values[0] for value in values)))
-
-
-def evaluate(data: Instance, point: Point, bound_tolerance: float = 0.0) -> Evaluation:
-    """In float64, or with all the digits that the point keeps."""
-    if point.limbs is None:
-        return Evaluation.of(data, point, bound_tolerance)
-    with digits.working_precision(len(point.limbs[0])):
-        balls = Balls.of(data, ExactTerms.of(data), point.limbs, lambda rows: None)
-        return ExtendedEvaluation.from_balls(data, point.limbs, balls)

@@ -7,7 +7,6 @@ import scipy.linalg
 import scipy.optimize
 from numpy.typing import NDArray
 
-from svmqp.kernels import Radial
 from svmqp.kernels.base import pivoted_cholesky
 from svmqp.kernels.gram import compact
 from svmqp.support.arrays import ROUNDING, Index, Mask, Matrix, Vector, first_identical
@@ -22,24 +21,25 @@ BYTES_PER_ENTRY = 32.0  # the margin rows' Gram matrix, and its factor
 
 
 def terms_on_margin(answer: Evaluation) -> Mask:
-    """The terms with f at their target, as in yf = 1, whatever their β."""
-    close = np.abs(answer.deviations) <= _allowances(answer)
+    """Return a mask of the terms with f at their target, as in yf = 1, whatever their β."""
+    close = np.abs(answer.deviations) <= _margin_tolerances(answer)
     return answer.terms.included & (close | (answer.has_kink & answer.free))
 
 
 def in_any_term(answer: Evaluation, holds: Mask) -> Mask:
+    """Return a mask of the rows that have a term for which `holds` is true."""
     return answer.instance.by_row(holds).any(axis=0)
 
 
 def support(answer: Evaluation) -> Mask:
-    """The rows that count in f. Two terms of a row can cancel, as α and α* do at ε = 0."""
+    """Return a mask of the support vectors. A row's terms can cancel, as α and α* do at ε = 0."""
     return in_any_term(answer, answer.active) & (np.abs(answer.dual_coef) > answer.bound_tolerance)
 
 
 def roles(answer: Evaluation) -> NDArray[np.str_]:
-    """One role per row. Under a squared loss every support vector has slack."""
+    """Return the name of each row's role. Under a squared loss every support vector has slack."""
     data = answer.instance
-    rounding = data.by_row(_allowances(answer)).max(axis=0)
+    rounding = data.by_row(_margin_tolerances(answer)).max(axis=0)
     alpha = data.task.alpha(answer.dual_coef, data.y)
     return np.select(
         [
@@ -53,13 +53,14 @@ def roles(answer: Evaluation) -> NDArray[np.str_]:
     )
 
 
-def _allowances(answer: Evaluation) -> Vector:
+def _margin_tolerances(answer: Evaluation) -> Vector:
+    """Return how far each term's f may be from its target and still count as on the margin."""
     accuracy = RAW_ACCURACY if answer.bound_tolerance else REFINED_ACCURACY
     return accuracy * answer.scale + answer.rounding_bounds
 
 
 def multiplier_intervals(answer: Evaluation) -> tuple[Vector, Vector]:
-    """Each group's least and greatest optimal multiplier. They differ only with no free term."""
+    """Return each group's least and greatest optimal b. They differ only if no term is free."""
     terms, b = answer.terms, answer.point.b
     pinned = terms.totals(answer.free) > 0
     if not terms.constrained or pinned.all():
@@ -70,18 +71,19 @@ def multiplier_intervals(answer: Evaluation) -> tuple[Vector, Vector]:
 
 
 def b_interval(answer: Evaluation) -> tuple[float, float]:
+    """Return the least and the greatest optimal intercept."""
     low, high = multiplier_intervals(answer)
     return intercept(answer.instance, low), intercept(answer.instance, high)
 
 
 def centred(answer: Evaluation) -> Evaluation:
-    """The same answer, with each multiplier at the middle of its interval, or its finite end."""
+    """Return the answer with each multiplier at the middle of its interval, or its finite end."""
     low, high = multiplier_intervals(answer)
     return answer.with_b(middle(low, high)) if (low < high).any() else answer
 
 
 def b_estimates(answer: Evaluation) -> dict[str, float]:
-    """The textbook estimates of b that apply.
+    """Return the textbook estimates of b that apply, by name.
 
     "multiplier": that of the sum constraint. "free_rows": the mean of t − g over the free rows.
     "closest_rows", for a hard margin: −½(min g over positives + max g over negatives).
@@ -96,11 +98,10 @@ def b_estimates(answer: Evaluation) -> dict[str, float]:
 
 
 def alpha_is_unique(answer: Evaluation) -> bool:
-    """True unless some δ ≠ 0 on the margin keeps w, every sum and the boxes."""
+    """Whether no change δ ≠ 0 of the margin terms keeps w, every sum and the bounds."""
     data, terms = answer.instance, answer.terms
-    margin = np.flatnonzero(
-        terms_on_margin(answer) & answer.has_kink
-    )  # a ridge is strictly concave
+    # The dual is strictly concave in a term with a ridge, so that β is unique.
+    margin = np.flatnonzero(terms_on_margin(answer) & answer.has_kink)
     if len(margin) == 0:
         return True
     # Terms that share a row and a group move as one, since only their sum is reported.
@@ -109,33 +110,34 @@ def alpha_is_unique(answer: Evaluation) -> bool:
     may_rise, may_fall = (
         np.bincount(joint, m[margin]) > 0 for m in (answer.may_rise, answer.may_fall)
     )
-    if isinstance(data.kernel, Radial):  # only identical rows are dependent
-        twins = first_identical(data.X[rows])
-        shared = np.bincount(twins)[twins] > 1
+    if data.kernel.is_strictly_positive:  # only identical rows are dependent
+        duplicates = first_identical(data.X[rows])
+        shared = np.bincount(duplicates)[duplicates] > 1
         if not shared.any():
             return True
         if len(terms.sums) == 1:
-            rising, falling = (np.bincount(twins, m & shared) for m in (may_rise, may_fall))
+            rising, falling = (np.bincount(duplicates, m & shared) for m in (may_rise, may_fall))
             return not ((rising > 0) & (falling > 0)).any()
         rows, groups, may_rise, may_fall = (v[shared] for v in (rows, groups, may_rise, may_fall))
-        features = (twins[shared, None] == np.unique(twins[shared])) * 1.0
+        features = (duplicates[shared, None] == np.unique(duplicates[shared])) * 1.0
     else:
         features = _features(data, rows)
     return not _has_direction(_conditions(answer, features, groups), may_rise, may_fall)
 
 
 def kept_by(answer: Evaluation, margin: Index) -> Matrix:
-    """A matrix that is 0 on the changes of these terms which keep w and every sum."""
+    """Return A such that Aδ = 0 for just those changes of these terms that keep w and every sum."""
     data, rows = answer.instance, answer.terms.row[margin]
-    if isinstance(data.kernel, Radial):
-        twins = first_identical(data.X[rows])
-        features = (twins[:, None] == np.unique(twins)) * 1.0
+    if data.kernel.is_strictly_positive:
+        duplicates = first_identical(data.X[rows])
+        features = (duplicates[:, None] == np.unique(duplicates)) * 1.0
     else:
         features = _features(data, rows)
     return _conditions(answer, features, answer.terms.group[margin])
 
 
 def _conditions(answer: Evaluation, features: Matrix, groups: Index) -> Matrix:
+    """Return the matrix of Σδφ = 0 and of each group's Σδ = 0, with each condition scaled to 1."""
     if answer.terms.has_intercept:
         features = np.column_stack([features, np.eye(len(answer.terms.sums))[groups]])
     scales = np.abs(features).max(axis=0)
@@ -143,6 +145,7 @@ def _conditions(answer: Evaluation, features: Matrix, groups: Index) -> Matrix:
 
 
 def _features(data: Instance, rows: Index) -> Matrix:
+    """Return dense features of these rows: the explicit ones, or else a Cholesky factor of K."""
     features = compact(*[data.features[rows]] * 2)[0] if data.explicit else None
     if isinstance(features, np.ndarray):
         return features

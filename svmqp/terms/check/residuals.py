@@ -1,4 +1,4 @@
-"""The six KKT residuals, for reading. The verdict is in `check`."""
+"""The six KKT residuals that results report. Optimality is decided in `rules`, not here."""
 
 from __future__ import annotations
 
@@ -39,6 +39,7 @@ class KKTResiduals:
         return MappingProxyType({name: read_only(row) for name, row in self._per_row.items()})
 
     def to_dict(self) -> dict[str, float]:
+        """Return the six residuals by name."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     @property
@@ -47,9 +48,10 @@ class KKTResiduals:
 
 
 def kkt_residuals(answer: Evaluation) -> KKTResiduals:
-    terms, point, xi, ways = answer.terms, answer.point, answer.xi, answer.slack_signs
-    alpha, cap = ways * point.beta, ways * terms.ends(ways)
-    surplus = (xi - ways * answer.deviations) * terms.included
+    """Return the answer's residuals, in the units of the machine's own objective."""
+    terms, point, xi, signs = answer.terms, answer.point, answer.xi, answer.slack_signs
+    alpha, cap = signs * point.beta, signs * terms.ends(signs)
+    surplus = (xi - signs * answer.deviations) * terms.included
     with np.errstate(all="ignore"):
         slack = np.where(
             answer.has_kink, (cap - alpha) * xi, np.minimum(xi / terms.ridge, cap) - alpha

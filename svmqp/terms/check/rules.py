@@ -1,9 +1,13 @@
-"""The check: the KKT conditions, to a tolerance that allows for rounding and nothing else.
+"""The check that defines "optimal": the KKT conditions, allowing for rounding and nothing else.
 
-Each rule gives the smallest `tol` at which it holds. docs/mathematics.md states the rules.
+Each rule is an inequality in `tol`, and its function returns the smallest `tol` at which it holds.
+A rule without `tol` returns 0 or ∞. docs/mathematics.md states the rules too.
 
-On unscaled data that sum cancels, and confirms w only coarsely. The free terms pin w in their
-own directions, but along all others the sum is the only evidence.
+The symbols are those of `Terms` and `Evaluation`:
+    g = w·φ(x), and m is the sum of the magnitudes that make up g
+    u = t − g − b, and the dual's gradient is u − rβ
+    e = ε(|t| + |b| + m) is the rounding error to expect in the gradient
+    c is the sum of β on each row, and P and D are the primal and dual objectives
 """
 
 from __future__ import annotations
@@ -23,25 +27,35 @@ from svmqp.terms.check.evaluation import Evaluation, relative_gap
 BEYOND_FLOAT64 = "rounding error in f"
 GAP = "the gap"
 GIVEN_ROUNDING = "the rounding of the Gram matrix's own entries"
-RIDGE_SHARE = 1e-2  # of the margin: beyond it, f has not even two digits
-UNDETERMINED = 1e-6  # the share of the objective that this may decide
+RIDGE_SHARE = 1e-2  # of f_scale: if K's ridge moves f by more, f has not even two digits
+UNDETERMINED = 1e-6  # the share of the objective that the rounding of K may decide
 SPREAD_SLACK = 100.0  # rounding may be this many times `tol` of f's spread, where that is small
-NEGLIGIBLE = 1e-13  # an error that is not worth estimating closely, against the margin's height
-WIDEST = 2048  # past this many features, nothing is taken to be pinned
+NEGLIGIBLE = 1e-13  # an error that is not worth estimating closely, as a share of f_scale
+WIDEST = 2048  # past this many features, the plain bound on w's error is used
 PROBES = 4  # random patterns of signs for the rounding errors
-INDEPENDENT = 1e-12  # a free row that adds less than this to the others' span pins nothing
+INDEPENDENT = 1e-12  # a free row that adds less than this to the others' span counts as dependent
 
 
 def check(answer: Evaluation) -> Verdict:
-    """The KKT conditions; and more digits cannot restore those that a given K has already lost."""
+    """Return the smallest `tol` at which the answer passes, and the rule that needs it.
+
+    To `check_conditions` it adds two rules for a Gram matrix whose entries came rounded:
+
+    1. The ridge that was added to make K semidefinite moves f by at most RIDGE_SHARE·f_scale,
+       and the objective by at most RIDGE_SHARE·|D|.
+    2. For an answer with extra digits, ε|c|ᵀ|K||c| ≤ UNDETERMINED·|D|, since more digits cannot
+       restore those that K has lost.
+
+    Where one fails, `tol` must be at least its ratio.
+    """
     verdict = check_conditions(answer)
-    # A ridge makes any rows separable, so an answer that leans on it is not one of K.
-    leaning = relative(answer.instance.ridge_effect(answer.dual_coef), answer.f_scale)
-    if leaning:
+    # A ridge makes any rows separable, so an answer that depends on it does not solve K's problem.
+    ridge_share = relative(answer.instance.ridge_effect(answer.dual_coef), answer.f_scale)
+    if ridge_share:
         on_objective = float(answer.instance.ridge_shifts(answer.dual_coef) @ answer.dual_coef)
-        leaning = max(leaning, relative(on_objective, abs(answer.dual_objective)))
-    if leaning > RIDGE_SHARE:
-        return max(verdict, Verdict(leaning, GIVEN_ROUNDING), key=lambda each: each.tolerance)
+        ridge_share = max(ridge_share, relative(on_objective, abs(answer.dual_objective)))
+    if ridge_share > RIDGE_SHARE:
+        return max(verdict, Verdict(ridge_share, GIVEN_ROUNDING), key=lambda each: each.tolerance)
     if answer.instance.kernel.has_exact_values or answer.point.limbs is None:
         return verdict
     share = relative(
@@ -55,6 +69,10 @@ def check(answer: Evaluation) -> Verdict:
 
 
 def check_conditions(answer: Evaluation) -> Verdict:
+    """Return the verdict of the KKT conditions: the largest `tol` that any rule below needs.
+
+    Before them, all values must be finite, and cᵀKc ≥ −8ε|c|ᵀ|K||c|.
+    """
     with np.errstate(all="ignore"):
         if not (np.isfinite(answer.gradient).all() and np.isfinite(answer.rounding_errors).all()):
             return Verdict(math.inf, "values that are not finite")
@@ -74,12 +92,19 @@ def check_conditions(answer: Evaluation) -> Verdict:
 
 
 def _bounds(answer: Evaluation) -> float:
-    """β is in its box, exactly."""
-    return 0.0 if all((room >= 0).all() for room in answer.distances_to_bounds) else math.inf
+    """Dual feasibility: lower ≤ β ≤ upper, exactly."""
+    return (
+        0.0 if all((distance >= 0).all() for distance in answer.distances_to_bounds) else math.inf
+    )
 
 
 def _intercept(answer: Evaluation) -> float:
-    """Σβ = s up to rounding. A penalized b = Σβ is treated like one more weight."""
+    """Stationarity in b, for each group.
+
+    Free intercept: |Σβ − s| ≤ 8εΣ|β|.
+    Penalized, so like one more weight: |Σβ − b| ≤ tol·‖(w, b)‖ + 8εΣ|β|.
+    No intercept: b = 0.
+    """
     terms, point = answer.terms, answer.point
     if terms.constrained:
         return 0.0 if answer.balanced else math.inf
@@ -90,14 +115,21 @@ def _intercept(answer: Evaluation) -> float:
 
 
 def _margins(answer: Evaluation) -> float:
-    """No term that could follow its gradient has one above tol·scale + 8e."""
+    """The margin conditions, which are primal feasibility and complementary slackness.
+
+    gradient ≤ tol·scale + 8e where β < upper, and −gradient ≤ tol·scale + 8e where β > lower.
+    """
     return relative((answer.violations - answer.rounding_bounds).max(), answer.scale)
 
 
 def _margin_differences(answer: Evaluation) -> float:
-    """The same conditions between terms of a group, where b and its rounding cancel.
+    """The margin conditions between two terms of a group, where b and its rounding cancel.
 
-    Targets are measured from the one nearest b, so that those which decide anything cancel too.
+    With κ = t − g − rβ and δ = 8ε(|t| + m + |rβ|), for every βᵢ < upper and βⱼ > lower:
+        (κᵢ − δᵢ) − (κⱼ + δⱼ) ≤ 2·tol·scale.
+
+    It applies to a float64 answer with a free intercept and scale < f_scale, as at tiny C. Targets
+    are measured from the one nearest b, so that those of the deciding terms cancel too.
     """
     terms, beta, sizes = answer.terms, answer.point.beta, answer.sizes
     if not terms.constrained or answer.scale == answer.f_scale or answer.point.limbs is not None:
@@ -108,9 +140,11 @@ def _margin_differences(answer: Evaluation) -> float:
         terms.included, np.abs(terms.target - terms.per_term(answer.point.b)), np.inf
     )
     nearest = np.array([terms.target[m][distance[m].argmin()] for m in terms.members])
-    target, pull = terms.target - terms.per_term(nearest), terms.ridge * beta
-    kinks = target - answer.scores - pull
-    rounding_errors = ROUNDING * (np.abs(target) + answer.instance.by_term(sizes) + np.abs(pull))
+    target, ridge_part = terms.target - terms.per_term(nearest), terms.ridge * beta
+    kinks = target - answer.scores - ridge_part
+    rounding_errors = ROUNDING * (
+        np.abs(target) + answer.instance.by_term(sizes) + np.abs(ridge_part)
+    )
     rising = np.where(beta < terms.upper, kinks - rounding_errors, -np.inf)
     falling = np.where(beta > terms.lower, kinks + rounding_errors, np.inf)
     excess = max(rising[m].max() - falling[m].min() for m in terms.members)
@@ -118,7 +152,7 @@ def _margin_differences(answer: Evaluation) -> float:
 
 
 def _weights(answer: Evaluation) -> float:
-    """|wⱼ − Σβᵢφⱼ(xᵢ)| ≤ tol·‖w‖ + 8εΣ|βᵢφⱼ(xᵢ)|."""
+    """Stationarity in w: |wⱼ − Σβᵢφⱼ(xᵢ)| ≤ tol·‖w‖ + 8εΣ|βᵢφⱼ(xᵢ)|."""
     if answer.point.w is None or not answer.has_own_w:
         return 0.0
     excess: Vector = np.abs(answer.point.w - answer.w_of_beta) - ROUNDING * answer.w_of_beta_sizes
@@ -126,7 +160,12 @@ def _weights(answer: Evaluation) -> float:
 
 
 def _resolution(answer: Evaluation) -> float:
-    """Rounding is small against f on every term, and against the spread of f."""
+    """Rounding is small enough for the other rules to mean something.
+
+    On every term, e ≤ tol·max(f_scale, |u|), where e is at least the `inherited_error`.
+    Also εm ≤ SPREAD_SLACK·tol·max(scale, variation), and tol ≥ ε of float64.
+    If f_scale = 0, only a degenerate answer passes.
+    """
     if answer.f_scale == 0:
         return EPS if answer.is_degenerate else math.inf
     included, errors = answer.terms.included, answer.rounding_errors
@@ -141,7 +180,7 @@ def _resolution(answer: Evaluation) -> float:
 
 
 def _gap(answer: Evaluation) -> float:
-    """The objectives differ by at most tol, counting what rounding may have done to each."""
+    """The duality gap, with its own rounding: |P − D| + ½Σ|β|e ≤ tol·min(|P|, |D|)."""
     if answer.optimum_is_zero:
         return 0.0
     primal, dual = answer.primal_objective, answer.dual_objective
@@ -150,10 +189,17 @@ def _gap(answer: Evaluation) -> float:
 
 
 def inherited_error(answer: Evaluation, harmless: Vector) -> Vector:
-    """An estimate for each row. It is only made sharp if a plain bound is above `harmless`."""
+    """Return an estimate of the error in each row's f that comes from the error in w = Σβφ.
+
+    On unscaled data that sum cancels, and confirms w only coarsely. The free terms determine w in
+    their own directions, but along all others the sum is the only evidence.
+
+    The plain bound is |φ|·w_error_bound. If it is above `harmless` on some row, it is sharpened:
+    errors of that size with random signs are projected off the directions that the free terms fix.
+    """
     data, terms = answer.instance, answer.terms
-    features, doubt = data.features, answer.w_error_bound
-    bound = abs(features) @ doubt
+    features, w_error = data.features, answer.w_error_bound
+    bound = abs(features) @ w_error
     free = np.flatnonzero(answer.free)
     if (bound <= harmless).all() or (features.shape[1] > WIDEST and sp.issparse(features)):
         return bound
@@ -168,18 +214,20 @@ def inherited_error(answer: Evaluation, harmless: Vector) -> Vector:
             A[own] -= A[own][0]
         if len(groups) == 0:
             centre = dense(features[[int(data.included.argmax())]])[0]
-    errors = doubt[:, None] * np.random.default_rng(0).choice([-1.0, 1.0], (len(doubt), PROBES))
+    errors = w_error[:, None] * np.random.default_rng(0).choice([-1.0, 1.0], (len(w_error), PROBES))
     if terms.has_intercept and not terms.constrained:  # a penalized b is one more weight
         A = np.column_stack([A, np.ones(len(A))])
         errors = np.vstack([errors, np.full(PROBES, EPS * np.abs(answer.point.beta).sum())])
     ridge = terms.ridge[free]
-    moves = _damped(A / np.sqrt(ridge)[:, None], errors) if ridge.any() else _unpinned(A, errors)
-    dw, db = moves[: len(doubt)], moves[len(doubt) :].sum(axis=0)
+    moves = (
+        _damped(A / np.sqrt(ridge)[:, None], errors) if ridge.any() else _null_space_part(A, errors)
+    )
+    dw, db = moves[: len(w_error)], moves[len(w_error) :].sum(axis=0)
     return np.minimum(np.abs(features @ dw - centre @ dw + db).max(axis=1), bound)
 
 
-def _unpinned(A: Matrix, errors: Matrix) -> Matrix:
-    """The errors' part in the null space of A, for columns of any scale."""
+def _null_space_part(A: Matrix, errors: Matrix) -> Matrix:
+    """Return the projection of `errors` on the null space of A, for columns of any scale."""
     scales = np.abs(A).max(axis=0, initial=0.0)
     order = np.argsort(-scales)[: np.count_nonzero(scales)]  # large first keeps QR stable
     if len(order) == 0:
@@ -194,7 +242,7 @@ def _unpinned(A: Matrix, errors: Matrix) -> Matrix:
 
 
 def _damped(A: Matrix, errors: Matrix) -> Matrix:
-    """(I + AᵀA)⁻¹·errors."""
+    """Return (I + AᵀA)⁻¹·errors: what remains of them when the free terms have a ridge."""
     if A.shape[1] > WIDEST:
         return errors
     R = np.linalg.qr(np.vstack([A, np.eye(A.shape[1])]), mode="r")
@@ -203,27 +251,29 @@ def _damped(A: Matrix, errors: Matrix) -> Matrix:
 
 @dataclass(frozen=True)
 class RawAnswer:
-    """It passes if it is within `tol` of a feasible point that passes the check."""
+    """A solver's unpolished answer. It passes if it is within `tol` of a point that does."""
 
     answer: Evaluation
     tol: float
 
     @cached_property
     def feasible(self) -> Evaluation:
-        """β in its box, on any bound that its gradient presses it to, and with its sums met."""
+        """A nearby feasible point: β clipped, put on any bound it nearly meets, and balanced."""
         answer, terms = self.answer, self.answer.terms
         if not np.isfinite(answer.gradient).all():
             return answer
         beta, bound = terms.clip(answer.point.beta), terms.ends(answer.gradient)
-        pressure = np.abs(answer.gradient) / (answer.scale or 1.0)
+        relative_gradient = np.abs(answer.gradient) / (answer.scale or 1.0)
         beta = np.where(
-            np.abs(bound - beta) <= np.minimum(pressure, self.tol) * self._size, bound, beta
+            np.abs(bound - beta) <= np.minimum(relative_gradient, self.tol) * self._size,
+            bound,
+            beta,
         )
         if terms.constrained:
-            room = np.minimum(np.minimum(beta - terms.lower, terms.upper - beta), self._size)
-            totals = np.where(terms.totals(room) > 0, terms.totals(room), 1.0)
+            to_bound = np.minimum(np.minimum(beta - terms.lower, terms.upper - beta), self._size)
+            totals = np.where(terms.totals(to_bound) > 0, terms.totals(to_bound), 1.0)
             beta = terms.clip(
-                beta - room * terms.per_term(terms.imbalance(beta, answer.point.b) / totals)
+                beta - to_bound * terms.per_term(terms.imbalance(beta, answer.point.b) / totals)
             )
             beta = terms.balanced(beta, answer.gradient)
         return Evaluation.of(answer.instance, replace(answer.point, beta=beta, xi=None))
@@ -233,13 +283,18 @@ class RawAnswer:
         return float(np.abs(self.answer.point.beta).max())
 
     def verdict(self) -> Verdict:
+        """Return the smallest `tol` at which the answer passes.
+
+        With β′ and g′ from `feasible`, that point must pass `check`, and:
+            max|β′ − β| ≤ tol·max|β|,   |g′ − g| ≤ tol·f_scale + 8e,   |P − D(β′)| ≤ tol·|P|.
+        """
         answer, feasible = self.answer, self.feasible
         with np.errstate(all="ignore"):
             moved = np.abs(feasible.point.beta - answer.point.beta).max()
             shift = np.abs(feasible.scores - answer.scores) - answer.rounding_bounds
             distance = max(relative(moved, self._size), relative(shift.max(), answer.f_scale))
             gap = abs(self.relative_gap)
-        verdicts = check(feasible), Verdict(distance, "the bounds on α"), Verdict(gap, "the gap")
+        verdicts = check(feasible), Verdict(distance, "the bounds on α"), Verdict(gap, GAP)
         return max(verdicts, key=lambda v: math.inf if math.isnan(v.tolerance) else v.tolerance)
 
     @property

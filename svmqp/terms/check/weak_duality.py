@@ -1,4 +1,4 @@
-"""The checker: bounds on the optimum from any numbers at all. docs/proofs.md has the proof.
+"""Rigorous bounds on the optimum by weak duality, from any point. docs/proofs.md has the proof.
 
 Every quantity is a fraction, or a ball that holds its exact value. Only this file, `exact_terms`,
 `kernels.balls` and, for a user's kernel, `semidefinite` need to be trusted.
@@ -17,15 +17,15 @@ from svmqp.terms.exact_terms import ExactTerms
 
 
 def dual_value(terms: ExactTerms, beta: list[fmpq], g: list[arb]) -> arb:
-    """A lower bound on the optimum, for a β from `terms.feasible` and its g."""
+    """Return a lower bound on the optimum, for a β from `terms.feasible` and its scores g."""
     return arb(terms.dual_value(beta, g))
 
 
 def primal_value(terms: ExactTerms, norm_squared: arb, g: list[arb], b: list[arb]) -> arb:
-    """An upper bound on the optimum, for any w with this ‖w‖² and these gᵢ = w·φ(xᵢ), and any b."""
+    """Return an upper bound on the optimum, from b and any w with this ‖w‖² and gᵢ = w·φ(xᵢ)."""
     b = [arb()] * len(b) if terms.curvature is None else b
     f = [g[i] + b[group] for i, group in zip(terms.row, terms.group, strict=True)]
-    m = _shrinking(terms, f)
+    m = _least_margin(terms, f)
     if not m > 0:
         return arb(math.inf)
     b = [value / m for value in b]
@@ -34,8 +34,8 @@ def primal_value(terms: ExactTerms, norm_squared: arb, g: list[arb], b: list[arb
     return norm_squared / 2 / m / m + on_b + total(losses)
 
 
-def _shrinking(terms: ExactTerms, f: list[arb]) -> arb:
-    """An m such that (w, b)/m meets a hard margin. `_loss` does not take it on trust."""
+def _least_margin(terms: ExactTerms, f: list[arb]) -> arb:
+    """Return an m such that (w, b)/m meets every hard margin. `_loss` verifies that it does."""
     margins = [
         f[k] / t
         for k, t in enumerate(terms.target)
@@ -48,7 +48,7 @@ def _shrinking(terms: ExactTerms, f: list[arb]) -> arb:
 
 
 def _loss(terms: ExactTerms, k: int, u: arb) -> arb:
-    """The maximum of βu − ½rβ² over the term's box."""
+    """Return term k's loss: the maximum of βu − ½rβ² within its bounds."""
     lower, upper, ridge = terms.lower[k], terms.upper[k], terms.ridge[k]
     if ridge:
         beta = u / ridge
@@ -61,10 +61,13 @@ def _loss(terms: ExactTerms, k: int, u: arb) -> arb:
 
 
 def indefinite_allowance(terms: ExactTerms, beta: list[fmpq], delta: float) -> arb:
-    """What the dual can gain over `primal_value` if K is only known to be ≥ −δI."""
+    """Return how far the dual can exceed `primal_value` if K is only known to be ≥ −δI.
+
+    It is ½δ‖d‖², where dᵢ is the furthest that row i's coefficient can move within the bounds.
+    """
     boxes = zip(beta, terms.lower, terms.upper, strict=True)
-    reach = terms.row_sums([max(value - lower, upper - value) for value, lower, upper in boxes])
-    return dot(reach, reach) * delta / 2
+    furthest = terms.row_sums([max(value - lower, upper - value) for value, lower, upper in boxes])
+    return dot(furthest, furthest) * delta / 2
 
 
 def total(terms: Iterable[Any]) -> arb:
@@ -76,11 +79,12 @@ def dot(left: list[Any], right: list[Any]) -> arb:
 
 
 def above(ball: arb) -> float:
-    """A float64 that is not below any point of the ball."""
+    """Return a float64 that is not below any point of the ball."""
     if ball.is_zero():
         return 0.0
     return math.nextafter(float(ball.upper()), math.inf) if ball.is_finite() else math.inf
 
 
 def below(ball: arb) -> float:
+    """Return a float64 that is not above any point of the ball."""
     return 0.0 - above(-ball)

@@ -1,7 +1,8 @@
-"""An active-set method on one Cholesky factor, which is updated as terms come and go.
+"""An active-set method on one Cholesky factor, which is updated as terms enter and leave.
 
-UᵀU is Q on the members, plus `lift` within each group and `jitter` on the diagonal. The lift
-changes no step. The jitter keeps U regular: along a flat direction, a bound ends the long step.
+The members are the terms that are currently free. UᵀU is Q on them, plus `lift` within each group
+and `jitter` on the diagonal. The lift changes no step, since the sums are fixed. The jitter keeps U
+regular: along a direction of zero curvature, a bound ends the long step.
 """
 
 from __future__ import annotations
@@ -20,48 +21,136 @@ HEADROOM = 1.25  # by which the factor's array grows when it is full
 CONTRACTION = 0.5  # refinement goes on while each step shrinks the error this much
 
 
-@compiled(fastmath=True)
-def _forward(U: Matrix, size: int, right: Matrix) -> None:
-    """Uᵀ·x = each row of `right`, in place."""
-    for i in range(size):
-        row = U[i, i + 1 : size]
-        for line in range(len(right)):
-            value = right[line, i] = right[line, i] / U[i, i]
-            rest = right[line, i + 1 : size]
-            for k in range(len(row)):
-                rest[k] -= value * row[k]
+def pivot(block: Block, target: Vector, sums: Vector, budget: float) -> None:
+    """Run the active-set method on the block in place, to rounding level or the budget's end."""
+    Q, beta, group, first = block.Q, block.beta, block.group, _first_members(block)
+    size, members, scale = len(first), np.zeros(len(beta), np.intp), float(Q.diagonal().max())
+    members[:size], lift = first, scale / size
+    jitter, b = JITTER * scale * np.sqrt(max(size, JITTER_MEMBERS)), block.b
+    if (U := _factor(block, first, lift, jitter)) is None:
+        return
+    work, error, fresh = 0.0, np.inf, False
+    while work < budget and not block.monitor.out_of_time:
+        before, db, deficits = beta.copy(), np.zeros(block.groups), sums - block.totals()
+        box = block.lower, block.upper
+        size, steps = newton(
+            U, members, size, block.slopes - b[group], beta, *box, group, deficits, db
+        )
+        smo.subtract_rows(block.slopes, Q, beta - before)
+        block.monitor.count_step(steps, "active-set")
+        work, b = work + CALL_WORK + steps * change_work(size) + ROW_WORK * size * len(beta), b + db
+        gradient = block.slopes - b[group]
+        previous, error = error, np.abs(gradient[members[:size]]).max()
+        noise = EPS * (np.abs(target).max() + np.abs(b).max() + np.linalg.norm(beta) * scale)
+        violations = np.maximum(gradient * (beta < block.upper), -gradient * (beta > block.lower))
+        violations[members[:size]] = 0
+        if len(joining := np.flatnonzero(violations > 2 * max(error, noise))):
+            joining = joining[np.argsort(-violations[joining])[: 2 + size // NEWCOMERS]]
+            if (needed := size + len(joining)) > len(U):
+                U = np.pad(U, (0, min(int(HEADROOM * needed), len(beta)) - len(U)))
+            members[size:needed] = joining
+            append(U, Q, members, size, len(joining), group, lift, jitter)
+            work += len(joining) * change_work(size) / 3
+            size, error, fresh = needed, np.inf, False
+        elif steps == 1 and not noise < error < CONTRACTION * previous:
+            if fresh:
+                return
+            block.slopes[:], error, fresh = target - Q @ beta, np.inf, True
+
+
+def _first_members(block: Block) -> Index:
+    """Return the free terms, and for each group without one, the term whose slope is nearest b."""
+    free, distance = np.flatnonzero(block.free), np.abs(block.slopes - block.b[block.group])
+    loose = set(range(block.groups)) - set(block.group[free].tolist())
+    return np.array(
+        [*free, *(np.where(block.group == g, distance, np.inf).argmin() for g in loose)]
+    )
+
+
+def _factor(block: Block, members: Index, lift: float, jitter: float) -> Matrix | None:
+    """Return U for these members, or None if the factorisation fails."""
+    square, group = smo.gather(block.Q, members), block.group[members]
+    square += lift if block.groups == 1 else lift * (group[:, None] == group)
+    square[np.diag_indices_from(square)] += jitter
+    factor, failed = lapack.dpotrf(square.T, lower=True, overwrite_a=True, clean=False)
+    return None if failed else factor.T
+
+
+@compiled(fastmath={"contract", "reassoc"})
+def newton(
+    U: Matrix,
+    members: Index,
+    size: int,
+    gradient: Vector,
+    beta: Vector,
+    lower: Vector,
+    upper: Vector,
+    group: Index,
+    deficits: Vector,
+    db: Vector,
+) -> tuple[int, int]:
+    """Move to the members' optimum, dropping each that meets a bound.
+
+    Return the number of members left, and the number of steps. `deficits` is s − Σβ by group.
+    """
+    last, counts = len(db), np.zeros(len(db), np.int64)
+    halves = np.zeros((last + 1, size))
+    for k in range(size):
+        halves[group[members[k]], k], halves[last, k] = 1.0, gradient[members[k]]
+        counts[group[members[k]]] += 1
+    _forward(U, size, halves)
+    steps = 0
+    while True:
+        step, steps = _step(U, size, halves, deficits, db), steps + 1
+        length, blocker = 1.0, -1
+        for k in range(size):
+            term = members[k]
+            end = upper[term] if step[k] > 0 else lower[term]
+            if counts[group[term]] > 1 and abs(end - beta[term]) < length * abs(step[k]):
+                length, blocker = (end - beta[term]) / step[k], k
+        for k in range(size):
+            term = members[k]
+            moved = beta[term] + length * step[k] if k != blocker else step[k] * np.inf
+            beta[term] = min(max(moved, lower[term]), upper[term])
+        if blocker < 0:
+            return size, steps
+        # What is left of the gradient is (1 − length) of it, plus a part that δb takes up.
+        for g in range(last):
+            deficits[g] *= 1 - length
+        for k in range(size):
+            halves[last, k] *= 1 - length
+            for g in range(last):
+                halves[last, k] += length * db[g] * halves[g, k]
+        counts[group[members[blocker]]] -= 1
+        _remove(U, size, blocker, halves)
+        size -= 1
+        for k in range(blocker, size):
+            members[k] = members[k + 1]
 
 
 @compiled(fastmath=True)
-def _backward(U: Matrix, size: int, x: Vector) -> None:
-    for i in range(size - 1, -1, -1):
-        row, known, total = U[i, i + 1 : size], x[i + 1 : size], 0.0
-        for k in range(len(row)):
-            total += row[k] * known[k]
-        x[i] = (x[i] - total) / U[i, i]
+def _step(U: Matrix, size: int, halves: Matrix, deficits: Vector, db: Vector) -> Vector:
+    """Return Newton's δβ and write δb to `db`. The rows of `halves` are U⁻ᵀ·(E, gradient).
 
-
-@compiled(fastmath=True)
-def _remove(U: Matrix, size: int, place: int, carried: Matrix) -> None:
-    """Drop a column, and rotate U back to a triangle. U⁻ᵀ·x is kept for the rows of `carried`."""
-    for i in range(size):
-        row = U[i, max(place, i - 1) : size]
-        for k in range(len(row) - 1):
-            row[k] = row[k + 1]
-    for i in range(place, size - 1):
-        above, below = U[i, i : size - 1], U[i + 1, i : size - 1]
-        length = np.hypot(above[0], below[0])
-        cosine, sine = above[0] / length, below[0] / length
-        for k in range(len(above)):
-            above[k], below[k] = (
-                cosine * above[k] + sine * below[k],
-                cosine * below[k] - sine * above[k],
-            )
-        for line in carried:
-            line[i], line[i + 1] = (
-                cosine * line[i] + sine * line[i + 1],
-                cosine * line[i + 1] - sine * line[i],
-            )
+    There are one or two groups, and each has a member.
+    """
+    last, moments = len(db), np.zeros((2, 3))
+    moments[1, 1] = last == 1
+    for g in range(last):
+        for other in range(last + 1):
+            total = 0.0
+            for k in range(size):
+                total += halves[g, k] * halves[other, k]
+            moments[g, 2 if other == last else other] = total - deficits[g] * (other == last)
+    (a, b, u), (c, d, v) = moments[0], moments[1]
+    db[0] = (u * d - b * v) / (a * d - b * c)
+    db[last - 1] = (a * v - c * u) / (a * d - b * c) if last == 2 else db[0]
+    step = halves[last, :size].copy()
+    for g in range(last):
+        for k in range(size):
+            step[k] -= db[g] * halves[g, k]
+    _backward(U, size, step)
+    return step
 
 
 @compiled(fastmath=True)
@@ -95,133 +184,55 @@ def append(
 
 
 @compiled(fastmath=True)
-def _step(U: Matrix, size: int, halves: Matrix, lacks: Vector, db: Vector) -> Vector:
-    """Newton's δβ and δb, from U⁻ᵀ·(E, gradient). There are one or two groups, with members."""
-    last, moments = len(db), np.zeros((2, 3))
-    moments[1, 1] = last == 1
-    for g in range(last):
-        for other in range(last + 1):
-            total = 0.0
-            for k in range(size):
-                total += halves[g, k] * halves[other, k]
-            moments[g, 2 if other == last else other] = total - lacks[g] * (other == last)
-    (a, b, u), (c, d, v) = moments[0], moments[1]
-    db[0] = (u * d - b * v) / (a * d - b * c)
-    db[last - 1] = (a * v - c * u) / (a * d - b * c) if last == 2 else db[0]
-    step = halves[last, :size].copy()
-    for g in range(last):
-        for k in range(size):
-            step[k] -= db[g] * halves[g, k]
-    _backward(U, size, step)
-    return step
+def _remove(U: Matrix, size: int, place: int, carried: Matrix) -> None:
+    """Drop a column, and rotate U back to a triangle. U⁻ᵀ·x is kept for the rows of `carried`."""
+    for i in range(size):
+        row = U[i, max(place, i - 1) : size]
+        for k in range(len(row) - 1):
+            row[k] = row[k + 1]
+    for i in range(place, size - 1):
+        above, below = U[i, i : size - 1], U[i + 1, i : size - 1]
+        length = np.hypot(above[0], below[0])
+        cosine, sine = above[0] / length, below[0] / length
+        for k in range(len(above)):
+            above[k], below[k] = (
+                cosine * above[k] + sine * below[k],
+                cosine * below[k] - sine * above[k],
+            )
+        for line in carried:
+            line[i], line[i + 1] = (
+                cosine * line[i] + sine * line[i + 1],
+                cosine * line[i + 1] - sine * line[i],
+            )
 
 
-@compiled(fastmath={"contract", "reassoc"})
-def newton(
-    U: Matrix,
-    members: Index,
-    size: int,
-    gradient: Vector,
-    beta: Vector,
-    lower: Vector,
-    upper: Vector,
-    group: Index,
-    lacks: Vector,
-    db: Vector,
-) -> tuple[int, int]:
-    """Go to the members' optimum, dropping each that meets a bound. Returns the size and steps."""
-    last, counts = len(db), np.zeros(len(db), np.int64)
-    halves = np.zeros((last + 1, size))
-    for k in range(size):
-        halves[group[members[k]], k], halves[last, k] = 1.0, gradient[members[k]]
-        counts[group[members[k]]] += 1
-    _forward(U, size, halves)
-    steps = 0
-    while True:
-        step, steps = _step(U, size, halves, lacks, db), steps + 1
-        length, blocker = 1.0, -1
-        for k in range(size):
-            term = members[k]
-            end = upper[term] if step[k] > 0 else lower[term]
-            if counts[group[term]] > 1 and abs(end - beta[term]) < length * abs(step[k]):
-                length, blocker = (end - beta[term]) / step[k], k
-        for k in range(size):
-            term = members[k]
-            moved = beta[term] + length * step[k] if k != blocker else step[k] * np.inf
-            beta[term] = min(max(moved, lower[term]), upper[term])
-        if blocker < 0:
-            return size, steps
-        # What is left of the gradient is (1 − length) of it, plus a part that δb takes up.
-        for g in range(last):
-            lacks[g] *= 1 - length
-        for k in range(size):
-            halves[last, k] *= 1 - length
-            for g in range(last):
-                halves[last, k] += length * db[g] * halves[g, k]
-        counts[group[members[blocker]]] -= 1
-        _remove(U, size, blocker, halves)
-        size -= 1
-        for k in range(blocker, size):
-            members[k] = members[k + 1]
+@compiled(fastmath=True)
+def _forward(U: Matrix, size: int, right: Matrix) -> None:
+    """Solve Uᵀx = r in place, for each row r of `right`."""
+    for i in range(size):
+        row = U[i, i + 1 : size]
+        for line in range(len(right)):
+            value = right[line, i] = right[line, i] / U[i, i]
+            rest = right[line, i + 1 : size]
+            for k in range(len(row)):
+                rest[k] -= value * row[k]
+
+
+@compiled(fastmath=True)
+def _backward(U: Matrix, size: int, x: Vector) -> None:
+    """Overwrite x with U⁻¹x."""
+    for i in range(size - 1, -1, -1):
+        row, known, total = U[i, i + 1 : size], x[i + 1 : size], 0.0
+        for k in range(len(row)):
+            total += row[k] * known[k]
+        x[i] = (x[i] - total) / U[i, i]
 
 
 def factor_work(members: int) -> float:
+    """Return the predicted work of a Cholesky factorisation, in the units of `smo`."""
     return members**3 / 130 + 8.0 * members**2
 
 
 def change_work(members: int) -> float:
+    """Return the predicted work of updating the factor for one member."""
     return 1000 + 0.3 * members**2
-
-
-def pivot(block: Block, target: Vector, sums: Vector, budget: float) -> None:
-    """The active-set method from the free terms, in place, until rounding level or the budget."""
-    Q, beta, group, first = block.Q, block.beta, block.group, _first_members(block)
-    size, members, scale = len(first), np.zeros(len(beta), np.intp), float(Q.diagonal().max())
-    members[:size], lift = first, scale / size
-    jitter, b = JITTER * scale * np.sqrt(max(size, JITTER_MEMBERS)), block.b
-    if (U := _factor(block, first, lift, jitter)) is None:
-        return
-    work, error, fresh = 0.0, np.inf, False
-    while work < budget and not block.monitor.out_of_time:
-        before, db, lacks = beta.copy(), np.zeros(block.groups), sums - block.totals()
-        box = block.lower, block.upper
-        size, steps = newton(
-            U, members, size, block.slopes - b[group], beta, *box, group, lacks, db
-        )
-        smo.subtract_rows(block.slopes, Q, beta - before)
-        block.monitor.count_step(steps, "active-set")
-        work, b = work + CALL_WORK + steps * change_work(size) + ROW_WORK * size * len(beta), b + db
-        gradient = block.slopes - b[group]
-        previous, error = error, np.abs(gradient[members[:size]]).max()
-        noise = EPS * (np.abs(target).max() + np.abs(b).max() + np.linalg.norm(beta) * scale)
-        violations = np.maximum(gradient * (beta < block.upper), -gradient * (beta > block.lower))
-        violations[members[:size]] = 0
-        if len(joining := np.flatnonzero(violations > 2 * max(error, noise))):
-            joining = joining[np.argsort(-violations[joining])[: 2 + size // NEWCOMERS]]
-            if (needed := size + len(joining)) > len(U):
-                U = np.pad(U, (0, min(int(HEADROOM * needed), len(beta)) - len(U)))
-            members[size:needed] = joining
-            append(U, Q, members, size, len(joining), group, lift, jitter)
-            work += len(joining) * change_work(size) / 3
-            size, error, fresh = needed, np.inf, False
-        elif steps == 1 and not noise < error < CONTRACTION * previous:
-            if fresh:
-                return
-            block.slopes[:], error, fresh = target - Q @ beta, np.inf, True
-
-
-def _first_members(block: Block) -> Index:
-    """The free terms, and in each group without one, the term nearest its b."""
-    free, distance = np.flatnonzero(block.free), np.abs(block.slopes - block.b[block.group])
-    loose = set(range(block.groups)) - set(block.group[free].tolist())
-    return np.array(
-        [*free, *(np.where(block.group == g, distance, np.inf).argmin() for g in loose)]
-    )
-
-
-def _factor(block: Block, members: Index, lift: float, jitter: float) -> Matrix | None:
-    square, group = smo.gather(block.Q, members), block.group[members]
-    square += lift if block.groups == 1 else lift * (group[:, None] == group)
-    square[np.diag_indices_from(square)] += jitter
-    factor, failed = lapack.dpotrf(square.T, lower=True, overwrite_a=True, clean=False)
-    return None if failed else factor.T

@@ -1,4 +1,4 @@
-"""Solve the KKT equations for a guessed set of free rows, to the last bit."""
+"""Solve the KKT equations on a guessed set of free terms, to rounding level."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from svmqp.terms.form import Terms, middle
 from svmqp.terms.solver.spaces import Space
 
 # Errors are counted in units of rounding.
-SETTLED = 4.0  # up to here an error is no error
+SETTLED = 4.0  # an error up to this counts as converged
 NEARLY_SETTLED = 1e4  # the free set is right, and only its equations are ill-conditioned
 SNAP = 1e-11  # a β this close to a bound, relative to the free ones, is tried on it
 SNAPS = 4
@@ -21,9 +21,11 @@ REFINEMENTS, CONTRACTION = 8, 8.0  # at most so many, while each shrinks the cor
 
 @dataclass(frozen=True)
 class Iterate:
+    """The solver's current point."""
+
     beta: Vector
     w: Vector
-    """In the space's own terms: weights on features, or coefficients on rows."""
+    """As the `Space` holds it: weights on features, or coefficients on rows."""
     b: Vector
     step: float
     """The proximal step s reached so far."""
@@ -32,9 +34,10 @@ class Iterate:
 
 
 def finish(space: Space, terms: Terms, current: Iterate) -> Iterate:
-    """The exact point for the free terms, with its error. It is optimal if they are right.
+    """Return the solution of the KKT equations on the free terms, with its KKT error.
 
-    At a degenerate optimum some free rows belong on a bound, and land a rounding error from it.
+    It is optimal if the free set is right. At a degenerate optimum some free terms belong on a
+    bound and land a rounding error from it, so they are put on it and the rest solved again.
     """
     attempts = []
     for _ in range(SNAPS):
@@ -45,66 +48,26 @@ def finish(space: Space, terms: Terms, current: Iterate) -> Iterate:
             current = replace(current, w=space.combine(current.beta, carefully=True))
         current = _with_unpinned_intercepts(space, terms, current, free)
         inside = np.array_equal(terms.clip(current.beta), current.beta)
-        attempts.append(
-            replace(current, error=kkt_error(space, terms, current) if inside else np.inf)
-        )
-        reach = (
-            SNAP * np.abs(current.beta[free]).max(initial=0.0)
-            + SETTLED * sum_noise(terms, current.beta).max()
-        )
-        reach = np.minimum(reach, SNAP * (terms.upper - terms.lower))
-        low, high = current.beta <= terms.lower + reach, current.beta >= terms.upper - reach
+        error = kkt_error(space, terms, current) if inside else np.inf
+        attempts.append(replace(current, error=error))
+        radius = SNAP * np.abs(current.beta[free]).max(initial=0.0)
+        radius += SETTLED * sum_noise(terms, current.beta).max()
+        radius = np.minimum(radius, SNAP * (terms.upper - terms.lower))
+        low, high = current.beta <= terms.lower + radius, current.beta >= terms.upper - radius
         snapped = np.where(low, terms.lower, np.where(high, terms.upper, current.beta))
-        if np.array_equal(snapped, current.beta) or (
-            inside and attempts[-1].error > WORTH_SNAPPING
-        ):
+        if np.array_equal(snapped, current.beta) or (inside and error > WORTH_SNAPPING):
             break
         current = replace(current, beta=snapped)
     return min(reversed(attempts), key=lambda attempt: max(attempt.error, SETTLED))
 
 
-def rebalanced(space: Space, terms: Terms, current: Iterate) -> Iterate:
-    """`current` with only its sum corrected, for free rows too nearly dependent to solve for."""
-    room = np.minimum(current.beta - terms.lower, terms.upper - current.beta)
-    beta = current.beta
-    if terms.constrained and room.any():
-        shares = terms.imbalance(beta, current.b) / np.maximum(terms.totals(room), TINY)
-        beta = terms.clip(beta - np.where(room > 0, terms.per_term(shares) * room, 0.0))
-    current = replace(current, beta=beta, w=space.settle(current.w, beta))
-    return replace(current, error=kkt_error(space, terms, current))
-
-
-def kkt_error(space: Space, terms: Terms, current: Iterate) -> float:
-    """The worst violation of a KKT condition, in units of its own rounding error."""
-    gradient = terms.gradient(current.beta, space.scores(current.w), current.b)
-    errors = [
-        (
-            terms.violations(current.beta, gradient)
-            / noise(terms, current, space.sizes(current.w, current.beta))
-        ).max(),
-        (np.abs(terms.imbalance(current.beta, current.b)) / sum_noise(terms, current.beta)).max(),
-        space.mismatch(current.w, current.beta),
-    ]
-    return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
-
-
-def sum_noise(terms: Terms, beta: Vector) -> Vector:
-    """The rounding error to expect in each group's sum."""
-    return EPS * (terms.totals(np.abs(beta)) + terms.sum_sizes) + TINY
-
-
-def noise(terms: Terms, current: Iterate, sizes: Vector) -> Vector:
-    """The rounding error to expect in each row's gradient."""
-    return (
-        EPS * (np.abs(terms.target) + np.abs(terms.per_term(current.b)) + sizes + sizes.mean())
-        + TINY
-    )
-
-
 def solve_equations(
     space: Space, terms: Terms, current: Iterate, free: Index, rounds: int = REFINEMENTS
 ) -> Iterate:
-    """Iterative refinement, until the corrections stop shrinking."""
+    """Return the solution of the free terms' KKT equations, ignoring the bounds.
+
+    It uses iterative refinement, until the corrections stop shrinking.
+    """
     system = space.system(terms, free, terms.ridge[free], final=True)
     beta, w, b = current.beta.copy(), current.w, current.b
     previous = np.inf
@@ -122,7 +85,10 @@ def solve_equations(
 
 
 def _with_unpinned_intercepts(space: Space, terms: Terms, current: Iterate, free: Index) -> Iterate:
-    """In a group with no free term, a free b goes to the middle of what the terms allow."""
+    """Return the iterate with b set in each group that has no free term.
+
+    A free b goes to the middle of its interval, and a penalized one to Σβ.
+    """
     unpinned = np.bincount(terms.group[free], minlength=len(current.b)) == 0
     if not unpinned.any():
         return current
@@ -131,3 +97,37 @@ def _with_unpinned_intercepts(space: Space, terms: Terms, current: Iterate, free
     else:
         b = terms.imbalance(current.beta, 0 * current.b) / terms.curvature
     return replace(current, b=np.where(unpinned, b, current.b))
+
+
+def rebalanced(space: Space, terms: Terms, current: Iterate) -> Iterate:
+    """Return `current` with only its sums corrected, for free rows too dependent to solve for."""
+    to_bound = np.minimum(current.beta - terms.lower, terms.upper - current.beta)
+    beta = current.beta
+    if terms.constrained and to_bound.any():
+        shares = terms.imbalance(beta, current.b) / np.maximum(terms.totals(to_bound), TINY)
+        beta = terms.clip(beta - np.where(to_bound > 0, terms.per_term(shares) * to_bound, 0.0))
+    current = replace(current, beta=beta, w=space.settle(current.w, beta))
+    return replace(current, error=kkt_error(space, terms, current))
+
+
+def kkt_error(space: Space, terms: Terms, current: Iterate) -> float:
+    """Return the worst violation of a KKT condition, in units of its own rounding error."""
+    gradient = terms.gradient(current.beta, space.scores(current.w), current.b)
+    rounding = noise(terms, current, space.sizes(current.w, current.beta))
+    errors = [
+        (terms.violations(current.beta, gradient) / rounding).max(),
+        (np.abs(terms.imbalance(current.beta, current.b)) / sum_noise(terms, current.beta)).max(),
+        space.mismatch(current.w, current.beta),
+    ]
+    return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
+
+
+def sum_noise(terms: Terms, beta: Vector) -> Vector:
+    """Return the rounding error to expect in each group's sum, εΣ|β|."""
+    return EPS * (terms.totals(np.abs(beta)) + terms.sum_sizes) + TINY
+
+
+def noise(terms: Terms, current: Iterate, sizes: Vector) -> Vector:
+    """Return the rounding error to expect in each gradient, ε(|t| + |b| + sizes + mean size)."""
+    magnitudes = np.abs(terms.target) + np.abs(terms.per_term(current.b)) + sizes + sizes.mean()
+    return EPS * magnitudes + TINY

@@ -8,7 +8,6 @@ Wang and Song, arXiv:1910.01312.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -42,15 +41,45 @@ REACH = 2.0  # keep the rows within this many times the last step's movement of 
 WORTH_SHRINKING, STILL_WORTH_IT = 0.5, 0.7  # shares of the rows that are kept
 
 
+def ascend(space: Space, terms: Terms, current: Iterate, monitor: Monitor) -> Iterate:
+    """Return the optimum of `terms`, or the best attempt; its `error` tells which.
+
+    It takes ever longer proximal steps, and tries `finish` whenever the free set stops changing.
+    """
+    best, stalled = replace(current, beta=terms.clip(current.beta), error=np.inf), 0
+    exhausted = 0
+    for _ in range(PROXIMAL_STEPS):
+        after, newton_steps = proximal_step(space, terms, current, monitor)
+        if not (np.isfinite(after.w).all() and np.isfinite(after.beta).all()):
+            break
+        free = terms.free(after.beta)
+        changes = int(np.count_nonzero(free != terms.free(current.beta)))
+        current = replace(after, step=next_step(space, terms, after, newton_steps))
+        if is_steady(changes, free) or current.step <= after.step:
+            attempt = finish(space, terms, current)
+            if attempt.error > SETTLED and current.step <= after.step:
+                attempt = min(attempt, rebalanced(space, terms, current), key=lambda a: a.error)
+            hopeless = best.error < NEARLY_SETTLED or current.step <= after.step
+            stalled = stalled + 1 if hopeless and not attempt.error < best.error / 2 else 0
+            best = attempt if attempt.error < best.error else best
+        if best.error == np.inf:
+            best = current
+        exhausted += newton_steps == NEWTON_STEPS
+        gave_up = stalled > PATIENCE or exhausted > EXHAUSTIONS
+        if best.error <= SETTLED or gave_up or monitor.out_of_time:
+            break
+    return best
+
+
 def proximal_step(
     space: Space, terms: Terms, current: Iterate, monitor: Monitor
 ) -> tuple[Iterate, int]:
-    """The next iterate, and the number of Newton steps that it took."""
+    """Return the next iterate, and the number of Newton steps that it took."""
     step = current.step * terms.weight
-    damping = terms.ridge + 1 / step
-    gain = 1 / damping
+    regularisation = terms.ridge + 1 / step
+    penalty = 1 / regularisation
     w, b = current.w, current.b
-    unclipped = current.beta + gain * terms.gradient(current.beta, space.scores(w), b)
+    unclipped = current.beta + penalty * terms.gradient(current.beta, space.scores(w), b)
     beta = terms.clip(unclipped)
     for count in range(1, NEWTON_STEPS + 1):  # noqa: B007
         free = np.flatnonzero(terms.free(unclipped))
@@ -63,19 +92,19 @@ def proximal_step(
         elif len(free) == 0:
             dw, db = r_w, r_b / (terms.curvature or np.inf)
         else:
-            system = space.system(terms, free, damping[free], final=False)
+            system = space.system(terms, free, regularisation[free], final=False)
             dw, _, db = system(r_w, np.zeros(len(free)), r_b)
         dg = space.scores(dw)
         decrement = space.inner(dw, dg, r_w) + float(db @ r_b)
         if not decrement > 0:
             break
-        bend = max(space.inner(dw, dg, dw), 0.0) + (
-            terms.curvature * float(db @ db) if db.any() else 0.0
-        )
+        curvature = max(space.inner(dw, dg, dw), 0.0)
+        if db.any():
+            curvature += terms.curvature * float(db @ db)
         df = dg + terms.per_term(db)
-        t = line_search(unclipped, terms.lower, terms.upper, df, gain, decrement, bend)
+        t = line_search(unclipped, terms.lower, terms.upper, df, penalty, decrement, curvature)
         w, b = w + t * dw, b + t * db
-        unclipped = unclipped - t * gain * df
+        unclipped = unclipped - t * penalty * df
         beta = terms.clip(unclipped)
         monitor.count_step()
         same_rows = np.array_equal(free, np.flatnonzero(terms.free(unclipped)))
@@ -88,49 +117,20 @@ def proximal_step(
     return Iterate(beta, w, b, current.step), count
 
 
-def ascend(space: Space, terms: Terms, current: Iterate, monitor: Monitor) -> Iterate:
-    """The optimum of `terms`, or the best attempt; `error` tells which."""
-    best, stalled = replace(current, beta=terms.clip(current.beta), error=np.inf), 0
-    exhausted = 0
-    for _ in range(PROXIMAL_STEPS):
-        after, newton_steps = proximal_step(space, terms, current, monitor)
-        if not (np.isfinite(after.w).all() and np.isfinite(after.beta).all()):
-            break
-        free = terms.free(after.beta)
-        changes = np.count_nonzero(free != terms.free(current.beta))
-        current = replace(after, step=next_step(space, terms, after, newton_steps))
-        if is_steady(changes, free) or current.step <= after.step:
-            attempt = finish(space, terms, current)
-            if attempt.error > SETTLED and current.step <= after.step:
-                attempt = min(attempt, rebalanced(space, terms, current), key=lambda a: a.error)
-            hopeless = best.error < NEARLY_SETTLED or current.step <= after.step
-            stalled = stalled + 1 if hopeless and not attempt.error < best.error / 2 else 0
-            best = attempt if attempt.error < best.error else best
-        if best.error == np.inf:
-            best = current
-        exhausted += newton_steps == NEWTON_STEPS
-        if (
-            best.error <= SETTLED
-            or stalled > PATIENCE
-            or exhausted > EXHAUSTIONS
-            or monitor.out_of_time
-        ):
-            break
-    return best
+def first_step(terms: Terms, f_scale: float, diagonal: Vector, limit: float = GRAM_REACH) -> float:
+    """Return the first proximal step, min(C/f_scale, limit/K), for the mean C and mean diagonal.
 
-
-def is_steady(changes: Any, free: Mask) -> bool:
-    return bool(changes <= free.sum() // STEADY)
-
-
-def first_step(terms: Terms, f_scale: float, diagonal: Vector, reach: float = GRAM_REACH) -> float:
-    """C/height smooths the loss over the margin's own height; a hard margin's β scale like 1/K."""
+    The first smooths the loss over the scale of f. The second suits a hard margin, where β ~ 1/K.
+    """
     costs = np.minimum(terms.upper - terms.lower, 0.5 / terms.ridge)
-    return float(min(costs.mean() / np.float64(f_scale), reach / (np.mean(diagonal) or 1.0)))
+    return float(min(costs.mean() / np.float64(f_scale), limit / (np.mean(diagonal) or 1.0)))
 
 
 def next_step(space: Space, terms: Terms, current: Iterate, newton_steps: int) -> float:
-    """Grow faster when Newton finds it easy, up to where rounding in f would swamp β."""
+    """Return a longer proximal step, capped where rounding in f would swamp β.
+
+    It grows faster if the last one took few Newton steps.
+    """
     growth = {1: GROWTH_IF_EASY, NEWTON_STEPS: GROWTH_IF_HARD}.get(newton_steps, GROWTH)
     noise = EPS * np.median(
         np.abs(terms.target) + np.abs(current.b).max() + space.sizes(current.w, current.beta)
@@ -139,10 +139,15 @@ def next_step(space: Space, terms: Terms, current: Iterate, newton_steps: int) -
     return float(min(current.step * growth, ceiling)) if ceiling > 0 else current.step * growth
 
 
+def is_steady(changes: int, free: Mask) -> bool:
+    """Whether so few terms entered or left the free set that its equations are worth solving."""
+    return bool(changes <= free.sum() // STEADY)
+
+
 def ascend_shrinking(
     space: FeatureSpace, terms: Terms, current: Iterate, monitor: Monitor
 ) -> Iterate:
-    """Step on all the rows only until most have settled at a bound, then recurse on the rest."""
+    """Return what `ascend` does, but shrink: set aside the rows that have settled at a bound."""
     if len(current.beta) <= FEW_ROWS:
         return ascend(space, terms, current, monitor)
     f = space.scores(current.w) + terms.per_term(current.b)
@@ -160,7 +165,7 @@ def ascend_shrinking(
             break
         if free.any() and near.mean() <= WORTH_SHRINKING:
             return _ascend_near(space, terms, current, near, radius, monitor)
-        if is_steady(np.count_nonzero(free != terms.free(before.beta)), free):
+        if is_steady(int(np.count_nonzero(free != terms.free(before.beta))), free):
             break
     return ascend(space, terms, current, monitor)
 
@@ -168,7 +173,7 @@ def ascend_shrinking(
 def _ascend_near(
     space: FeatureSpace, terms: Terms, current: Iterate, near: Mask, radius: float, monitor: Monitor
 ) -> Iterate:
-    """Solve on the `near` rows, and admit more for as long as others violate the conditions."""
+    """Return the optimum, solving on the `near` rows and adding others that violate KKT."""
     step = current.step
     while near.mean() <= STILL_WORTH_IT:
         rows = np.flatnonzero(near)

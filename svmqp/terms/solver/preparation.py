@@ -28,7 +28,7 @@ DENSE_FILL, DENSE_ENTRIES = 1 / 4, 2**17  # features this full, or this few, mul
 
 
 class Merged:
-    """Identical rows with one target become one row with the sum of their weights."""
+    """A smaller instance, in which rows with the same x and y are one row of their total weight."""
 
     def __init__(self, original: Instance) -> None:
         self.original = original
@@ -44,7 +44,7 @@ class Merged:
         self.instance = original if unchanged else original.take(rows, self._weights)
 
     def gather(self, point: Point) -> Point:
-        """A merged β is on a bound, exactly, if all its parts are."""
+        """Return the point on the merged rows. A β is exactly on a bound if all its parts are."""
         terms, merged = self.original.terms, self.instance.terms
         beta = terms.clip(point.beta)
         summed = self._sums(beta)
@@ -53,7 +53,7 @@ class Merged:
         return replace(point, beta=summed, xi=None)
 
     def scatter(self, point: Point) -> Point:
-        """Back to the original rows. A β on its bound stays exactly on theirs."""
+        """Return the point on the original rows. A β on its bound is exactly on theirs."""
         if self.instance is self.original:
             return point
         terms, merged = self.original.terms, self.instance.terms
@@ -63,7 +63,7 @@ class Merged:
         return replace(point, beta=beta)
 
     def shares(self, totals: Any) -> Vector:
-        """Divide each merged term's total among its rows, in proportion to their weights."""
+        """Return each merged term's total divided among its rows, in proportion to weight."""
         shares = np.zeros((len(self.original.suffixes), self.original.n))
         fractions = self.original.weights[self._included] / self._weights[self.group]
         shares[:, self._included] = self.instance.by_row(totals)[:, self.group] * fractions
@@ -77,7 +77,11 @@ class Merged:
 
 
 class Coordinates:
-    """b from a nearby origin, and explicit features centred, compacted and listed by term."""
+    """A change of variables that reduces rounding, between a `Point` and an `Iterate`.
+
+    b is measured from its optimum at w = 0. Explicit features are centred, lose their empty
+    columns, and are repeated for each term.
+    """
 
     def __init__(self, data: Instance) -> None:
         terms = data.terms
@@ -96,9 +100,9 @@ class Coordinates:
                 Z = dense(Z) if np.prod(Z.shape) < max(Z.nnz / DENSE_FILL, DENSE_ENTRIES) else Z
             self._centre = centre_of(Z) if terms.constrained else np.zeros(Z.shape[1])
             # Σβ is known, so what centring takes from Σβφ is a constant.
-            held = terms.sums.sum() * self._centre
+            constant = terms.sums.sum() * self._centre
             centred = data.by_term(shifted(Z, self._centre))
-            self.features = FeatureSpace(centred, terms.f_scale, held, np.abs(held))
+            self.features = FeatureSpace(centred, terms.f_scale, constant, np.abs(constant))
 
     def to_iterate(self, point: Point) -> Iterate:
         beta, b = self.terms.clip(point.beta), point.b - self._origin

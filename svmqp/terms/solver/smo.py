@@ -29,121 +29,6 @@ COMPACT_SWEEPS = 50  # steps per term on a compacted block, before the others ar
 FEWEST_STEPS = 500  # between two attempts to compact
 
 
-@inlined
-def _ranked(score: float, place: int) -> int:
-    return (bits_of(score) & ~PLACES) | place
-
-
-@compiled(fastmath=True)
-def _steepest(slopes: Vector, may_rise: Vector, floor: float) -> int:
-    best = 0
-    for k in range(len(slopes)):
-        best = max(best, _ranked(abs(max(slopes[k] - floor, 0.0) * may_rise[k]), k))
-    return best & PLACES
-
-
-@compiled(fastmath=True)
-def _partner(
-    slopes: Vector,
-    may_fall: Vector,
-    diagonal: Vector,
-    row: Vector,
-    top: float,
-    own: float,
-    flat: float,
-) -> tuple[int, int]:
-    """The place where the dual gains most, and the bits of the widest gap in slope."""
-    best, widest = 0, 0
-    for k in range(len(slopes)):
-        gap = abs(max(top - slopes[k], 0.0) * may_fall[k])
-        best = max(best, _ranked(gap * gap / max(own + diagonal[k] - 2 * row[k], flat), k))
-        widest = max(widest, bits_of(gap))
-    return best & PLACES, widest
-
-
-@compiled(fastmath=True)
-def _shift(slopes: Vector, move: float, row: Vector, other: Vector) -> None:
-    for k in range(len(slopes)):
-        slopes[k] -= move * (np.float64(row[k]) - np.float64(other[k]))
-
-
-@compiled()
-def climb(
-    Q: Matrix,
-    slopes: Vector,
-    beta: Vector,
-    lower: Vector,
-    upper: Vector,
-    starts: Index,
-    tol: float,
-    steps: int,
-) -> int:
-    """Step in place until no two slopes that could be evened differ by tol. Returns the count."""
-    groups, diagonal = len(starts) - 1, np.empty(len(beta))
-    may_rise, may_fall = np.empty(len(beta)), np.empty(len(beta))
-    rounding_errors, flat = np.full(groups, np.inf), 1e-300
-    for g in range(groups):
-        for k in range(starts[g], starts[g + 1]):
-            may_rise[k], may_fall[k], diagonal[k] = beta[k] < upper[k], beta[k] > lower[k], Q[k, k]
-            flat = max(flat, FLAT * diagonal[k])
-            rounding_errors[g] = min(rounding_errors[g], slopes[k])
-    settled, g, step, as_float = 0, 0, 0, np.zeros(1)
-    while step < steps and settled < 2 * groups:  # twice: the floor may have been too high
-        g = (g + 1) % groups
-        start, stop = starts[g], starts[g + 1]
-        settled += 1
-        if start == stop:
-            continue
-        own, rising, falling = slopes[start:stop], may_rise[start:stop], may_fall[start:stop]
-        i = start + _steepest(own, rising, rounding_errors[g])
-        j, as_float.view(np.int64)[0] = _partner(
-            own, falling, diagonal[start:stop], Q[i, start:stop], slopes[i], diagonal[i], flat
-        )
-        j, gap = j + start, as_float[0]
-        if gap <= tol or not may_rise[i] or not may_fall[j] or slopes[i] <= rounding_errors[g]:
-            rounding_errors[g] = np.inf
-            for k in range(start, stop):
-                if may_fall[k]:
-                    rounding_errors[g] = min(rounding_errors[g], slopes[k])
-            continue
-        rounding_errors[g] = slopes[i] - 4 * gap
-        above, below = upper[i] - beta[i], beta[j] - lower[j]
-        curvature = max(diagonal[i] + diagonal[j] - 2 * Q[i, j], flat)
-        move = min((slopes[i] - slopes[j]) / curvature, above, below)
-        beta[i] = upper[i] if move == above else min(beta[i] + move, upper[i])
-        beta[j] = lower[j] if move == below else max(beta[j] - move, lower[j])
-        for k in (i, j):
-            may_rise[k], may_fall[k] = beta[k] < upper[k], beta[k] > lower[k]
-        _shift(slopes, move, Q[i], Q[j])
-        step, settled = step + 1, 0
-    return step
-
-
-@compiled()
-def gather(Q: Matrix, places: Index) -> Matrix:
-    """Q[places][:, places]."""
-    out = np.empty((len(places), len(places)), Q.dtype)
-    for i in range(len(places)):
-        source, line = Q[places[i]], out[i]
-        for j in range(len(places)):
-            line[j] = source[np.uint64(places[j])]
-    return out
-
-
-@compiled(fastmath=True)
-def subtract_rows(slopes: Vector, Q: Matrix, change: Vector) -> None:
-    """slopes −= Q @ change, reading only the rows that changed."""
-    for i in range(len(change)):
-        if change[i] != 0:
-            row, amount = Q[i], change[i]
-            for k in range(len(slopes)):
-                slopes[k] -= amount * row[k]
-
-
-def step_work(terms: int) -> float:
-    return 100 + 1.2 * terms
-
-
 @dataclass
 class Block:
     """maximise t·β − ½βᵀQβ in the boxes, with each group's sum kept. `slopes` is t − Qβ."""
@@ -167,7 +52,7 @@ class Block:
         return np.searchsorted(self.group, np.arange(self.groups + 1))
 
     def ends(self) -> tuple[Vector, Vector]:
-        """Each group's greatest slope where β may rise, and its least where β may fall."""
+        """Return each group's greatest slope where β may rise, and its least where β may fall."""
         rising = np.where(self.beta < self.upper, self.slopes, -np.inf)
         falling = np.where(self.beta > self.lower, self.slopes, np.inf)
         parts = [slice(*ends) for ends in pairwise(self.starts)]
@@ -181,6 +66,7 @@ class Block:
 
     @property
     def gap(self) -> float:
+        """The largest difference in slope within a pair that can move. It is 0 at the optimum."""
         top, bottom = self.ends()
         return float(max((top - bottom).max(), 0.0))
 
@@ -189,18 +75,25 @@ class Block:
         return middle(*self.ends())
 
     def part(self, places: Index) -> Block:
-        vectors = {
-            k: getattr(self, k)[places] for k in ("slopes", "beta", "lower", "upper", "group")
-        }
-        return replace(self, Q=gather(self.Q, places), **vectors)
+        """Return the block of these terms, with the others fixed."""
+        return replace(
+            self,
+            Q=gather(self.Q, places),
+            slopes=self.slopes[places],
+            beta=self.beta[places],
+            lower=self.lower[places],
+            upper=self.upper[places],
+            group=self.group[places],
+        )
 
     def adopt(self, places: Index, beta: Vector) -> None:
+        """Set these terms' β, and update all slopes."""
         change = np.zeros(len(self.beta))
         change[places], self.beta[places] = beta - self.beta[places], beta
         subtract_rows(self.slopes, self.Q, change)
 
     def climb(self, tol: float, budget: float) -> float:
-        """SMO until the gap is within tol or the budget is spent. Returns the work done."""
+        """Run SMO with shrinking until the gap is ≤ tol or the budget ends. Return the work."""
         size, work, level = len(self.beta), 0.0, self.b[self.group]
         self.slopes -= level  # or the last, tiny steps are lost in the rounding of b
         while work < budget and not self.monitor.out_of_time:
@@ -231,3 +124,122 @@ class Block:
                 break
         self.slopes += level
         return work
+
+
+def step_work(terms: int) -> float:
+    """Return the predicted work of one SMO step on so many terms."""
+    return 100 + 1.2 * terms
+
+
+@compiled()
+def climb(
+    Q: Matrix,
+    slopes: Vector,
+    beta: Vector,
+    lower: Vector,
+    upper: Vector,
+    starts: Index,
+    tol: float,
+    steps: int,
+) -> int:
+    """Take SMO steps in place, until the gap is within tol or `steps` ends. Return the count."""
+    groups, diagonal = len(starts) - 1, np.empty(len(beta))
+    may_rise, may_fall = np.empty(len(beta)), np.empty(len(beta))
+    baselines, flat = np.full(groups, np.inf), 1e-300
+    for g in range(groups):
+        for k in range(starts[g], starts[g + 1]):
+            may_rise[k], may_fall[k], diagonal[k] = beta[k] < upper[k], beta[k] > lower[k], Q[k, k]
+            flat = max(flat, FLAT * diagonal[k])
+            baselines[g] = min(baselines[g], slopes[k])
+    settled, g, step, as_float = 0, 0, 0, np.zeros(1)
+    while step < steps and settled < 2 * groups:  # twice: the baseline may have been too high
+        g = (g + 1) % groups
+        start, stop = starts[g], starts[g + 1]
+        settled += 1
+        if start == stop:
+            continue
+        own, rising, falling = slopes[start:stop], may_rise[start:stop], may_fall[start:stop]
+        i = start + _steepest(own, rising, baselines[g])
+        j, as_float.view(np.int64)[0] = _partner(
+            own, falling, diagonal[start:stop], Q[i, start:stop], slopes[i], diagonal[i], flat
+        )
+        j, gap = j + start, as_float[0]
+        if gap <= tol or not may_rise[i] or not may_fall[j] or slopes[i] <= baselines[g]:
+            baselines[g] = np.inf
+            for k in range(start, stop):
+                if may_fall[k]:
+                    baselines[g] = min(baselines[g], slopes[k])
+            continue
+        baselines[g] = slopes[i] - 4 * gap
+        above, below = upper[i] - beta[i], beta[j] - lower[j]
+        curvature = max(diagonal[i] + diagonal[j] - 2 * Q[i, j], flat)
+        move = min((slopes[i] - slopes[j]) / curvature, above, below)
+        beta[i] = upper[i] if move == above else min(beta[i] + move, upper[i])
+        beta[j] = lower[j] if move == below else max(beta[j] - move, lower[j])
+        for k in (i, j):
+            may_rise[k], may_fall[k] = beta[k] < upper[k], beta[k] > lower[k]
+        _shift(slopes, move, Q[i], Q[j])
+        step, settled = step + 1, 0
+    return step
+
+
+@compiled(fastmath=True)
+def _steepest(slopes: Vector, may_rise: Vector, baseline: float) -> int:
+    """Return the index of the greatest slope above `baseline` among the terms that may rise."""
+    best = 0
+    for k in range(len(slopes)):
+        best = max(best, _ranked(abs(max(slopes[k] - baseline, 0.0) * may_rise[k]), k))
+    return best & PLACES
+
+
+@compiled(fastmath=True)
+def _partner(
+    slopes: Vector,
+    may_fall: Vector,
+    diagonal: Vector,
+    row: Vector,
+    top: float,
+    own: float,
+    flat: float,
+) -> tuple[int, int]:
+    """Return the partner that raises the dual most, and the bits of the widest gap in slope."""
+    best, widest = 0, 0
+    for k in range(len(slopes)):
+        gap = abs(max(top - slopes[k], 0.0) * may_fall[k])
+        best = max(best, _ranked(gap * gap / max(own + diagonal[k] - 2 * row[k], flat), k))
+        widest = max(widest, bits_of(gap))
+    return best & PLACES, widest
+
+
+@inlined
+def _ranked(score: float, place: int) -> int:
+    """Return an integer that sorts like the score ≥ 0, and has `place` in its last bits."""
+    return (bits_of(score) & ~PLACES) | place
+
+
+@compiled(fastmath=True)
+def _shift(slopes: Vector, move: float, row: Vector, other: Vector) -> None:
+    """Update the slopes for a step: slopes −= move·(row − other)."""
+    for k in range(len(slopes)):
+        slopes[k] -= move * (np.float64(row[k]) - np.float64(other[k]))
+
+
+@compiled()
+def gather(Q: Matrix, places: Index) -> Matrix:
+    """Return Q[places][:, places]."""
+    out = np.empty((len(places), len(places)), Q.dtype)
+    for i in range(len(places)):
+        source, line = Q[places[i]], out[i]
+        for j in range(len(places)):
+            line[j] = source[np.uint64(places[j])]
+    return out
+
+
+@compiled(fastmath=True)
+def subtract_rows(slopes: Vector, Q: Matrix, change: Vector) -> None:
+    """slopes −= Q @ change, reading only the rows that changed."""
+    for i in range(len(change)):
+        if change[i] != 0:
+            row, amount = Q[i], change[i]
+            for k in range(len(slopes)):
+                slopes[k] -= amount * row[k]

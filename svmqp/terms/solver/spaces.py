@@ -36,42 +36,49 @@ BYTES_PER_ENTRY = 24.0  # K, its free part and a factor
 
 
 class Space(Protocol):
+    """The linear algebra that Newton's method needs, whichever way w is held."""
+
     @property
     def diagonal(self) -> Vector:
         """‖φᵢ‖²."""
 
     def combine(self, beta: Vector, *, carefully: bool = False) -> Vector:
-        """Σβᵢφᵢ, with the rows held outside."""
+        """Return Σβᵢφᵢ, including the fixed rows. `carefully` asks for an accurate sum."""
 
     def settle(self, w: Vector, beta: Vector) -> Vector:
-        """The w to keep, when w = Σβᵢφᵢ up to rounding."""
+        """Return the more accurate of w and Σβᵢφᵢ, which are equal up to rounding."""
 
     def scores(self, w: Vector) -> Vector:
-        """w·φᵢ on each row."""
+        """Return w·φᵢ on each row."""
 
     def inner(self, w: Vector, its_scores: Vector, other: Vector) -> float:
-        """w·other."""
+        """Return w·other, given the scores of w."""
 
     def sizes(self, w: Vector, beta: Vector) -> Vector:
-        """The scores' rounding error, over ε."""
+        """Return the scores' rounding error, divided by ε."""
 
     def mismatch(self, w: Vector, beta: Vector) -> float:
-        """|w − Σβᵢφᵢ|, in units of its rounding error."""
+        """Return max|w − Σβᵢφᵢ|, in units of its rounding error."""
 
-    def system(self, terms: Terms, free: Index, damping: Vector, final: bool) -> System:
-        """The system on the free rows. A `final` one may be singular, and must be accurate."""
+    def system(self, terms: Terms, free: Index, regularisation: Vector, final: bool) -> System:
+        """Return a solver of Newton's system on the free terms, with Λ = `regularisation`.
+
+        A `final` system may be singular, and must be solved accurately.
+        """
 
     def restrict(self, terms: Terms, rows: Index, beta: Vector) -> tuple[Space, Terms]:
-        """The problem in `rows`, with the others held at β."""
+        """Return the subproblem in `rows`, with the other rows fixed at β."""
 
 
 @dataclass(frozen=True)
 class FeatureSpace:
+    """w is a vector of weights on explicit features. Z has the features of each term."""
+
     Z: Rows
     f_scale: float
     """The scale of f, as in `Terms`."""
     held: Vector
-    """Σβᵢφᵢ over the rows held outside."""
+    """Σβᵢφᵢ over the fixed rows, which `restrict` left out."""
     held_sizes: Vector
 
     @classmethod
@@ -79,11 +86,10 @@ class FeatureSpace:
         return cls(Z, f_scale, np.zeros(Z.shape[1]), np.zeros(Z.shape[1]))
 
     def restrict(self, terms: Terms, rows: Index, beta: Vector) -> tuple[FeatureSpace, Terms]:
-        held = without(beta, rows)
-        sizes = self.held_sizes + np.abs(held) @ self._magnitudes
-        return FeatureSpace(
-            self.Z[rows], self.f_scale, self.combine(held, carefully=True), sizes
-        ), terms.take(rows, beta)
+        fixed = without(beta, rows)
+        sizes = self.held_sizes + np.abs(fixed) @ self._magnitudes
+        space = FeatureSpace(self.Z[rows], self.f_scale, self.combine(fixed, carefully=True), sizes)
+        return space, terms.take(rows, beta)
 
     @cached_property
     def _magnitudes(self) -> Rows:
@@ -110,32 +116,32 @@ class FeatureSpace:
         return float(w @ other)
 
     def sizes(self, w: Vector, beta: Vector) -> Vector:
-        # w inherits the rounding of Σβᵢφᵢ, unless the margin pins it more tightly.
+        # w inherits the rounding of Σβᵢφᵢ, unless the margin conditions bound it more tightly.
         own, inherited = self._magnitudes @ np.abs(w), self._magnitudes @ self._term_sizes(beta)
         return own + np.minimum(inherited, self.f_scale or own.mean() + EPS * inherited)
 
     def mismatch(self, w: Vector, beta: Vector) -> float:
-        floor = EPS * (self._term_sizes(beta) + np.abs(w).max()) + TINY
-        return float((np.abs(w - self.combine(beta, carefully=True)) / floor).max())
+        rounding = EPS * (self._term_sizes(beta) + np.abs(w).max()) + TINY
+        return float((np.abs(w - self.combine(beta, carefully=True)) / rounding).max())
 
     def _term_sizes(self, beta: Vector) -> Vector:
         return self.held_sizes + np.abs(beta) @ self._magnitudes
 
-    def system(self, terms: Terms, free: Index, damping: Vector, final: bool) -> System:
+    def system(self, terms: Terms, free: Index, regularisation: Vector, final: bool) -> System:
         A, border = self.Z[free], Border.of(terms, free)
         count, width = A.shape
-        determined = count <= width + len(terms.sums) or not damping.any()
+        determined = count <= width + len(terms.sums) or not regularisation.any()
         if final and determined and (width <= NARROW or not sp.issparse(A)):
-            return linear_systems.by_orthogonal_rows(dense(A), damping, border)
+            return linear_systems.by_orthogonal_rows(dense(A), regularisation, border)
         if width <= NARROW:
             pairs = np.sum(np.diff(A.indptr) ** 2.0) if sp.issparse(A) else np.inf
             thin = SPARSE_PAIR * pairs + SPARSE_CALL < count * width**2
-            return linear_systems.in_weights(A if thin else dense(A), damping, border)
+            return linear_systems.in_weights(A if thin else dense(A), regularisation, border)
         border = border.lifted_for(self.diagonal[free])
         if count <= FACTORED_ROWS:
-            solve = cholesky(dense(A @ A.T) + border.between() + np.diag(damping))
+            solve = cholesky(dense(A @ A.T) + border.between() + np.diag(regularisation))
         else:
-            solve = by_products(A, damping, border)
+            solve = by_products(A, regularisation, border)
 
         def plain(r_w: Vector, r_f: Vector) -> tuple[Vector, Vector]:
             dbeta = solve(r_f - A @ r_w)
@@ -146,9 +152,11 @@ class FeatureSpace:
 
 @dataclass(frozen=True)
 class GramSpace:
+    """w is a vector of coefficients on the terms, and K is their Gram matrix."""
+
     K: Matrix
     held_sizes: Vector
-    """Σ|Kᵢⱼβⱼ| over the rows j held outside, whose scores are part of the target."""
+    """Σ|Kᵢⱼβⱼ| over the fixed rows j, whose scores are part of the target."""
     nonnegative: bool = False
 
     @classmethod
@@ -161,9 +169,9 @@ class GramSpace:
         return cls(data.gram.square(data.terms.row), np.zeros(len(data.terms)))
 
     def restrict(self, terms: Terms, rows: Index, beta: Vector) -> tuple[GramSpace, Terms]:
-        held, part = without(beta, rows), terms.take(rows, beta)
-        space = GramSpace(self.K[np.ix_(rows, rows)], self.sizes(held, held)[rows])
-        return space, replace(part, target=part.target - self.scores(held)[rows])
+        fixed, part = without(beta, rows), terms.take(rows, beta)
+        space = GramSpace(self.K[np.ix_(rows, rows)], self.sizes(fixed, fixed)[rows])
+        return space, replace(part, target=part.target - self.scores(fixed)[rows])
 
     @cached_property
     def _magnitudes(self) -> Matrix:
@@ -192,11 +200,11 @@ class GramSpace:
     def mismatch(self, w: Vector, beta: Vector) -> float:
         return 0.0
 
-    def system(self, terms: Terms, free: Index, damping: Vector, final: bool) -> System:
+    def system(self, terms: Terms, free: Index, regularisation: Vector, final: bool) -> System:
         border = Border.of(terms, free).lifted_for(self.diagonal)
         M = self.K[free].take(free, axis=1)
         M += border.between()
-        M[np.diag_indices_from(M)] += damping
+        M[np.diag_indices_from(M)] += regularisation
         solve = cholesky(M)
 
         def plain(r_w: Vector, r_f: Vector) -> tuple[Vector, Vector]:
