@@ -56,7 +56,7 @@ def test_it_agrees_with_newtons_method(machine, kernel, seed, intercept, in_bloc
 def test_the_corners_of_the_grid_need_no_fallback(gamma, C):
     X, y = blobs(1600, 8)
     s = svmqp.solve(svmqp.KernelDual(X, y, C, kernel=svmqp.Gaussian(gamma=gamma)))
-    assert names(s) == ["OSQP", "block descent", "check"]
+    assert names(s) == ["block descent", "check"]
     primal, dual = recomputed_objectives(s, X, y, C)
     assert primal == pytest.approx(dual, rel=1e-10)
 
@@ -106,7 +106,7 @@ def test_where_no_cache_can_be_written(tmp_path):
     package = Path(svmqp.__file__).parent
     shutil.copytree(package, tmp_path / "svmqp", ignore=shutil.ignore_patterns("__pycache__"))
     # A file in a folder's place stops even a user who may write anywhere.
-    blocked = tmp_path / "svmqp/solving/block/__pycache__"
+    blocked = tmp_path / "svmqp/terms/solver/__pycache__"
     blocked.touch()
     homes = dict.fromkeys(
         ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "LOCALAPPDATA"], str(blocked)
@@ -125,7 +125,7 @@ def test_where_no_cache_can_be_written(tmp_path):
 def test_stages_name_the_steps_that_were_taken(loss, used, unused):
     X, y = make_classification(2000, 8, random_state=0)
     s = svmqp.solve(svmqp.Dual(CSVC(loss=loss), X, y, kernel=svmqp.Gaussian(gamma=0.1)))
-    stage = s.stages[1]
+    stage = s.stages[0]
     counts = re.findall(r"([\d,]+) (?:SMO|active-set|conjugate-gradient)", stage.outcome)
     assert used in stage.outcome and unused not in str(s.stages)
     assert sum(int(count.replace(",", "")) for count in counts) == stage.iterations

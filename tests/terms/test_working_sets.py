@@ -27,7 +27,7 @@ def test_strategies_agree(side, kernel):
     direct, subset = (svmqp.solve(formulation, strategy=s) for s in ("direct", "working_set"))
     assert svmqp.compare(direct, subset, tol=1e-10).agree
     assert direct.stages[0].rows == svmqp.solve(formulation).stages[0].rows == 260
-    assert subset.stages[0].name == "OSQP" and subset.stages[0].rows < 260
+    assert direct.stages[0].name == "OSQP" and "OSQP" not in [t.name for t in subset.stages]
 
 
 @pytest.mark.parametrize("C", [1e-7, 1.0, 100.0, None])
@@ -79,9 +79,7 @@ def test_start(kernel, C):
     assert_no_gap(s, X, y, C)
     assert s.stages[0].name == "start"
     if C == 1:
-        assert (
-            sum(t.iterations for t in s.stages) < sum(t.iterations for t in earlier.stages[1:]) / 2
-        )
+        assert sum(t.iterations for t in s.stages) < sum(t.iterations for t in earlier.stages) / 2
     with pytest.raises(svmqp.InputError, match="different rows"):
         svmqp.solve(svmqp.KernelDual(X[:9], y[:9]), start=earlier)
 

@@ -103,7 +103,7 @@ def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
         current = solve_by_working_sets(state, order, guess.known, guess.g, monitor)
     if current.error == math.inf and terms.constrained:  # let even a failed attempt be feasible
         current = replace(current, beta=terms.balanced(current.beta, -current.beta))
-    if monitor.steps or not monitor.cut_short:
+    if monitor.steps or not monitor.cut_short or not monitor.stages:
         result = f"KKT error of {current.error:.2g} rounding units"
         monitor.record(monitor.method, data.n, "out of time" if monitor.cut_short else result)
     return coordinates.to_point(current)
