@@ -13,15 +13,16 @@ from numpy.typing import NDArray
 
 from svmqp.data import digits
 from svmqp.data.tasks import REGRESSION
-from svmqp.data.training_set import TrainingSet
+from svmqp.data.training_set import BYTES_PER_FEATURE, TrainingSet
 from svmqp.kernels import Linear, Radial
 from svmqp.kernels.balls import sparse_times
 from svmqp.kernels.gram import require_finite
-from svmqp.support.arrays import EPS, ROUNDING, Mask, Matrix, Rows, Vector, weighted_sum
+from svmqp.support.arrays import EPS, ROUNDING, Mask, Matrix, Rows, Vector, dense, weighted_sum
 from svmqp.support.errors import NotApplicableError
 from svmqp.support.extended import from_limbs, rounded
 
 BLOCK_ROWS = 8192  # features are written out for this many new rows at a time
+SAME_W = 1e-10  # of ‖w‖
 ON_MARGIN = 1e-11  # of the scale of f: an optimum's margin rows are this close, whatever tol was
 
 
@@ -75,7 +76,7 @@ class Predictor:
         """Return w·φ(z) for each row of Z, in float64."""
         data = self.data
         if self.w is None or not data.explicit:
-            return data.kernel.gram(Z, data.X).times(self.expansion)[0]
+            return data.kernel.gram(Z, data.spanning_rows).times(self.expansion)[0]
         with np.errstate(all="ignore"):
             blocks = (Z[i : i + BLOCK_ROWS] for i in range(0, Z.shape[0], BLOCK_ROWS))
             return np.concatenate([data.kernel.explicit_features(rows) @ self.w for rows in blocks])
@@ -124,12 +125,18 @@ class FittedPlane(Predictor):
     """A machine's own results, such as ρ."""
     is_degenerate: bool = False
     """Whether the margin ρ has shrunk to nothing, and f with it."""
+    unlabelled_coef: Vector = field(default_factory=lambda: np.zeros(0))
+    """What `dual_coef` is for the training rows, for the unlabelled ones."""
 
     @classmethod
     def of_weights(
-        cls, data: TrainingSet, w: Vector, b: float, dual_coef: Vector, knows_support: bool
+        cls, data: TrainingSet, w: Vector, b: float, coef: Vector, knows_support: bool
     ) -> FittedPlane:
-        """Return the plane of a model whose loss is unknown. Its f is measured against y, or 0."""
+        """Return the plane of a model whose loss is unknown. Its f is measured against y, or 0.
+
+        `coef` has the dual coefficients of the training rows, and then of any unlabelled ones.
+        """
+        dual_coef = coef[: data.n]
         g, sizes = data.features @ w, abs(data.features) @ np.abs(w)
         goal = data.task.goal(data.y)
         gap, f_scale = goal - g - b, data.target_scale or float(np.abs(goal - b).max())
@@ -138,6 +145,7 @@ class FittedPlane(Predictor):
         return cls(
             data=data,
             dual_coef=dual_coef,
+            unlabelled_coef=coef[data.n :],
             b=b,
             w=w,
             f=g + b,
@@ -156,6 +164,36 @@ class FittedPlane(Predictor):
     def rounding_bounds(self) -> Matrix:
         """The rounding error that `levels` − f may have."""
         return ROUNDING * (np.abs(self.levels) + abs(self.b) + self.sizes)
+
+    def kernel_expansion(self) -> Vector:
+        """Return a c with w = Σcᵢφ(xᵢ), over the training rows and then any unlabelled ones.
+
+        If the objective holds w only as s·½‖w‖², then c is the dual coefficients over s, and is as
+        sparse as they are. Otherwise it is found by least squares.
+        """
+        coef, w = np.append(self.dual_coef, self.unlabelled_coef), self.w
+        if w is None or not w.any():
+            return coef if w is None else np.zeros(len(coef))
+        features = self.data.spanning_features
+
+        def gives_w(c: Vector) -> bool:
+            rounding = ROUNDING * np.linalg.norm(np.abs(c) @ abs(features))
+            return bool(np.linalg.norm(c @ features - w) <= SAME_W * self.w_norm + rounding)
+
+        scale = float(coef @ features @ w) / self.w_norm**2
+        for s in (1.0, scale):
+            if s > 0 and gives_w(coef / s):
+                return coef / s + 0.0
+        if not self.data.explicit:
+            return self.data.expansion(w)
+        work = f"The expansion on {len(coef):,} × {len(w):,} features"
+        self.data.require_memory(BYTES_PER_FEATURE * len(coef) * len(w), work, "Use w")
+        if gives_w(c := scipy.linalg.lstsq(dense(features).T, w)[0]):
+            return c
+        raise NotApplicableError(
+            "This w is no combination of the rows, as can happen under a penalty other than ‖w‖². "
+            "Use w, or decision_function."
+        )
 
     def within(self, tol: float) -> Mask:
         """Return the rows whose f is within tol × `f_scale` of one of their `levels`."""

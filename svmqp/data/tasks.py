@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from svmqp.support import inputs
-from svmqp.support.arrays import Vector
-from svmqp.support.errors import InputError
+from svmqp.support.arrays import Index, Vector
+from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.tables import row_error
 
 LARGEST_TARGET = 1e150  # its square must not overflow
@@ -40,6 +40,10 @@ class Task(ABC):
     def alpha(self, dual_coef: Vector, y: Vector) -> Vector:
         """Return each row's α, from its coefficient αy in f = K @ dual_coef + b."""
         return dual_coef * y + 0
+
+    def class_numbers(self, y: Vector) -> Index:
+        """Return each row's place among a classifier's sorted classes."""
+        return (y > 0).astype(np.intp)
 
     def goal(self, y: Vector) -> Vector:
         """Return the value that each row's f is measured against."""
@@ -109,5 +113,38 @@ class Detection(Task):
         return np.zeros(len(y))
 
 
+class ManyClasses(Task):
+    """Two or more labels, read as y = 0, 1, 2, …. The decision values have a column for each plane."""
+
+    name = "multiclass"
+
+    def read_targets(self, y: ArrayLike | None, n: int, title: str) -> tuple[Vector, NDArray[Any]]:
+        if y is None:
+            raise InputError(f"{title} needs y. Give a label for each row.")
+        labels, classes = inputs.as_classes(y, n)
+        if len(classes) < 2:
+            raise InputError(f"y has one class ({classes.item()!r}). Give rows of two or more.")
+        return np.searchsorted(classes, labels).astype(float), classes
+
+    def predict(self, f: Vector, classes: Any, rounding: float) -> NDArray[Any]:
+        return classes[f.argmax(axis=1)]
+
+    def columns(self, f: Vector, y: Vector, classes: Any) -> dict[str, NDArray[Any]]:
+        by_plane = f.reshape(len(y), -1).T
+        names = classes if len(by_plane) == len(classes) else range(len(by_plane))
+        decisions = {f"decision[{name}]": each for name, each in zip(names, by_plane, strict=True)}
+        return {"label": classes[self.class_numbers(y)], **decisions}
+
+    def alpha(self, dual_coef: Vector, y: Vector) -> Vector:
+        raise NotApplicableError("A multiclass model has no one α. Use dual_coef, or multipliers.")
+
+    def class_numbers(self, y: Vector) -> Index:
+        return y.astype(np.intp)
+
+    def goal(self, y: Vector) -> Vector:
+        return np.zeros(len(y))
+
+
 CLASSIFICATION, REGRESSION, DETECTION = Classification(), Regression(), Detection()
+MULTICLASS = ManyClasses()
 TASKS = {task.name: task for task in (CLASSIFICATION, REGRESSION, DETECTION)}

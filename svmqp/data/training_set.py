@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from svmqp.data.tasks import Task
@@ -24,12 +25,14 @@ from svmqp.support.arrays import (
     Matrix,
     Rows,
     Vector,
+    dense,
     frozen,
     read_only,
     same_rows,
     stored_entries,
 )
 from svmqp.support.errors import InputError, NotApplicableError
+from svmqp.support.objects import ObjectRows
 
 INTERCEPTS = ("free", "none", "penalized")
 BYTES_PER_FEATURE = 40.0  # the features, and the copies that a solve makes of them
@@ -41,7 +44,7 @@ class TrainingSet:
 
     X: Rows
     y: Vector
-    """±1 for a classifier, where +1 stands for classes[1]; a regressor's targets; else 1."""
+    """The targets as the `task` reads them: for two classes ±1, where +1 stands for classes[1]."""
     task: Task
     classes: NDArray[Any] | None
     weights: Vector
@@ -61,6 +64,10 @@ class TrainingSet:
     """The factor of each class in `weights`."""
     is_balanced: bool = False
     """Whether class_weight was "balanced", so that `class_weights` follow from the rows."""
+    extra: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """Further data by name, with one entry for each row."""
+    unlabelled: Rows | None = None
+    """Rows without y. The plane spans them too."""
 
     @staticmethod
     def read(
@@ -73,6 +80,8 @@ class TrainingSet:
         memory_limit: float,
         sample_weight: Any = None,
         class_weight: Any = None,
+        extra: Mapping[str, Any] | None = None,
+        unlabelled: Any = None,
         title: str = "This model",
     ) -> TrainingSet:
         """Validate a user's arguments, and copy the data so that later edits cannot reach it.
@@ -86,8 +95,10 @@ class TrainingSet:
         with tables.naming_rows(X, y, sample_weight):
             kernel, rows = kernel.read("X", X)
             targets, classes = task.read_targets(y, rows.shape[0], title)
-            weights, class_weights = _row_weights(targets, classes, sample_weight, class_weight)
-        return TrainingSet(
+            weights, class_weights = _row_weights(
+                task, targets, classes, sample_weight, class_weight
+            )
+        data = TrainingSet(
             X=frozen(rows),
             y=read_only(targets),
             task=task,
@@ -102,6 +113,9 @@ class TrainingSet:
             columns=tables.column_names(X) or tables.file_indices(X),
             label=tables.series_name(y),
         )
+        if extra is None and unlabelled is None:
+            return data
+        return replace(data, extra=_extra(data, extra), unlabelled=_unlabelled(data, unlabelled))
 
     def with_tested_kernel(self, coefficients_sum_to_zero: bool) -> Self:
         """Return a copy whose kernel is known to be positive semidefinite on these rows.
@@ -109,7 +123,8 @@ class TrainingSet:
         If Σ dual_coef = 0 at every feasible point, it only has to be so in those directions.
         """
         with tables.naming_rows(index=self.index):
-            return replace(self, kernel=self.kernel.settled(self.X, coefficients_sum_to_zero))
+            tested = self.kernel.settled(self.spanning_rows, coefficients_sum_to_zero)
+        return replace(self, kernel=tested)
 
     def __getstate__(self) -> dict[str, Any]:
         # Of the caches only the factor stays, since another computer may choose other pivots.
@@ -143,7 +158,7 @@ class TrainingSet:
     @property
     def targets(self) -> NDArray[Any]:
         """y as it was given: for a classifier, each row's label."""
-        return self.y if self.classes is None else self.classes[(self.y > 0).astype(np.intp)]
+        return self.y if self.classes is None else self.classes[self.task.class_numbers(self.y)]
 
     @property
     def target_scale(self) -> float:
@@ -153,7 +168,7 @@ class TrainingSet:
     @property
     def class_factors(self) -> Vector:
         """Each row's weight for a sample weight of 1."""
-        return np.where(self.y > 0, *self.class_weights[::-1])
+        return np.take(self.class_weights, self.task.class_numbers(self.y))
 
     @property
     def sample_weights(self) -> Vector:
@@ -164,35 +179,39 @@ class TrainingSet:
         return tables.row_name(self.index, row)
 
     def take(self, rows: Index, weights: Vector | None = None) -> Self:
-        """Return some of the rows, with their present weights or new ones."""
+        """Return some of the rows, with their present weights or new ones. Unlabelled ones stay."""
         return replace(
             self,
             X=self.kernel.restrict(self.X, rows),
             y=self.y[rows],
             weights=self.weights[rows] if weights is None else weights,
             index=None,
+            extra={name: values[rows] for name, values in self.extra.items()},
         )
 
     def rebalanced(self) -> Self:
         """Return the same rows with class_weight="balanced" worked out again, as after `take`."""
         if not self.is_balanced:
             return self
-        weights, factors = _row_weights(self.y, self.classes, self.sample_weights, "balanced")
+        weights, factors = _row_weights(
+            self.task, self.y, self.classes, self.sample_weights, "balanced"
+        )
         return replace(self, weights=read_only(weights), class_weights=factors)
 
-    def new_rows(self, Z: Any) -> Rows:
+    def new_rows(self, Z: Any, name: str = "Z") -> Rows:
         """Return validated rows to predict on. They must have the columns of X."""
-        rows = rows_like(self.X, "Z", Z)
+        rows = rows_like(self.X, name, Z)
         if rows.shape[1] != self.X.shape[1]:
             precomputed = self.kernel.is_precomputed
             raise InputError(
-                f"Z has {rows.shape[1]} columns, but the model was trained on {self.X.shape[1]}. "
+                f"{name} has {rows.shape[1]} columns, but the model was trained on "
+                f"{self.X.shape[1]}. "
                 + ("Pass K(new rows, training rows)." if precomputed else "Pass the same features.")
             )
         names = tables.column_names(Z)
         if isinstance(self.columns, tuple) and names not in (None, self.columns):
             raise InputError(
-                f"Z has the columns {list(names or ())}, but the model was trained on "
+                f"{name} has the columns {list(names or ())}, but the model was trained on "
                 f"{list(self.columns)}. Pass the same columns in the same order."
             )
         return rows
@@ -220,31 +239,48 @@ class TrainingSet:
         return self.kernel.is_explicit(self.X.shape[1])
 
     @cached_property
-    def features(self) -> Rows:
-        """Φ with ΦΦᵀ = K: φ of each row if that is `explicit`, else a Cholesky factor of K."""
+    def spanning_rows(self) -> Rows:
+        """The rows that w is a combination of: X, and then any unlabelled rows."""
+        if self.unlabelled is None:
+            return self.X
+        parts = [self.X, self.unlabelled]
+        return sp.vstack(parts, format="csr") if sp.issparse(self.X) else np.vstack(parts)
+
+    @cached_property
+    def spanning_features(self) -> Rows:
+        """Φ with ΦΦᵀ = K on those rows: φ itself if it is `explicit`, else a Cholesky factor."""
         if not (isinstance(self.kernel, Polynomial) and self.explicit):
             return self.cholesky[0]
-        width = self.kernel.monomials(self.X.shape[1])
-        entries = stored_entries(self.X) if self.kernel.degree == 1 else self.n * width
-        work = f"A solve on {self.n:,} × {width:,} features"
+        rows = self.spanning_rows
+        n, width = rows.shape[0], self.kernel.monomials(rows.shape[1])
+        entries = stored_entries(rows) if self.kernel.degree == 1 else n * width
+        work = f"A solve on {n:,} × {width:,} features"
         self.require_memory(BYTES_PER_FEATURE * entries, work, "Use fewer rows or features")
-        return self.kernel.explicit_features(self.X)
+        return self.kernel.explicit_features(rows)
+
+    @cached_property
+    def features(self) -> Rows:
+        """Φ on the rows of X."""
+        return (
+            self.spanning_features if self.unlabelled is None else self.spanning_features[: self.n]
+        )
 
     @cached_property
     def cholesky(self) -> tuple[Matrix, Index]:
         """A pivoted Cholesky factor of K, and the rows on which it is lower triangular."""
         self.kernel.require_features()
+        rows = self.spanning_rows
         self.require_memory(
-            BYTES_PER_FACTOR_ENTRY * self.n**2,
-            f"Factoring the Gram matrix of {self.n:,} rows",
+            BYTES_PER_FACTOR_ENTRY * rows.shape[0] ** 2,
+            f"Factoring the Gram matrix of {rows.shape[0]:,} rows",
             "Use w_norm and decision_function, which need no features",
         )
-        return pivoted_cholesky(self.gram.block())
+        return pivoted_cholesky(self.kernel.gram(rows, rows).block())
 
     def expansion(self, w: Vector) -> Vector:
         """Return coefficients c with Σcᵢφ(xᵢ) = w, for a w over the Cholesky features."""
         features, pivots = self.cholesky
-        c = np.zeros(self.n)
+        c = np.zeros(len(features))
         rank = len(pivots)
         c[pivots] = scipy.linalg.solve_triangular(features[pivots, :rank].T, w[:rank])
         return c
@@ -264,10 +300,49 @@ class TrainingSet:
         return self.kernel == other.kernel and same_rows(self.X, other.X)
 
 
+def _extra(data: TrainingSet, given: Mapping[str, Any] | None) -> dict[str, NDArray[Any]]:
+    """Return read-only copies of the arrays in `extra=`."""
+    if not isinstance(given, Mapping | None) or not all(isinstance(k, str) for k in given or ()):
+        raise InputError("extra must be a dict from names to arrays, such as {'group': g}.")
+    extra = {}
+    for name, values in (given or {}).items():
+        what = f"extra[{name!r}]"
+        tables.require_equal_indexes({"X": data.index, what: tables.index_of(values)})
+        try:
+            array = np.array(values.toarray() if sp.issparse(values) else values)
+        except ValueError as error:
+            raise InputError(f"{what} has entries of different lengths. Pad them.") from error
+        if array.shape[:1] != (data.n,):
+            raise InputError(
+                f"X has {data.n} rows but {what} has shape {array.shape}. Give one entry for each "
+                "row. What is the same for all rows belongs in the machine, as a parameter."
+            )
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            row = data.row_name(np.argwhere(~np.isfinite(array))[0, 0])
+            raise InputError(
+                f"{what} is missing or infinite in {row}. Fill it in, or drop the row."
+            )
+        extra[name] = read_only(array)
+    return extra
+
+
+def _unlabelled(data: TrainingSet, given: Any) -> Rows | None:
+    """Return a read-only copy of the rows in `unlabelled=`."""
+    if given is None:
+        return None
+    if data.kernel.is_precomputed or isinstance(data.X, ObjectRows):
+        raise NotApplicableError(
+            "unlabelled needs rows of numbers, and a kernel that can be evaluated on them. "
+            "Give X as a matrix, with one of svmqp's kernels or a function."
+        )
+    rows = data.new_rows(given, "unlabelled")
+    return frozen(sp.csr_array(rows) if sp.issparse(data.X) else dense(rows))
+
+
 def _row_weights(
-    y: Vector, classes: NDArray[Any] | None, sample_weight: Any, class_weight: Any
+    task: Task, y: Vector, classes: NDArray[Any] | None, sample_weight: Any, class_weight: Any
 ) -> tuple[Vector, tuple[float, ...]]:
-    """Return each row's sample weight × class weight, and the two class weights."""
+    """Return each row's sample weight × class weight, and the class weights."""
     weights = inputs.as_sample_weights(sample_weight, len(y))
     if classes is None:
         if class_weight is not None:
@@ -275,12 +350,12 @@ def _row_weights(
         if not weights.any():
             raise InputError("sample_weight is zero on every row. Give some row a weight.")
         return without_underflow(weights, weights > 0), (1.0, 1.0)
-    position, labels = (y > 0).astype(np.intp), classes.tolist()
-    totals = np.bincount(position, weights).astype(float)
+    position, labels = task.class_numbers(y), classes.tolist()
+    totals = np.bincount(position, weights, len(labels)).astype(float)
     if not totals.all():
         raise InputError(
             f"sample_weight is zero on every row of class {labels[totals.argmin()]!r}. "
-            "Give both classes some weight."
+            f"Give {'both' if len(labels) == 2 else 'all'} classes some weight."
         )
     with np.errstate(all="ignore"):
         factors = inputs.class_factors(class_weight, labels, totals)

@@ -22,7 +22,13 @@ from svmqp.formulations import latex, validation
 from svmqp.formulations.changes import changed
 from svmqp.formulations.compilation import standard_form
 from svmqp.formulations.duality.derivation import Derivation
-from svmqp.formulations.planes import PlaneNames, over_features, slopes_in_f, with_all_digits
+from svmqp.formulations.planes import (
+    PlaneNames,
+    over_features,
+    picking,
+    slopes_in_f,
+    with_all_digits,
+)
 from svmqp.kernels import Kernel
 from svmqp.machines import CSVC
 from svmqp.machines.base import Machine
@@ -43,6 +49,16 @@ class Formulation(ABC):
     @abstractmethod
     def layout(self) -> latex.Layout | None:
         """Return the problem as formulas, if it has any."""
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether it is solved on a machine's terms. If not, it is solved as `general`."""
+        return False
+
+    @property
+    def general(self) -> Formulation:
+        """The model that the general engine solves for this one, and that finds its planes."""
+        return self
 
     # The declared problem
 
@@ -111,7 +127,7 @@ class Formulation(ABC):
         Raises:
             InputError: If the result is not a convex problem of a kind that svmqp solves.
         """
-        return Modified(self, constraints, penalty, objective, drop)
+        return Modified(self.general, constraints, penalty, objective, drop)
 
     # The planes. A machine has one, and a user's own model may have several, or none.
 
@@ -132,7 +148,7 @@ class Formulation(ABC):
 
     @property
     def side(self) -> Formulation | None:
-        """The machine's primal or dual that this one is, or was made from."""
+        """The primal or dual of a machine with terms that this one is, or was made from."""
         return None
 
     @property
@@ -150,6 +166,18 @@ class Formulation(ABC):
     def planes_in(self, model: Formulation, point: QPPoint) -> tuple[FittedPlane, ...]:
         """Return the planes in an answer to `model`, which is this formulation or its change."""
         return ()
+
+    def plane_functions(self, model: Formulation) -> sp.csr_array | None:
+        """Return w and then b as linear functions of the (x, y) of `model`, up to constants.
+
+        None unless there is one plane, with an intercept that could fail to be unique.
+        """
+        if len(self.plane_names) != 1 or self.plane_names[0].b is None:
+            return None
+        places = model.qp.variables
+        if self.plane_names[0].b not in places:
+            return None
+        return picking([places[str(name)] for name in self.plane_names[0]], sum(model.qp.A.shape))
 
     def keeps_planes(self, new_objective: bool, dropped: set[str]) -> bool:
         """Whether `planes_in` still holds after such a change. In a dual, b is a multiplier."""
@@ -171,7 +199,7 @@ class Formulation(ABC):
     @property
     def instance(self) -> Instance:
         """The machine with its rows. NotApplicableError if the model has no machine."""
-        if not isinstance(data := only_plane(self.training_sets), Instance):
+        if not isinstance(data := only_plane(self.training_sets[:1]), Instance):
             raise NotApplicableError("A Model has no machine or parameters. Use .problem.")
         return data
 
@@ -252,6 +280,9 @@ class QPModel(Formulation):
 
     def planes_in(self, model: Formulation, point: QPPoint) -> tuple[FittedPlane, ...]:
         return self.base.planes_in(model, point) if self.base else ()
+
+    def plane_functions(self, model: Formulation) -> sp.csr_array | None:
+        return self.base.plane_functions(model) if self.base else super().plane_functions(model)
 
     def keeps_planes(self, new_objective: bool, dropped: set[str]) -> bool:
         return self.base is None or self.base.keeps_planes(new_objective, dropped)
@@ -349,6 +380,10 @@ class DerivedDual(QPModel):
     def planes_in(self, model: Formulation, point: QPPoint) -> tuple[FittedPlane, ...]:
         return self.base.planes(self.primal_point(model, point))
 
+    def plane_functions(self, model: Formulation) -> sp.csr_array | None:
+        of_primal = self.base.plane_functions(self.base)
+        return None if of_primal is None else of_primal @ self.recovery.linear_map(model.qp)
+
     def keeps_planes(self, new_objective: bool, dropped: set[str]) -> bool:
         return not (new_objective or dropped)
 
@@ -366,9 +401,14 @@ def only_plane(planes: Sequence[T]) -> T:
 
 
 def require_unmodified(formulation: Formulation, feature: str) -> None:
-    """Raise NotApplicableError unless this is a machine's own primal or dual."""
+    """Raise NotApplicableError unless this is the primal or the dual of a machine with terms."""
     if isinstance(formulation, QPModel):
         refuse_modified(feature)
+    if not formulation.has_terms:
+        raise NotApplicableError(
+            f"{feature} needs a machine's terms, and {formulation.machine.title} is solved from its "
+            "primal alone. Use the solution's values and multipliers, or give the machine `terms`."
+        )
 
 
 def require_c_svc(formulation: Formulation, feature: str, reason: str) -> None:

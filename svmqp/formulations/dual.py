@@ -6,9 +6,13 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from svmqp.formulations import latex
+from svmqp.formulations.base import DerivedDual, Formulation
 from svmqp.formulations.machine_formulation import WITHOUT_DECLARING, MachineFormulation
+from svmqp.formulations.model import Model
+from svmqp.formulations.planes import multiplier_place, picking
 from svmqp.machines.declaration import BYTES_PER_ENTRY, Declaration, Named, Span
 from svmqp.support.arrays import weighted_sum
 from svmqp.terms.check.evaluation import Evaluation
@@ -21,12 +25,15 @@ class Dual(MachineFormulation):
     """The dual of any machine, in which the rows appear only through the kernel.
 
     A built-in machine has the variable "alpha", and the constraints "lower", "upper" and "balance",
-    whose multiplier is b. A ν-machine has a second sum, "budget". For example:
+    whose multiplier is b. A ν-machine has a second sum, "budget". A machine that states only its primal gets the Lagrangian dual of that. For example:
 
         svmqp.solve(svmqp.Dual(svmqp.machines.NuSVC(nu=0.2), X, y))
     """
 
-    def _declare(self) -> Declaration:
+    def _without_terms(self) -> DerivedDual:
+        return DerivedDual(Model.of_machine(self.instance, repr(self).replace("Dual", "Primal", 1)))
+
+    def _with_terms(self) -> Declaration:
         span = self._span()
         return self.machine.dual(span, self.instance.sample) or self._from_terms(span)
 
@@ -60,7 +67,13 @@ class Dual(MachineFormulation):
         return Span(K, data.included, data.intercept == "free")
 
     def layout(self) -> latex.Layout | None:
-        return latex.dual(self.instance)
+        return latex.dual(self.instance) if self.has_terms else self.general.layout()
+
+    def plane_functions(self, model: Formulation) -> sp.csr_array | None:
+        if "balance" not in model.qp.rows:
+            return None
+        b = picking([multiplier_place(model.qp, "balance")], sum(model.qp.A.shape))
+        return b / self.machine.objective_scale  # α gives w, and it does not move with b
 
     def point(self, values: Named, multipliers: Named) -> Point:
         data = self.instance

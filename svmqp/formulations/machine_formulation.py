@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,11 +15,12 @@ from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm
 from svmqp.data.predictor import FittedPlane, from_plane
 from svmqp.formulations import lowering
-from svmqp.formulations.base import Formulation, QPModel, require_c_svc
+from svmqp.formulations.base import Formulation, QPModel, require_c_svc, require_unmodified
+from svmqp.formulations.compilation import standard_form
 from svmqp.formulations.planes import without_cancellation
 from svmqp.kernels import Linear
 from svmqp.machines.base import Machine
-from svmqp.machines.declaration import Named
+from svmqp.machines.declaration import Declaration, Named
 from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT, as_vector
@@ -32,7 +33,11 @@ WITHOUT_DECLARING = "Solve with refine=True and strategy='working_set', which de
 
 
 class MachineFormulation(Formulation):
-    """A machine's primal or dual on some data. It is solved and checked on the machine's terms."""
+    """A machine's primal or dual on some data.
+
+    With the machine's terms it is solved and checked on those. Without them it stands for its
+    `general` model.
+    """
 
     def __init__(
         self,
@@ -45,6 +50,8 @@ class MachineFormulation(Formulation):
         class_weight: Any = None,
         intercept: str = "free",
         memory_limit: float = DEFAULT_MEMORY_LIMIT,
+        extra: Mapping[str, Any] | None = None,
+        unlabelled: Any = None,
     ) -> None:
         """Validate the data and keep a copy. Nothing is solved until `svmqp.solve` is called.
 
@@ -58,6 +65,10 @@ class MachineFormulation(Formulation):
             class_weight: A dict from label to weight, or "balanced".
             intercept: "free"; "none" for b = 0; or "penalized", which adds ½b² to the objective.
             memory_limit: The most bytes that one step of a solve may use.
+            extra: For your own machine, arrays by name with one entry for each row. Its primal
+                reads them as `rows.extra`.
+            unlabelled: For your own machine, rows without y. Its primal reads their f as
+                `plane.f_unlabelled`.
 
         Raises:
             InputError: If an argument is unusable. The message says which, and what to do.
@@ -71,6 +82,8 @@ class MachineFormulation(Formulation):
             class_weight=class_weight,
             intercept=intercept,
             memory_limit=memory_limit,
+            extra=extra,
+            unlabelled=unlabelled,
         )
         self._validate()
 
@@ -87,6 +100,7 @@ class MachineFormulation(Formulation):
     def on(self, instance: Instance) -> Self:
         """Return this formulation, with whatever a subclass has added, on another instance."""
         formulation = copy.copy(self)
+        vars(formulation).pop("_model", None)
         formulation._instance = instance
         return formulation
 
@@ -95,8 +109,42 @@ class MachineFormulation(Formulation):
         return (self._instance,)
 
     @property
-    def side(self) -> MachineFormulation:
-        return self
+    def side(self) -> MachineFormulation | None:
+        return self if self.has_terms else None
+
+    @property
+    def has_terms(self) -> bool:
+        return self._instance.has_terms
+
+    @property
+    def general(self) -> Formulation:
+        if self.has_terms:
+            return self
+        if self.declaration is not self._model.declaration:
+            raise InputError(
+                f"{type(self).__name__} changes the declaration of a machine without terms. "
+                "Change the machine's primal instead, or use formulation.modify."
+            )
+        return self._model
+
+    @cached_property
+    def _model(self) -> QPModel:
+        return self._without_terms()
+
+    @abstractmethod
+    def _without_terms(self) -> QPModel:
+        """Return this side as a general model."""
+
+    @abstractmethod
+    def _with_terms(self) -> Declaration:
+        """Return this side's declaration, under the names that `point` reads."""
+
+    def _declare(self) -> Declaration:
+        return self._with_terms() if self.has_terms else self._model.declaration
+
+    @cached_property
+    def qp(self) -> StandardForm:
+        return standard_form(self.declaration) if self.has_terms else self.general.qp
 
     @cached_property
     def quick_qp(self) -> StandardForm:
@@ -104,6 +152,8 @@ class MachineFormulation(Formulation):
         return lowering.lowered(self.declaration) or self.qp
 
     def dual(self) -> Formulation:
+        if not self.has_terms:
+            return self.general.dual()
         return QPModel(self.declaration, repr(self), base=self).dual()
 
     @abstractmethod
@@ -144,6 +194,7 @@ class MachineFormulation(Formulation):
         Raises:
             NotApplicableError: For any other machine.
         """
+        require_unmodified(self, "lagrangian")
         require_c_svc(self, "lagrangian", "its Lagrangian has other arguments. Use .problem")
         data = self.instance
         b = float(as_vector("b", b, 1)[0])

@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 from cvxpy.reductions.solution import Solution as Result
 from numpy.typing import NDArray
 
@@ -23,9 +24,12 @@ from svmqp.formulations.changes import stated
 from svmqp.formulations.planes import PlaneNames
 from svmqp.formulations.rewriting import Rewriter
 from svmqp.formulations.validation import require_real_leaves
-from svmqp.machines.declaration import Named, Plane
+from svmqp.machines.base import Multiclass
+from svmqp.machines.declaration import Declaration, Named, Plane
 from svmqp.support import inputs, tables
+from svmqp.support.arrays import ROUNDING, Vector
 from svmqp.support.errors import InfeasibleError, InputError, UnboundedError
+from svmqp.terms.instance import Instance
 
 
 class Model(QPModel):
@@ -62,17 +66,7 @@ class Model(QPModel):
             raise InputError("plane must be a svmqp.Plane, or a list with one for each class.")
         if not planes and (y is not None or task is not None):
             raise InputError("y and task say how a plane predicts. Give plane= too.")
-        first = [variable for each in planes for variable in (each.w, *each.b.variables())]
-        declaration = stated(objective, constraints, first)
-        name_of = {variable.id: name for name, variable in declaration.unknowns.items()}
-        if any(each.w.id not in name_of for each in planes):
-            raise InputError(
-                "The model does not use the plane given. Write it in plane.f or plane.w."
-            )
-        self._names = tuple(
-            PlaneNames(name_of[p.w.id], name_of.get(p.b.id) if p.b.variables() else None)
-            for p in planes
-        )
+        declaration, self._names = _declared_in(planes, objective, constraints)
         self._training_sets, self._classes = _with_targets(planes, y, task)
         unknowns, rows = (
             sum(part.size for part in parts.values())
@@ -84,6 +78,35 @@ class Model(QPModel):
         if planes:
             facts.append(f"kernel={self.kernel!r}")
         super().__init__(declaration, f"Model({', '.join(facts)})")
+
+    @classmethod
+    def of_machine(cls, data: Instance, title: str) -> Model:
+        """Return the primal of a machine without terms, on its rows."""
+        machine, rows = data.machine, data.rows_for_primal
+        author = f"{machine.title}.primal"
+        if isinstance(machine, Multiclass):
+            count = inputs.positive_integer(f"{machine.title}.planes", machine.planes(rows))
+            planes = [Plane.for_machine(data, count, f"_{k}") for k in range(count)]
+            own = machine.primal(cast(Plane, planes), rows)
+        else:
+            planes = [Plane.for_machine(data, 1, "")]
+            own = machine.primal(planes[0], rows)
+        if not (isinstance(own, Declaration) and isinstance(own.objective, cp.Minimize)):
+            raise InputError(
+                f"{author} must return Declaration(cvxpy.Minimize(...), constraints=...)."
+            )
+        model = cls.__new__(cls)
+        try:
+            declaration, model._names = _declared_in(
+                planes, own.objective, own.constraints, own.unknowns
+            )
+        except InputError as error:
+            error.args = (f"In {author}: {error}",)
+            raise
+        model._training_sets = (data,) * len(planes)
+        model._classes = data.classes if isinstance(machine, Multiclass) else None
+        QPModel.__init__(model, declaration, title)
+        return model
 
     @property
     def training_sets(self) -> tuple[TrainingSet, ...]:
@@ -104,11 +127,39 @@ class Model(QPModel):
                 data,
                 values[names.w],
                 float(values.get(names.b or "", 0.0)),
-                dual_coef=0.0 - slope.T @ np.append(1.0, point.y),
+                coef=_dual_coefficients(slope, point.y),
                 knows_support=all(each.nnz for each in slopes),
             )
             for data, names, slope in zip(self.training_sets, self.plane_names, slopes, strict=True)
         )
+
+
+def _declared_in(
+    planes: list[Plane], objective: Any, constraints: Any, named: Named | None = None
+) -> tuple[Declaration, tuple[PlaneNames, ...]]:
+    """Return the checked declaration, and the names of each plane's w and b in it.
+
+    A variable keeps its own name, unless it has another in `named`.
+    """
+    first = [variable for each in planes for variable in (each.w, *each.b.variables())]
+    declaration = stated(objective, constraints, first)
+    chosen = {v.id: name for name, v in (named or {}).items() if name not in declaration.variables}
+    variables = {chosen.get(v.id, name): v for name, v in declaration.variables.items()}
+    name_of = {variable.id: name for name, variable in variables.items()}
+    if any(each.w.id not in name_of for each in planes):
+        raise InputError("The model does not use the plane given. Write it in plane.f or plane.w.")
+    names = tuple(
+        PlaneNames(name_of[p.w.id], name_of.get(p.b.id) if p.b.variables() else None)
+        for p in planes
+    )
+    return replace(declaration, variables=variables), names
+
+
+def _dual_coefficients(slopes: sp.csc_array, y: Vector) -> Vector:
+    """Return minus the Lagrangian's slope in each f(xᵢ), with 0 where it cancels to rounding."""
+    weights = np.append(1.0, y)
+    coef, sizes = -(weights @ slopes), np.abs(weights) @ abs(slopes)
+    return np.where(np.abs(coef) <= ROUNDING * sizes, 0.0, coef)
 
 
 def as_formulation(given: Any, taker: str) -> Formulation:

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmqp.conic.check.point import QPPoint
+from svmqp.conic.form import StandardForm
 from svmqp.data.predictor import FittedPlane
 from svmqp.data.training_set import TrainingSet
 from svmqp.formulations.compilation import standard_form
@@ -37,7 +38,10 @@ def slopes_in_f(
     With multipliers y, the dual coefficients are −slopesᵀ(1, y). The slopes are found by compiling
     again with a variable added to f, and keeping that variable's columns.
     """
-    shifts = {f"shift of f {k}": cp.Variable(data.n) for k, data in enumerate(training_sets)}
+    shifts = {
+        f"shift of f {k}": cp.Variable(data.spanning_rows.shape[0])
+        for k, data in enumerate(training_sets)
+    }
     shift_of_w = {
         declared.variables[plane.w].id: shift
         for plane, shift in zip(names, shifts.values(), strict=True)
@@ -61,6 +65,17 @@ def slopes_in_f(
         else sp.csc_array((whole.shape[0], shift.size))
         for name, shift in shifts.items()
     ]
+
+
+def picking(places: Sequence[slice], length: int) -> sp.csr_array:
+    """Return the matrix that picks these places, in order, from a vector of this length."""
+    entries = np.concatenate([np.arange(place.start, place.stop) for place in places])
+    return sp.eye_array(length, format="csr")[entries]
+
+
+def multiplier_place(qp: StandardForm, name: str) -> slice:
+    """Return where a constraint's multipliers are in the vector (x, y)."""
+    return slice(len(qp.q) + qp.rows[name].start, len(qp.q) + qp.rows[name].stop)
 
 
 def with_all_digits(plane: FittedPlane, names: PlaneNames, point: QPPoint) -> FittedPlane:

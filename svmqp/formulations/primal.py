@@ -13,6 +13,7 @@ from svmqp.formulations.base import Formulation
 from svmqp.formulations.changes import completed
 from svmqp.formulations.dual import Dual
 from svmqp.formulations.machine_formulation import WITHOUT_DECLARING, MachineFormulation
+from svmqp.formulations.model import Model
 from svmqp.formulations.planes import PlaneNames
 from svmqp.kernels import Linear
 from svmqp.machines.declaration import Declaration, Named, Plane, plane_names
@@ -32,7 +33,10 @@ class Primal(MachineFormulation):
         svmqp.solve(svmqp.Primal(svmqp.machines.EpsilonSVR(C=1), X, y))
     """
 
-    def _declare(self) -> Declaration:
+    def _without_terms(self) -> Model:
+        return Model.of_machine(self.instance, repr(self))
+
+    def _with_terms(self) -> Declaration:
         plane = self._plane()
         if not self.machine.is_own:
             return self.machine.primal(plane, self.instance.sample)
@@ -40,7 +44,7 @@ class Primal(MachineFormulation):
         f = cp.Variable(self.instance.n, name="f")
         given = Declaration(cp.Minimize(0), plane.variables | {"f": f}, {"plane": f == plane.f})
         plane.f = f
-        stated = self.machine.primal(plane, self.instance.sample)
+        stated = self.machine.primal(plane, self.instance.rows_for_primal)
         return completed(stated, given, f"{type(self.machine).__name__}.primal")
 
     def _plane(self) -> Plane:

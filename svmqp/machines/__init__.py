@@ -1,6 +1,6 @@
 """The machines, for `svmqp.Primal` and `svmqp.Dual`, and the pieces for writing your own."""
 
-from svmqp.machines.base import Classifier, Detector, Machine, Regressor, Term
+from svmqp.machines.base import Classifier, Detector, Machine, Multiclass, Regressor, Term
 from svmqp.machines.c_svc import CSVC
 from svmqp.machines.declaration import Declaration
 from svmqp.machines.epsilon_svr import EpsilonSVR
@@ -21,6 +21,7 @@ __all__ = [
     "EpsilonSVR",
     "HuberHinge",
     "LeastSquares",
+    "Multiclass",
     "NuSVC",
     "NuSVR",
     "OneClass",

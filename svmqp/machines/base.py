@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from svmqp.data.tasks import CLASSIFICATION, DETECTION, REGRESSION, Task
+from svmqp.data.tasks import CLASSIFICATION, DETECTION, MULTICLASS, REGRESSION, Task
+from svmqp.data.training_set import TrainingSet
 from svmqp.machines.declaration import Declaration, Plane, Span
-from svmqp.support.arrays import Vector, centre_of
+from svmqp.support.arrays import Matrix, Rows, Vector, centre_of
+from svmqp.support.errors import InputError
+from svmqp.support.objects import as_given
 
 CURVATURE = {"free": 0.0, "penalized": 1.0, "none": math.inf}
 
@@ -27,12 +30,36 @@ class Sample:
     """
 
     y: Vector
-    """±1 for a classifier, the targets for a regressor, and 1 otherwise."""
+    """±1 for two classes; 0, 1, 2, … for a Multiclass; a regressor's targets; 1 for a detector."""
     weights: Vector
     costs: Vector
     """Cᵢ = C × weight."""
     find_diagonal: Callable[[], Vector]
     """Few machines need it, so it is computed when asked for."""
+    data: TrainingSet | None = None
+    """The same rows in full. Only `Machine.primal` is given them."""
+
+    @property
+    def X(self) -> Rows:
+        """The rows themselves."""
+        return as_given(self._whole("X").X)
+
+    @property
+    def extra(self) -> Mapping[str, NDArray[Any]]:
+        """The arrays that were given as `extra=`, with one entry for each row."""
+        return _Extra(self._whole("extra").extra)
+
+    @property
+    def unlabelled(self) -> Rows | None:
+        """The rows that were given as `unlabelled=`, or None."""
+        return self._whole("unlabelled").unlabelled
+
+    def _whole(self, name: str) -> TrainingSet:
+        if self.data is None:
+            raise InputError(
+                f"Only a machine's primal can read rows.{name}. If its terms need it, leave them out."
+            )
+        return self.data
 
     @property
     def diagonal(self) -> Vector:
@@ -50,6 +77,14 @@ class Sample:
     def take(self, rows: Any) -> Sample:
         return Sample(
             self.y[rows], self.weights[rows], self.costs[rows], lambda: self.diagonal[rows]
+        )
+
+
+class _Extra(dict[str, NDArray[Any]]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise InputError(
+            f"The machine reads rows.extra[{name!r}], but was given {list(self) or 'no extra'}. "
+            f"Pose it with extra={{{name!r}: values}}."
         )
 
 
@@ -72,8 +107,7 @@ class Formula(NamedTuple):
 class Machine(ABC):
     """A loss with its parameters. It holds no data, so it can be posed on any rows.
 
-    It states a primal, and the terms that its dual comes down to: see `Term`. docs/machines.md
-    shows how to write one.
+    Only `primal` is required. docs/machines.md shows how to write one.
     """
 
     prediction_task: ClassVar[Task]
@@ -85,15 +119,19 @@ class Machine(ABC):
 
     @abstractmethod
     def primal(self, plane: Plane, rows: Sample) -> Declaration:
-        """Return the primal problem, written in the plane's f, b and ‖w‖²."""
+        """Return the primal problem, written in the plane's `f`, `w`, `b` and `norm_squared`."""
 
     def dual(self, span: Span, rows: Sample) -> Declaration | None:
         """Return the dual as a textbook writes it, or None to have it declared from the terms."""
         return None
 
-    @abstractmethod
     def terms(self, rows: Sample) -> Sequence[Term]:
-        """Return the dual's variables: one `Term` for each kind. Every row has a weight > 0."""
+        """Return the dual's variables: one `Term` for each kind. Every row has a weight > 0.
+
+        This is optional, and only for speed. Without it the general engine solves the primal, which
+        under a kernel takes time in proportion to n³.
+        """
+        raise NotImplementedError
 
     def sums(self, rows: Sample) -> Sequence[float]:
         """Return what the β of each group must add up to, where the intercept is free."""
@@ -118,11 +156,11 @@ class Machine(ABC):
         """Return a constant to subtract from y and b, so that large targets cost no digits."""
         return 0.0
 
-    @abstractmethod
     def slack_roles(
         self, f: Vector, y: Vector, alpha: Vector, rounding: Vector
     ) -> NDArray[np.str_]:
         """Return the role that each row has if it is a support vector with slack."""
+        return np.full(len(f), "with_slack")
 
     @property
     def title(self) -> str:
@@ -163,6 +201,29 @@ class Regressor(Machine):
         self, f: Vector, y: Vector, alpha: Vector, rounding: Vector
     ) -> NDArray[np.str_]:
         return np.where(y > f, "above_tube", "below_tube")
+
+
+class Multiclass(Machine):
+    """A machine for two or more classes, with several planes and its own rule to predict by.
+
+    `rows.y` counts the sorted classes from 0, and `primal` is given a list of planes.
+    """
+
+    prediction_task = MULTICLASS
+
+    def planes(self, rows: Sample) -> int:
+        """Return how many planes `primal` is to get. The default is one for each class."""
+        return int(rows.y.max()) + 1
+
+    def decide(self, f: Matrix, solution: Any) -> NDArray[np.integer]:
+        """Return each row's class number, from its f on each plane. The default is the largest f.
+
+        Args:
+            f: A row for each point, and a column for each plane.
+            solution: The primal's `Solution`, even if the dual was solved. A rule can read more
+                from it, such as thresholds in its `values`.
+        """
+        return f.argmax(axis=1)
 
 
 class Detector(Machine):
@@ -208,3 +269,8 @@ def needs_diagonal(machine: Any) -> bool:
 def C_of(machine: Machine) -> Any:
     """Return the machine's parameter C, which multiplies the weights, or None if it has none."""
     return getattr(machine, "C", None)
+
+
+def states_terms(machine: Machine) -> bool:
+    """Whether the machine has `terms`. A subclass drops inherited ones with `terms = None`."""
+    return type(machine).terms not in (None, Machine.terms)

@@ -47,6 +47,7 @@ class Plane:
     f: cp.Expression
     norm_squared: cp.Expression
     variables: dict[str, cp.Expression]
+    _f_unlabelled: cp.Expression | None = None
 
     def __init__(
         self,
@@ -70,20 +71,39 @@ class Plane:
         return plane
 
     @classmethod
+    def for_machine(cls, data: TrainingSet, count: int, suffix: str) -> Plane:
+        """Return one of a machine's `count` planes. Its f skips the rows of weight 0."""
+        plane = cls.__new__(cls)
+        plane._declare(data, count, "Use fewer rows, or give the machine `terms`", suffix)
+        f = marked(plane.f)
+        plane.f = f if f.size == data.included.sum() else f[np.flatnonzero(data.included)]
+        if data.unlabelled is not None:
+            plane._f_unlabelled = f[data.n :]
+        return plane
+
+    @property
+    def f_unlabelled(self) -> cp.Expression:
+        """f on each of the rows that a machine was given as `unlabelled=`."""
+        if self._f_unlabelled is None:
+            raise InputError("The machine reads plane.f_unlabelled. Pose it with unlabelled=rows.")
+        return self._f_unlabelled
+
+    @classmethod
     def of_expressions(cls, **expressions: cp.Expression) -> Plane:
         """Return a plane without variables, whose f, b and norm_squared are these expressions."""
         plane = cls.__new__(cls)
         vars(plane).update(expressions, variables={})
         return plane
 
-    def _declare(self, data: TrainingSet, uses_of_f: int, way_out: str) -> None:
-        entries = stored_entries(data.features) if data.explicit else data.n**2
-        needed = BYTES_PER_ENTRY * (entries + 4 * data.n) * uses_of_f
-        data.require_memory(needed, f"Declaring the primal on {data.n:,} rows", way_out)
-        w_name, b_name = plane_names(data)
+    def _declare(self, data: TrainingSet, uses_of_f: int, way_out: str, suffix: str = "") -> None:
+        n = data.spanning_rows.shape[0]
+        entries = stored_entries(data.spanning_features) if data.explicit else n**2
+        needed = BYTES_PER_ENTRY * (entries + 4 * n) * uses_of_f
+        data.require_memory(needed, f"Declaring the primal on {n:,} rows", way_out)
+        w_name, b_name = (name + suffix for name in plane_names(data))
         self.data, self.w = data, cp.Variable(data.features.shape[1], name=w_name)
         self.variables = {w_name: self.w}
-        self.b, self.f = cp.Constant(0.0), data.features @ self.w
+        self.b, self.f = cp.Constant(0.0), data.spanning_features @ self.w
         self.norm_squared = cp.sum_squares(self.w)
         if data.intercept != "none":
             self.variables[b_name] = self.b = cp.Variable(name=b_name)

@@ -9,9 +9,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from svmqp.conic.check.point import QPPoint, QPResiduals
+from svmqp.conic.solver import optimal_set
 from svmqp.data.predictor import FittedPlane
 from svmqp.data.training_set import TrainingSet
 from svmqp.formulations import Formulation
+from svmqp.formulations.base import only_plane
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.kernels import Polynomial
 from svmqp.machines.declaration import Named
@@ -19,11 +21,13 @@ from svmqp.support.arrays import EPS, squared_norms
 from svmqp.support.verdict import Verdict
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.fitted_plane import fitted_plane
+from svmqp.terms.check.optimal_set import b_interval
 from svmqp.terms.check.residuals import KKTResiduals, kkt_residuals
 from svmqp.terms.check.rules import RawAnswer, check
 from svmqp.terms.instance import Instance
 from svmqp.terms.point import Point
 
+NARROW = 1e-12  # of the scale of f: a shorter interval of b is rounding
 RAW_BOUND_SHARE = 1e-5  # of the largest β: the solvers' usual tolerance
 
 
@@ -51,6 +55,11 @@ class Answer(ABC):
     @abstractmethod
     def objectives(self) -> tuple[float, float, float]:
         """The primal objective, the dual objective and their relative gap."""
+
+    @property
+    @abstractmethod
+    def b_interval(self) -> tuple[float, float]:
+        """The least and the greatest b that is optimal with this w."""
 
     @abstractmethod
     def residuals(self) -> KKTResiduals | QPResiduals: ...
@@ -90,6 +99,10 @@ class TermsAnswer(Answer):
     def _objectives_of(self, point: Evaluation | RawAnswer) -> tuple[float, float, float]:
         scale = self.formulation.machine.objective_scale
         return scale * point.primal_objective, scale * point.dual_objective, point.relative_gap
+
+    @property
+    def b_interval(self) -> tuple[float, float]:
+        return b_interval(self.evaluation)
 
     def residuals(self) -> KKTResiduals:
         return kkt_residuals(self.evaluation)
@@ -143,12 +156,20 @@ class QPAnswer(Answer):
 
     @cached_property
     def planes(self) -> tuple[FittedPlane, ...]:
-        return self.formulation.planes(self.point)
+        return self.formulation.general.planes(self.point)
+
+    @cached_property
+    def b_interval(self) -> tuple[float, float]:
+        model, b = self.formulation.general, only_plane(self.planes).intercept
+        if (functions := model.plane_functions(model)) is None:
+            return b, b
+        low, high = optimal_set.range_of(self.point, functions)
+        return (b + low, b + high) if high - low > NARROW * self.planes[0].f_scale else (b, b)
 
     @cached_property
     def judged_point(self) -> QPPoint:
         """The point, with how far the rounding of the kernel can move its objective."""
-        model = self.formulation
+        model = self.formulation.general
         error = sum(_kernel_error(model, plane) for plane in self.planes)
         if not error and holds_gram(model) == self.point.holds_gram:
             return self.point  # with the sums that it has cached
@@ -189,7 +210,7 @@ def _kernel_error(model: Formulation, plane: FittedPlane) -> float:
 
 def _depends_on_the_diagonal(data: TrainingSet) -> bool:
     """Whether a machine's targets hold Kᵢᵢ, which is rounded even where the features are not."""
-    if not isinstance(data, Instance):
+    if not (isinstance(data, Instance) and data.has_terms):
         return False
     low, high = (
         data.machine.terms(replace(data.sample, find_diagonal=partial(np.full, data.n, level)))

@@ -1,11 +1,12 @@
 """The steps of a solve, on each of the two engines.
 
-A machine's own primal or dual is polished and checked on the machine's terms, which never store
+The primal or dual of a machine with terms is polished and checked on those, which never store
 the whole Gram matrix. Any other problem is polished and checked on its standard form.
 """
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
@@ -14,10 +15,12 @@ import numpy as np
 
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm
+from svmqp.conic.solver import optimal_set
 from svmqp.conic.solver.precise import HOPELESS_DOUBT, PreciseFinish
-from svmqp.conic.solver.refinement import is_close, refined_at_some_size
+from svmqp.conic.solver.refinement import ENOUGH, is_close, refined_at_some_size
 from svmqp.conic.solver.scaled import Scaled
 from svmqp.formulations import Formulation, Primal
+from svmqp.formulations.base import DerivedDual
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.solving import agreement, failure
 from svmqp.solving.answers import Answer, QPAnswer, RawTermsAnswer, TermsAnswer
@@ -142,7 +145,9 @@ class QPEngine(Engine[Formulation, QPAnswer]):
 
     def polished(self, guess: QPPoint | None) -> QPAnswer:
         """Try ever dearer methods: float64, more digits, a certificate, and a search in balls."""
-        model, monitor = self.formulation, self.monitor
+        model, monitor = self.formulation.general, self.monitor
+        if self.settings.start is not None:
+            guess = self._from_earlier(self.settings.start)
         start = None if guess is None else (guess.x, guess.y)
         point, scaled = refined_at_some_size(Scaled(model.qp).at_each_size(), monitor, start)
         finish = PreciseFinish(point, scaled, model, monitor)
@@ -159,7 +164,39 @@ class QPEngine(Engine[Formulation, QPAnswer]):
         if goes_on() and finish.drift is not None:
             failure.refuse_if_unsolvable(model, monitor, finish.drift)
         monitor.obstacle = finish.obstacle
-        return QPAnswer(model, finish.best)
+        return self._centred(QPAnswer(self.formulation, finish.best), scaled)
+
+    def _from_earlier(self, start: Solution) -> QPPoint | None:
+        """Return an earlier solution as a point of this problem, if it has the same unknowns."""
+        model, earlier, point = self.formulation.general, start.formulation.general, start.qp_point
+        if point and isinstance(earlier, DerivedDual) and not isinstance(model, DerivedDual):
+            point = earlier.primal_point(earlier, point)
+        if point is None or point.qp.A.shape != model.qp.A.shape:
+            self.monitor.record("start", self.rows, "not used, since it has other unknowns")
+            return None
+        self.monitor.record("start", self.rows, "taken from an earlier solution")
+        return QPPoint(model.qp, point.x, point.y)
+
+    def _centred(self, answer: QPAnswer, scaled: Scaled) -> QPAnswer:
+        """Return an optimum whose b is in the middle of its interval, or at its finite end.
+
+        Where b is not unique, that makes the primal and the dual predict alike.
+        """
+        model, tol = self.formulation.general, self.settings.tol
+        functions = model.plane_functions(model)
+        if functions is None or answer.point.kkt_verdict.tolerance > tol:
+            return answer
+        low, high = answer.b_interval
+        if low == high:
+            return answer
+        ends = [end for end in (low, high) if math.isfinite(end)]
+        change = (np.mean(ends) if ends else 0.0) - answer.planes[0].intercept
+        point = optimal_set.moved(answer.point, functions, float(change))
+        if point.kkt_verdict.tolerance > max(answer.point.kkt_verdict.tolerance, ENOUGH):
+            finish = PreciseFinish(point, scaled, model, self.monitor)
+            finish.refine()
+            point = finish.best
+        return QPAnswer(self.formulation, point) if point.kkt_verdict.tolerance <= tol else answer
 
     def unpolished(self, guess: QPPoint | None) -> QPAnswer:
         qp = self.formulation.qp
@@ -167,13 +204,13 @@ class QPEngine(Engine[Formulation, QPAnswer]):
         return QPAnswer(self.formulation, guess or zeros)
 
     def confirmed(self, answer: QPAnswer) -> QPAnswer:
-        agreement.require_declared_objective(self.formulation, answer.point)
+        agreement.require_declared_objective(self.formulation.general, answer.point)
         return answer
 
     def explain_failure(self, attempt: Solution, guess: QPPoint | None) -> None:
         if self.settings.refine or self.monitor.cut_short:
             raise failure.not_verified(attempt, self.monitor)
-        failure.refuse_if_unsolvable(self.formulation, self.monitor)
+        failure.refuse_if_unsolvable(self.formulation.general, self.monitor)
         if guess is None:
             raise failure.no_numbers(self.monitor.stages[0])
 
@@ -185,7 +222,7 @@ def _is_hopeless(point: QPPoint) -> bool:
 
 def engine_for(formulation: Formulation, settings: Settings, monitor: Monitor) -> Engine:
     """Return the engine that takes this formulation."""
-    if not isinstance(formulation, MachineFormulation):
+    if not (isinstance(formulation, MachineFormulation) and formulation.has_terms):
         return QPEngine(formulation, settings, monitor)
     failure.refuse_conflicting_rows(formulation.instance)
     return TermsEngine(formulation, settings, monitor)

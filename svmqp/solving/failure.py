@@ -14,6 +14,7 @@ from svmqp.conic.check.point import ROUNDED_P, QPPoint
 from svmqp.conic.form import AUXILIARY, unpacked
 from svmqp.conic.solver.exact_point import _farkas_vector, _feasible_point, exact_point
 from svmqp.formulations import Formulation
+from svmqp.formulations.base import QPModel
 from svmqp.solving.answers import has_rounded_monomials, is_factored
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import EPS, Vector
@@ -55,7 +56,7 @@ def not_converged(attempt: Solution, out_of_time: bool, obstacle: str = "") -> C
     # Rounded up, so that the figure works when it is passed as tol.
     reached = float(Context(prec=2, rounding=ROUND_UP).create_decimal(verdict.tolerance))
     if out_of_time:
-        resumable = attempt.qp_point is None
+        resumable = not isinstance(attempt.formulation, QPModel)
         resume = ", or in Python go on with start=error.solution" if resumable else ""
         remedy = f"Raise the time limit{resume}."
     elif obstacle:

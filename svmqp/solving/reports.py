@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from svmqp.formulations.base import Modified
+from svmqp.data.tasks import CLASSIFICATION, MULTICLASS
+from svmqp.formulations.base import Modified, QPModel
 from svmqp.kernels import Linear
 from svmqp.support.errors import applicable
 from svmqp.support.report import Line, Report, listing, plain_values
@@ -30,10 +31,9 @@ def as_frame(s: Solution) -> pd.DataFrame:
     import pandas as pd
 
     data = s.data
-    if len(s.planes) > 1:
-        labels = s.classes[np.argmax([plane.data.y for plane in s.planes], axis=0)]
-        each = {f"decision[{c}]": f for c, f in zip(s.classes, s.decision_values.T, strict=True)}
-        return pd.DataFrame({"label": labels, **each, "role": s.plain_roles}, index=data.index)
+    if s.is_multiclass:
+        columns = MULTICLASS.columns(s.decision_values, s.class_numbers, s.classes)  # type: ignore[arg-type]
+        return pd.DataFrame(columns | {"role": s.plain_roles}, index=data.index)
     columns = data.task.columns(s.decision_values, data.y, data.classes)
     columns |= applicable(s, ["alpha", "dual_coef"] if data.classes is None else ["alpha"])
     if isinstance(data, Instance) and data.has_C:
@@ -79,7 +79,9 @@ def as_report(s: Solution) -> Report:
     ]
     if len(s.planes) == 1:
         summary += _plane(s)
-    sections = {"": summary + _support(s)} if s.qp_point is None else {"": summary, **_named(s)}
+    if s.knows_support and not isinstance(s.formulation, QPModel):
+        summary += _support(s)
+    sections = {"": summary} if s.qp_point is None else {"": summary, **_named(s)}
     if s.assumptions:
         sections["Assumed"] = [("kernel", text) for text in s.assumptions]
     sections["KKT residuals"] = [(name, f"{value:.1e}") for name, value in s.kkt.to_dict().items()]
@@ -91,8 +93,8 @@ def _plane(s: Solution) -> list[Line]:
     data, lines = s.data, []
     if s.is_degenerate:
         lines.append(("no classifier", "w = 0 and ρ = 0. A larger nu or another kernel may help."))
-    elif data.classes is not None:
-        negative, positive = data.classes.tolist()
+    elif data.task == CLASSIFICATION:
+        negative, positive = data.labels.tolist()
         lines.append(("labels", f"{positive!r} where f > 0, else {negative!r}"))
     if isinstance(data.kernel, Linear):
         weights = [f"{value:.6g}" for value in s.w[:6]]
@@ -103,18 +105,17 @@ def _plane(s: Solution) -> list[Line]:
     interval = f"  (any b in [{low:.9g}, {high:.9g}] suits this w)" if low < high else ""
     lines.append(("b", f"{s.b:.12g}{interval}"))
     lines += [(name, f"{value:.12g}") for name, value in s.plane.values.items()]
-    if data.classes is not None and isinstance(data, Instance):
+    if data.task == CLASSIFICATION and isinstance(data, Instance) and data.has_terms:
         lines.append(("margin width", f"{s.margin_width:.12g}"))
     return lines
 
 
 def _support(s: Solution) -> list[Line]:
-    counts = Counter(s.roles[s.support].tolist())
-    by_role = ", ".join(f"{count:,} {role}" for role, count in sorted(counts.items()))
-    return [
-        ("support vectors", f"{len(s.support):,}: {by_role}" if counts else "none"),
-        ("support rows", listing(s.support)),
-    ]
+    count = f"{len(s.support):,}" if len(s.support) else "none"
+    if s.qp_point is None and len(s.support):
+        by_role = sorted(Counter(s.roles[s.support].tolist()).items())
+        count += ": " + ", ".join(f"{number:,} {role}" for role, number in by_role)
+    return [("support vectors", count), ("support rows", listing(s.support))]
 
 
 def _named(s: Solution) -> dict[str, list[Line]]:

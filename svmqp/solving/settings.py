@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.base import require_unmodified
+from svmqp.formulations.base import QPModel, require_unmodified
 from svmqp.solving.backend import Backend
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import stored_entries
@@ -82,7 +82,8 @@ class Settings:
         if self.start is None:
             return
         for each in (formulation, self.start.formulation):
-            require_unmodified(each, "start")
+            if formulation.has_terms or isinstance(each, QPModel):
+                require_unmodified(each, "start")
         before, now = self.start.formulation.instance, formulation.instance
         if type(before.machine) is not type(now.machine):
             raise InputError(
@@ -98,6 +99,6 @@ def _is_small(formulation: Formulation) -> bool:
     """Whether declaring the problem and running OSQP on it takes little time."""
     if formulation.size > DIRECT_ROWS:
         return False
-    features = [data.features for data in formulation.training_sets if data.explicit]
+    features = [data.spanning_features for data in formulation.training_sets if data.explicit]
     entries = sum(stored_entries(each) + ENTRIES_PER_COLUMN * each.shape[1] for each in features)
     return entries <= DIRECT_ENTRIES

@@ -8,28 +8,32 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from svmqp.conic.check.point import QPPoint
 from svmqp.data.predictor import FittedPlane, to_plane
+from svmqp.data.tasks import CLASSIFICATION
 from svmqp.data.training_set import TrainingSet
 from svmqp.formulations import Formulation
-from svmqp.formulations.base import only_plane
+from svmqp.formulations.base import DerivedDual, Modified, only_plane, require_unmodified
 from svmqp.kernels import Linear
+from svmqp.machines.base import Multiclass
 from svmqp.machines.declaration import Named
 from svmqp.solving import reports
 from svmqp.solving.answers import Answer, QPAnswer, RawTermsAnswer, TermsAnswer
-from svmqp.support.arrays import Index, Mask, Rows, Vector, read_only
-from svmqp.support.errors import InputError, NotApplicableError, refuse_modified
+from svmqp.support.arrays import Index, Mask, Matrix, Rows, Vector, read_only
+from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.monitor import Stage
 from svmqp.support.objects import as_given
 from svmqp.support.report import Report, Reported
+from svmqp.support.threads import numerical_work
 from svmqp.support.verdict import Verdict
 from svmqp.terms.check import optimal_set
 from svmqp.terms.check.evaluation import Evaluation
+from svmqp.terms.instance import Instance
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -126,7 +130,7 @@ class Solution(Reported):
 
     @property
     def b(self) -> float:
-        """The intercept. For a machine it is the middle of `b_interval`, or its finite end."""
+        """The intercept. Where it is not unique, the middle of `b_interval`, or its finite end."""
         return self._each_plane(lambda plane: _whole_b(plane, plane.intercept))
 
     @property
@@ -137,13 +141,17 @@ class Solution(Reported):
     @property
     def margin_width(self) -> float:
         """A classifier's 2/‖w‖, the distance between the planes f = ±1; 2ρ/‖w‖ for ν-SVC."""
+        if self.is_multiclass:
+            raise NotApplicableError("A multiclass model has no one margin. Use w_norm.")
         gap = len(self.plane.data.labels) * self.plane.f_scale  # one margin for each class
         return gap / self.w_norm if self.w_norm else math.inf if gap else 0.0
 
     @cached_property
     def b_interval(self) -> tuple[float, float]:
         """The least and the greatest b that is optimal with this w."""
-        low, high = optimal_set.b_interval(self._on_terms("b_interval"))
+        if self.qp_point is not None and self.status != "optimal":
+            raise NotApplicableError("b_interval needs an optimum. Solve with refine=True.")
+        low, high = self.answer.b_interval
         return _whole_b(self.plane, low), _whole_b(self.plane, high)
 
     @property
@@ -161,6 +169,16 @@ class Solution(Reported):
         return self._each_plane(lambda plane: plane.dual_coef + 0.0)
 
     @property
+    def expansion(self) -> Vector:
+        """A c with f = K @ c + b, on the training rows and then on any unlabelled ones.
+
+        For a built-in machine it is `dual_coef`. Unlike that, it holds at any scale of objective.
+        """
+        if self.has_active_set:
+            return self.dual_coef
+        return self._each_plane(FittedPlane.kernel_expansion)
+
+    @property
     def alpha(self) -> Vector:
         """The multipliers of the margin constraints, exact at a bound; |α − α*| in regression."""
         data = self.plane.data
@@ -170,7 +188,9 @@ class Solution(Reported):
     def xi(self) -> Vector:
         """The slack: max(0, 1 − yf), or ξ + ξ* in regression. It is zero for a hard margin."""
         if len(self.planes) != 1 or self.plane.xi is None:
-            raise NotApplicableError("A Model has no slack but its own. Use values, or value(xi).")
+            raise NotApplicableError(
+                "This model has no slack but its own variables. Use values, or value(xi)."
+            )
         return read_only(self.plane.xi)
 
     @property
@@ -219,7 +239,7 @@ class Solution(Reported):
     def values(self) -> Mapping[str, Any]:
         """The formulation's variables, and the machine's own results such as "rho", by name."""
         values, own = self.answer.named[0], self.planes[0].values if self.planes else {}
-        return _frozen({**values, **own, **self.formulation.aliases(values)})
+        return _frozen({**values, **own, **self.formulation.general.aliases(values)})
 
     def value(self, expression: Any) -> Any:
         """Return the value of a CVXPY expression in the formulation's variables."""
@@ -235,8 +255,8 @@ class Solution(Reported):
     @property
     def classes(self) -> NDArray[Any]:
         """A classifier's labels. Of two, the first stands for y = −1 and the second for y = +1."""
-        several = self.formulation.classes
-        return read_only(self.plane.data.labels if several is None else several)
+        several = self.formulation.general.classes
+        return read_only(self.data.labels if several is None else several)
 
     @property
     def decision_values(self) -> Vector:
@@ -258,14 +278,40 @@ class Solution(Reported):
 
     def predictions(self, f: Vector) -> NDArray[Any]:
         """Return the predictions that these decision values stand for."""
-        if len(self.planes) > 1:
-            return self.classes[f.argmax(axis=1)]
+        if self.is_multiclass:
+            return self.classes[self._decided(f.reshape(len(f), len(self.planes)))]
         if self.is_degenerate:
             raise NotApplicableError(
                 f"{self.formulation.machine!r} has w = 0 and ρ = 0 on these rows, so there is no "
                 "classifier: f is 0 everywhere. A larger nu or another kernel may give one."
             )
         return self.data.task.predict(f, self.data.classes, self.plane.boundary_rounding)
+
+    def _decided(self, f: Matrix) -> Index:
+        """Return each row's class number: by a Multiclass's own rule, or else the largest f."""
+        if not (isinstance(self.data, Instance) and isinstance(self.data.machine, Multiclass)):
+            return f.argmax(axis=1)
+        numbers, count = (
+            np.asarray(self.data.machine.decide(f, self._on_the_primal)),
+            len(self.classes),
+        )
+        if numbers.shape != (len(f),) or not np.isin(numbers, np.arange(count)).all():
+            raise InputError(
+                f"{self.data.title}.decide must return one class number from 0 to {count - 1} for "
+                f"each row of f. For {len(f)} rows and {f.shape[1]} planes it gave {numbers!r}."
+            )
+        return numbers.astype(np.intp)
+
+    @cached_property
+    def _on_the_primal(self) -> Solution:
+        """This solution under the primal's names, which are those that a machine's own rule knows."""
+        model, point = self.formulation.general, cast(QPPoint, self.qp_point)
+        source = model.base if isinstance(model, Modified) else model
+        if not isinstance(source, DerivedDual):
+            return self
+        primal = QPAnswer(source.base, source.primal_point(model, point))
+        with numerical_work():
+            return Solution(primal, self.tol)._on_the_primal
 
     @property
     def is_degenerate(self) -> bool:
@@ -329,6 +375,20 @@ class Solution(Reported):
         return isinstance(self.answer, TermsAnswer) and not isinstance(self.answer, RawTermsAnswer)
 
     @property
+    def is_multiclass(self) -> bool:
+        """Whether the class comes from several planes, or from a Multiclass's own rule."""
+        return self.formulation.general.classes is not None
+
+    @property
+    def class_numbers(self) -> Index:
+        """Each training row's place among the `classes`."""
+        if (
+            self.data.task == CLASSIFICATION and len(self.planes) > 1
+        ):  # each is one against the rest
+            return np.argmax([plane.data.y for plane in self.planes], axis=0)
+        return self.data.task.class_numbers(self.data.y)
+
+    @property
     def knows_support(self) -> bool:
         return bool(self.planes) and all(plane.support is not None for plane in self.planes)
 
@@ -341,9 +401,8 @@ class Solution(Reported):
 
     def _on_terms(self, feature: str) -> Evaluation:
         """Return the point on the terms, for a `feature` that needs a machine's KKT conditions."""
-        if not isinstance(self.answer, TermsAnswer):
-            refuse_modified(feature)
-        return self.answer.evaluation
+        require_unmodified(self.formulation, feature)
+        return cast(TermsAnswer, self.answer).evaluation
 
     def _each_plane(self, read: Callable[[FittedPlane], Any]) -> Any:
         """Return what `read` gives. With a plane for each class, the last axis runs over them."""
@@ -366,7 +425,6 @@ def require_optimum(solution: object, feature: str) -> None:
     """Raise unless this is a machine's polished optimum, whose active set the `feature` needs."""
     if not isinstance(solution, Solution):
         raise InputError(f"{feature} takes a Solution. Call solve on the formulation first.")
-    if not isinstance(solution.answer, TermsAnswer):
-        refuse_modified(feature)
+    require_unmodified(solution.formulation, feature)
     if not solution.has_active_set or solution.status != "optimal":
         raise InputError(f"{feature} needs a refined, optimal solution. Solve with refine=True.")

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from svmqp.data.tasks import MULTICLASS
 from svmqp.data.training_set import INTERCEPTS, TrainingSet, without_underflow
-from svmqp.machines.base import C_of, Machine, Sample
+from svmqp.machines.base import C_of, Machine, Sample, states_terms
 from svmqp.support import inputs, tables
 from svmqp.support.arrays import EPS, TINY, Vector
 from svmqp.support.errors import InputError, NotApplicableError
@@ -46,15 +47,40 @@ class Instance(TrainingSet):
         )
         origin = machine.origin(rows.y[rows.weights > 0]) if intercept == "free" else 0.0
         data = cls(machine=machine, **vars(replace(rows, origin=origin)))
+        if not machine.is_own and (data.extra or data.unlabelled is not None):
+            raise NotApplicableError(
+                f"{machine.title} has no use for extra or unlabelled. Leave them out, or write a "
+                "machine of your own."
+            )
         with tables.naming_rows(index=data.index):
             _require_moderate_costs(data)
-            sums = machine.sums(data.sample.take(data.included))
-        data = data.with_tested_kernel(intercept == "free" and not np.sum(sums))
-        with tables.naming_rows(index=data.index):
-            machine.validate(data.sample)
-        if machine.is_own:
-            require_sound_terms(machine, data.sample.take(data.included))
-        return data
+        is_balanced = data.has_terms and intercept == "free"
+        if is_balanced:
+            is_balanced = not np.sum(machine.sums(data.sample.take(data.included)))
+        return data.with_tested_kernel(is_balanced).validated()
+
+    def validated(self) -> Instance:
+        """Return this instance, or raise InputError if its machine cannot be posed on its rows."""
+        with tables.naming_rows(index=self.index):
+            self.machine.validate(self.sample if self.has_terms else self.rows_for_primal)
+        if self.machine.is_own and self.has_terms:
+            require_sound_terms(self.machine, self.sample.take(self.included))
+        return self
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether the terms engine takes it. Terms know nothing of extra or unlabelled rows."""
+        is_plain = not self.extra and self.unlabelled is None and self.task != MULTICLASS
+        return is_plain and states_terms(self.machine)
+
+    @property
+    def rows_for_primal(self) -> Sample:
+        """The rows as `Machine.primal` sees them. Without terms, those of weight 0 are left out."""
+        rows = self
+        if not (self.has_terms or self.included.all()):
+            rows = self.take(np.flatnonzero(self.included))
+        y: Any = self.task.class_numbers(rows.y) if self.task == MULTICLASS else rows.y
+        return replace(rows.sample, y=y, data=rows)
 
     def with_machine(self, **parameters: Any) -> Instance:
         """Return the same rows with other values of the machine's parameters."""
@@ -103,7 +129,7 @@ class Instance(TrainingSet):
     @cached_property
     def hard(self) -> bool:
         """Whether the primal has constraints without slack, and so may be infeasible."""
-        return bool(self.terms.hard.any())
+        return self.has_terms and bool(self.terms.hard.any())
 
     def by_row(self, values: Any) -> Any:
         """Return one value for each term as a matrix with a column for each row."""
@@ -131,9 +157,12 @@ def _require_moderate_costs(data: Instance) -> None:
         )
     if data.classes is None or not finite_C:
         return
-    for sign, label in zip((-1, 1), data.classes.tolist(), strict=True):
+    for number, label in enumerate(data.classes.tolist()):
         # The lighter class sets the size of the optimum, so its costs must be the user's own.
-        if costs[data.y == sign].max() < TINY * max(costs[row], 1.0) / EPS**2:
+        if (
+            costs[data.task.class_numbers(data.y) == number].max()
+            < TINY * max(costs[row], 1.0) / EPS**2
+        ):
             raise InputError(
                 f"The weights of class {label!r} are all too near 0 for float64. Raise them, or "
                 "leave the class out."

@@ -50,6 +50,7 @@ from svmqp.terms.check.extended import evaluate
 from svmqp.terms.instance import Instance
 from svmqp.terms.point import Point
 
+SAME_OPTIMUM = 10  # times tol: how far two verified objectives of one problem may be apart
 OTHER_ROUNDING = 2  # the factor by which a check may come out worse on another computer
 
 
@@ -85,7 +86,7 @@ def load(path: FilePath, *, kernel: Any = None, machine: Any = None) -> Any:
                 )
             with numerical_work():
                 arrays = dict(archive)
-                if version == 4:
+                if version >= 4:
                     return read_model_solution(arrays, kernel, machine)
                 read = _pairs if version == 3 else _solution
                 return read(arrays, read_matrix(arrays), kernel, machine)
@@ -194,13 +195,19 @@ def read_instance(
     machine = _machine(arrays, header, kind)
     task = TASKS[header["machine"]["task"]] if machine is None else machine.prediction_task
     y = None if task == DETECTION else arrays["y"]
-    y = y if classes is None else classes[(arrays["y"] > 0).astype(np.intp)]
+    y = y if classes is None else classes[task.class_numbers(arrays["y"])]
     options = {
         "kernel": read_kernel(header["kernel"], function),
         "sample_weight": arrays["weights"],
         "intercept": header["intercept"],
         "memory_limit": float(arrays["memory_limit"]),
+        "extra": {
+            name: read_labels(f"extra_{k}", arrays, header).reshape(shape)
+            for k, (name, shape) in enumerate(header.get("extra", ()))
+        },
     }
+    if {"unlabelled", "unlabelled_data"} & arrays.keys():
+        options["unlabelled"] = read_matrix(arrays, "unlabelled")
     if machine is None:
         data = TrainingSet.read(task, X, y, **options)
         data = data.with_tested_kernel(data.intercept == "free")
@@ -209,7 +216,7 @@ def read_instance(
     columns = tuple(columns.tolist()) if isinstance(columns, np.ndarray) else columns
     data = replace(data, index=index, columns=columns, label=header.get("label"))
     data = replace(data, origin=float(arrays.get("origin", 0.0)))
-    data = replace(data, class_weights=tuple(header.get("class_weights", (1.0, 1.0))))
+    data = replace(data, class_weights=tuple(header.get("class_weights", data.class_weights)))
     data = replace(data, is_balanced=header.get("balanced", False))
     if "features" in arrays:
         data.__dict__["cholesky"] = arrays["features"], arrays["pivots"]
@@ -313,7 +320,7 @@ def read_labels(name: str, arrays: dict[str, Any], header: dict[str, Any]) -> An
 
 
 def read_model_solution(arrays: dict[str, Any], function: Any, kind: Any) -> Solution:
-    """Return the solution of any other model, from a file of version 4."""
+    """Return the solution of any other model, from a file of version 4 or 5."""
     X = read_matrix(arrays) if {"X", "X_data"} & arrays.keys() else None
     if X is None and (function, kind) != (None, None):
         raise InputError("This model has no plane. Leave kernel= and machine= out.")
@@ -326,7 +333,26 @@ def read_model_solution(arrays: dict[str, Any], function: Any, kind: Any) -> Sol
         point = QPPoint.of_limbs(model.qp, *limbs)
     tol = positive_number("The saved tol", float(arrays["tol"]))
     header = json.loads(str(arrays["header"]))
-    return as_saved(QPAnswer(model, point), tol, header, (function, kind) != (None, None))
+    if "formulation" not in header:
+        return as_saved(QPAnswer(model, point), tol, header, (function, kind) != (None, None))
+    side = FORMULATIONS[header["formulation"]].of(model.instance)
+    vars(side)["_model"] = model
+    solution = as_saved(QPAnswer(side, point), tol, header, is_given_code=True)
+    if solution.status == "optimal":
+        _require_same_primal(solution, side.on(model.instance))
+    return solution
+
+
+def _require_same_primal(saved: Solution, posed_again: Formulation) -> None:
+    """Raise unless the user's class, which may have changed since, still has the saved optimum."""
+    again = solve(posed_again, tol=saved.tol, start=saved, progress=False)
+    size = abs(saved.primal_objective) + abs(again.primal_objective)
+    margin = SAME_OPTIMUM * saved.tol * size + cast(QPPoint, again.qp_point).sums.least_objective
+    if abs(again.primal_objective - saved.primal_objective) > margin:
+        raise InputError(
+            f"The saved optimum is {saved.primal_objective:.9g}, but that of this machine's primal "
+            f"is {again.primal_objective:.9g}. Give the class that it was solved with as machine=."
+        )
 
 
 def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> QPModel:
@@ -349,7 +375,10 @@ def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> QPModel:
     )
     layout = header["layout"] and latex.Layout(**header["layout"])
     planes = [folder(arrays, f"plane_{k}") for k in range(_plane_count(header))]
-    rows_of = [read_instance(p, json.loads(str(p["header"])), X, function, kind) for p in planes]
+    rows_of: list[TrainingSet] = []
+    for plane in planes:  # one without a header has the rows of the first
+        own = json.loads(str(plane["header"])) if "header" in plane else None
+        rows_of.append(read_instance(plane, own, X, function, kind) if own else rows_of[0])
     names = tuple(PlaneNames(*pair) for pair in header.get("names", ()))
     slopes = [] if "side" in header else [read_matrix(plane, "slopes") for plane in planes]
     slopes_by_w = {plane.w: slope for plane, slope in zip(names, slopes, strict=False)}

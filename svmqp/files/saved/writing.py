@@ -24,7 +24,7 @@ from svmqp.support.labels import encoded
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.instance import Instance
 
-FORMAT, LATEST_VERSION = "svmqp solution", 4
+FORMAT, LATEST_VERSION = "svmqp solution", 5
 
 FORMULATIONS = {  # subclasses first
     name: getattr(formulations, name)
@@ -138,6 +138,11 @@ def instance_entries(data: TrainingSet, has_w: bool) -> tuple[dict[str, Any], di
         arrays["features"], arrays["pivots"] = data.cholesky
     for name in ("classes", "index", "columns"):
         store_labels(name, getattr(data, name), arrays, header)
+    if data.unlabelled is not None:
+        arrays |= stored(data.unlabelled, "unlabelled")
+    for k, (name, values) in enumerate(data.extra.items()):
+        header.setdefault("extra", []).append([name, values.shape])
+        store_labels(f"extra_{k}", values.ravel(), arrays, header)
     return arrays, header
 
 
@@ -220,10 +225,12 @@ def store_labels(name: str, labels: Any, arrays: dict[str, Any], header: dict[st
         arrays[name] = np.asarray(labels)
     else:
         try:
-            header[name] = [encoded(label, or_text=name != "classes") for label in labels]
+            header[name] = [
+                encoded(label, or_text=name in ("index", "columns")) for label in labels
+            ]
         except TypeError as error:
             raise InputError(
-                f"The classes cannot be saved: {error}. Use numbers, text or dates."
+                f"The {name} cannot be saved: {error}. Use numbers, text or dates."
             ) from error
 
 
@@ -235,8 +242,12 @@ def _qp_entries(solution: Solution, point: QPPoint) -> dict[str, Any]:
     """Return all of any other model's solution but X."""
     arrays = {"format": FORMAT, "version": 4, "tol": solution.tol, "x": point.x, "y": point.y}
     arrays |= dict(zip(("x_limbs", "y_limbs"), point.limbs or (), strict=False))
-    arrays["header"] = json.dumps(outcome(solution))
-    return arrays | _within("model", _model_entries(solution.formulation))
+    header, model = outcome(solution), solution.formulation.general
+    if any(isinstance(data, Instance) and not data.has_terms for data in model.training_sets):
+        arrays["version"] = 5
+    if model is not solution.formulation:
+        header["formulation"] = kind_of(solution.formulation)
+    return arrays | {"header": json.dumps(header)} | _within("model", _model_entries(model))
 
 
 def _model_entries(model: Formulation) -> dict[str, Any]:
@@ -264,15 +275,20 @@ def _model_entries(model: Formulation) -> dict[str, Any]:
     header["names"] = model.plane_names
     store_labels("classes", model.classes, arrays, header)
     for k, data in enumerate(model.training_sets):
-        own, stated = instance_entries(data, model.is_over_features)
-        if isinstance(data, Instance):
-            stated["machine"] = machine_record(data.machine)
-        else:
-            stated["machine"] = {"name": "none", "task": data.task.name}
-        own |= {"origin": data.origin, "header": json.dumps(stated)}
+        is_repeat = k > 0 and data is model.training_sets[0]  # a Multiclass's planes share one
+        own = {} if is_repeat else _plane_entries(data, model.is_over_features)
         own |= stored(model.slopes[k], "slopes") if model.slopes else {}
         arrays |= _within(f"plane_{k}", own)
     return arrays | {"header": json.dumps(header)}
+
+
+def _plane_entries(data: TrainingSet, has_w: bool) -> dict[str, Any]:
+    arrays, header = instance_entries(data, has_w)
+    if isinstance(data, Instance):
+        header["machine"] = machine_record(data.machine)
+    else:
+        header["machine"] = {"name": "none", "task": data.task.name}
+    return arrays | {"origin": data.origin, "header": json.dumps(header)}
 
 
 def _within(folder: str, arrays: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm
-from svmqp.formulations.planes import without_cancellation
+from svmqp.formulations.planes import multiplier_place, picking, without_cancellation
 from svmqp.machines.declaration import Named
 
 VALUE, MULTIPLIER = 0, 1
@@ -40,3 +40,11 @@ class Recovery:
             for at in (slice(*ends) for ends in self.squared):
                 found[at] = without_cancellation(found[at], sizes[at], dual, curvature[at])
         return QPPoint(primal, found[: len(primal.q)], found[len(primal.q) :])
+
+    def linear_map(self, dual: StandardForm) -> sp.csr_array:
+        """Return the matrix that takes a change of the dual's (x, y) to that of the primal's."""
+        places = [
+            dual.variables[name] if kind == VALUE else multiplier_place(dual, name)
+            for kind, name, _ in self.parts
+        ]
+        return self.matrix[:, :-1] @ picking(places, sum(dual.A.shape))
