@@ -114,7 +114,7 @@ class Detection(Task):
 
 
 class ManyClasses(Task):
-    """Two or more labels, read as y = 0, 1, 2, …. The decision values have a column for each plane."""
+    """Two or more labels, read as y = 0, 1, 2, …. f has a column for each plane."""
 
     name = "multiclass"
 

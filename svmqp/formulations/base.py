@@ -406,8 +406,8 @@ def require_unmodified(formulation: Formulation, feature: str) -> None:
         refuse_modified(feature)
     if not formulation.has_terms:
         raise NotApplicableError(
-            f"{feature} needs a machine's terms, and {formulation.machine.title} is solved from its "
-            "primal alone. Use the solution's values and multipliers, or give the machine `terms`."
+            f"{feature} needs a machine's terms, and {formulation.machine.title} is solved from "
+            "its primal alone. Use the solution's values and multipliers, or give it `terms`."
         )
 
 

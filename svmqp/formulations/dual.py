@@ -25,7 +25,8 @@ class Dual(MachineFormulation):
     """The dual of any machine, in which the rows appear only through the kernel.
 
     A built-in machine has the variable "alpha", and the constraints "lower", "upper" and "balance",
-    whose multiplier is b. A ν-machine has a second sum, "budget". A machine that states only its primal gets the Lagrangian dual of that. For example:
+    whose multiplier is b. A ν-machine has a second sum, "budget". A machine that states only its
+    primal gets the Lagrangian dual of that. For example:
 
         svmqp.solve(svmqp.Dual(svmqp.machines.NuSVC(nu=0.2), X, y))
     """
@@ -87,9 +88,9 @@ class Dual(MachineFormulation):
         point, gradient, own = answer.point, answer.significant_gradient, answer.values
         data, terms = self.instance, self.instance.terms
         values, multipliers = dict[str, Any](), dict[str, Any]()
-        for name, way in (("lower", -terms.sign), ("upper", terms.sign)):
-            bound = terms.ends(way)
-            pressure = np.maximum(way * gradient, 0) * (point.beta == bound)
+        for name, direction in (("lower", -terms.sign), ("upper", terms.sign)):
+            bound = terms.ends(direction)
+            pressure = np.maximum(direction * gradient, 0) * (point.beta == bound)
             for suffix, place in self._blocks():
                 values["alpha" + suffix] = (terms.sign * point.beta + 0.0)[place]
                 if (bounded := np.isfinite(bound[place])).any():

@@ -115,9 +115,12 @@ class Primal(MachineFormulation):
         if self.machine.is_own:
             return values | dict(own), {"plane": self.machine.objective_scale * dual_coef}
         multipliers, deviations = {}, answer.significant_gradient + terms.ridge * point.beta
-        for ending, way in (("", terms.sign), (OPPOSITE, -terms.sign)):
-            alpha = np.maximum(way * point.beta, np.where(self._signed, -np.inf, 0)) + 0.0
-            cap, other_side = way * terms.ends(way), terms.two_sided & (way * deviations < 0)
+        for ending, direction in (("", terms.sign), (OPPOSITE, -terms.sign)):
+            alpha = np.maximum(direction * point.beta, np.where(self._signed, -np.inf, 0)) + 0.0
+            cap, other_side = (
+                direction * terms.ends(direction),
+                terms.two_sided & (direction * deviations < 0),
+            )
             slack = np.where(other_side, np.where(self._signed, -xi, 0.0), xi)
             capped = np.isfinite(cap)
             for suffix, place in self._blocks():

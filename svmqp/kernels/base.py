@@ -58,7 +58,9 @@ class Kernel(ABC):
             raise InputError(f"A has {A.shape[1]} columns and B has {B.shape[1]}. They must match.")
         m, n = A.shape[0], B.shape[0]
         work = f"A Gram matrix of {m:,} × {n:,}"
-        require_room(BYTES_PER_ENTRY * m * n, memory_limit, work, "Compute it in blocks of rows")
+        require_call_memory(
+            BYTES_PER_ENTRY * m * n, memory_limit, work, "Compute it in blocks of rows"
+        )
         return kernel.gram(A, B).block()
 
     def features(self, X: Any, *, memory_limit: float = DEFAULT_MEMORY_LIMIT) -> Rows:
@@ -77,7 +79,7 @@ class Kernel(ABC):
             NotApplicableError: K is semidefinite only where Σβ = 0, and has no such Φ.
         """
         kernel, X = self.read("X", X)
-        require_room(
+        require_call_memory(
             kernel.feature_bytes(X), memory_limit, f"features of {X.shape[0]:,} rows", "Use fewer"
         )
         kernel = kernel.settled(X, balanced=bool(self.assumptions))
@@ -150,7 +152,7 @@ class Kernel(ABC):
         self.__dict__.update(parameters)
 
 
-def require_room(needed: float, memory_limit: Any, work: str, way_out: str) -> None:
+def require_call_memory(needed: float, memory_limit: Any, work: str, way_out: str) -> None:
     """Validate a call's own `memory_limit`, and raise if the bytes needed would pass it."""
     limit = positive_number("memory_limit", memory_limit, infinite=True)
     require_memory(needed, limit, work, way_out, "this call's memory_limit (bytes)")

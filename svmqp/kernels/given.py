@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.kernels.base import BYTES_PER_FACTOR_ENTRY, Kernel, require_room
+from svmqp.kernels.base import BYTES_PER_FACTOR_ENTRY, Kernel, require_call_memory
 from svmqp.kernels.gram import Gram
 from svmqp.kernels.mercer import MercerReport, Repair, find_repair, mercer_report
 from svmqp.kernels.polynomial import Linear
@@ -293,7 +293,7 @@ def check_mercer(
     kernel, X = as_kernel(kernel).read("X", X)
     n = X.shape[0]
     work = f"check_mercer on {n:,} rows"
-    require_room(BYTES_PER_FACTOR_ENTRY * n**2, memory_limit, work, "Test a sample of them")
+    require_call_memory(BYTES_PER_FACTOR_ENTRY * n**2, memory_limit, work, "Test a sample of them")
     gram = kernel._unrepaired(X, X) if isinstance(kernel, Given) else kernel.gram(X, X)
     return mercer_report(gram.block())
 

@@ -57,7 +57,7 @@ class Sample:
     def _whole(self, name: str) -> TrainingSet:
         if self.data is None:
             raise InputError(
-                f"Only a machine's primal can read rows.{name}. If its terms need it, leave them out."
+                f"Only a machine's primal can read rows.{name}. If terms need it, leave them out."
             )
         return self.data
 

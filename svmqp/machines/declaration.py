@@ -17,7 +17,7 @@ from svmqp.support.arrays import Mask, Matrix, Vector, dense, stored_entries
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT
 
-# Peak bytes per matrix entry on the way through CVXPY and OSQP's factorisation, as measured.
+# Peak bytes per matrix entry on the direction through CVXPY and OSQP's factorisation, as measured.
 BYTES_PER_ENTRY = 140.0
 F_LABEL = "f"  # marks where a model reads f, which is how its support vectors are found
 
@@ -141,9 +141,9 @@ class Span:
         # CVXPY's own convexity test rejects valid Gram matrices; the kernel is tested instead.
         return cp.quad_form(alpha, cp.psd_wrap(Q))
 
-    def ridge(self, alpha: cp.Expression, stiffness: Vector) -> cp.Expression:
-        """Return Σαᵢ²/stiffnessᵢ, over the rows that are not excluded."""
-        return (self.included / np.where(self.included, stiffness, 1.0)) @ cp.square(alpha)
+    def ridge(self, alpha: cp.Expression, divisors: Vector) -> cp.Expression:
+        """Return Σαᵢ²/divisorsᵢ, over the rows that are not excluded."""
+        return (self.included / np.where(self.included, divisors, 1.0)) @ cp.square(alpha)
 
     def box(
         self, alpha: cp.Expression, cap: Any, suffix: str = "", floor: Any = 0.0
@@ -153,11 +153,11 @@ class Span:
         An excluded row has α = 0.
         """
         constraints = {}
-        for name, way, bound in (("lower", -1, floor), ("upper", 1, cap)):
+        for name, direction, bound in (("lower", -1, floor), ("upper", 1, cap)):
             bound = np.where(self.included, bound, 0.0)
             if (finite := np.isfinite(bound)).any():
                 part, bound = alpha if finite.all() else alpha[finite], bound[finite]
-                constraints[name + suffix] = part <= bound if way > 0 else part >= bound
+                constraints[name + suffix] = part <= bound if direction > 0 else part >= bound
         return constraints
 
     def balance(self, constraint: cp.Constraint) -> dict[str, cp.Constraint]:

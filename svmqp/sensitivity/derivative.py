@@ -34,8 +34,8 @@ from svmqp.support.threads import numerical_work
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import (
     alpha_is_unique,
-    kept_by,
     multiplier_intervals,
+    preserved_quantities,
     terms_on_margin,
 )
 from svmqp.terms.point import Point
@@ -259,7 +259,7 @@ def _has_dependent_ties(answer: Evaluation) -> bool:
     ]
     if active.free[indices].all():
         return False
-    return bool(np.linalg.matrix_rank(kept_by(answer, indices)) < len(indices))
+    return bool(np.linalg.matrix_rank(preserved_quantities(answer, indices)) < len(indices))
 
 
 def _is_not_unique_after_merging(answer: Evaluation, change: Perturbation) -> bool:
@@ -284,7 +284,7 @@ def _best_beta(answer: Evaluation, slopes: Vector, sizes: Vector) -> Vector | No
     if len(active) == 0 or not (slopes := slopes[active]).any():
         return None
     unit, scale = np.abs(beta).max() or 1.0, np.abs(slopes).max()
-    kept = kept_by(answer, active)
+    kept = preserved_quantities(answer, active)
     step_bounds = np.column_stack([terms.lower - beta, terms.upper - beta])[active] / unit
     found = scipy.optimize.linprog(
         -slopes / scale, A_eq=kept, b_eq=np.zeros(len(kept)), bounds=step_bounds

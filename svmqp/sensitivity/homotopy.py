@@ -16,8 +16,8 @@ from svmqp.support.errors import ConvergenceError, InputError, NotApplicableErro
 from svmqp.support.monitor import Monitor
 from svmqp.terms.form import Terms
 from svmqp.terms.instance import Instance
-from svmqp.terms.solver.finish import Iterate, noise, solve_equations, sum_noise
-from svmqp.terms.solver.newton import GRAM_REACH, ascend
+from svmqp.terms.solver.finish import Iterate, noise, solve_equations, sum_rounding_error
+from svmqp.terms.solver.newton import LARGEST_GRAM_STEP, ascend
 from svmqp.terms.solver.spaces import FeatureSpace, Space
 
 MOVING = {"lower": "bounds", "upper": "bounds", "sums": "sums", "target": "targets"}
@@ -274,7 +274,7 @@ class Homotopy:
             candidates = (terms.group == group) & self._movable & (on_upper == (shortfall < 0))
             if (
                 candidates.any()
-                and abs(shortfall) > TIE * sum_noise(self._slope, bound_rate)[group]
+                and abs(shortfall) > TIE * sum_rounding_error(self._slope, bound_rate)[group]
             ):
                 yield (
                     group,
@@ -323,7 +323,8 @@ class Homotopy:
 
     def _proximal_step(self, beta: Vector) -> float:
         return min(
-            float(np.abs(beta).max()) or 1.0, GRAM_REACH / (self._space.diagonal.mean() or 1.0)
+            float(np.abs(beta).max()) or 1.0,
+            LARGEST_GRAM_STEP / (self._space.diagonal.mean() or 1.0),
         )
 
 

@@ -34,7 +34,7 @@ from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import REFINED_ACCURACY
 from svmqp.terms.form import Terms, middle
 from svmqp.terms.solver.finish import NEARLY_SETTLED, REFINEMENTS, Iterate, noise, solve_equations
-from svmqp.terms.solver.newton import GRAM_REACH, ascend
+from svmqp.terms.solver.newton import LARGEST_GRAM_STEP, ascend
 from svmqp.terms.solver.spaces import BYTES_PER_ENTRY, FeatureSpace, GramSpace, Space
 
 ON_BOUND = 1e-11  # of the largest β: at a breakpoint, a term may stop that short of its bound
@@ -216,7 +216,7 @@ def _verified_rate(
     def accepted(rate: Iterate) -> Iterate | None:
         return rate if _relative_residual(space, problem, rate, f_per_beta) <= MOST_ERROR else None
 
-    start = replace(start, step=GRAM_REACH / (space.diagonal.mean() or 1.0))
+    start = replace(start, step=LARGEST_GRAM_STEP / (space.diagonal.mean() or 1.0))
     rate = solve_rate_problem(space, problem, start, free, accepted, Monitor(Progress(False, "")))
     if accepted(rate) is None:
         raise ConvergenceError(

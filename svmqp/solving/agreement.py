@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm, unpacked
 from svmqp.conic.solver.precise import PreciseFinish
-from svmqp.conic.solver.refinement import NEARLY, PASSING, refined_general
+from svmqp.conic.solver.refinement import DEFAULT_TOL, NEAR_BACKWARD_ERROR, refined_at_one_size
 from svmqp.conic.solver.scaled import Scaled
 from svmqp.formulations import Formulation
 from svmqp.formulations.base import DerivedDual
@@ -67,9 +67,9 @@ def require_declared(solved: TermsAnswer) -> None:
     """
     qp = solved.formulation.quick_qp
     values, multipliers = solved.named
-    x, unnamed_x = _packed(solved, "variable", qp.variables, values, len(qp.q))
-    y, unnamed_y = _packed(solved, "constraint", qp.rows, multipliers, len(qp.u))
-    sizes = np.abs(x)
+    x = _packed(solved, "variable", qp.variables, values, len(qp.q))
+    y = _packed(solved, "constraint", qp.rows, multipliers, len(qp.u))
+    sizes, unnamed_x, unnamed_y = np.abs(x), qp.unnamed_columns, qp.unnamed_rows
     if unnamed_x.any() or unnamed_y.any():
         sizes[unnamed_x] = _complete(solved, qp, x, y, unnamed_x, unnamed_y)
     point, answer = QPPoint(qp, x, y), solved.evaluation
@@ -106,14 +106,14 @@ def require_declared(solved: TermsAnswer) -> None:
 
 def _packed(
     solved: TermsAnswer, kind: str, places: dict[str, slice], named: Any, length: int
-) -> tuple[Vector, Mask]:
-    """Return named values as one vector of the standard form, and a mask of the unnamed entries."""
-    vector, unnamed = np.zeros(length), np.ones(length, dtype=bool)
+) -> Vector:
+    """Return named values as one vector of the standard form, with 0 for what has no name."""
+    vector = np.zeros(length)
     for name, place in places.items():
         if np.size(named.get(name, ())) != place.stop - place.start:
             _refuse(solved, f"has no counterpart of the declared {kind} {name!r}")
-        vector[place], unnamed[place] = np.ravel(named[name]), False
-    return vector, unnamed
+        vector[place] = np.ravel(named[name])
+    return vector
 
 
 def _complete(
@@ -155,7 +155,7 @@ def require_own_primal(solved: TermsAnswer, monitor: Monitor) -> tuple[Named, Na
     qp = standard_form(declared)
     units = np.full(len(qp.q), f_scale)  # a loss's own variables are as large as f
     units[qp.variables[POSITION]] = 1
-    accuracy = LENIENCY * max(solved.verdict.tolerance, NEARLY)
+    accuracy = LENIENCY * max(solved.verdict.tolerance, NEAR_BACKWARD_ERROR)
     accuracy += LENIENCY * ROUNDING * np.abs(answer.f).max() / f_scale
     accuracy += ROUNDING * np.abs(answer.point.beta).sum() * f_scale / unit
     point = _solved(qp.rescaled(units, f_scale, unit), data, accuracy, monitor)
@@ -198,12 +198,12 @@ def require_own_primal(solved: TermsAnswer, monitor: Monitor) -> tuple[Named, Na
 def _solved(qp: StandardForm, data: Instance, accuracy: float, monitor: Monitor) -> QPPoint:
     """Return the optimum of a `loss_problem`, with more digits if a huge C hides the α."""
     scaled = Scaled(qp)
-    finish = PreciseFinish(refined_general(scaled, monitor), scaled, data, monitor)
+    finish = PreciseFinish(refined_at_one_size(scaled, monitor), scaled, data, monitor)
     for method in (finish.refine, finish.search):
         point = finish.best
         stays = np.abs(point.x[qp.variables[POSITION]] - 1).max() <= accuracy
         # A plane that moves puts the blame on the user, which takes a verified answer.
-        is_settled = _meets_kkt(point) and (stays or point.kkt_verdict.tolerance <= PASSING)
+        is_settled = _meets_kkt(point) and (stays or point.kkt_verdict.tolerance <= DEFAULT_TOL)
         if not (is_settled or monitor.out_of_time):
             method()
     return finish.best
@@ -218,7 +218,7 @@ def _meets_kkt(point: QPPoint) -> bool:
     misses = np.abs(sums.gradient), np.where(held, np.abs(sums.excess), sums.excess)
     sizes = sums.gradient_sizes, sums.excess_sizes
     return all(
-        (miss * len(size) <= LENIENCY * NEARLY * (size * len(size) + size.sum())).all()
+        (miss * len(size) <= LENIENCY * NEAR_BACKWARD_ERROR * (size * len(size) + size.sum())).all()
         for miss, size in zip(misses, sizes, strict=True)
     )
 
@@ -242,7 +242,9 @@ def require_declared_objective(model: Formulation, point: QPPoint) -> None:
     step = share * np.abs(point.x).max() * np.random.default_rng(0).normal(size=len(point.x))
     declared, compiled = declared_at(point.x), qp.sign * sums.objective
     terms = np.abs(sums.x) @ sums.gradient_sizes + np.abs(sums.y) @ sums.excess_sizes
-    error_bound = sum(abs(declared_at(point.x + way * step) - declared) for way in (-1, 1))
+    error_bound = sum(
+        abs(declared_at(point.x + direction * step) - declared) for direction in (-1, 1)
+    )
     if abs(declared - compiled) > error_bound + share * (terms + abs(qp.offset)):
         raise InputError(
             f"CVXPY compiled another objective than {shown(objective)}: at the answer that is "

@@ -16,7 +16,7 @@ import numpy as np
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm
 from svmqp.conic.solver import optimal_set
-from svmqp.conic.solver.precise import HOPELESS_DOUBT, PreciseFinish
+from svmqp.conic.solver.precise import HOPELESS_DATA_ERROR, PreciseFinish
 from svmqp.conic.solver.refinement import ENOUGH, is_close, refined_at_some_size
 from svmqp.conic.solver.scaled import Scaled
 from svmqp.formulations import Formulation, Primal
@@ -217,7 +217,7 @@ class QPEngine(Engine[Formulation, QPAnswer]):
 
 def _is_hopeless(point: QPPoint) -> bool:
     """Whether the point is near an optimum that the rounding of P would have refused anyway."""
-    return point.data_verdict.tolerance > HOPELESS_DOUBT and is_close(point)
+    return point.data_verdict.tolerance > HOPELESS_DATA_ERROR and is_close(point)
 
 
 def engine_for(formulation: Formulation, settings: Settings, monitor: Monitor) -> Engine:

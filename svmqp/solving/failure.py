@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from decimal import ROUND_UP, Context
 from typing import Any
 
@@ -12,12 +11,13 @@ import numpy as np
 from svmqp.conic.check.certificates import Rationals, descent_rays
 from svmqp.conic.check.point import ROUNDED_P, QPPoint
 from svmqp.conic.form import AUXILIARY, unpacked
-from svmqp.conic.solver.exact_point import _farkas_vector, _feasible_point, exact_point
+from svmqp.conic.solver.exact_point import exact_point, find_farkas_vector, find_feasible_point
 from svmqp.formulations import Formulation
 from svmqp.formulations.base import QPModel
+from svmqp.machines.declaration import Named
 from svmqp.solving.answers import has_rounded_monomials, is_factored
 from svmqp.solving.solution import Solution
-from svmqp.support.arrays import EPS, Vector
+from svmqp.support.arrays import EPS, Mask, Vector
 from svmqp.support.errors import ConvergenceError, InfeasibleError, UnboundedError
 from svmqp.support.monitor import Monitor, Stage
 from svmqp.terms.check.evaluation import Evaluation
@@ -111,10 +111,10 @@ def refuse_if_unsolvable(
     x_hint = None if drift is None else drift.x / -(qp.q @ drift.x)
     y_hint = None if drift is None else drift.y / -(qp.u @ drift.y)
     no_x, no_y = np.zeros(len(qp.q)), np.zeros(len(qp.u))
-    if (farkas := _farkas_vector(qp, monitor, y_hint)) is not None:
+    if (farkas := find_farkas_vector(qp, monitor, y_hint)) is not None:
         y = _direction(farkas, len(qp.u))
         if _holds_for_the_kernel(formulation, QPPoint(qp, no_x, y)):
-            certificate = _named(y, qp.rows, formulation.constraints)
+            certificate = _named(y, qp.rows, formulation.constraints, qp.unnamed_rows)
             infeasible = InfeasibleError(
                 f"The model is infeasible: no point meets all of {_involved(certificate)} "
                 "(see .certificate). Relax or remove a constraint, or use a soft margin."
@@ -122,14 +122,16 @@ def refuse_if_unsolvable(
             infeasible.certificate = certificate
             raise infeasible
     elif (descent := exact_point(descent_rays(qp), monitor, x_hint)) is not None:
-        d, start = _direction(descent, len(qp.q)), _feasible_point(qp, monitor)
+        d, start = _direction(descent, len(qp.q)), find_feasible_point(qp, monitor)
         if start is not None and _holds_for_the_kernel(formulation, QPPoint(qp, d, no_y)):
-            ray = _named(d, qp.variables, formulation.variables)
+            ray = _named(d, qp.variables, formulation.variables, qp.unnamed_columns)
             unbounded = UnboundedError(
                 f"The model is unbounded: it improves without end along {_involved(ray)} "
                 "(see .point and .ray). Bound those variables, or change the penalty."
             )
-            point = _named(_rounded(start, len(qp.q)), qp.variables, formulation.variables)
+            point = _named(
+                _rounded(start, len(qp.q)), qp.variables, formulation.variables, qp.unnamed_columns
+            )
             unbounded.point, unbounded.ray = point, ray
             raise unbounded
 
@@ -198,12 +200,10 @@ def _rounded(z: Rationals, length: int) -> Vector:
     return np.array([int(z[j].p) / int(z[j].q) if j in z else 0.0 for j in range(length)])
 
 
-def _named(vector: Vector, places: dict[str, slice], items: Mapping[str, Any]) -> dict[str, Any]:
+def _named(vector: Vector, places: dict[str, slice], items: Named, unnamed: Mask) -> dict[str, Any]:
     """Return a vector's parts by name, with the entries that CVXPY added under AUXILIARY."""
-    named, unnamed = unpacked(vector, places, items), np.ones(len(vector), dtype=bool)
-    for place in places.values():
-        unnamed[place] = False
-    return named | ({AUXILIARY: vector[unnamed]} if unnamed.any() else {})
+    named = unpacked(vector, places, items)
+    return named | {AUXILIARY: vector[unnamed]} if unnamed.any() else named
 
 
 def _involved(named: dict[str, Any]) -> str:

@@ -304,7 +304,7 @@ class Solution(Reported):
 
     @cached_property
     def _on_the_primal(self) -> Solution:
-        """This solution under the primal's names, which are those that a machine's own rule knows."""
+        """This solution under the primal's names, which a machine's own rule is written in."""
         model, point = self.formulation.general, cast(QPPoint, self.qp_point)
         source = model.base if isinstance(model, Modified) else model
         if not isinstance(source, DerivedDual):

@@ -1,4 +1,4 @@
-"""Machines that state only their primal, against built-in ones, Clarabel and their papers' rules."""
+"""Machines that state only their primal, against built-in ones, Clarabel and their papers."""
 
 import pickle
 from dataclasses import dataclass, replace

@@ -111,7 +111,7 @@ def _relaxations(qp: StandardForm) -> Iterator[tuple[Index, StandardForm]]:
             yield (rows := kept), replace(qp, A=qp.A[kept], l=qp.l[kept], u=qp.u[kept])
 
 
-def _farkas_vector(qp: StandardForm, monitor: Monitor, hint: Vector | None) -> Rationals | None:
+def find_farkas_vector(qp: StandardForm, monitor: Monitor, hint: Vector | None) -> Rationals | None:
     """Return a verified proof that the QP is infeasible, or None if none was found."""
     for rows, relaxed in _relaxations(qp):
         y = exact_point(farkas_vectors(relaxed), monitor, None if hint is None else hint[rows])
@@ -120,7 +120,7 @@ def _farkas_vector(qp: StandardForm, monitor: Monitor, hint: Vector | None) -> R
     return None
 
 
-def _feasible_point(qp: StandardForm, monitor: Monitor) -> Rationals | None:
+def find_feasible_point(qp: StandardForm, monitor: Monitor) -> Rationals | None:
     """Return a verified feasible point of the QP, or None if none was found."""
     for _, relaxed in _relaxations(qp):
         x = exact_point(feasible_points(relaxed), monitor)

@@ -91,7 +91,7 @@ def range_of(point: QPPoint, functions: sp.csr_array) -> tuple[float, float]:
 
 
 def moved(point: QPPoint, functions: sp.csr_array, change: float) -> QPPoint:
-    """Return an optimum at which the last function is larger by `change`, and the others are not."""
+    """Return an optimum at which the last function has moved by `change`, and no other has."""
     cost = functions[[-1]].toarray()[0]
     step = Moves.at(point, functions[:-1]).best(cost, change)
     assert step is not None  # the cost is fixed, so it is bounded

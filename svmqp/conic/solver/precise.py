@@ -29,7 +29,7 @@ REGULARISATION = 1e-12  # lets float64 factor a singular system; refinement take
 LEAST_PROGRESS = 4  # refinement has stalled when a step is not this much shorter than the last
 NEGLIGIBLE = 1e-6  # of the largest change of a multiplier: smaller changes count as 0
 MOST_REFINEMENTS, MOST_EXCHANGES = 40, 4
-HOPELESS_DOUBT = 1e-3  # a `data_verdict` far past what passes; it only grows as x does
+HOPELESS_DATA_ERROR = 1e-3  # a `data_verdict` far past what passes; it only grows as x does
 BYTES_PER_ENTRY = 100.0  # of P and A: their scaled and sliced copies, and the factor
 
 
@@ -79,7 +79,7 @@ class PreciseFinish:
         for step in proximal_steps(qp, x, y, self._data, self._monitor):
             yield step
             self.drift = self._as_point(replace(step, length=EPS**2 * step.length))
-            if self.drift.data_verdict.tolerance > HOPELESS_DOUBT:
+            if self.drift.data_verdict.tolerance > HOPELESS_DATA_ERROR:
                 self.best = self.drift
                 return
 

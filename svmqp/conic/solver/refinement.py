@@ -19,15 +19,18 @@ LEAST_PENALTY, MOST_PENALTY = 1e2, 1e9  # of the augmented Lagrangian, in units 
 REGULARISATION = 1e-10  # lets a degenerate active set be factored; refinement takes it out again
 MOST_REFINEMENTS = 20
 # Backward errors: the best that float64 can reach, and one that is nearly as good.
-ROUNDING_LEVEL, NEARLY = 1e-14, 1e-11
-ENOUGH, PASSING = 1e-12, 1e-9  # the same two levels for the verdict; the second is the default tol
+ROUNDING_LEVEL, NEAR_BACKWARD_ERROR = 1e-14, 1e-11
+ENOUGH, DEFAULT_TOL = (
+    1e-12,
+    1e-9,
+)  # the same two levels for the verdict; the second is the default tol
 PATIENCE = 2  # more active sets that are tried once the best point is nearly optimal
 NOISE = 16 * EPS
 CLOSE = 1e-3  # a guess with larger relative residuals has the wrong active set
 MOST_ACTIVE_SETS = 28  # from one method: many, where a tiny P breaks the ties of an LP
 
 
-def refined_general(
+def refined_at_one_size(
     scaled: Scaled, monitor: Monitor, guess: tuple[Vector, Vector] | None = None
 ) -> QPPoint:
     """Return the best point found, at the one size of x that `scaled` assumes."""
@@ -56,10 +59,10 @@ def refined_at_some_size(
         latest = search.best.x
         # At too large a size, the whole answer may pass for rounding.
         fits = all(qp.misfit(latest) <= other.misfit(latest) for other in untried)
-        if search.merit.tolerance < PASSING or (search.is_near and fits) or monitor.out_of_time:
+        if search.merit.tolerance < DEFAULT_TOL or (search.is_near and fits) or monitor.out_of_time:
             break
     search = min(searches, key=lambda s: (not s.is_near, s.merit.tolerance, s.merit.error))
-    if search.merit.tolerance >= PASSING:
+    if search.merit.tolerance >= DEFAULT_TOL:
         # The active set may be wrong, but x still shows which of the sizes to go on with.
         x = search.best.x
         search = min(searches, key=lambda other: (other.qp.misfit(x), other is not search))
@@ -96,7 +99,7 @@ class _ActiveSetSearch:
     @property
     def is_near(self) -> bool:
         """Whether the best point passes the check, or is nearly as good as float64 allows."""
-        return self.merit.error < NEARLY or self.merit.tolerance < PASSING
+        return self.merit.error < NEAR_BACKWARD_ERROR or self.merit.tolerance < DEFAULT_TOL
 
     def follow(self, method: str, guesses: Iterable[tuple[Vector, Vector, Mask]]) -> None:
         """Solve on each guess's active set until one gives the optimum, and record the stage."""

@@ -125,7 +125,7 @@ def alpha_is_unique(answer: Evaluation) -> bool:
     return not _has_direction(_conditions(answer, features, groups), may_rise, may_fall)
 
 
-def kept_by(answer: Evaluation, margin: Index) -> Matrix:
+def preserved_quantities(answer: Evaluation, margin: Index) -> Matrix:
     """Return A such that Aδ = 0 for just those changes of these terms that keep w and every sum."""
     data, rows = answer.instance, answer.terms.row[margin]
     if data.kernel.is_strictly_positive:

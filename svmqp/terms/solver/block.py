@@ -18,7 +18,14 @@ from svmqp.support.arrays import TINY, Mask, Matrix, Vector, spread, squared_nor
 from svmqp.support.monitor import Monitor
 from svmqp.terms.form import Terms
 from svmqp.terms.solver.active_set import change_work, factor_work, pivot
-from svmqp.terms.solver.finish import NEARLY_SETTLED, SETTLED, SNAP, Iterate, noise, sum_noise
+from svmqp.terms.solver.finish import (
+    NEARLY_SETTLED,
+    SETTLED,
+    SNAP,
+    Iterate,
+    noise,
+    sum_rounding_error,
+)
 from svmqp.terms.solver.smo import CALL_WORK, Block, step_work
 
 SKETCH_TERMS, SKETCH_SHARE = 200, 50  # at least so many, or one term in so many
@@ -156,7 +163,9 @@ def _as_iterate(block: Block, terms: Terms) -> Iterate:
     """
     beta = block.beta[: len(terms)]
     above, below = terms.upper - beta, beta - terms.lower
-    radius = np.minimum(SETTLED * terms.per_term(sum_noise(terms, beta)), SNAP * (above + below))
+    radius = np.minimum(
+        SETTLED * terms.per_term(sum_rounding_error(terms, beta)), SNAP * (above + below)
+    )
     all_at_bounds = terms.totals(np.minimum(above, below) > radius) == 0
     if terms.constrained and all_at_bounds.any():
         beta[:] = np.where(terms.per_term(all_at_bounds), terms.ends(below - above), beta)
@@ -167,7 +176,9 @@ def _as_iterate(block: Block, terms: Terms) -> Iterate:
 def _error(terms: Terms, current: Iterate, g: Vector, sizes: Vector) -> float:
     """Return the worst KKT violation, in units of its rounding error."""
     violations = terms.violations(current.beta, terms.gradient(current.beta, g, current.b))
-    sum_errors = np.abs(terms.imbalance(current.beta, current.b)) / sum_noise(terms, current.beta)
+    sum_errors = np.abs(terms.imbalance(current.beta, current.b)) / sum_rounding_error(
+        terms, current.beta
+    )
     # The steps stop at the noise of a typical term, and b is the middle of what they leave.
     return float(max((violations / noise(terms, current, sizes)).max() / 2, sum_errors.max()))
 

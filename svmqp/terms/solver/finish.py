@@ -51,7 +51,7 @@ def finish(space: Space, terms: Terms, current: Iterate) -> Iterate:
         error = kkt_error(space, terms, current) if inside else np.inf
         attempts.append(replace(current, error=error))
         radius = SNAP * np.abs(current.beta[free]).max(initial=0.0)
-        radius += SETTLED * sum_noise(terms, current.beta).max()
+        radius += SETTLED * sum_rounding_error(terms, current.beta).max()
         radius = np.minimum(radius, SNAP * (terms.upper - terms.lower))
         low, high = current.beta <= terms.lower + radius, current.beta >= terms.upper - radius
         snapped = np.where(low, terms.lower, np.where(high, terms.upper, current.beta))
@@ -116,13 +116,16 @@ def kkt_error(space: Space, terms: Terms, current: Iterate) -> float:
     rounding = noise(terms, current, space.sizes(current.w, current.beta))
     errors = [
         (terms.violations(current.beta, gradient) / rounding).max(),
-        (np.abs(terms.imbalance(current.beta, current.b)) / sum_noise(terms, current.beta)).max(),
+        (
+            np.abs(terms.imbalance(current.beta, current.b))
+            / sum_rounding_error(terms, current.beta)
+        ).max(),
         space.mismatch(current.w, current.beta),
     ]
     return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
 
 
-def sum_noise(terms: Terms, beta: Vector) -> Vector:
+def sum_rounding_error(terms: Terms, beta: Vector) -> Vector:
     """Return the rounding error to expect in each group's sum, εΣ|β|."""
     return EPS * (terms.totals(np.abs(beta)) + terms.sum_sizes) + TINY
 

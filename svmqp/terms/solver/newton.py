@@ -22,7 +22,7 @@ from svmqp.terms.solver.finish import (
     finish,
     kkt_error,
     rebalanced,
-    sum_noise,
+    sum_rounding_error,
 )
 from svmqp.terms.solver.spaces import FeatureSpace, Space
 
@@ -33,7 +33,10 @@ PROXIMAL_STEPS = 120
 PATIENCE = 6  # steps without a better attempt, once the best is close to rounding level
 EXHAUSTIONS = 12  # proximal steps that Newton could not finish: rounding is leading it astray
 STEADY = 200  # the free set is worth finishing when at most one term in this many has changed
-GRAM_REACH, FEATURE_REACH = 10.0, 1e3  # the first step times K; features solve stiffer systems
+LARGEST_GRAM_STEP, LARGEST_FEATURE_STEP = (
+    10.0,
+    1e3,
+)  # the first step times K; features solve stiffer systems
 GROWTH_IF_EASY, GROWTH, GROWTH_IF_HARD = 25.0, 5.0, 1.5
 NOISE_SHARE = 1e-3  # of β, that rounding in f may move in one step
 FEW_ROWS = 1500  # below this a step's cost is all overhead
@@ -86,7 +89,7 @@ def proximal_step(
         r_w, r_b = space.combine(beta) - w, terms.imbalance(beta, b)
         # With no free term, a group's sum can only be met by moving its b past a kink.
         stuck = np.bincount(terms.group[free], minlength=len(b)) == 0
-        stuck &= terms.constrained & (np.abs(r_b) > SETTLED * sum_noise(terms, beta))
+        stuck &= terms.constrained & (np.abs(r_b) > SETTLED * sum_rounding_error(terms, beta))
         if stuck.any():
             dw, db = np.zeros_like(w), stuck * r_b / current.step
         elif len(free) == 0:
@@ -117,7 +120,9 @@ def proximal_step(
     return Iterate(beta, w, b, current.step), count
 
 
-def first_step(terms: Terms, f_scale: float, diagonal: Vector, limit: float = GRAM_REACH) -> float:
+def first_step(
+    terms: Terms, f_scale: float, diagonal: Vector, limit: float = LARGEST_GRAM_STEP
+) -> float:
     """Return the first proximal step, min(C/f_scale, limit/K), for the mean C and mean diagonal.
 
     The first smooths the loss over the scale of f. The second suits a hard margin, where β ~ 1/K.

@@ -15,7 +15,7 @@ from svmqp.terms.check.rules import check
 from svmqp.terms.check.separability import find_witness, refuse_with
 from svmqp.terms.instance import Instance
 from svmqp.terms.point import Point
-from svmqp.terms.solver.newton import FEATURE_REACH, ascend, ascend_shrinking, first_step
+from svmqp.terms.solver.newton import LARGEST_FEATURE_STEP, ascend, ascend_shrinking, first_step
 from svmqp.terms.solver.preparation import Coordinates, Merged
 from svmqp.terms.solver.spaces import GramSpace
 from svmqp.terms.solver.working_set import State, solve_by_working_sets
@@ -92,7 +92,7 @@ def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
     terms, current = coordinates.terms, coordinates.to_iterate(guess.point)
     f_scale = data.terms.f_scale
     if (features := coordinates.features) is not None:
-        step = first_step(terms, f_scale, features.diagonal, FEATURE_REACH)
+        step = first_step(terms, f_scale, features.diagonal, LARGEST_FEATURE_STEP)
         current = ascend_shrinking(features, terms, replace(current, step=step), monitor)
     elif len(terms) <= UNCOMPILED_TERMS:
         space = GramSpace.of(data)
@@ -121,7 +121,11 @@ def sampling_order(data: Instance) -> Index:
 def tidied(data: Instance, point: Point, tol: float) -> Evaluation:
     """Return the point with b in the middle of its interval, and 0 for what is 0 up to rounding."""
     answer = Evaluation.of(data, replace(point, xi=None))
-    for tidy in (_with_opposites_cancelled, _with_negligible_w_zeroed, _without_support):
+    if (other := _with_opposites_cancelled(answer)) is not None:
+        # w stays as it is, so this is worth it even where float64 can verify neither answer.
+        needed = max(tol, check(centred(answer)).tolerance)
+        answer = other if check(centred(other)).tolerance <= needed else answer
+    for tidy in (_with_negligible_w_zeroed, _without_support):
         if (other := tidy(answer)) is not None and check(other := centred(other)).tolerance <= tol:
             answer = other
     return _with_margins_met(centred(answer), tol)
