@@ -22,26 +22,33 @@ from svmqp.terms.point import Point
 
 STRAY_SHARE = 1e-3  # of the largest α: an interior-point solver's zeros are this small
 SIX_DIGITS = 1e-5  # a command line or a file often holds a number no more closely
-NO_B = 1e-12  # of the size of f: a b that was computed where there is none
+NO_B = 1e-12  # of the size of f: without an intercept, a b this small is rounding error
 VALUES = ("rho", "epsilon", "radius_squared")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Candidate:
-    """Any part of an answer, for f = w·x + b = K @ dual_coef + b, with the larger label as +1.
+    """Another solver's answer, or any part of it, for `audit` and `trace`.
 
-    Give `dual_coef` (αᵢyᵢ; αᵢ − αᵢ* in regression) or `alpha` (in regression the pair (α, α*)), on
-    all rows or on the zero-based rows in `support`. `rho`, `epsilon` and `radius_squared` are as
-    in `Solution.values`. What is left out is unknown: an omitted b is not 0.
+    It states f = w·x + b = K @ dual_coef + b, with the larger label as +1. What is left out is
+    unknown: an omitted b is not 0. The arrays are copied, and are checked only when they are used.
 
-    With `Linear(offset=)`, b is the plane's whole constant, as in a Solution: it includes
-    offset·Σc. Only b = 0 is read as adding nothing to K @ c.
-
-    `expansion` is any c with f = K @ c + b, on the same rows. It states w = Σcᵢφ(xᵢ) and, unlike
-    `dual_coef`, is not held to the dual's constraints.
-
-    `values` and `multipliers` are dicts by the names of a formulation's variables and constraints,
-    as in a Solution. With a plane for each class, the last axis of `w` and `b` runs over them.
+    Args:
+        w: The weights; with a nonlinear kernel, those on `kernel.features(X)`. With a plane for
+            each class, the last axis of `w` and `b` runs over the planes.
+        b: The intercept. With `Linear(offset=)` it is the plane's whole constant, as in a Solution,
+            and so includes offset·Σc. The exception is b = 0 beside coefficients c, which is read
+            as f = K @ c.
+        alpha: The multipliers α; in regression, the pair (α, α*).
+        dual_coef: αᵢyᵢ; in regression, αᵢ − αᵢ*. Give this or `alpha`.
+        expansion: Any c with f = K @ c + b. It states w = Σcᵢφ(xᵢ) and, unlike `dual_coef`, need
+            not meet the dual's constraints.
+        support: The zero-based rows that `alpha`, `dual_coef` or `expansion` is on. Default: all.
+        rho: As in `Solution.values`.
+        epsilon: Likewise.
+        radius_squared: Likewise.
+        values: A dict by the names of a formulation's variables, as in a Solution.
+        multipliers: A dict by the names of its constraints.
     """
 
     w: Any = None
@@ -80,13 +87,17 @@ class Finding:
         """Its code or, if that is "ambiguous", the codes of its alternatives."""
         return tuple(each["code"] for each in self.details.get("alternatives", [vars(self)]))
 
+    def with_note(self, note: str) -> Finding:
+        """Return a copy with one more sentence in its message."""
+        return replace(self, message=f"{self.message} {note}")
+
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
 
 @dataclass(frozen=True, eq=False)
 class Claim:
-    """A candidate in the shapes of one instance."""
+    """A candidate's numbers, validated and in the shapes of one problem. None means not given."""
 
     w: Vector | None = None
     b: float | None = None
@@ -99,6 +110,7 @@ class Claim:
 
     @classmethod
     def of(cls, candidate: Candidate, data: TrainingSet) -> Claim:
+        """Read a candidate for these rows. Raise InputError if it does not fit them."""
         w = b = None
         if candidate.w is not None:
             width = data.X.shape[1] if isinstance(data.kernel, Linear) else data.features.shape[1]
@@ -106,9 +118,8 @@ class Claim:
             w = as_vector(name, dense(candidate.w), width, finite=False)
         if candidate.b is not None:
             b = _number("b", candidate.b)
-            if data.intercept == "none" and abs(b) <= NO_B * (
-                (data.terms.f_scale if isinstance(data, Instance) else data.target_scale) or 1.0
-            ):
+            f_scale = data.terms.f_scale if isinstance(data, Instance) else data.target_scale
+            if data.intercept == "none" and abs(b) <= NO_B * (f_scale or 1.0):
                 b = 0.0
         if candidate.expansion is not None:
             if w is not None:
@@ -119,11 +130,12 @@ class Claim:
                 if isinstance(data.kernel, Linear):
                     w, constant = to_plane(data.kernel, w, 0.0)
                     b = constant if b == 0 else b
-        name = data.machine.spread or "" if isinstance(data, Instance) else ""
-        spread = stated_values(candidate).get(name)
+        spread_name = data.machine.spread if isinstance(data, Instance) else None
+        spread = stated_values(candidate).get(spread_name or "")
         return cls(w, b, _coef(candidate, data), spread)
 
     def backed_by(self, point: Point) -> Claim:
+        """Return a copy that is evaluated at `point`, which may have more digits than float64."""
         claim = replace(self)
         vars(claim)["point"] = point
         return claim
@@ -139,12 +151,12 @@ class Claim:
         return self.w is not None or self.b is not None or self.spread is not None
 
     def beta(self, data: Instance) -> Vector:
-        """β for each term. It is zero if the claim has none."""
+        """Return β for each term. It is zero if the claim has none."""
         if self.point is not None:
             return self.point.beta
         if self.coef is None:
             return np.zeros(len(data.terms))
-        return self.coef if len(self.coef) == len(data.terms) else split(data, self.coef)
+        return self.coef if len(self.coef) == len(data.terms) else _split(data, self.coef)
 
     def dual_coef(self, data: TrainingSet) -> Vector:
         """Return the sum of β on each row. It is zero if the claim has none."""
@@ -153,18 +165,20 @@ class Claim:
         return np.zeros(data.n) if self.coef is None else self.coef
 
     def times(self, factor: float) -> Claim:
+        """Return the claim with each of its parts multiplied by `factor`."""
         parts: Any = (self.w, self.b, self.coef, self.spread)
         scaled: Any = (None if part is None else factor * part for part in parts)
         return Claim(*scaled)
 
 
 def stated_values(candidate: Candidate) -> dict[str, float]:
+    """Return those of `rho`, `epsilon` and `radius_squared` that the candidate gives."""
     given = {name: getattr(candidate, name) for name in VALUES}
     return {name: _number(name, value) for name, value in given.items() if value is not None}
 
 
 def loss_of(data: Instance) -> str:
-    """The machine's `loss`, or "" if it has no choice of one."""
+    """Return the machine's `loss`, or "" if it has no choice of one."""
     return str(getattr(data.machine, "loss", ""))
 
 
@@ -179,6 +193,7 @@ def _number(name: str, value: Any) -> float:
 
 
 def _coef(candidate: Candidate, data: TrainingSet) -> Vector | None:
+    """Return the candidate's signed coefficients: for each row, or for each term if (α, α*)."""
     alpha, support = candidate.alpha, candidate.support
     refusal = InputError("Give exactly one of alpha and dual_coef; support names its rows.")
     if candidate.dual_coef is not None:
@@ -192,7 +207,7 @@ def _coef(candidate: Candidate, data: TrainingSet) -> Vector | None:
         if support is not None and candidate.expansion is None:
             raise refusal
         return None
-    up, down = (data.task.alpha(np.full(data.n, way), data.y) for way in (1.0, -1.0))
+    up, down = (data.task.alpha(np.full(data.n, sign), data.y) for sign in (1.0, -1.0))
     if np.array_equal(up, -down):  # then a row's α tells its coefficient
         return _on_all_rows("alpha", alpha, support, data.n) * up + 0.0
     values = as_floats("alpha", dense(alpha))
@@ -211,6 +226,7 @@ def _coef(candidate: Candidate, data: TrainingSet) -> Vector | None:
 
 
 def _on_all_rows(name: str, values: Any, support: Any, n: int) -> Vector:
+    """Return `values`, which are given on the rows in `support`, with zeros on the others."""
     rows, values = _rows(support, n), as_floats(name, dense(values))
     if values.size == n > len(rows):  # given on every row after all
         if np.abs(np.delete(values, rows)).max() > STRAY_SHARE * np.abs(values).max():
@@ -225,6 +241,7 @@ def _on_all_rows(name: str, values: Any, support: Any, n: int) -> Vector:
 
 
 def _rows(support: Any, n: int) -> Index:
+    """Return the row numbers in `support`, which may be a list, a mask, or None for all rows."""
     if support is None:
         return np.arange(n)
     if np.asarray(support).dtype == bool and np.shape(support) == (n,):
@@ -237,8 +254,8 @@ def _rows(support: Any, n: int) -> Index:
     return rows.astype(np.intp)
 
 
-def split(data: Instance, coef: Vector) -> Vector:
-    """The β with these row sums that serves the dual best; exactly so for two terms on a row.
+def _split(data: Instance, coef: Vector) -> Vector:
+    """Return the β with these row sums and the best dual objective; exactly so for two terms a row.
 
     What the boxes cannot hold goes to a term of its own sign, where it shows as a violation.
     """
@@ -256,7 +273,7 @@ def split(data: Instance, coef: Vector) -> Vector:
 
 
 def _exchange(terms: Terms, beta: Vector, one: Index, other: Index) -> Vector:
-    """How much each row should move from its `other` term to its `one`. That leaves w alone."""
+    """Return how much β each row should move from its `other` term to its `one`, which keeps w."""
     most = np.minimum(terms.upper[one] - beta[one], beta[other] - terms.lower[other])
     least = np.maximum(terms.lower[one] - beta[one], beta[other] - terms.upper[other])
     group, other_group = terms.group[one], terms.group[other]
@@ -265,10 +282,10 @@ def _exchange(terms: Terms, beta: Vector, one: Index, other: Index) -> Vector:
         with np.errstate(all="ignore"):
             step = (slope[one] - slope[other]) / (terms.ridge[one] + terms.ridge[other])
         return np.clip(np.nan_to_num(step), least, most)
-    # Between two groups the sums decide: ν-SVR spends on α = α* what ε = 0 leaves of its budget.
-    lacks = terms.sums - terms.totals(beta)
-    lack = float(np.mean(lacks[group] - lacks[other_group])) / 2
-    room = np.minimum(most if lack > 0 else -least, abs(lack))
-    if not (abs(lack) > ROUNDING * np.abs(beta).sum() and room.any()):
+    # Between two groups, meet the sums: at ε = 0, ν-SVR fills them by raising both α and α*.
+    deficits = terms.sums - terms.totals(beta)
+    deficit = float(np.mean(deficits[group] - deficits[other_group])) / 2
+    capacity = np.minimum(most if deficit > 0 else -least, abs(deficit))
+    if not (abs(deficit) > ROUNDING * np.abs(beta).sum() and capacity.any()):
         return np.zeros(len(one))
-    return np.sign(lack) * room * min(abs(lack) / room.sum(), 1.0)
+    return np.sign(deficit) * capacity * min(abs(deficit) / capacity.sum(), 1.0)

@@ -1,4 +1,4 @@
-"""How far a claim is from feasible and from optimal."""
+"""Measure how far a claim for a machine is from feasible and from optimal."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ from svmqp.terms.point import Point, intercept
 
 FEASIBILITY = 1e-5  # the most that α may be off its constraints, relatively, whatever tol is
 DIAMETER_ROWS = 256  # a unit needs the data's extent only roughly
-APART = np.array([-1.0, 1.0])  # how `Machine.spread` moves two groups' multipliers
+SPREAD_DIRECTION = np.array([-1.0, 1.0])  # how `Machine.spread` moves two groups' multipliers
 
 
 @dataclass(frozen=True)
 class Score:
-    """Relative measures, all 0 at an optimum. None where the claim does not say."""
+    """A claim's relative errors, all 0 at an optimum. None where the claim lacks that side."""
 
     primal: float | None
     dual: float | None
@@ -41,6 +41,7 @@ class Score:
         return max(value or 0.0 for value in vars(self).values())
 
     def infeasible(self, tol: float) -> list[str]:
+        """Return the names of the constraints that are violated by more than is allowed."""
         limits = {"box": min(tol, FEASIBILITY), "equality": min(tol, FEASIBILITY), "margin": tol}
         return [name for name, limit in limits.items() if getattr(self, name) > limit]
 
@@ -49,9 +50,14 @@ class Score:
 
 
 def score(claim: Claim, optimum: Evaluation) -> Score:
+    """Return a claim's relative suboptimalities and constraint violations.
+
+    The primal's is (its objective − optimum)/unit, and the dual's (optimum − its objective)/unit,
+    with the unit of `objective_unit`. β is first clipped to its box.
+    """
     data, terms, best = optimum.instance, optimum.terms, optimum.dual_objective
     unit, primal, dual = objective_unit(optimum), None, None
-    noise = _rounding(optimum) if unit < abs(best) else 0.0  # a smaller unit would magnify it
+    rounding = _rounding(optimum) if unit < abs(best) else 0.0  # a smaller unit would magnify it
     (box, equality), margin = _infeasibility(claim, optimum), 0.0
     if claim.coef is not None:
         clipped = terms.clip(claim.beta(data))
@@ -60,10 +66,10 @@ def score(claim: Claim, optimum: Evaluation) -> Score:
         if terms.constrained:
             excess = 0.0 if own else (terms.totals(clipped) - terms.sums) @ optimum.point.b
             value -= float(excess)  # keeps it a lower bound
-        dual = _relative_excess(best - value - noise, unit)
+        dual = _relative_excess(best - value - rounding, unit)
     if claim.has_plane:
         evaluation = evaluate(data, claim, optimum)
-        primal = _relative_excess(plane_objective(evaluation) - best - noise, unit)
+        primal = _relative_excess(plane_objective(evaluation) - best - rounding, unit)
         missed = evaluation.slack_signs * evaluation.deviations - evaluation.rounding_bounds
         margin = float(missed[terms.hard].max(initial=0.0)) / (terms.f_scale or 1.0)
     return Score(primal, dual, box, equality, margin)
@@ -75,7 +81,7 @@ def is_feasible(claim: Claim, optimum: Evaluation) -> bool:
 
 
 def _infeasibility(claim: Claim, optimum: Evaluation) -> tuple[float, float]:
-    """How far β is from its box, and from its sums."""
+    """Return β's relative violation of its box, and of its equality constraints."""
     if claim.coef is None:
         return 0.0, 0.0
     data, size = optimum.instance, beta_unit(optimum)
@@ -85,7 +91,10 @@ def _infeasibility(claim: Claim, optimum: Evaluation) -> tuple[float, float]:
 
 
 def own_error(data: Instance, claim: Claim) -> float:
-    """β's infeasibility or relative duality gap, with its own w. It needs no solve."""
+    """Return the larger of β's relative duality gap and its violation of sums that are not 0.
+
+    The gap is taken at w = Σβφ, so it needs no solve.
+    """
     evaluation = evaluate(data, replace(claim, w=None, spread=None))
     primal, dual = plane_objective(evaluation), evaluation.dual_objective
     # With equal targets the primal can pass through 0, but the dual is about −½‖w‖².
@@ -99,29 +108,32 @@ def own_error(data: Instance, claim: Claim) -> float:
 
 
 def objective_unit(optimum: Evaluation) -> float:
-    """What errors in the objective are relative to: its size or, where it is 0, one row's worth."""
+    """Return the scale that errors in the objective are divided by.
+
+    It is the size of the optimum or, where that is 0, what one typical row would add to it.
+    """
     data, best = optimum.instance, optimum.dual_objective
     if optimum.is_degenerate or abs(best) <= _rounding(optimum):
-        beta = _one_row(data)
+        beta = _typical_beta(data)
         return beta * beta * _diameter_squared(data)
     return _varying_part(data, best)
 
 
 def beta_unit(optimum: Evaluation) -> float:
-    """The largest optimal β or, where all are 0, one row's worth."""
-    return float(np.abs(optimum.point.beta).max()) or _one_row(optimum.instance)
+    """Return the scale of β: the largest optimal |β| or, where all are 0, a typical one."""
+    return float(np.abs(optimum.point.beta).max()) or _typical_beta(optimum.instance)
 
 
 def _rounding(optimum: Evaluation) -> float:
-    """The most of the objective that is put down to rounding."""
+    """Return a bound on the objective's rounding error."""
     return float(np.abs(optimum.point.beta) @ optimum.rounding_bounds)
 
 
 def _varying_part(data: Instance, objective: float) -> float:
-    """|objective|, but no more than it can vary by.
+    """Return |objective|, but no more than it can vary by between feasible β.
 
-    With Σβ = s, a constant in K adds to the objective of every β alike. Under a wide kernel that
-    is nearly all of it, and any feasible β would pass.
+    With Σβ = s, a constant in K adds to the objective of every β alike. Under a wide kernel that is
+    nearly all of it, and any feasible β would pass.
     """
     size, total = abs(objective), float(data.terms.sums.sum())
     if not total:
@@ -129,8 +141,8 @@ def _varying_part(data: Instance, objective: float) -> float:
     return min(total * total * _diameter_squared(data) / 2, size)
 
 
-def _one_row(data: Instance) -> float:
-    """A β that fills a typical box or sum, or that moves f across the targets, if that is less."""
+def _typical_beta(data: Instance) -> float:
+    """Return a typical β: the least that fills a median box or a sum, or moves f by its scale."""
     terms = data.terms
     box = float(np.median((terms.upper - terms.lower)[terms.included]))
     sizes = (box, float(np.abs(terms.sums).max()), terms.f_scale / _diameter_squared(data))
@@ -138,7 +150,7 @@ def _one_row(data: Instance) -> float:
 
 
 def _diameter_squared(data: Instance) -> float:
-    """max ‖φ(xᵢ) − φ(xⱼ)‖² over a sample; for rows that all coincide, ‖φ‖² or 1."""
+    """Return max ‖φ(xᵢ) − φ(xⱼ)‖² over a sample; for rows that all coincide, ‖φ‖² or 1."""
     rows = np.flatnonzero(data.included)
     rows = rows[:: math.ceil(len(rows) / DIAMETER_ROWS)]
     K = data.gram.block(rows, rows)
@@ -147,12 +159,14 @@ def _diameter_squared(data: Instance) -> float:
 
 
 def _box_error(data: Instance, beta: Vector, size: float) -> float:
+    """Return β's largest distance from its box, over the box's width or the scale of β if less."""
     terms, size = data.terms, max(float(np.abs(beta).max()), size)
     sizes = np.where(terms.included, np.minimum(terms.upper - terms.lower, size), size)
     return float((np.abs(beta - terms.clip(beta)) / sizes).max())
 
 
 def _equality_error(data: Instance, beta: Vector, least_size: float) -> float:
+    """Return the largest |Σβ − s| of a group, over the largest of Σ|β|, |s| and `least_size`."""
     terms = data.terms
     sizes = np.maximum(np.maximum(terms.totals(np.abs(beta)), np.abs(terms.sums)), least_size)
     return float((np.abs(terms.totals(beta) - terms.sums) / np.where(sizes > 0, sizes, 1)).max())
@@ -163,7 +177,10 @@ def _relative_excess(excess: float, unit: float) -> float:
 
 
 def evaluate(data: Instance, claim: Claim, optimum: Evaluation | None = None) -> Evaluation:
-    """A missing w comes from β, else the optimum; a missing b, ρ or ε is the best for that w."""
+    """Return the evaluation of a claim, completed where it leaves something out.
+
+    A missing w comes from β, or else from `optimum`. A missing b, ρ or ε is the best for that w.
+    """
     if claim.point is not None:
         return extended.evaluate(data, claim.point)
     beta, w, b, kernel = claim.beta(data), claim.w, claim.b or 0.0, data.kernel
@@ -178,27 +195,27 @@ def evaluate(data: Instance, claim: Claim, optimum: Evaluation | None = None) ->
         w, b = over_features(data, kernel, plain, b)
     multipliers = np.full(len(data.terms.sums), 0.0 if claim.b is None else b - data.origin)
     if claim.spread is not None:
-        multipliers += claim.spread * APART
+        multipliers += claim.spread * SPREAD_DIRECTION
     return _with_best_multipliers(Evaluation.of(data, Point(beta, multipliers, w)), claim)
 
 
 def over_features(data: TrainingSet, kernel: Linear, w: Vector, b: float) -> tuple[Vector, float]:
-    """The weights on φ and the intercept that give the plane w·x + b at the least cost."""
+    """Return the weights on φ and the intercept that give the plane w·x + b at the least cost."""
     w, b = from_plane(kernel, data.intercept, w, b)
-    if kernel.offset and isinstance(
-        data, Instance
-    ):  # with Σβ = s, the constant feature's weight is s√offset
+    if kernel.offset and isinstance(data, Instance):
+        # With Σβ = s, the constant feature's weight is s√offset.
         total = float(data.terms.sums.sum())
         w[-1], b = w[-1] + total * math.sqrt(kernel.offset), b - total * kernel.offset
     return w, b
 
 
 def _with_best_multipliers(evaluation: Evaluation, claim: Claim) -> Evaluation:
+    """Return the evaluation with the best b and spread, where the claim does not give them."""
     data, together = evaluation.instance, np.ones(len(evaluation.point.b))
     if claim.b is None and claim.spread is None:
         return evaluation.with_b(_best_multipliers(evaluation))
     if claim.spread is None and data.machine.spread:
-        evaluation = evaluation.with_b(_best_along(evaluation, APART))
+        evaluation = evaluation.with_b(_best_along(evaluation, SPREAD_DIRECTION))
     if claim.b is None:
         return evaluation.with_b(_best_along(evaluation, together))
     if data.origin:  # so far from 0, b's own last digit can cost more than tol
@@ -209,6 +226,7 @@ def _with_best_multipliers(evaluation: Evaluation, claim: Claim) -> Evaluation:
 
 
 def _best_multipliers(evaluation: Evaluation) -> Vector:
+    """Return the multipliers of the sums that minimise the primal objective at this w."""
     data, terms, scores = evaluation.instance, evaluation.terms, evaluation.scores
     if not terms.has_intercept or not np.isfinite(scores).all():
         return np.zeros(len(terms.sums))
@@ -224,29 +242,28 @@ def _best_multipliers(evaluation: Evaluation) -> Vector:
 
 
 def _best_along(evaluation: Evaluation, direction: Vector) -> Vector:
-    """The multipliers on this line that minimise the primal, where its slope changes sign."""
+    """Return the multipliers that minimise the primal along `direction`, by bisecting its slope."""
     terms, start, deviations = evaluation.terms, evaluation.point.b, evaluation.deviations
     moves = terms.per_term(direction)
 
     def slope(step: float) -> float:
-        pulls = terms.totals(terms.response(deviations - step * moves))
-        return float(
-            direction @ (terms.sums + terms.curvature * (start + step * direction) - pulls)
-        )
+        totals = terms.totals(terms.response(deviations - step * moves))
+        gradient = terms.sums + terms.curvature * (start + step * direction) - totals
+        return float(direction @ gradient)
 
     last_kink = np.abs(deviations).max() + np.abs(start).max()
-    reach = 2 * float(last_kink + np.abs(terms.sums).max() * terms.ridge.max())
-    if not 0 < reach < math.inf:
+    radius = 2 * float(last_kink + np.abs(terms.sums).max() * terms.ridge.max())
+    if not 0 < radius < math.inf:
         return start
-    for end in (-reach, reach):
+    for end in (-radius, radius):
         if not slope(end) * end > 0:  # the minimisers fill a half-line
             return start + end * direction
-    step = scipy.optimize.bisect(slope, -reach, reach, xtol=EPS / 4 * reach, maxiter=200)
+    step = scipy.optimize.bisect(slope, -radius, radius, xtol=EPS / 4 * radius, maxiter=200)
     return start + step * direction
 
 
 def _best_constant(data: Instance, w: Vector) -> float:
-    """With an offset, part of a linear kernel's constant is a weight, which has its own cost."""
+    """Return the best b for w under a linear kernel with an offset, where b is partly a weight."""
 
     def objective(b: float) -> float:
         return plane_objective(evaluate(data, Claim(w, b)))
@@ -255,7 +272,10 @@ def _best_constant(data: Instance, w: Vector) -> float:
 
 
 def plane_objective(evaluation: Evaluation) -> float:
-    """The primal objective of (w, b), forgiving only rounding. A hard margin's is rescaled."""
+    """Return the primal objective of (w, b), counting no slack that is only rounding error.
+
+    A hard margin's plane is first scaled up until it is feasible. If no scale does that, it is inf.
+    """
     terms, b = evaluation.terms, evaluation.point.b
     if evaluation.point.limbs:
         return evaluation.primal_objective
@@ -263,22 +283,26 @@ def plane_objective(evaluation: Evaluation) -> float:
         slack = evaluation.slack_signs * evaluation.shortfall
         return terms.primal_value(evaluation.w_norm_squared, b, slack)
     f = evaluation.scores + terms.per_term(b)
-    pushed = terms.hard & (terms.sign * terms.target > 0)
-    if not (m := float((f[pushed] / terms.target[pushed]).min(initial=1.0))) > 0:
+    with_margin = terms.hard & (terms.sign * terms.target > 0)
+    if not (m := float((f[with_margin] / terms.target[with_margin]).min(initial=1.0))) > 0:
         return math.inf
     return terms.primal_value(evaluation.w_norm_squared / m / m, b / m, terms.target - f / m)
 
 
 def stated_b(evaluation: Evaluation) -> float:
-    """b as a candidate gives it."""
+    """Return b as a candidate states it: with the targets' origin and a linear kernel's offset."""
     data, point = evaluation.instance, evaluation.point
     b = intercept(data, point.b)
-    is_plane = isinstance(data.kernel, Linear) and point.w is not None
-    return float(to_plane(data.kernel, point.w, b)[1]) if is_plane else b  # type: ignore[arg-type]
+    if isinstance(data.kernel, Linear) and point.w is not None:
+        return float(to_plane(data.kernel, point.w, b)[1])
+    return b
 
 
 def with_values(claim: Claim, values: dict[str, float], optimum: Evaluation) -> Claim:
-    """The claim with the b that a value such as a one-class ρ = −b stands for."""
+    """Return the claim with the b that a value such as a one-class ρ = −b stands for.
+
+    Raise InputError if the claim has another b.
+    """
     data = optimum.instance
     for name in values.keys() & optimum.values.keys() - {data.machine.spread}:
         plane, unit = evaluate(data, replace(claim, b=None), optimum), np.ones(1)

@@ -77,7 +77,7 @@ def test_two_faults_at_once():
 def test_settings_are_neither_repeated_nor_contradicted(monkeypatch):
     def codes(candidate, *declared):
         read = candidate, [Finding(code, "") for code in declared]
-        monkeypatch.setattr("svmqp.oracle.auditing.audit.as_candidate", lambda *_: read)
+        monkeypatch.setattr("svmqp.oracle.auditing.audit_terms.as_candidate", lambda *_: read)
         report = audit(DUAL, "a model")
         assert not report.passed
         return report.codes

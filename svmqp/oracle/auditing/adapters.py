@@ -1,4 +1,4 @@
-"""Whatever `audit` is given, as a Candidate, with where its own settings state another problem."""
+"""Turn whatever `audit` is given into a Candidate, and compare its settings with the problem."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from svmqp.data.tasks import CLASSIFICATION, DETECTION, REGRESSION, Task
 from svmqp.data.training_set import TrainingSet
-from svmqp.kernels import Linear, Polynomial, Radial
+from svmqp.kernels import Kernel, Linear, Polynomial, Radial
 from svmqp.oracle.candidate import VALUES, Candidate, Finding
-from svmqp.oracle.causes.search import TOPICS, topic
+from svmqp.oracle.causes.search import topic
 from svmqp.oracle.foreign import planes
 from svmqp.oracle.foreign.differences import differences, kernel_findings
 from svmqp.oracle.foreign.readers import libsvm_kernel, settings_of
@@ -21,15 +21,16 @@ from svmqp.solving.solution import Solution
 from svmqp.support.errors import InputError, applicable
 from svmqp.terms.instance import Instance
 
-TASKS: dict[Task, str] = {
+TASK_NOUNS: dict[Task, str] = {
     CLASSIFICATION: "a classifier",
     REGRESSION: "a regressor",
     DETECTION: "a novelty detector",
 }
+FILE_TASKS = {"one_class": DETECTION, "epsilon_svr": REGRESSION, "nu_svr": REGRESSION}
 
 
 def as_candidate(model: Any, data: TrainingSet) -> tuple[Candidate, list[Finding]]:
-    """The answer that `model` holds, and where its own settings differ from the problem's."""
+    """Return the answer that `model` holds, and where its settings differ from the problem's."""
     if isinstance(model, Candidate):
         return model, []
     if isinstance(model, Solution):
@@ -41,7 +42,7 @@ def as_candidate(model: Any, data: TrainingSet) -> tuple[Candidate, list[Finding
 
 
 def ruled_out(model: Any, data: Instance, declared: list[Finding]) -> set[str]:
-    """The causes that cannot be, because the model's own settings match the problem there."""
+    """Return the topics that need no search, because the model's settings match the problem's."""
     model, known = under_common_names(model), set()
     settings = settings_of(model, data.n)
     if settings and (settings.unknown or settings.unmodelled):
@@ -54,14 +55,13 @@ def ruled_out(model: Any, data: Instance, declared: list[Finding]) -> set[str]:
         if type(settings.machine) is type(data.machine) and not data.hard:
             known.add("loss")
             known |= {f"wrong_{name}" for name in vars(data.machine) if settings.keeps_numbers}
-    known -= {"wrong_loss", *map(topic, declared)}
-    return {code for name in known for code in TOPICS.get(name, [name])}
+    return known - set(map(topic, declared))
 
 
 def _require_task(task: Task, data: TrainingSet) -> None:
     if task != data.task:
         raise InputError(
-            f"The model is {TASKS[task]}, but {data.title} is {TASKS[data.task]}. "
+            f"The model is {TASK_NOUNS[task]}, but {data.title} is {TASK_NOUNS[data.task]}. "
             "Audit it against a machine of its own kind."
         )
 
@@ -75,14 +75,10 @@ def _from_solution(solution: Solution) -> Candidate:
 
 
 def _from_file(model: Any, data: TrainingSet) -> tuple[Candidate, list[Finding]]:
-    tasks: dict[str, Task] = {
-        "one_class": DETECTION,
-        "epsilon_svr": REGRESSION,
-        "nu_svr": REGRESSION,
-    }
-    _require_task(tasks.get(model.svm_type, CLASSIFICATION), data)
+    """Do `as_candidate` for a model that was read from a LIBSVM or LIBLINEAR file."""
+    _require_task(FILE_TASKS.get(model.svm_type, CLASSIFICATION), data)
     numbered = data
-    if not isinstance(data.columns, range):  # rows that no file numbered count as the model does
+    if not isinstance(data.columns, range):  # X is not from a file: number it as the model does
         first = model.features.start
         numbered = replace(data, columns=range(first, first + data.X.shape[1]))
     answer = planes.from_decision_value(model.as_candidate(numbered), data)
@@ -92,12 +88,17 @@ def _from_file(model: Any, data: TrainingSet) -> tuple[Candidate, list[Finding]]
 
 
 def _from_estimator(model: Any, data: TrainingSet) -> tuple[Candidate, list[Finding]]:
+    """Do `as_candidate` for a model with scikit-learn's attributes."""
     _require_fitted_to(model, data)
     settings, findings = settings_of(model, data.n), []
     if hasattr(model, "dual_coef_"):
-        kernel = settings.kernel if settings else _kernel_of_unknown(model)
+        kernel: Kernel | None
+        if settings:
+            kernel = settings.kernel
+        else:  # a class that copies scikit-learn's attributes probably means the same by them
+            kernel = libsvm_kernel(model.kernel, model._gamma, model.degree, model.coef0)
         findings = kernel_findings(kernel, data)
-        labels = None if data.classes is None else data.classes[(data.y > 0).astype(np.intp)]
+        labels = None if data.classes is None else data.targets
         rows = planes.support_rows(model, data.X, data.included, labels)
         ((_, answer),) = planes.expansions(model, rows, kernel if kernel == data.kernel else None)
         findings += planes.misnumbering(model, rows, data.n)
@@ -115,12 +116,8 @@ def _from_estimator(model: Any, data: TrainingSet) -> tuple[Candidate, list[Find
     return answer, findings + differences(settings, answer, data)
 
 
-def _kernel_of_unknown(model: Any) -> Any:
-    """A class that copies scikit-learn's attributes probably means the same by them."""
-    return libsvm_kernel(model.kernel, model._gamma, model.degree, model.coef0)
-
-
 def _require_fitted_to(model: Any, data: TrainingSet) -> None:
+    """Raise InputError unless this is a fitted SVM with the problem's task and classes."""
     if not (
         hasattr(model, "intercept_") and (hasattr(model, "support_") or hasattr(model, "coef_"))
     ):

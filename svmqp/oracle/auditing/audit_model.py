@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from svmqp.data.tasks import DETECTION, REGRESSION
 from svmqp.kernels import Function, Kernel, Linear, as_kernel
-from svmqp.machines.base import Classifier, Detector
 from svmqp.oracle.auditing.audit import audit
 from svmqp.oracle.auditing.report import Audit
 from svmqp.oracle.candidate import Finding
@@ -24,7 +24,7 @@ from svmqp.support.report import Report, Reported
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelAudit(Reported):
-    """An `Audit` for each problem that the model solved."""
+    """The result of `audit_model`: an `Audit` for each problem that the model solved."""
 
     model: str
     tol: float
@@ -46,10 +46,11 @@ class ModelAudit(Reported):
 
     @property
     def codes(self) -> tuple[str, ...]:
-        """Each once."""
+        """The codes of the findings, each once."""
         return tuple(dict.fromkeys(finding.code for finding in self.findings))
 
     def raise_if_failed(self) -> None:
+        """Raise AuditError, with the report as its message, unless every part passed."""
         if not self.passed:
             raise AuditError(str(self), self)
 
@@ -76,10 +77,22 @@ def audit_model(
     *,
     diagnose: bool | float = True,
 ) -> ModelAudit:
-    """Judge a fitted SVM, or a pipeline or search that ends in one, on what it was set to solve.
+    """Audit a fitted SVM against the problem that its own settings state.
 
-    X, y and sample_weight are what it was fitted to. `tol` and `diagnose` are those of `audit`,
-    for each part. A setting that svmqp cannot model is an InputError.
+    Args:
+        fitted: The SVM, or a pipeline or search that ends in one.
+        X: The rows that it was fitted to.
+        y: The targets that it was fitted to. A novelty detector needs none.
+        sample_weight: The weights that it was fitted with.
+        tol: As in `audit`, for each part.
+        diagnose: As in `audit`, for each part.
+
+    Returns:
+        A `ModelAudit`, which is true if every part passed.
+
+    Raises:
+        InputError: If the model is of an unknown class, is not fitted to this data, or has a
+            setting that svmqp cannot model.
     """
     tol = inputs.positive_number("tol", tol)
     tables.require_same_index(X=X, y=y, sample_weight=sample_weight)
@@ -114,6 +127,7 @@ def _require_readable(model: Any, name: str) -> None:
 
 
 def _rows(model: Any, X: Any) -> tuple[Kernel, Rows]:
+    """Return the kernel that reads X, and X validated against the columns that the model saw."""
     names = getattr(model, "feature_names_in_", None)
     if names is not None and list(given := tables.column_names(X) or names) != list(names):
         raise InputError(
@@ -133,6 +147,7 @@ def _rows(model: Any, X: Any) -> tuple[Kernel, Rows]:
 
 
 def _require_modelled(settings: ModelSettings, name: str, weights: Vector) -> None:
+    """Raise InputError if a setting keeps us from stating the model's problem."""
     reasons = dict(settings.unmodelled)
     reasons |= dict.fromkeys(settings.unknown, "svmqp does not know this parameter")
     if settings.hides_class_weight:
@@ -148,11 +163,12 @@ def _require_modelled(settings: ModelSettings, name: str, weights: Vector) -> No
 
 
 def _targets(model: Any, settings: ModelSettings, y: Any, weights: Vector) -> Any:
-    if isinstance(settings.machine, Detector):
+    """Return y, validated. A classifier's labels must be those that the model was fitted to."""
+    if settings.machine.prediction_task == DETECTION:
         return None  # as in its fit, y is ignored
     if y is None:
         raise InputError(f"This {type(model).__name__} was fitted to a y. Give it too.")
-    if not isinstance(settings.machine, Classifier):
+    if settings.machine.prediction_task == REGRESSION:
         return inputs.as_vector("y", y, len(weights))
     labels, classes = inputs.as_classes(y, len(weights))
     if not np.array_equal(present := np.unique(labels[weights > 0]), model.classes_):

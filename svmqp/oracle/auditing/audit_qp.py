@@ -1,163 +1,202 @@
-"""Judge a candidate for an own or modified model, on the standard form."""
+"""Audit a candidate on the standard form: for an own or modified model, or one given by name."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, cast
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import AUXILIARY
-from svmqp.formulations.base import QPModel
+from svmqp.formulations import Formulation
 from svmqp.kernels import Linear
 from svmqp.oracle.auditing.qp_claim import Parts, QPClaim, laid_out
 from svmqp.oracle.auditing.qp_sides import Measured, QPSide, objective_unit
-from svmqp.oracle.auditing.report import Audit, non_finite
+from svmqp.oracle.auditing.report import Audit, NotFinite
 from svmqp.oracle.candidate import Finding
+from svmqp.oracle.causes import slips
 from svmqp.oracle.causes.explanations import unexplained
-from svmqp.oracle.causes.hypothesis import Budget, running_budget
+from svmqp.oracle.causes.hypothesis import Budget
 from svmqp.oracle.scoring import FEASIBILITY
 from svmqp.solving.answers import QPAnswer
 from svmqp.solving.solution import Solution
-from svmqp.support.arrays import Mask
+from svmqp.support.arrays import Index
 
 # Past this many times the optimum's largest number, squares overflow or no solver can complete it.
 ABSURD = 1e30
 
 
-def judged(claim: QPClaim, optimum: Solution, tol: float, seconds: float) -> Audit:
-    model, best = cast(QPModel, optimum.formulation), cast(QPPoint, optimum.qp_point)
-    parts = [*claim.values.items(), *claim.multipliers.items()]
-    if broken := [name for name, part in parts if not np.isfinite(part).all()]:
-        return non_finite(optimum, tol, f"There is NaN or inf in {' and '.join(broken)}.")
-    limit = ABSURD * np.abs([1.0, *best.x, *best.y]).max()
-    if broken := [name for name, part in parts if np.abs(part).max() > limit]:
-        return non_finite(optimum, tol, f"The numbers in {broken[0]} are too large to judge.")
+class QPAuditor:
+    """The `Auditor` for a standard form.
 
-    side, found = QPSide.own(best, tol), list(claim.faults)
-    own = _measured(side, claim.values) if claim.values else None
-    budget = Budget(seconds)
-    other = _measured(side.dual(), claim.multipliers) if claim.multipliers else None
-    violations = {} if own is None else _by_constraint(own, side)
-    if own is not None and not own.passes(tol):
-        with budget.running():
-            found += _cause(claim, model, side, tol)
-        found += _violated(own, side, tol)
-    if other is not None:
-        found += _dual_violated(other, best, tol)
-    sides = [each for each in (own, other) if each is not None]
-    worst = max(each.worst for each in sides)
-    if not found and not all(each.passes(tol) for each in sides):
-        found.append(unexplained(worst, budget))
+    The candidate's values are measured on the QP, and its multipliers on the QP's dual.
+    """
 
-    primal, dual = [each and each.suboptimality for each in (own, other)][:: best.qp.sign]
-    gaps = (*_gaps(claim, best), *budget.gaps * bool(found))
-    report = Audit(not found, tol, optimum, tuple(found), gaps, primal, dual)
-    report = replace(report, violations=violations, worst_error=worst)
-    if own is None:
-        return report
-    point = QPPoint(best.qp, own.x, best.y if other is None else other.x[: len(best.y)])
-    if other is not None:
-        report = replace(report, kkt=point.residuals())
-    return _with_planes(report, model, point) if model.plane_names else report
+    def __init__(self, candidate: Any, model: Formulation, optimum: Solution, tol: float) -> None:
+        assert optimum.qp_point is not None
+        self._model, self._optimum, self._best, self._tol = model, optimum, optimum.qp_point, tol
+        self._claim = QPClaim.of(candidate, model)
+        self.parts = [*self._claim.values.items(), *self._claim.multipliers.items()]
+
+    @cached_property
+    def _side(self) -> QPSide:
+        return QPSide.own(self._best, self._tol)
+
+    @cached_property
+    def _values(self) -> Measured | None:
+        given = self._claim.values
+        return _measured(self._side, given) if given else None
+
+    @cached_property
+    def _multipliers(self) -> Measured | None:
+        given = self._claim.multipliers
+        return _measured(self._side.dual(), given) if given else None
+
+    @property
+    def _worst_error(self) -> float:
+        return max(each.worst for each in (self._values, self._multipliers) if each)
+
+    def score(self) -> Audit:
+        best, tol = self._best, self._tol
+        limit = ABSURD * np.abs([1.0, *best.x, *best.y]).max()
+        for name, part in self.parts:
+            if np.abs(part).max() > limit:
+                raise NotFinite(f"The numbers in {name} are too large to judge.")
+        sides = values, multipliers = self._values, self._multipliers
+        passed = not self._claim.faults and all(each.passes(tol) for each in sides if each)
+        primal, dual = sides if best.qp.sign > 0 else sides[::-1]  # the primal minimises
+        report = Audit(
+            passed,
+            tol,
+            self._optimum,
+            primal_suboptimality=primal.suboptimality if primal else None,
+            dual_suboptimality=dual.suboptimality if dual else None,
+            worst_error=self._worst_error,
+        )
+        if values is None:
+            return report
+        places = _indices_by_name(best.qp.rows, len(best.y))
+        violations = {name: float(values.violations[rows].max()) for name, rows in places.items()}
+        y = best.y if multipliers is None else multipliers.x[: len(best.y)]
+        point = QPPoint(best.qp, values.x, y)
+        kkt = None if multipliers is None else point.residuals()
+        report = replace(report, violations=violations, kkt=kkt)
+        return _with_planes(report, self._model, point) if self._model.plane_names else report
+
+    def explain(self, budget: Budget) -> list[Finding]:
+        found = list(self._claim.faults)
+        if self._values is not None and not self._values.passes(self._tol):
+            with budget.running():
+                found += self._slip(budget)
+            found += _primal_violations(self._values, self._best, self._tol)
+        if self._multipliers is not None:
+            found += _dual_violations(self._multipliers, self._best, self._tol)
+        return found or [unexplained(self._worst_error, budget)]
+
+    def _slip(self, budget: Budget) -> list[Finding]:
+        """Return the slip in w or b, if the plane fails as given and passes once that is undone."""
+        values, names = self._claim.values, self._model.plane_names
+        w = {name: values[name] for name, _ in names if name in values}
+        b = {name: values[name] for _, name in names if name is not None and name in values}
+
+        def passing(parts: Parts) -> Measured | None:
+            budget.check()
+            measured = _measured(self._side, parts)
+            return measured if measured.passes(self._tol) else None
+
+        if not w or (len(w | b) < len(values) and passing(w | b)):
+            return []
+        if passing(_negated(w | b)):
+            return [slips.LABELS_FLIPPED]
+        if b and passing(w | _negated(b)):
+            return [slips.INTERCEPT_SIGN]
+        if b and (completed := passing(w)):
+            needed = [completed.x[self._best.qp.variables[name]] for name in b]
+            return [slips.intercept_wrong(np.ravel(list(b.values())), np.ravel(needed))]
+        return []
+
+    def not_checked(self) -> Iterator[str]:
+        claim, qp = self._claim, self._best.qp
+        for parts, names, kind, objective in (
+            (claim.values, qp.variables, "values", "feasibility, objective"),
+            (claim.multipliers, qp.rows, "multipliers", "objective of the other side"),
+        ):
+            if names and not parts:
+                yield f"{kind}: not given, so no {objective} or KKT residuals"
+            elif left_out := [name for name in names if name not in parts]:
+                yield f"{', '.join(left_out)}: not given, so the best {kind} are used"
+        for name in claim.unused:
+            yield f"{name}: this model does not solve for it, so it is not used"
+        if not objective_unit(self._best):
+            yield "relative error: the optimum and all its terms are 0, so errors are absolute"
+        yield "support and predictions: this model's optimum is not known to be unique"
 
 
 def _measured(side: QPSide, parts: Parts) -> Measured:
-    running_budget().check()
     return side.measured(laid_out(parts, side.best.qp.variables, len(side.best.x)))
-
-
-def _with_planes(report: Audit, model: QPModel, point: QPPoint) -> Audit:
-    theirs = Solution(QPAnswer(model, point), report.tol)
-    name = "w" if isinstance(model.kernel, Linear) else "w_features"
-    apart = getattr(theirs, name) - getattr(report.optimum, name)
-    plane = theirs.plane if len(theirs.planes) == 1 else None
-    return replace(report, w_distance=float(np.linalg.norm(apart)), plane=plane)
-
-
-def _places(named: dict[str, slice], among: Mask) -> dict[str, Any]:
-    """The rows of each name, with what CVXPY added, such as a variable's own bounds."""
-    rest, rows = among.copy(), np.arange(len(among))
-    for place in named.values():
-        rest[place] = False
-    places = {name: rows[place] for name, place in named.items()}
-    return places | ({AUXILIARY: rows[rest]} if rest.any() else {})
-
-
-def _by_constraint(measured: Measured, side: QPSide) -> dict[str, float]:
-    places = _places(side.best.qp.rows, np.ones(len(side.soft), dtype=bool))
-    return {name: float(measured.violations[rows].max()) for name, rows in places.items()}
-
-
-def _worst_entries(
-    measured: Measured, places: dict[str, Any], tol: float
-) -> Iterator[tuple[str, int, float]]:
-    """For each name that is violated, its worst entry and how far that is off."""
-    blame = measured.violations / min(tol, FEASIBILITY)
-    if measured.worths.sum() > tol:  # together they buy too much, so blame the dearest
-        blame = np.maximum(blame, 2 * measured.worths / measured.worths.max())
-    for name, rows in places.items():
-        if len(rows) and blame[rows].max() > 1:
-            entry = int(blame[rows].argmax())
-            yield name, entry, float(measured.misses[rows[entry]])
-
-
-def _violated(measured: Measured, side: QPSide, tol: float) -> Iterator[Finding]:
-    places = _places(side.best.qp.rows, np.ones(len(side.soft), dtype=bool))
-    for name, entry, miss in _worst_entries(measured, places, tol):
-        where = f" in entry {entry}" * (len(places[name]) > 1)
-        what = "A variable's own sign or bound" if name == AUXILIARY else f"{name!r}"
-        message = f"{what} is missed by {miss:.3g}{where * (name != AUXILIARY)}."
-        details = {"constraint": name, "entry": entry, "violation": miss}
-        yield Finding("constraint_violated", message, details)
-
-
-def _dual_violated(measured: Measured, best: QPPoint, tol: float) -> Iterator[Finding]:
-    qp, width = best.qp, len(best.x)
-    sign_row = width + np.cumsum(~qp.is_equality) - 1
-    signs = {name: sign_row[place][~qp.is_equality[place]] for name, place in qp.rows.items()}
-    for name, entry, miss in _worst_entries(measured, signs, tol):
-        message = f"The multiplier of {name!r} is {-miss:.3g} in entry {entry}, below 0."
-        yield Finding("multiplier_negative", message, {"constraint": name, "entry": entry})
-    columns = _places(qp.variables, np.ones(width, dtype=bool))
-    for name, entry, miss in _worst_entries(measured, columns, tol):
-        message = f"The multipliers leave a gradient of {miss:.3g} in entry {entry} of {name!r}."
-        yield Finding("stationarity_violated", message, {"variable": name, "entry": entry})
-
-
-def _cause(claim: QPClaim, model: QPModel, side: QPSide, tol: float) -> list[Finding]:
-    """A slip in the plane, if the plane fails as it is and passes without that slip."""
-    w, b = (
-        {name: part for name, part in claim.values.items() if name in names}
-        for names in ({pair[k] for pair in model.plane_names} for k in (0, 1))
-    )
-    if not w or (len(w | b) < len(claim.values) and _measured(side, w | b).passes(tol)):
-        return []
-    slips = [("labels_flipped", "It is optimal with f negated.", _negated(w | b))]
-    if b:
-        slips.append(("intercept_sign", "It is optimal with b negated.", w | _negated(b)))
-        slips.append(("intercept_wrong", "Its w is optimal, but with another b.", w))
-    passing = (slip for slip in slips if _measured(side, slip[2]).passes(tol))
-    return [] if (slip := next(passing, None)) is None else [Finding(*slip[:2])]
 
 
 def _negated(parts: Parts) -> Parts:
     return {name: -part for name, part in parts.items()}
 
 
-def _gaps(claim: QPClaim, best: QPPoint) -> Iterator[str]:
-    for parts, names, kind, objective in (
-        (claim.values, best.qp.variables, "values", "feasibility, objective"),
-        (claim.multipliers, best.qp.rows, "multipliers", "objective of the other side"),
-    ):
-        if names and not parts:
-            yield f"{kind}: not given, so no {objective} or KKT residuals"
-        elif left_out := [name for name in names if name not in parts]:
-            yield f"{', '.join(left_out)}: not given, so the best {kind} are used"
-    for name in claim.unused:
-        yield f"{name}: this model does not solve for it, so it is not used"
-    if not objective_unit(best):
-        yield "relative error: the optimum and all its terms are 0, so errors are absolute"
-    yield "support and predictions: this model's optimum is not known to be unique"
+def _with_planes(report: Audit, model: Formulation, point: QPPoint) -> Audit:
+    """Return the report with ‖w − w*‖ over all planes, and with the plane if there is only one."""
+    theirs, ours = Solution(QPAnswer(model, point), report.tol), report.optimum
+    if isinstance(model.kernel, Linear):
+        difference = theirs.w - ours.w
+    else:
+        difference = theirs.w_features - ours.w_features
+    plane = theirs.plane if len(theirs.planes) == 1 else None
+    return replace(report, w_distance=float(np.linalg.norm(difference)), plane=plane)
+
+
+def _primal_violations(measured: Measured, best: QPPoint, tol: float) -> Iterator[Finding]:
+    """Yield a finding for each constraint that the values violate."""
+    places = _indices_by_name(best.qp.rows, len(best.y))
+    for name, entry, miss in _worst_entries(measured, places, tol):
+        if name == AUXILIARY:
+            message = f"A variable's own sign or bound is missed by {miss:.3g}."
+        else:
+            where = f" in entry {entry}" if len(places[name]) > 1 else ""
+            message = f"{name!r} is missed by {miss:.3g}{where}."
+        details = {"constraint": name, "entry": entry, "violation": miss}
+        yield Finding("constraint_violated", message, details)
+
+
+def _dual_violations(measured: Measured, best: QPPoint, tol: float) -> Iterator[Finding]:
+    """Yield a finding for each negative multiplier, and each variable that is not stationary."""
+    qp, width = best.qp, len(best.x)
+    sign_row = width + np.cumsum(~qp.is_equality) - 1  # the dual's row that says yᵢ ≥ 0
+    signs = {name: sign_row[place][~qp.is_equality[place]] for name, place in qp.rows.items()}
+    for name, entry, miss in _worst_entries(measured, signs, tol):
+        message = f"The multiplier of {name!r} is {-miss:.3g} in entry {entry}, below 0."
+        yield Finding("multiplier_negative", message, {"constraint": name, "entry": entry})
+    for name, entry, miss in _worst_entries(measured, _indices_by_name(qp.variables, width), tol):
+        message = f"The multipliers leave a gradient of {miss:.3g} in entry {entry} of {name!r}."
+        yield Finding("stationarity_violated", message, {"variable": name, "entry": entry})
+
+
+def _indices_by_name(named: dict[str, slice], length: int) -> dict[str, Index]:
+    """Return each name's indices. What CVXPY added, such as a variable's bounds, is AUXILIARY."""
+    indices, unnamed = np.arange(length), np.ones(length, dtype=bool)
+    for place in named.values():
+        unnamed[place] = False
+    places: dict[str, Index] = {name: indices[place] for name, place in named.items()}
+    return places | ({AUXILIARY: indices[unnamed]} if unnamed.any() else {})
+
+
+def _worst_entries(
+    measured: Measured, places: dict[str, Index], tol: float
+) -> Iterator[tuple[str, int, float]]:
+    """Yield each name that is violated, with its worst entry and that entry's residual."""
+    severity = measured.violations / min(tol, FEASIBILITY)
+    if measured.penalties.sum() > tol:  # they fail only together, so name the largest
+        severity = np.maximum(severity, 2 * measured.penalties / measured.penalties.max())
+    for name, rows in places.items():
+        if len(rows) and severity[rows].max() > 1:
+            entry = int(severity[rows].argmax())
+            yield name, entry, float(measured.residuals[rows[entry]])

@@ -1,4 +1,4 @@
-"""Any candidate as entries of a standard form's x and y."""
+"""Read any candidate as entries of a standard form's x and y."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from svmqp.data.predictor import to_plane
 from svmqp.data.training_set import TrainingSet
-from svmqp.formulations.base import DerivedDual, QPModel
+from svmqp.formulations.base import DerivedDual, Formulation
 from svmqp.kernels import Linear
 from svmqp.oracle.auditing.adapters import as_candidate
 from svmqp.oracle.candidate import SIX_DIGITS, Candidate, Claim, Finding, stated_values
@@ -28,14 +28,18 @@ OF_THE_PLANE = ("w", "b", "expansion")
 
 @dataclass(frozen=True, eq=False)
 class QPClaim:
+    """The values and multipliers that a candidate gives, under the names of one model."""
+
     values: Parts
     multipliers: Parts
     unused: tuple[str, ...] = ()
+    """The names that it gives, and that the model does not solve for."""
     faults: tuple[Finding, ...] = ()
-    """What rules it out, whatever its objective."""
+    """Findings that fail it, whatever its objective."""
 
     @classmethod
-    def of(cls, given: Any, model: QPModel) -> QPClaim:
+    def of(cls, given: Any, model: Formulation) -> QPClaim:
+        """Read anything that `audit` takes. Raise InputError if it does not fit the model."""
         candidate, faults = _as_candidate(given, model)
         variables = model.declaration.unknowns
         values = _by_name("values", candidate.values, model.variables, "variables")
@@ -64,7 +68,7 @@ class QPClaim:
 
 
 def laid_out(parts: Parts, places: dict[str, slice], length: int) -> Vector:
-    """The vector with these parts, and NaN elsewhere."""
+    """Return the vector that has these parts in their places, and NaN elsewhere."""
     vector = np.full(length, np.nan)
     for name, part in parts.items():
         vector[places[name]] = part
@@ -72,6 +76,7 @@ def laid_out(parts: Parts, places: dict[str, slice], length: int) -> Vector:
 
 
 def _by_name(argument: str, given: Any, items: Mapping[str, Any], kind: str) -> Parts:
+    """Return a user's dict as flat arrays by name. Its keys are names, or the CVXPY `items`."""
     if not isinstance(given, Mapping | None):
         raise InputError(f"{argument} must be a dict from the names of {kind} to numbers.")
     name_of, parts = {item.id: name for name, item in items.items() if hasattr(item, "id")}, {}
@@ -87,21 +92,21 @@ def _by_name(argument: str, given: Any, items: Mapping[str, Any], kind: str) -> 
     return parts
 
 
-def _as_candidate(given: Any, model: QPModel) -> tuple[Candidate, list[Finding]]:
+def _as_candidate(given: Any, model: Formulation) -> tuple[Candidate, list[Finding]]:
+    """Return `given` as a Candidate, and where its kernel's settings differ from the model's."""
     if isinstance(given, Candidate):
         return given, []
     if isinstance(given, Solution):
         return _from_solution(given, model), []
     if len(model.training_sets) == 1:
-        # Its other settings are measured against a machine, which this model has changed.
+        # Its other settings can only be compared with an unmodified machine.
         answer, declared = as_candidate(given, model.training_sets[0])
         return answer, [finding for finding in declared if topic(finding) == "kernel"]
     if not (model.training_sets and hasattr(given, "coef_") and not hasattr(given, "support_")):
         raise InputError(
             f"This model has {len(model.training_sets) or 'no'} planes, so a "
-            f"{type(given).__name__} "
-            "does not fit it. Give a svmqp.Candidate, a Solution or, for a plane per class, a "
-            "fitted linear classifier such as LinearSVC."
+            f"{type(given).__name__} does not fit it. Give a svmqp.Candidate, a Solution or, for a "
+            "plane per class, a fitted linear classifier such as LinearSVC."
         )
     classes = np.asarray(model.classes)
     if not np.array_equal(getattr(given, "classes_", ()), classes):
@@ -113,8 +118,11 @@ def _as_candidate(given: Any, model: QPModel) -> tuple[Candidate, list[Finding]]
     return Candidate(w=dense(given.coef_).T, b=np.zeros(len(classes)) + given.intercept_), []
 
 
-def _from_solution(solution: Solution, model: QPModel) -> Candidate:
-    """All of it if it has the model's names; else its plane, or what it shares by name."""
+def _from_solution(solution: Solution, model: Formulation) -> Candidate:
+    """Return the parts of a solution that apply to this model.
+
+    That is all of it if it has the model's names; else its plane, or what it shares by name.
+    """
     (values, multipliers), variables = solution.answer.named, model.declaration.unknowns
     dual = solution.formulation
     if isinstance(dual, DerivedDual) and not isinstance(model, DerivedDual) and solution.qp_point:
@@ -127,17 +135,20 @@ def _from_solution(solution: Solution, model: QPModel) -> Candidate:
         )
     if len(shared) == len(variables) and multipliers.keys() == model.constraints.keys():
         return Candidate(values=shared, multipliers=multipliers)
-    prices = {name: value for name, value in values.items() if name in model.constraints}
+    as_multipliers = {name: value for name, value in values.items() if name in model.constraints}
     if not (model.plane_names and solution.planes):
-        return Candidate(values=shared, multipliers=prices)
+        return Candidate(values=shared, multipliers=as_multipliers)
     w = solution.w if isinstance(model.kernel, Linear) else solution.w_features
-    return Candidate(w=w, b=solution.b, multipliers=prices)
+    return Candidate(w=w, b=solution.b, multipliers=as_multipliers)
 
 
 def _stated(
-    candidate: Candidate, model: QPModel, values: Parts, faults: list[Finding]
+    candidate: Candidate, model: Formulation, values: Parts, faults: list[Finding]
 ) -> tuple[Parts, list[str]]:
-    """The variables that `w`, `b`, `alpha` and the like give, and those of them that give none."""
+    """Return the variables that `w`, `b`, `alpha` and the like give, and the names left unused.
+
+    A b where the model has no intercept is appended to `faults`.
+    """
     variables, count = model.declaration.unknowns, len(model.training_sets)
     parts = {name: np.array([value]) for name, value in stated_values(candidate).items()}
     given = [k for k in (*OF_THE_PLANE, "alpha", "dual_coef") if getattr(candidate, k) is not None]
@@ -171,7 +182,7 @@ def _stated(
 
 
 def _each_plane(candidate: Candidate, count: int) -> list[Candidate]:
-    """With a plane for each class, the last axis runs over them, as in a Solution."""
+    """Return one candidate for each plane. The last axis runs over them, as in a Solution."""
     if count == 1:
         return [candidate]
     columns = {}
@@ -192,6 +203,7 @@ def _each_plane(candidate: Candidate, count: int) -> list[Candidate]:
 def _plane(
     claim: Claim, data: TrainingSet, w_name: str, b_name: str | None, faults: list[Finding]
 ) -> Parts:
+    """Return the variables of one plane. A b that has no variable is appended to `faults`."""
     w, b, kernel = claim.w, claim.b, data.kernel
     if w is None and claim.coef is not None:
         w = weighted_sum(data.features, claim.dual_coef(data))

@@ -1,4 +1,4 @@
-"""A QP and its dual as two minimisations, and how near a partial answer is to either's optimum."""
+"""Measure how far a partial answer is from the optimum of a QP, or of the QP's dual."""
 
 from __future__ import annotations
 
@@ -27,19 +27,21 @@ FINER, FINEST = 100, 1e-9
 
 
 class Measured(NamedTuple):
+    """A complete x, with its errors."""
+
     x: Vector
-    misses: Vector
-    """Each row's violation, less its rounding."""
+    residuals: Vector
+    """Each row's violation, less its rounding error."""
     violations: Vector
     """The same, relative to the row's scale."""
-    worths: Vector
-    """What each can take off the objective, relatively, at the optimum's multiplier."""
+    penalties: Vector
+    """|y*|·residual/unit: how much each violation can lower the relative objective."""
     suboptimality: float
-    """With the worths added back, so that a violation buys nothing."""
+    """The relative excess over the optimum, plus the penalties, so that no violation lowers it."""
 
     @property
     def worst(self) -> float:
-        infeasibility = self.violations.max(initial=0.0), self.worths.sum()
+        infeasibility = self.violations.max(initial=0.0), self.penalties.sum()
         return float(max(self.suboptimality, *infeasibility))
 
     def passes(self, tol: float) -> bool:
@@ -48,22 +50,28 @@ class Measured(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class QPSide:
+    """A QP or its dual, written as a minimisation, with the optimum to measure against."""
+
     best: QPPoint
     soft: Mask
-    """The rows that a candidate may make impossible. The others only define what it leaves out."""
+    """The rows that a candidate's entries may make infeasible. The rest define what it omits."""
     unit: float
     """What errors in the objective are relative to."""
     tol: float
 
     @classmethod
     def own(cls, best: QPPoint, tol: float = FINEST) -> QPSide:
+        """Return the side of the QP that `best` solves. Its named constraints are the soft rows."""
         named = np.zeros(len(best.y), dtype=bool)
         for place in best.qp.rows.values():
             named[place] = True
         return cls(best, named, objective_unit(best) or 1.0, tol)
 
     def dual(self) -> QPSide:
-        """min ½zᵀPz + uᵀy − offset, with Pz + Aᵀy = −q and y ≥ 0, over (y, z)."""
+        """Return the dual: min ½zᵀPz + uᵀy − offset over (y, z), with Pz + Aᵀy = −q and y ≥ 0.
+
+        Only an inequality's y has a sign, and z has the entries of x on which P is not zero.
+        """
         qp, x, y = self.best.qp, self.best.x, self.best.y
         curved, signed = np.flatnonzero(qp.P.diagonal()), np.flatnonzero(~qp.is_equality)
         P, m = sp.csr_array(qp.P)[:, curved], len(y)
@@ -79,13 +87,17 @@ class QPSide:
             variables=qp.rows,
             rows=qp.variables,
         )
-        prices = np.append(-x, np.maximum(-self.best.excess, 0)[signed])
-        best = QPPoint(form, np.append(y, x[curved]), prices)
-        return QPSide(best, np.arange(len(prices)) < len(x), self.unit, self.tol)
+        multipliers = np.append(-x, np.maximum(-self.best.excess, 0)[signed])
+        best = QPPoint(form, np.append(y, x[curved]), multipliers)
+        return QPSide(best, np.arange(len(multipliers)) < len(x), self.unit, self.tol)
 
     @cached_property
     def scales(self) -> Vector:
-        """Each row's right-hand side or, where that is 0, its magnitudes at the optimum."""
+        """The scale that each row's violation is divided by.
+
+        It is the right-hand side |u| or, where that is 0, the size |A||x| of the row's terms at the
+        optimum. A negligible entry of x counts as its variable's largest.
+        """
         qp, sizes = self.best.qp, np.abs(self.best.x)
         A, largest = abs(sp.csr_array(qp.A)), np.full(len(sizes), sizes.max())
         for place in qp.variables.values():
@@ -97,7 +109,7 @@ class QPSide:
         return np.where(scales > 0, scales, 1.0)
 
     def measured(self, given: Vector) -> Measured:
-        """`given` is x, with NaN for the entries that are to get their best values."""
+        """Return the errors of x = `given`, once its NaN entries have their best values."""
         left_out = np.isnan(given)
         first = self._at(np.where(left_out, self.best.x, given))
         if not left_out.any() or first.worst <= min(AS_GOOD, self.tol):
@@ -105,24 +117,19 @@ class QPSide:
         return self._at(self._completed(given))
 
     def _at(self, x: Vector) -> Measured:
+        """Return the errors of a complete x."""
         qp, best = self.best.qp, self.best
         sums = QPPoint(qp, x, best.y).sums
-        misses = np.where(qp.is_equality, np.abs(sums.excess), sums.excess)
-        # The optimum's magnitudes set the allowance, so that huge numbers cannot hide a violation.
-        misses = np.maximum(misses - ROUNDING * best.sums.excess_sizes, 0.0)
-        worths = np.abs(best.y) * misses / self.unit
+        residuals = np.where(qp.is_equality, np.abs(sums.excess), sums.excess)
+        # The optimum's magnitudes set the rounding bound, so that huge numbers hide no violation.
+        residuals = np.maximum(residuals - ROUNDING * best.sums.excess_sizes, 0.0)
+        penalties = np.abs(best.y) * residuals / self.unit
         excess = sums.objective - best.sums.objective - _rounding(best)
-        loss = float(excess / self.unit + worths.sum())
-        return Measured(
-            x,
-            misses,
-            misses / self.scales,
-            worths,
-            max(loss, 0.0),
-        )
+        loss = float(excess / self.unit + penalties.sum())
+        return Measured(x, residuals, residuals / self.scales, penalties, max(loss, 0.0))
 
     def _completed(self, given: Vector) -> Vector:
-        """The best x with the given entries. A soft row may be missed, at a forbidding price."""
+        """Return the best x with the given entries. A soft row may be violated, at a high cost."""
         qp, free, x = self.best.qp, np.flatnonzero(np.isnan(given)), np.nan_to_num(given)
         A = sp.csr_array(qp.A[:, free])
         rows = np.flatnonzero((A != 0).sum(axis=1))
@@ -130,29 +137,30 @@ class QPSide:
         P, q = sp.csr_array(qp.P)[free][:, free], (qp.q + qp.P @ x)[free]
         rest = StandardForm(P, q, A[rows], np.where(equal, u, -np.inf), u, 0.0, 1, {}, {})
         at_risk = self.soft[rows] & peeled(feasible_points(rest), 0 * q)[1]
-        # To miss a row by what an audit allows costs as much as the whole objective.
-        prices = np.maximum(self.unit / self.scales / FEASIBILITY, 2 * np.abs(self.best.y))
+        # To violate a row by what an audit allows costs as much as the whole objective.
+        costs = np.maximum(self.unit / self.scales / FEASIBILITY, 2 * np.abs(self.best.y))
         tol = max(min(self.tol, FEASIBILITY) / FINER, FINEST)
-        x[free] = _minimiser(_elastic(rest, at_risk, prices[rows]), tol)[: len(free)]
+        x[free] = _minimiser(_elastic(rest, at_risk, costs[rows]), tol)[: len(free)]
         return x
 
 
-def _elastic(qp: StandardForm, soft: Mask, prices: Vector) -> StandardForm:
-    """With a variable v ≥ 0 for each way in which a soft row can be missed."""
+def _elastic(qp: StandardForm, soft: Mask, costs: Vector) -> StandardForm:
+    """Return the QP with a slack v ≥ 0 on each side of each soft row, at these costs per unit."""
     over, under = np.flatnonzero(soft), np.flatnonzero(soft & qp.is_equality)
     eye, count = sp.eye_array(len(qp.u), format="csc"), len(over) + len(under)
-    gives = sp.hstack([-eye[:, over], eye[:, under]])
+    slacks = sp.hstack([-eye[:, over], eye[:, under]])
     return replace(
         qp,
         P=sp.csc_matrix(sp.block_diag([qp.P, sp.csr_array((count, count))])),
-        q=np.concatenate([qp.q, prices[over], prices[under]]),
-        A=sp.csc_matrix(sp.block_array([[qp.A, gives], [None, -sp.eye_array(count)]])),
+        q=np.concatenate([qp.q, costs[over], costs[under]]),
+        A=sp.csc_matrix(sp.block_array([[qp.A, slacks], [None, -sp.eye_array(count)]])),
         l=np.append(qp.l, np.full(count, -np.inf)),
         u=np.append(qp.u, np.zeros(count)),
     )
 
 
 def _minimiser(qp: StandardForm, tol: float) -> Vector:
+    """Return the x that solves the QP, or raise ConvergenceError."""
     declared = declare(qp)
     declared = replace(
         declared, constraints={k: c for k, c in declared.constraints.items() if c.size}
@@ -168,7 +176,11 @@ def _minimiser(qp: StandardForm, tol: float) -> Vector:
 
 
 def objective_unit(best: QPPoint) -> float:
-    """|optimum|, without its constant if that is less. At 0, the size of its terms, if any."""
+    """Return the scale that errors in the objective are divided by.
+
+    It is |optimum|, without its constant if that is less. Where the optimum is 0, it is the size of
+    the objective's terms, which may be 0 too.
+    """
     sums, noise = best.sums, _rounding(best)
     sizes = abs(sums.objective), abs(sums.objective - best.qp.offset)
     terms = sums.curvature / 2 + float(np.abs(best.qp.q) @ np.abs(best.x))
@@ -176,7 +188,7 @@ def objective_unit(best: QPPoint) -> float:
 
 
 def _rounding(best: QPPoint) -> float:
-    """The most of the objective that is put down to rounding x, y and the sums."""
+    """Return a bound on the objective's error from rounding x, y and the sums."""
     sums = best.sums
     sizes = np.abs(best.x) @ sums.gradient_sizes + np.abs(best.y) @ sums.excess_sizes
     return ROUNDING * (float(sizes) + abs(best.qp.offset))

@@ -18,27 +18,36 @@ from svmqp.terms.check.residuals import KKTResiduals
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit(Reported):
-    """A measure is None where the candidate does not give what it needs."""
+    """The result of `audit`. It is true if the candidate passed, and prints as a report.
+
+    A measure is None where the candidate does not give what it needs.
+    """
 
     passed: bool
     tol: float
     optimum: Solution
-    findings: tuple[Finding, ...]
+    findings: tuple[Finding, ...] = ()
+    """Why it failed. Empty if it passed."""
     not_checked: tuple[str, ...] = ()
+    """Each thing that could not be checked, and why."""
     primal_suboptimality: float | None = None
     """(the plane's objective − optimum)/|optimum|; see `scoring.objective_unit`."""
     dual_suboptimality: float | None = None
     """(optimum − α's objective)/|optimum|."""
     w_distance: float | None = None
+    """‖w − the optimal w‖."""
     kkt: KKTResiduals | QPResiduals | None = None
     worst_rows: dict[str, list[int]] = field(default_factory=dict)
     """For each KKT residual that has rows, up to five, the worst first."""
     support_missing: Index | None = None
+    """The optimum's support vectors on which the candidate has α = 0."""
     support_extra: Index | None = None
+    """The candidate's support vectors on which the optimum has α = 0."""
     prediction_differences: Index | None = None
     """The training rows that it classifies unlike every optimal plane. None in regression."""
     plane: FittedPlane | None = None
     worst_error: float = math.inf
+    """The largest of the relative suboptimalities and violations."""
     violations: dict[str, float] = field(default_factory=dict)
     """For an own or modified model, each constraint's largest relative violation."""
 
@@ -50,16 +59,18 @@ class Audit(Reported):
         return tuple(finding.code for finding in self.findings)
 
     def raise_if_failed(self) -> None:
+        """Raise AuditError, with the report as its message, unless the candidate passed."""
         if not self.passed:
             raise AuditError(str(self), self)
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
-        """The candidate over the optimum. See `svmqp.plots.audit`."""
+        """Draw the candidate over the optimum. See `svmqp.plots.audit`."""
         from svmqp import plots
 
         return plots.audit(self, ax, **options)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the findings and the measures as plain Python values."""
         return plain_values(vars(self), but=("plane", "worst_error")) | {
             "optimum": self.optimum.dual_objective,
             "findings": [vars(finding) for finding in self.findings],
@@ -74,13 +85,10 @@ class Audit(Reported):
         for name in ("support_missing", "support_extra", "prediction_differences"):
             if (rows := getattr(self, name)) is not None:
                 lines.append((name.replace("_", " "), listing(rows) if len(rows) else "none"))
-        residuals = [
-            (
-                name,
-                f"{value:.1e}" + (f"  rows {rows}" if (rows := self.worst_rows.get(name)) else ""),
-            )
-            for name, value in (self.kkt.to_dict() if self.kkt else {}).items()
-        ]
+        residuals = []
+        for name, value in (self.kkt.to_dict() if self.kkt else {}).items():
+            where = f"  rows {self.worst_rows[name]}" if self.worst_rows.get(name) else ""
+            residuals.append((name, f"{value:.1e}{where}"))
         sections = {
             "": lines,
             "Findings": [(finding.code, finding.message) for finding in self.findings],
@@ -93,6 +101,5 @@ class Audit(Reported):
         )
 
 
-def non_finite(optimum: Solution, tol: float, message: str) -> Audit:
-    finding = Finding("non_finite", message)
-    return Audit(False, tol, optimum, (finding,), ("everything else: it needs finite numbers",))
+class NotFinite(Exception):
+    """The candidate has NaN or inf, or overflows. `audit` reports that as its only finding."""

@@ -1,4 +1,4 @@
-"""Why a claim failed. Each cause offers hypotheses, and the data chooses among them."""
+"""Say why a claim for a machine failed, from its model's settings and the search for a cause."""
 
 from __future__ import annotations
 
@@ -8,52 +8,27 @@ from dataclasses import replace
 import numpy as np
 
 from svmqp.oracle.candidate import Claim, Finding, loss_of
-from svmqp.oracle.causes import rivals, slips
+from svmqp.oracle.causes import rivals
 from svmqp.oracle.causes.hypothesis import Budget, solved
-from svmqp.oracle.causes.search import BEYOND_DOUBT, Cause, CauseSearch, topic
+from svmqp.oracle.causes.search import CONCLUSIVE, MISREAD, CauseSearch, topic
 from svmqp.oracle.scoring import Score, score
 from svmqp.solving.solution import Solution
 from svmqp.terms.instance import Instance
 
-# The simplest first. To add a cause, write a function that yields its hypotheses, and list it.
-# One that `leads` is also tried before each one that `follows`, for two faults at once.
-CAUSES = (
-    Cause(slips.flipped_labels, leads=True, follows=False),
-    Cause(slips.coefficient_signs, leads=True, follows=False),
-    Cause(slips.shifted_support, leads=True),
-    Cause(slips.inconsistent_w, leads=True),
-    Cause(slips.wrong_intercept),
-    Cause(slips.wrong_margin),
-    Cause(slips.wrong_scale, leads=True, trades=True),
-    Cause(slips.float32_kernel, follows=False),
-    Cause(slips.row_order),
-    Cause(rivals.ignored_weights, leads=True, trades=True),
-    Cause(rivals.other_variant, leads=True, trades=True),
-    Cause(rivals.other_degree, bends=True),
-    Cause(rivals.other_C, leads=True, trades=True),
-    Cause(rivals.other_parameter, leads=True, trades=True),
-    Cause(rivals.usual_kernel, bends=True),
-    Cause(rivals.other_kernel_scale, bends=True),
-    Cause(rivals.other_offset, bends=True),
-    Cause(rivals.other_kernel, follows=False, bends=True),
-)
-# With these, α is not what it is called, so its constraints say nothing more.
-MISREAD = {
-    "labels_flipped", "alpha_signed", "dual_coef_sign", "wrong_scale", "wrong_nu",
-    "support_off_by_one", "row_order",
-}  # fmt: skip
 
-
-def findings(
+def explain(
     claim: Claim,
     result: Score,
     declared: list[Finding],
     optimum: Solution,
     tol: float,
     budget: Budget,
-    ruled_out: Collection[str] = (),
+    ruled_out: Collection[str],
 ) -> list[Finding]:
-    """For a failed claim: what its model's settings declare, its cause, and what it violates."""
+    """Return why a claim failed: what its model's settings declare, its cause, what it violates.
+
+    `ruled_out` has the topics that are not searched.
+    """
     found = list(declared)
     if budget.seconds and not result.passes(tol):
         with budget.running():
@@ -81,30 +56,34 @@ def _with_causes(
     tol: float,
     budget: Budget,
 ) -> list[Finding]:
-    """Settings are facts. A search adds to them only what neither repeats nor contradicts them."""
-    own, modelled = _as_set(declared, optimum)
-    claim = claim if own is optimum else replace(claim)
+    """Return the findings `declared` by the settings, with the causes that the search finds.
+
+    Settings are facts, so the search adds only what neither repeats nor contradicts them.
+    """
+    own, modelled = _optimum_of_settings(declared, optimum)
+    if own is not optimum:
+        claim = replace(claim)  # drop its point, which belongs to our problem
     if score(claim, own.evaluation).passes(tol):
         return list(declared)
     search = CauseSearch(claim, own, tol, ruled_out)
     with budget.running():
-        search.run(CAUSES)
+        search.run()
     stated = {finding.code for finding in declared}
     agreeing = [each for each in search.explanations if stated & {f.code for f in each}]
-    causes = _as_one(agreeing or search.explanations)
+    causes = _merge_ties(agreeing or search.explanations)
     searched = {finding.code: finding for finding in causes}
     if not declared:
         is_partial = search.misfit > tol and searched.keys() & {"intercept_wrong", "margin_wrong"}
-        return causes + [unexplained(search.misfit, budget)] * bool(is_partial)
+        return [*causes, unexplained(search.misfit, budget)] if is_partial else causes
     found = [replace(f, details=searched.get(f.code, f).details | f.details) for f in declared]
     accounts_for_all = all(f.code in modelled | searched.keys() for f in declared)
-    if accounts_for_all or search.misfit <= BEYOND_DOUBT:
+    if accounts_for_all or search.misfit <= CONCLUSIVE:
         found += [f for f in causes if topic(f) not in map(topic, declared)]
     return found
 
 
-def _as_one(explanations: list[list[Finding]]) -> list[Finding]:
-    """What they all name, and one finding for the rest."""
+def _merge_ties(explanations: list[list[Finding]]) -> list[Finding]:
+    """Return the findings that all explanations share, and an "ambiguous" one for the rest."""
     shared = set.intersection(*({finding.code for finding in each} for each in explanations))
     found = [finding for finding in explanations[0] if finding.code in shared]
     rests = [[f for f in each if f.code not in shared] for each in explanations]
@@ -116,8 +95,11 @@ def _as_one(explanations: list[list[Finding]]) -> list[Finding]:
     return [*found, Finding("ambiguous", message, {"alternatives": alternatives})]
 
 
-def _as_set(declared: list[Finding], optimum: Solution) -> tuple[Solution, set[str]]:
-    """The optimum of the variant that a model was set to solve, and the codes that this covers."""
+def _optimum_of_settings(declared: list[Finding], optimum: Solution) -> tuple[Solution, set[str]]:
+    """Return the optimum with the loss and intercept that the model was set to use.
+
+    The second result is the codes that this accounts for. If that is none, the optimum is ours.
+    """
     codes, data = {finding.code for finding in declared}, optimum.evaluation.instance
     stated, tables = (loss_of(data), data.intercept), (rivals.LOSSES, rivals.INTERCEPTS)
     loss, intercept = (
@@ -131,6 +113,7 @@ def _as_set(declared: list[Finding], optimum: Solution) -> tuple[Solution, set[s
 
 
 def unexplained(error: float, budget: Budget) -> Finding:
+    """Return the finding for an error that has no known cause."""
     if not budget.seconds:
         message = f"Its error is {error:.1e}. No cause was looked for; diagnose=True does that."
         return Finding("undiagnosed", message)

@@ -1,4 +1,7 @@
-"""Causes that change the problem: the answer is right for another loss, weight or parameter."""
+"""Causes in which another problem was solved: one with another loss, weight, parameter or kernel.
+
+Each cause yields hypotheses, with that other problem as their `rival`.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +36,7 @@ from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.instance import COST_RANGE, Instance
 
 SAME_C, SAME_FACTOR = 1e-6, 0.05  # as closely as each is found
-DECADES = 8  # how far C is searched, each way
+DECADES = 8  # how far C is searched, up and down
 SOLVED_OCTAVES = 4  # and a parameter, where each try takes a solve
 FEWEST_VALUES, FEWEST_ROWS = 4, 10  # to tell a kernel by α's values, or by its support alone
 COARSE = 6  # an α with no more values than this, its bounds included, fits many problems
@@ -51,21 +54,25 @@ INTERCEPTS = {
     "none": Finding("no_intercept", "It solves the problem without an intercept."),
     "free": Finding("free_intercept", "It leaves b free."),
 }
+VARIANT_TOPICS = {finding.code: "loss" for finding in LOSSES.values()}
+VARIANT_TOPICS |= {finding.code: "intercept" for finding in INTERCEPTS.values()}
 
 
 def variant(data: Instance, loss: str, intercept: str) -> Instance:
-    """With another intercept, the targets are measured from where that one has them."""
+    """Return the problem with this loss and intercept, and with the matching origin of y."""
     origin = data.machine.origin(data.y[data.included]) if intercept == "free" else 0.0
     data = data.with_machine(loss=loss) if loss else data
     return replace(data, intercept=intercept, origin=origin)
 
 
 def other_variant(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Guess that it has another loss, another kind of intercept, or both."""
     data, own_loss = optimum.evaluation.instance, loss_of(optimum.evaluation.instance)
     losses = [own_loss]
     for loss in LOSSES if own_loss else ():
         with suppress(InputError):  # another machine's loss
-            losses += [loss] * (loss_of(data.with_machine(loss=loss)) != own_loss)
+            if loss_of(data.with_machine(loss=loss)) != own_loss:
+                losses.append(loss)
     for loss, intercept in itertools.product(losses, data.machine.intercepts):
         findings = [LOSSES[loss]] if loss != own_loss else []
         findings += [INTERCEPTS[intercept]] if intercept != data.intercept else []
@@ -74,6 +81,7 @@ def other_variant(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
 
 
 def ignored_weights(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Guess that the rows' weights were ignored."""
     data = optimum.evaluation.instance
     readings: dict[str, Vector] = {"every row at weight 1": np.ones(data.n)}
     if not data.included.all():
@@ -85,25 +93,28 @@ def ignored_weights(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
 
 
 def other_parameter(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
-    """Each of the machine's numbers but C, such as ε or ν."""
+    """Guess that a parameter other than C, such as ε or ν, has another value."""
     data = optimum.evaluation.instance
     numbers = {k: v for k, v in vars(data.machine).items() if isinstance(v, float) and k != "C"}
     if not numbers or not claim.has_w:
         return
     readings = [replace(claim)]
-    if not data.terms.f_scale and 0 < (fullness := _fullness(claim, data)) < math.inf:
+    if not data.terms.f_scale:
         # Without targets a model may come in any scale. Its largest α is probably on the bound.
-        readings += [claim.times(1 / fullness)] * (not math.isclose(fullness, 1, rel_tol=SAME_C))
+        ratio = _bound_ratio(claim, data)
+        if 0 < ratio < math.inf and not math.isclose(ratio, 1, rel_tol=SAME_C):
+            readings.append(claim.times(1 / ratio))
     for (name, wanted), reading in itertools.product(numbers.items(), readings):
         value = _likeliest(reading, optimum, name)
         if value is not None:
             finding = solves_with(f"wrong_{name}", name, value, wanted)
             if reading is not readings[0]:
-                finding = replace(finding, message=f"{finding.message} That is, once rescaled.")
+                finding = finding.with_note("That is, once rescaled.")
             yield Hypothesis([finding], reading, data.with_machine(**{name: value}), optimum)
 
 
 def _likeliest(claim: Claim, optimum: Solution, name: str) -> float | None:
+    """Return the value of a parameter that fits the claim best, or None if the stated one does."""
     data = optimum.evaluation.instance
     wanted, total = getattr(data.machine, name), np.abs(data.terms.sums).sum()
     if name == "nu" and total and claim.coef is not None:  # Σ|β| is in proportion to ν
@@ -115,10 +126,11 @@ def _likeliest(claim: Claim, optimum: Solution, name: str) -> float | None:
 
 
 def _error_at(claim: Claim, optimum: Solution, name: str, value: float) -> float:
+    """Return how badly the claim fits the problem in which the parameter has this value."""
     data = optimum.evaluation.instance.with_machine(**{name: value})
     data.machine.validate(data.sample)
     if claim.coef is not None:
-        return max(own_error(data, claim), _fullness(claim, data) - 1)
+        return max(own_error(data, claim), _bound_ratio(claim, data) - 1)
     if (rival := solved(data, optimum)) is None:
         return HOPELESS
     # The distance between the planes is easier to search than the objective's error.
@@ -128,8 +140,11 @@ def _error_at(claim: Claim, optimum: Solution, name: str, value: float) -> float
     return float(np.linalg.norm(misses) / (np.linalg.norm(plane.g) or 1.0))
 
 
-def _fullness(claim: Claim, data: Instance, wrong_side: float = math.inf) -> float:
-    """The largest share of its bound that a row's coefficient takes."""
+def _bound_ratio(claim: Claim, data: Instance, wrong_side: float = math.inf) -> float:
+    """Return the largest ratio of a row's coefficient to its bound.
+
+    A coefficient whose bound on that side is 0 counts as `wrong_side`.
+    """
     coef, terms = data.row_sums(claim.beta(data)), data.terms
     ends = np.where(coef > 0, data.row_sums(terms.upper), data.row_sums(terms.lower))
     shares = np.divide(coef, ends, out=np.full(data.n, wrong_side), where=ends != 0)
@@ -137,12 +152,13 @@ def _fullness(claim: Claim, data: Instance, wrong_side: float = math.inf) -> flo
 
 
 def other_C(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Guess another C: one that puts the largest α on its bound, or gives the same loss."""
     data = optimum.evaluation.instance
-    if not hasattr(data.machine, "C") or not claim.has_w:
+    if not data.has_C or not claim.has_w:
         return
     unit, guesses = data.with_machine(C=1.0), []
     if claim.coef is not None:
-        guesses.append(_fullness(claim, unit, wrong_side=0.0))
+        guesses.append(_bound_ratio(claim, unit, wrong_side=0.0))
     if not data.hard and (claim.coef is None or data.terms.ridge.any()):
         guesses.append(_C_with_the_same_loss(evaluate(data, claim), optimum))
     for C in guesses:
@@ -155,7 +171,10 @@ def other_C(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
 
 
 def _C_with_the_same_loss(evaluation: Evaluation, optimum: Solution) -> float:
-    """A plane fits best the C whose optimum has the same loss, and that loss falls as C grows."""
+    """Return the C whose optimum has the same loss as this plane, or NaN if none is found.
+
+    That C fits the plane best. The optimum's loss falls as C grows, so it can be bracketed.
+    """
     data, latest = evaluation.instance, optimum
     sums = data.with_machine(C=2 * data.C).terms.sums - data.terms.sums  # ν-SVR's Cνnε is a loss
 
@@ -181,7 +200,7 @@ def _C_with_the_same_loss(evaluation: Evaluation, optimum: Solution) -> float:
 
 DEGREES = range(1, 7)  # higher ones are hardly used
 
-# Each by its γ.
+# The radial kernels, each as a function of γ.
 FAMILIES: dict[type, Callable[[float], Kernel]] = {
     Gaussian: lambda gamma: Gaussian(gamma=gamma),
     Laplacian: lambda gamma: Laplacian(gamma=gamma),
@@ -190,15 +209,16 @@ FAMILIES: dict[type, Callable[[float], Kernel]] = {
 
 
 def other_degree(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Guess that the polynomial kernel has another degree."""
     kernel = optimum.evaluation.instance.kernel
     if type(kernel) is Polynomial and _may_be_the_kernel(claim, optimum):
         for degree in (degree for degree in DEGREES if degree != kernel.degree):
             finding = solves_with("wrong_degree", "degree", degree, kernel.degree)
-            yield _under(replace(kernel, degree=degree), finding, claim, optimum)
+            yield _with_kernel(replace(kernel, degree=degree), finding, claim, optimum)
 
 
 def other_kernel_scale(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
-    """A linear kernel has no width: its γ is another C in disguise."""
+    """Guess that the kernel has another γ or σ. A linear kernel's γ is only another C."""
     kernel = optimum.evaluation.instance.kernel
     if type(kernel) in (*FAMILIES, Polynomial) and getattr(kernel, "degree", None) != 1:
         name = "sigma" if isinstance(kernel, Cauchy) else "gamma"
@@ -206,12 +226,13 @@ def other_kernel_scale(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
 
 
 def other_offset(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Guess that the polynomial kernel has another offset."""
     if type(optimum.evaluation.instance.kernel) is Polynomial:
         yield from _other_value("wrong_offset", "offset", claim, optimum)
 
 
 def usual_kernel(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
-    """Another family, with the problem's own γ or with LIBSVM's default."""
+    """Guess another family of kernels, with the problem's own γ or with LIBSVM's default."""
     data = optimum.evaluation.instance
     if not _may_be_the_kernel(claim, optimum):
         return
@@ -225,11 +246,11 @@ def usual_kernel(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
             for offset in (0, 1)
         ]
     others = (kernel for kernel in kernels if type(kernel) is not type(data.kernel))
-    yield _other_family(min(others, key=partial(_error, claim, data)), claim, optimum)
+    yield _other_family(min(others, key=partial(_gap_under, claim, data)), claim, optimum)
 
 
 def other_kernel(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
-    """Another radial family, at any width."""
+    """Guess another family of radial kernels, at any width."""
     data = optimum.evaluation.instance
     if not _may_be_the_kernel(claim, optimum):
         return
@@ -237,12 +258,15 @@ def other_kernel(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     for family, make in FAMILIES.items():
         if type(data.kernel) is not family:
             centre = spread ** (-0.5 if family is Laplacian else -1)
-            gamma, _ = best_value(lambda g, make=make: _error(claim, data, make(g)), centre)  # type: ignore[misc]
+            gamma, _ = best_value(lambda g, make=make: _gap_under(claim, data, make(g)), centre)  # type: ignore[misc]
             yield _other_family(make(gamma), claim, optimum)
 
 
 def _may_be_the_kernel(claim: Claim, optimum: Solution) -> bool:
-    """A kernel is no part of α's constraints, so it cannot explain a violation of them."""
+    """Whether another kernel could explain the claim, and could be told from its α.
+
+    A kernel is no part of α's constraints, so it cannot explain a violation of them.
+    """
     data = optimum.evaluation.instance
     return (
         data.kernel.has_exact_values
@@ -254,23 +278,30 @@ def _may_be_the_kernel(claim: Claim, optimum: Solution) -> bool:
 
 
 def _is_distinctive(coef: Vector, data: Instance) -> bool:
-    """A uniform α is optimal for any narrow kernel, and a few bounds for some kernel or other."""
-    values = _values(coef, data)
+    """Whether α is varied enough to identify a kernel.
+
+    A uniform α is optimal for any narrow kernel, and a few bounds for some kernel or other.
+    """
+    values = _distinct_values(coef, data)
     return len(values) >= FEWEST_VALUES or (data.included.sum() >= FEWEST_ROWS and values[0] == 0)
 
 
 def is_coarse(claim: Claim, optimum: Solution) -> bool:
     """Whether its α is nearly all on bounds, and so says little about the problem."""
     data = optimum.evaluation.instance
-    return claim.coef is not None and len(_values(data.row_sums(claim.coef), data)) <= COARSE
+    return (
+        claim.coef is not None and len(_distinct_values(data.row_sums(claim.coef), data)) <= COARSE
+    )
 
 
-def _values(coef: Vector, data: Instance) -> Vector:
+def _distinct_values(coef: Vector, data: Instance) -> Vector:
+    """Return the distinct values of |α|/weight, to float32's precision, in increasing order."""
     sizes = np.abs(coef[data.included]) / data.weights[data.included]
     return np.unique(sizes.astype(np.float32)).astype(np.float64)
 
 
 def _other_value(code: str, name: str, claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Yield the hypotheses that the kernel's parameter `name` has another value."""
     if not _may_be_the_kernel(claim, optimum):
         return
     data = optimum.evaluation.instance
@@ -283,29 +314,33 @@ def _other_value(code: str, name: str, claim: Claim, optimum: Solution) -> Itera
         return own_error(replace(data, kernel=changed(value)), claim)
 
     wanted = getattr(kernel, name)
-    values = [better_value(lambda v: _error(claim, data, changed(v)), wanted)]
+    values = [better_value(lambda v: _gap_under(claim, data, changed(v)), wanted)]
     if claim.b is not None and is_coarse(claim, optimum):  # then only b tells the value
         values.append(better_value(with_b, wanted))
     for value in values:
         if value is not None:
-            yield _under(changed(value), solves_with(code, name, value, wanted), claim, optimum)
+            yield _with_kernel(
+                changed(value), solves_with(code, name, value, wanted), claim, optimum
+            )
 
 
-def _gamma(kernel: Any) -> float:
+def _gamma(kernel: Kernel) -> float:
     return float(kernel.sigma**-2 if isinstance(kernel, Cauchy) else getattr(kernel, "gamma", 1))
 
 
-def _error(claim: Claim, data: Instance, kernel: Kernel) -> float:
-    return own_error(replace(data, kernel=kernel), replace(claim, b=None))  # b swings with K
+def _gap_under(claim: Claim, data: Instance, kernel: Kernel) -> float:
+    """Return α's duality gap under this kernel, at the best b, since b changes much with K."""
+    return own_error(replace(data, kernel=kernel), replace(claim, b=None))
 
 
 def _other_family(kernel: Kernel, claim: Claim, optimum: Solution) -> Hypothesis:
     message = f"It solves the problem with {kernel!r}, not {optimum.formulation.kernel!r}."
-    return _under(
+    return _with_kernel(
         kernel, Finding("wrong_kernel", message, {"kernel": repr(kernel)}), claim, optimum
     )
 
 
-def _under(kernel: Kernel, finding: Finding, claim: Claim, optimum: Solution) -> Hypothesis:
+def _with_kernel(kernel: Kernel, finding: Finding, claim: Claim, optimum: Solution) -> Hypothesis:
+    """Return the hypothesis that the claim's α and b are optimal under this kernel."""
     rival = replace(optimum.evaluation.instance, kernel=kernel)
     return Hypothesis([finding], replace(claim, w=None), rival)

@@ -1,14 +1,15 @@
-"""Choose among hypotheses: one fault if that explains a claim, otherwise two, and keep the ties."""
+"""The list of causes, and the search among them: for one fault, or else for two, keeping ties."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from svmqp.oracle.candidate import Claim, Finding
+from svmqp.oracle.causes import rivals, slips
 from svmqp.oracle.causes.hypothesis import (
     BETTER,
     EXACT,
@@ -17,8 +18,6 @@ from svmqp.oracle.causes.hypothesis import (
     Hypothesis,
     running_budget,
 )
-from svmqp.oracle.causes.rivals import is_coarse
-from svmqp.oracle.causes.slips import wrong_intercept
 from svmqp.oracle.scoring import evaluate, is_feasible, own_error, score
 from svmqp.solving.solution import Solution
 from svmqp.support.errors import InputError
@@ -26,45 +25,79 @@ from svmqp.support.errors import InputError
 LESS_SIMPLE = 10  # a hypothesis must fit this many times better to displace a simpler one
 PER_FAULT = 3  # and, within a cause, this many for each further fault that it needs
 TIE = 2  # misfits within this factor do not tell two causes apart
-BEYOND_DOUBT = 1e-7  # as close as a rival is solved, so that the search may stop
-LEADS = 3  # the first faults that a second is sought for; each costs a search of its own
-# Two faults can be bent to fit much, so they must do this many times better than one or none.
-PAIR_GAIN = 1e3
+CONCLUSIVE = 1e-7  # as close as a rival is solved, so that the search may stop
+FIRST_FAULTS = 3  # the first faults that a second is sought for; each costs a search of its own
+# Two faults can be made to fit much, so they must do this many times better than one or none.
+PAIR_FACTOR = 1e3
 CLOSER, CLOSER_IN_PAIR = 2, 100  # and f must be this much nearer to a rival's than to ours
-# Codes that answer the same question. An audit has at most one of each.
-TOPICS = {
-    "kernel": ("wrong_kernel", "wrong_kernel_scale", "wrong_degree", "wrong_offset"),
-    "loss": ("squared_hinge", "plain_hinge", "squared_loss", "plain_loss", "wrong_loss"),
-    "intercept": ("penalized_intercept", "no_intercept", "free_intercept"),
-    "b": ("intercept_sign", "intercept_wrong"),
-    "signs": ("labels_flipped", "alpha_signed", "dual_coef_sign"),
-    "rows": ("support_off_by_one", "row_order", "support_misnumbered"),
-    "weights": ("weights_ignored", "wrong_weights"),
-}
-
-
-def topic(finding: Finding) -> str:
-    return next((name for name, codes in TOPICS.items() if finding.code in codes), finding.code)
 
 
 @dataclass(frozen=True)
 class Cause:
+    """One kind of fault. To add one, write a function that yields hypotheses, and list it below."""
+
     hypotheses: Callable[[Claim, Solution], Iterable[Hypothesis]]
-    leads: bool = False
-    """Whether it can be guessed while another fault is still there."""
-    follows: bool = True
-    """Whether it is looked for once another is put right."""
-    trades: bool = False
+    topics: Mapping[str, str] = field(default_factory=dict)
+    """The topic of each code that it finds. An explanation has at most one finding on a topic.
+    A code that is not listed is a topic of its own."""
+    as_first: bool = False
+    """Whether it can be guessed while a second fault is still there."""
+    as_second: bool = True
+    """Whether it is looked for once a first fault is undone."""
+    misreads_alpha: bool = False
+    """Whether, under the listed codes, α means something else, so that its violations are moot."""
+    confounded: bool = False
     """Whether it changes numbers that may stand in for each other, as C and δ do."""
-    bends: bool = False
-    """Whether it fits almost any α that has few values, as a kernel does."""
+    flexible: bool = False
+    """Whether it can fit almost any α that has few distinct values, as another kernel can."""
+
+
+# The simplest first.
+CAUSES = (
+    Cause(slips.flipped_labels, {"labels_flipped": "signs"},
+          as_first=True, as_second=False, misreads_alpha=True),
+    Cause(slips.coefficient_signs, {"alpha_signed": "signs", "dual_coef_sign": "signs"},
+          as_first=True, as_second=False, misreads_alpha=True),
+    Cause(slips.shifted_support, {"support_off_by_one": "rows"},
+          as_first=True, misreads_alpha=True),
+    Cause(slips.inconsistent_w, as_first=True),
+    Cause(slips.wrong_intercept, {"intercept_sign": "b", "intercept_wrong": "b"}),
+    Cause(slips.wrong_margin),
+    Cause(slips.wrong_scale, {"wrong_scale": "scale"},
+          as_first=True, confounded=True, misreads_alpha=True),
+    Cause(slips.float32_kernel, as_second=False),
+    Cause(slips.row_order, {"row_order": "rows"}, misreads_alpha=True),
+    Cause(rivals.ignored_weights, {"weights_ignored": "weights"}, as_first=True, confounded=True),
+    Cause(rivals.other_variant, rivals.VARIANT_TOPICS, as_first=True, confounded=True),
+    Cause(rivals.other_degree, {"wrong_degree": "kernel"}, flexible=True),
+    Cause(rivals.other_C, as_first=True, confounded=True),
+    Cause(rivals.other_parameter, {"wrong_nu": "wrong_nu"},
+          as_first=True, confounded=True, misreads_alpha=True),
+    Cause(rivals.usual_kernel, {"wrong_kernel": "kernel"}, flexible=True),
+    Cause(rivals.other_kernel_scale, {"wrong_kernel_scale": "kernel"}, flexible=True),
+    Cause(rivals.other_offset, {"wrong_offset": "kernel"}, flexible=True),
+    Cause(rivals.other_kernel, {"wrong_kernel": "kernel"}, as_second=False, flexible=True),
+)  # fmt: skip
+# These three are read from a model's settings, and never searched for.
+TOPICS = {"wrong_loss": "loss", "wrong_weights": "weights", "support_misnumbered": "rows"}
+TOPICS |= {code: name for cause in CAUSES for code, name in cause.topics.items()}
+MISREAD = {code for cause in CAUSES if cause.misreads_alpha for code in cause.topics}
+
+
+def topic(finding: Finding) -> str:
+    """Return the question that a finding answers, such as "kernel" for a wrong degree."""
+    return TOPICS.get(finding.code, finding.code)
 
 
 class CauseSearch:
-    """The simplest explanation that removes most of the error, unless another fits far better."""
+    """A search for the simplest explanation that removes most of a claim's error.
+
+    A less simple one is taken only if it fits far better. After `run`, `found` has its findings,
+    and `misfit` the relative error that it leaves.
+    """
 
     def __init__(
-        self, claim: Claim, optimum: Solution, tol: float, ruled_out: Collection[str] = ()
+        self, claim: Claim, optimum: Solution, tol: float, ruled_out: Collection[str]
     ) -> None:
         self.found: list[Finding] = []
         self._ruled_out = ruled_out
@@ -74,12 +107,12 @@ class CauseSearch:
         self._claim, self._optimum, self._tol = claim, optimum, tol
         self._error = score(claim, optimum.evaluation).worst
         self._is_feasible = is_feasible(claim, optimum.evaluation)
-        self._is_coarse = is_coarse(claim, optimum)
-        self._settled = max(EXACT, min(BEYOND_DOUBT, self._error * BEYOND_DOUBT**0.5))
+        self._is_coarse = rivals.is_coarse(claim, optimum)
+        self._settled = max(EXACT, min(CONCLUSIVE, self._error * CONCLUSIVE**0.5))
 
     @property
     def explanations(self) -> list[list[Finding]]:
-        """What was found, then all that fits as well with no more faults."""
+        """The explanation that was found, then all that fit as well with no more faults."""
         tied = {frozenset(finding.code for finding in self.found): self.found}
         for misfit, named in self._others:
             if misfit <= max(self._settled, TIE * self.misfit):
@@ -87,32 +120,34 @@ class CauseSearch:
         fewest = min(map(len, tied))
         return [named for named in tied.values() if len(named) == fewest]
 
-    def run(self, causes: Sequence[Cause]) -> None:
+    def run(self) -> None:
+        """Try each cause alone and then, unless one explains the claim, pairs of causes."""
         claim, optimum, error = self._claim, self._optimum, self._error
         enough = max(min(error / FAR_BETTER, PLAUSIBLE), min(error / BETTER, self._tol))
         leading: list[Hypothesis] = []
-        for cause in filter(self._is_worth_trying, causes):
+        for cause in filter(self._is_worth_trying, CAUSES):
             guesses = list(cause.hypotheses(claim, optimum))
-            leading += [guess for guess in guesses if cause.leads and len(guess.findings) == 1]
+            leading += [guess for guess in guesses if cause.as_first and len(guess.findings) == 1]
             self._choose(cause, [(self._fit(g), g.findings) for g in guesses], enough)
         if self.misfit <= max(self._tol, self._settled):
             return
-        enough = min(min(error, self.misfit) / PAIR_GAIN, self._tol)
-        following = [cause for cause in causes if cause.follows]
+        enough = min(min(error, self.misfit) / PAIR_FACTOR, self._tol)
+        following = [cause for cause in CAUSES if cause.as_second]
         for cause, pair in self._pairs(leading, following):
             self._choose(cause, [(self._fit(pair, in_pair=True), pair.findings)], enough)
 
     def _is_worth_trying(self, cause: Cause) -> bool:
-        """Once an explanation is beyond doubt, only what may fit equally is."""
+        """Whether to try a cause. Once an explanation is exact, only those that may tie are."""
         if self._cause is None or self.misfit > self._settled:
             return True
         if self._is_coarse:
-            return cause.trades or cause.bends
-        return cause.trades and self._cause.trades
+            return cause.confounded or cause.flexible
+        return cause.confounded and self._cause.confounded
 
     def _pairs(
         self, leading: list[Hypothesis], following: list[Cause]
     ) -> Iterator[tuple[Cause, Hypothesis]]:
+        """Yield hypotheses of two faults, each with the cause that was looked for second."""
         leads = self._promising(leading)
         for cause in filter(self._is_worth_trying, following):
             for first, optimum in leads:
@@ -122,19 +157,25 @@ class CauseSearch:
             yield from self._with_another_b(following)
 
     def _promising(self, leading: list[Hypothesis]) -> list[tuple[Hypothesis, Solution]]:
-        """The few that bring the claim nearest to their optimum, of those that bring it nearer."""
+        """Return the few first faults that bring the claim nearest to their optimum, with it.
+
+        Those that take the claim further away are left out.
+        """
         as_given, ranked = _nearness(self._claim, self._optimum), []
         for guess in leading if self._claim.has_w else ():
-            if guess.findings[0].code in self._ruled_out:
+            if topic(guess.findings[0]) in self._ruled_out:
                 continue
             optimum = self._optimum if guess.rival is None else guess.solution
             if optimum and (nearness := _nearness(guess.claim, optimum)) >= as_given:
                 ranked.append((nearness, guess, optimum))
         ranked.sort(key=lambda lead: lead[0], reverse=True)
-        return [lead[1:] for lead in ranked[:LEADS]]
+        return [lead[1:] for lead in ranked[:FIRST_FAULTS]]
 
     def _with_another_b(self, causes: list[Cause]) -> Iterator[tuple[Cause, Hypothesis]]:
-        """The right b depends on the other fault, so that is looked for without b."""
+        """Yield pairs of any fault and a wrong b.
+
+        The right b depends on the other fault, so that one is looked for without b.
+        """
         claim, optimum = replace(self._claim, b=None), self._optimum
         if score(claim, optimum.evaluation).passes(self._tol):
             return
@@ -142,14 +183,18 @@ class CauseSearch:
             for first in cause.hypotheses(claim, optimum):
                 if self._fit(first, in_pair=True) <= self._tol:
                     restored = replace(first.claim, b=self._claim.b)
-                    for second in wrong_intercept(restored, first.solution or optimum):
+                    for second in slips.wrong_intercept(restored, first.solution or optimum):
                         yield cause, first.then(second)
 
     def _fit(self, guess: Hypothesis, in_pair: bool = False) -> float:
-        """α's own duality gap saves most solves. Alone, a rough α deserves one anyway."""
+        """Return the error that remains under a hypothesis, or inf if it is rejected.
+
+        A large duality gap of α rejects most rivals without a solve. A single fault in a claim
+        without b gets its solve anyway, since α may only be rough.
+        """
         running_budget().check()
         claim, rival = guess.claim, guess.rival
-        if any(finding.code in self._ruled_out for finding in guess.findings):
+        if any(topic(finding) in self._ruled_out for finding in guess.findings):
             return math.inf
         if len(set(map(topic, guess.findings))) < len(guess.findings):
             return math.inf
@@ -163,7 +208,10 @@ class CauseSearch:
         return math.inf if misfit <= PLAUSIBLE and self._is_vacuous(guess) else misfit
 
     def _is_vacuous(self, guess: Hypothesis) -> bool:
-        """A uniform feasible start is the optimum of any problem whose box it fills."""
+        """Whether the hypothesis fits only because every α is on its bound.
+
+        A uniform feasible start is the optimum of any problem whose box it fills.
+        """
         if not self._is_feasible or self._claim.coef is None or guess.solution is None:
             return False
         best = guess.solution.evaluation
@@ -173,22 +221,27 @@ class CauseSearch:
     def _choose(
         self, cause: Cause, tried: Iterable[tuple[float, Sequence[Finding]]], enough: float
     ) -> None:
+        """Keep a (misfit, findings) within `enough`: as the best if far better, else as a tie."""
         for misfit, named in sorted(tried, key=lambda pair: pair[0] * PER_FAULT ** len(pair[1])):
             if not misfit <= enough:
                 continue
             if self.misfit > self._settled and misfit < self.misfit / LESS_SIMPLE:
                 self.misfit, self.found, self._cause = misfit, list(named), cause
-            elif (cause.trades or cause.bends) and not self._only_widens(named):
+            elif (cause.confounded or cause.flexible) and not self._is_less_specific(named):
                 self._others.append((misfit, list(named)))
 
-    def _only_widens(self, named: Sequence[Finding]) -> bool:
-        """A b that is right once negated is a wrong b too, which is no other explanation."""
+    def _is_less_specific(self, named: Sequence[Finding]) -> bool:
+        """Whether this only calls b wrong, where the best explanation already calls it negated."""
         found, codes = ({finding.code for finding in each} for each in (self.found, named))
         return "intercept_sign" in found and "intercept_wrong" in codes
 
 
 def _nearness(claim: Claim, optimum: Solution) -> tuple[bool, float]:
-    """Whether it is feasible; and the cosine between the coefficients, or else the scores."""
+    """Return a key that is larger for a claim nearer to the optimum.
+
+    It is whether the claim is feasible, then the cosine between the two sets of coefficients, or
+    else of scores.
+    """
     best = optimum.evaluation
     if claim.coef is not None:
         one, other = best.instance.row_sums(claim.coef), best.dual_coef

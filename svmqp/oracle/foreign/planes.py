@@ -1,4 +1,4 @@
-"""The answers in a fitted model's attributes, with the larger label as +1."""
+"""Read the answers in a fitted model's attributes, with the larger label as +1."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ import scipy.sparse as sp
 from svmqp.data.training_set import TrainingSet
 from svmqp.formulations import Dual, Formulation, Primal
 from svmqp.formulations.linear_models import crammer_singer, elastic
-from svmqp.kernels import Linear
+from svmqp.kernels import Kernel, Linear
+from svmqp.machines.base import C_of
 from svmqp.oracle.candidate import Candidate, Claim, Finding
-from svmqp.oracle.foreign import planes
 from svmqp.oracle.foreign.readers import ModelSettings, lineage
 from svmqp.oracle.scoring import evaluate, plane_objective
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index, Mask, Rows, Vector, dense
 from svmqp.support.errors import InputError
 from svmqp.support.objects import ObjectRows
@@ -29,7 +30,10 @@ COPY = 1e-12  # how far a number moves when it is divided by ρ and multiplied a
 
 
 def support_rows(model: Any, X: Rows, included: Mask, labels: Any) -> Index:
-    """Each support vector's row. scikit-learn numbers them among the rows of non-zero weight."""
+    """Return the row of X that each support vector is, or raise InputError if they do not match.
+
+    scikit-learn numbers them among the rows of non-zero weight, and other libraries among all rows.
+    """
     numberings = [np.flatnonzero(included), np.arange(len(included))]
     if ("sklearn", "BaseLibSVM") not in lineage(model) or hasattr(model, "_onedal_estimator"):
         numberings.reverse()
@@ -58,7 +62,10 @@ def _sides_agree(model: Any, labels: Any) -> bool:
 
 
 def _distance(model: Any, rows: Rows) -> float:
-    """0 if the model keeps no vectors, or has a kernel where the problem has its Gram matrix."""
+    """Return the largest relative difference between the model's support vectors and these rows.
+
+    It is 0 if the model keeps no vectors, or has a kernel where the problem has its Gram matrix.
+    """
     if isinstance(rows, ObjectRows):
         return 0.0
     vectors = sp.csr_array(model.support_vectors_, copy=True)
@@ -71,7 +78,10 @@ def _distance(model: Any, rows: Rows) -> float:
 
 
 def misnumbering(model: Any, rows: Index, n: int) -> list[Finding]:
-    """Without vectors, scikit-learn predicts from the columns `support_` of the kernel matrix."""
+    """Return a finding if the model predicts from the wrong columns of a given kernel matrix.
+
+    Without vectors, scikit-learn takes the columns `support_`, which skip the rows of weight 0.
+    """
     if (
         0 not in getattr(model.support_vectors_, "shape", ())
         or getattr(model, "shape_fit_", [0])[0] != n
@@ -89,11 +99,11 @@ def _class_order(model: Any) -> Any:
     return np.asarray(getattr(model, "class_order", model.classes_))
 
 
-def expansions(model: Any, rows: Index, kernel: Any) -> Iterator[tuple[Any, Candidate]]:
-    """Each pair of labels, or None without classes, and its answer on `rows`.
+def expansions(model: Any, rows: Index, kernel: Kernel | None) -> Iterator[tuple[Any, Candidate]]:
+    """Yield each pair of labels, or None without classes, and its answer on `rows`.
 
-    Of the classes p < q in the model's order, p's vectors have their coefficients in line q − 1
-    and q's in line p, and f is positive for p. Only scikit-learn's binary f is positive for q.
+    Of the classes p < q in the model's order, p's vectors have their coefficients in line q − 1 and
+    q's in line p, and f is positive for p. Only scikit-learn's binary f is positive for q.
     """
     table, b = np.atleast_2d(dense(model.dual_coef_)), np.ravel(model.intercept_)
     w = getattr(model, "coef_", None) if kernel == Linear() else None
@@ -113,12 +123,16 @@ def expansions(model: Any, rows: Index, kernel: Any) -> Iterator[tuple[Any, Cand
         return
     owner = np.repeat(np.arange(len(order)), model.n_support_)
     for k, (p, q) in enumerate(combinations(range(len(order)), 2)):
-        coef, sign = np.where(owner == p, table[q - 1], table[p]), 1 - 2 * (order[p] < order[q])
+        coef = np.where(owner == p, table[q - 1], table[p])
+        sign = -1.0 if order[p] < order[q] else 1.0
         yield tuple(sorted((order[p], order[q]))), answer(k, coef, np.isin(owner, (p, q)), sign)
 
 
 def in_raw_scale(answer: Candidate, data: TrainingSet) -> Candidate:
-    """A library's classifier has its margins at ±1. Where they belong at ±ρ, Σα = νn tells ρ."""
+    """Return a library's ν-SVC in svmqp's scale. Any other answer is returned as it is.
+
+    A library divides by ρ, to put the margins at ±1. They belong at ±ρ, and Σα = νn tells ρ.
+    """
     if data.classes is None or not isinstance(data, Instance) or data.machine.spread != "rho":
         return answer
     claim = replace(Claim.of(answer, data), spread=1.0)
@@ -138,23 +152,31 @@ def in_raw_scale(answer: Candidate, data: TrainingSet) -> Candidate:
 
 
 def from_decision_value(answer: Candidate, data: TrainingSet) -> Candidate:
-    """A model file holds the decision value scale·f + shift, such as 2f − K(z, z) for SVDD."""
+    """Return the answer for f, from a model file's, which is for the decision value.
+
+    The decision value is scale·f + shift, such as 2f − K(z, z) for SVDD.
+    """
     shift, at_one = data.decision(np.array([0.0, 1.0]), lambda: data.diagonal[[0, 0]])
     parts = {"w": answer.w, "dual_coef": answer.dual_coef, "b": answer.b - shift}
     return replace(answer, **{k: v / (at_one - shift) for k, v in parts.items() if v is not None})
 
 
 class Part(NamedTuple):
+    """One problem that a model solved, with its answer and the faults that are known already."""
+
     name: Any
     formulation: Formulation
-    answer: Any
+    answer: Candidate | Solution
     findings: list[Finding]
 
 
 def parts_of(
     model: Any, settings: ModelSettings, X: Rows, y: Any, weights: Vector
 ) -> Iterator[Part]:
-    """`y` is None for a detector, and has only the model's classes where the weight is not 0."""
+    """Yield each problem that the model solved.
+
+    `y` is None for a detector, and has only the model's classes where the weight is not 0.
+    """
     classes = getattr(model, "classes_", None)
     factors = np.ones(len(weights))
     if classes is not None:
@@ -168,7 +190,7 @@ def parts_of(
         name = WHOLE if classes is None else tuple(classes.tolist())
         yield Part(name, _linear(settings, X, y, weights * factors), Candidate(w=W[0], b=b[0]), [])
     elif settings.split == "joint":
-        costs = vars(settings.machine)["C"] * weights * factors
+        costs = C_of(settings.machine) * weights * factors
         joint = crammer_singer(X, y, costs, settings.intercept, settings.intercept_scaling)
         yield Part(WHOLE, joint, Candidate(w=W.T, b=b), [])
     else:
@@ -180,6 +202,7 @@ def parts_of(
 
 
 def _linear(settings: ModelSettings, X: Rows, y: Any, weights: Vector) -> Formulation:
+    """Return the primal that a linear model with these settings solves."""
     intercept, scaling = settings.intercept, settings.intercept_scaling
     if not settings.is_plain:
         shares = settings.l2, settings.l1
@@ -191,11 +214,12 @@ def _linear(settings: ModelSettings, X: Rows, y: Any, weights: Vector) -> Formul
 def _kernel_parts(
     model: Any, settings: ModelSettings, X: Rows, y: Any, weights: Vector, factors: Vector
 ) -> Iterator[Part]:
+    """Yield a kernel model's dual and answer: one for each pair of classes, or one in all."""
     kernel, n = settings.kernel, len(weights)
-    support = planes.support_rows(model, X, weights > 0, y if hasattr(model, "classes_") else None)
-    findings = planes.misnumbering(model, support, n)
+    support = support_rows(model, X, weights > 0, y if hasattr(model, "classes_") else None)
+    findings = misnumbering(model, support, n)
     own = iter(getattr(model, "solutions_", {}).values())
-    for pair, answer in planes.expansions(model, support, kernel):
+    for pair, answer in expansions(model, support, kernel):
         rows = np.arange(n) if pair is None else np.flatnonzero((y == pair[0]) | (y == pair[1]))
         dual = Dual(
             settings.machine,
@@ -205,12 +229,17 @@ def _kernel_parts(
             sample_weight=(weights * factors)[rows],
         )
         answer = replace(answer, support=np.searchsorted(rows, answer.support))
-        answer = planes.in_raw_scale(answer, dual.instance)
+        answer = in_raw_scale(answer, dual.instance)
         yield Part(pair or WHOLE, dual, _with_all_digits(answer, next(own, None), dual), findings)
 
 
-def _with_all_digits(answer: Candidate, solution: Any, dual: Formulation) -> Any:
-    """Our estimators predict from their solutions, of which the attributes are roundings."""
+def _with_all_digits(
+    answer: Candidate, solution: Solution | None, dual: Formulation
+) -> Candidate | Solution:
+    """Return an svmqp estimator's own `solution` if `answer` is its rounding, and else `answer`.
+
+    Our estimators predict from their solutions, which may have more digits than their attributes.
+    """
     if solution is None or len(solution.dual_coef) != dual.instance.n:
         return answer
     shown = np.append(Claim.of(answer, dual.instance).coef, answer.b)  # type: ignore[arg-type]

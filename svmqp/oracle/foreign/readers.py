@@ -1,4 +1,4 @@
-"""The problem that a fitted model's settings state."""
+"""Read which problem a fitted model was set to solve, with one reader for each known class."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ LINEAR = f"C loss fit_intercept intercept_scaling dual {SEARCH}"
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """minimise l2·½‖w‖² + l1·‖w‖₁ + the machine's loss."""
+    """A model's problem: minimise l2·½‖w‖² + l1·‖w‖₁ + the machine's loss."""
 
     machine: Machine
     kernel: Kernel = field(default_factory=Linear)
     intercept: str = "free"
     intercept_scaling: float = 1.0
-    """With a penalized intercept, b over this is one more weight."""
+    """With a penalized intercept, b/intercept_scaling is penalised as one more weight."""
     l2: float = 1.0
     l1: float = 0.0
     class_factors: Callable[[Any, Vector], Vector] | None = None
@@ -58,11 +58,12 @@ class ModelSettings:
         return (self.l2, self.l1) == (1, 0)
 
     def factors(self, labels: Any, weights: Vector, count: int) -> Vector:
+        """Return the factor on C of each of the `count` classes."""
         return np.ones(count) if self.class_factors is None else self.class_factors(labels, weights)
 
 
 def libsvm_kernel(name: Any, gamma: float, degree: int, coef0: float) -> Kernel | None:
-    """Ours for one of LIBSVM's named kernels; None for a user's own."""
+    """Return svmqp's kernel for one of LIBSVM's named kernels, or None for a user's own."""
     if name == "sigmoid":
         raise InputError("The sigmoid kernel is not positive semidefinite. Use another kernel.")
     if name in ("poly", "polynomial"):
@@ -85,7 +86,10 @@ MACHINES = (  # by the number after -s
 
 
 class TrainedByLibsvm:
-    """`class_order` has the labels in the order of the coefficients, which is not sorted."""
+    """The result of LIBSVM's `svm_train`, under scikit-learn's attribute names.
+
+    `class_order` has the labels in the order of the coefficients, which is not sorted.
+    """
 
     def __init__(self, model: Any) -> None:
         given, k = model.param, model.nr_class
@@ -121,7 +125,7 @@ class TrainedByLibsvm:
 
 
 def _vectors(rows: list[dict[int, float]]) -> Rows:
-    """Features count from 1, unless one is numbered 0."""
+    """Return LIBSVM's vectors as a sparse matrix. Features count from 1, unless one is 0."""
     indices = np.array([index for row in rows for index in row], dtype=np.intp)
     indices -= indices.min(initial=1)
     values = [value for row in rows for value in row.values()]
@@ -130,7 +134,10 @@ def _vectors(rows: list[dict[int, float]]) -> Rows:
 
 
 def _kernel_machine(machine: Any, names: str, model: Any, n: int) -> ModelSettings:
-    """The five that wrap LIBSVM. Only `_gamma` has what "scale" and "auto" came to."""
+    """Return the settings of one of scikit-learn's five wrappers of LIBSVM.
+
+    `names` are the machine's parameters. Only `_gamma` has the value of "scale" or "auto".
+    """
     named = libsvm_kernel(model.kernel, model._gamma, model.degree, model.coef0)
     kernel = as_kernel(model.kernel) if callable(model.kernel) else named or Precomputed()
     notes = {"probability": "the calibration is not checked"}
@@ -142,7 +149,7 @@ def _kernel_machine(machine: Any, names: str, model: Any, n: int) -> ModelSettin
 
 
 def _with_stored_factors(settings: ModelSettings, model: Any) -> ModelSettings:
-    """`class_weight_` has what "balanced" came to."""
+    """Return the settings with the model's `class_weight_`, which has the values of "balanced"."""
     if getattr(model, "class_weight", None) is None:
         return settings
     return replace(settings, class_factors=lambda *_: np.asarray(model.class_weight_, float))
@@ -167,7 +174,7 @@ def _own(model: Any, n: int) -> ModelSettings:
 
 
 def _liblinear(machine: Any, model: Any) -> ModelSettings:
-    """The intercept is the weight of a constant feature, and is penalized like the others."""
+    """Return LIBLINEAR's settings. Its b is a constant feature's weight, and so is penalised."""
     if not model.fit_intercept:
         return ModelSettings(machine, intercept="none")
     return ModelSettings(machine, intercept="penalized", intercept_scaling=model.intercept_scaling)
@@ -178,7 +185,7 @@ def _linear_svr(model: Any, n: int) -> ModelSettings:
 
 
 def _linear_svc(model: Any, n: int) -> ModelSettings:
-    factors = model.class_weight and partial(_computed_factors, model, True)
+    factors = partial(_computed_factors, model, True) if model.class_weight else None
     if model.multi_class == "crammer_singer":
         # Two planes are ±w/2, and so cost half the penalty of their difference w.
         machine = machines.CSVC(C=model.C * (2 if len(model.classes_) == 2 else 1))
@@ -187,7 +194,7 @@ def _linear_svc(model: Any, n: int) -> ModelSettings:
     else:
         l1, machine = float(model.penalty == "l1"), machines.CSVC(C=model.C, loss=model.loss)
         settings = replace(_liblinear(machine, model), split="rest", l2=1 - l1, l1=l1)
-    return replace(settings, class_factors=factors or None)
+    return replace(settings, class_factors=factors)
 
 
 def _liblinear_file(model: Any, n: int) -> ModelSettings:
@@ -203,7 +210,10 @@ def _liblinear_file(model: Any, n: int) -> ModelSettings:
 
 
 def _sgd(model: Any, n: int) -> ModelSettings:
-    """Its objective is the mean loss over the n rows, whatever they weigh, plus alpha·penalty."""
+    """Return an SGDClassifier's settings.
+
+    Its objective is the mean loss over the n rows, whatever they weigh, plus alpha·penalty.
+    """
     ratio = model.l1_ratio or 0.0
     penalties = {"l2": (1, 0), "l1": (0, 1), "elasticnet": (1 - ratio, ratio), None: (0, 0)}
     l2, l1 = penalties[model.penalty if model.alpha else None]
@@ -228,7 +238,7 @@ def _sgd(model: Any, n: int) -> ModelSettings:
 
 
 def _computed_factors(model: Any, weighted: bool, labels: Any, weights: Vector) -> Vector:
-    """`weighted` is whether "balanced" counts the sample weights."""
+    """Return scikit-learn's class weights. If `weighted`, "balanced" counts the sample weights."""
     from sklearn.utils.class_weight import compute_class_weight
 
     can_count = "sample_weight" in inspect.signature(compute_class_weight).parameters  # not in 1.6
@@ -237,10 +247,12 @@ def _computed_factors(model: Any, weighted: bool, labels: Any, weights: Vector) 
 
 
 class ModelReader(NamedTuple):
+    """How to read the settings of one class of models."""
+
     read: Callable[[Any, int], ModelSettings]
-    """From the model and the number of its training rows."""
+    """It takes the model and the number of its training rows."""
     parameters: str
-    """Those that it reads, or knows to steer only the search or the prediction."""
+    """The parameters that it reads, or that are known not to change the problem."""
 
 
 def _kernel_reader(machine: Any, names: str) -> ModelReader:
@@ -273,12 +285,12 @@ READERS = {
 
 
 def lineage(model: Any) -> list[tuple[str, str]]:
-    """The package and name of its class and of each base. That needs none of them imported."""
+    """Return (package, name) for the model's class and each base, without importing any."""
     return [(each.__module__.partition(".")[0], each.__name__) for each in type(model).__mro__]
 
 
 def settings_of(model: Any, n: int) -> ModelSettings | None:
-    """What a model that was fitted to n rows is set to solve. None if its class is unknown."""
+    """Return the settings of a model that was fitted to n rows, or None if its class is unknown."""
     reader = next((READERS[key] for key in lineage(model) if key in READERS), None)
     if reader is None:
         return None

@@ -1,4 +1,4 @@
-"""Reach the SVM inside pipelines and searches, with the rows that it was given."""
+"""Find the SVM inside pipelines and searches, and the rows that it was fitted to."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from svmqp.support.errors import InputError
 
 
 def under_common_names(model: Any) -> Any:
+    """Return the model, with scikit-learn's attribute names if it came from `svm_train`."""
     return TrainedByLibsvm(model) if hasattr(model, "get_sv_indices") else model
 
 
 def unwrapped(model: Any, X: Any, y: Any) -> tuple[Any, Any]:
+    """Return the innermost model, and X as the steps before it transformed it in fitting."""
     for key in lineage(model):
         if key in WRAPPERS:
             return unwrapped(*WRAPPERS[key](model, X, y), y)
@@ -33,14 +35,14 @@ def _last_step(pipeline: Any, X: Any, y: Any) -> tuple[Any, Any]:
             continue
         _require_repeatable(name, step)
         try:
-            X = training_rows(name, step, X, y)
+            X = _training_rows(name, step, X, y)
         except NotFittedError:
             raise InputError(f"The step {name!r} is not fitted. Fit the pipeline.") from None
     return last, X
 
 
 def _require_repeatable(name: str, step: Any) -> None:
-    """These draw or hold out rows in fitting, and keep no record of which."""
+    """Raise InputError for a step that draws or holds out rows in fitting, and keeps no record."""
     inner = step.get_params(deep=True).values() if hasattr(step, "get_params") else ()
     for each in (step, *inner):
         if hasattr(each, "fit_resample") or ("sklearn", "TargetEncoder") in lineage(each):
@@ -63,13 +65,17 @@ WRAPPERS = {
 }
 
 
-def training_rows(name: str, step: Any, X: Any, y: Any) -> Any:
-    """A clone shows whether `fit_transform` differs, and supplies it if it is the same fit."""
+def _training_rows(name: str, step: Any, X: Any, y: Any) -> Any:
+    """Return the rows that a fitted step passed on in fitting, or raise InputError.
+
+    A step's own `fit_transform` may differ from `transform`. A clone shows whether it does, and
+    supplies those rows if it comes to the same fit.
+    """
     from sklearn.base import TransformerMixin, clone
 
     rows = step.transform(copy.deepcopy(X))  # a step may work in place
     own = getattr(type(step), "fit_transform", TransformerMixin.fit_transform)
-    if not hasattr(step, "get_params") or not _may_differ(own):
+    if not hasattr(step, "get_params") or own.__qualname__ == "TransformerMixin.fit_transform":
         return rows
     twin = clone(step)
     unseeded = [k for k, v in twin.get_params().items() if k.endswith("random_state") and v is None]
@@ -91,12 +97,8 @@ def training_rows(name: str, step: Any, X: Any, y: Any) -> Any:
     )
 
 
-def _may_differ(fit_transform: Any) -> bool:
-    """The default is fit, then transform."""
-    return bool(fit_transform.__qualname__ != "TransformerMixin.fit_transform")
-
-
 def _same(one: Any, other: Any) -> bool:
+    """Whether two outputs of a step agree to float32's precision. NaN and inf count as 0."""
     if np.shape(one) != np.shape(other):
         return False
     try:
