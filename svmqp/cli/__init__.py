@@ -13,6 +13,7 @@ from svmqp.support.errors import InputError, NotSeparableError, SvmqpError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, by default on `sys.argv`, and return its exit code."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a label must not be lost
@@ -34,6 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: Namespace) -> int:
+    """Run the chosen command. Report any error of svmqp's, and return the exit code."""
     from svmqp.cli import commands  # only now, so that --help is quick
 
     try:

@@ -1,4 +1,4 @@
-"""`svmqp check`: a program's verdict on each case of the kit."""
+"""`svmqp check`: run a solver's program on each case of the test kit, and judge its answers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -22,11 +21,13 @@ from svmqp.cli import kit, process
 from svmqp.cli.kit import description
 from svmqp.cli.machines import machine_named
 from svmqp.cli.models import read_model
+from svmqp.cli.pairwise import Trained
 from svmqp.cli.parser import FAILED, OK, PLACEHOLDERS
 from svmqp.files.json_io import one_field, to_json
 from svmqp.files.libsvm.liblinear import LiblinearModel
 from svmqp.files.libsvm.predictor import LibsvmModel
 from svmqp.kernels import Linear
+from svmqp.oracle.candidate import Candidate
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.report import listing
@@ -41,10 +42,8 @@ FILLERS = KERNEL_PARAMETERS | {"C": 1.0, "nu": 0.5, "epsilon": 0.0, "tau": 0.5, 
 
 
 def check(options: Namespace) -> int:
-    tol, limit = (
-        positive_number("--tol", options.tol),
-        positive_number("--timeout", options.timeout),
-    )
+    tol = positive_number("--tol", options.tol)
+    limit = positive_number("--timeout", options.timeout)
     cases = kit.chosen(options)
     command = CommandLine.of(options.program, cases, kit.kernels_of(options), options.hard_margin)
     # The program has a session of its own, so it ends with us only if we unwind.
@@ -61,6 +60,7 @@ def check(options: Namespace) -> int:
 
 
 def verdict(command: CommandLine, case: Case, tol: float, timeout: float) -> CaseVerdict:
+    """Run the program on one case, and return the verdict on its answer."""
     if obstacle := command.obstacle(case):
         return CaseVerdict(case, "skipped", obstacle)
     with _running(command, case, timeout) as (run, output):
@@ -79,12 +79,13 @@ def verdict(command: CommandLine, case: Case, tol: float, timeout: float) -> Cas
 def _running(
     command: CommandLine, case: Case, timeout: float
 ) -> Iterator[tuple[process.ProcessResult, Path]]:
+    """Run the program in a temporary folder, and yield how it ended and its output's path."""
     with tempfile.TemporaryDirectory(prefix="svmqp-", ignore_cleanup_errors=True) as folder:
         files, output = kit.case_files(case), Path(folder, "output")
-        data, description = (Path(folder, name) for name in files)
-        for path in (data, description):
+        data, description_file = (Path(folder, name) for name in files)
+        for path in (data, description_file):
             path.write_bytes(files[path.name])
-        paths = {"data": data, "description": description, "output": output}
+        paths = {"data": data, "description": description_file, "output": output}
         yield process.run(command.filled(case, paths), output, timeout), output
 
 
@@ -93,7 +94,10 @@ def _has_answered(run: process.ProcessResult, output: Path) -> bool:
 
 
 def _can_answer(command: CommandLine, case: Case, timeout: float) -> bool:
-    """A program that never starts looks like one that refuses, until it is given an easy task."""
+    """Return whether the program answers this problem on two separable rows.
+
+    That tells a program that never starts from one that rightly refuses a case.
+    """
     y = np.array([-1.0, 1.0])
     control = replace(case, id="separable", X=np.outer(y, np.ones(case.X.shape[1])), y=y)
     with _running(command, control, timeout) as (run, output):
@@ -101,6 +105,7 @@ def _can_answer(command: CommandLine, case: Case, timeout: float) -> bool:
 
 
 def _judged_run(case: Case, run: process.ProcessResult, output: Path, tol: float) -> CaseVerdict:
+    """Return the verdict on a finished run, with notes on what was not checked or not used."""
     if run.code is None:  # unlike an exit code, this is no way to refuse a case without an answer
         return CaseVerdict(case, "crashed", f"{run.ending}.")
     if run.code == SKIP:
@@ -110,25 +115,23 @@ def _judged_run(case: Case, run: process.ProcessResult, output: Path, tol: float
     try:
         answer, unused = _answer(output)
         found = judged(case, answer, tol, "its {output} holds no part of an answer.")
-    except Exception as error:  # whatever garbage does to a reader stays with its case
+    except Exception as error:  # an unreadable answer fails its own case, not the whole check
         cause = (
             "" if isinstance(error, InputError) else f"unusable answer, {type(error).__name__}: "
         )
         return CaseVerdict(case, "crashed", f"{cause}{error}")
     if flags := _other_problem(answer, case, found.passed):
         found = replace(found, message=f"{found.message}  Its model is for {flags}.")
-    gaps = (
-        [gap.partition(": ")[0] for gap in found.audit.not_checked]
-        if found.audit is not None
-        else []
-    )
+    not_checked = () if found.audit is None else found.audit.not_checked
+    gaps = [gap.partition(": ")[0] for gap in not_checked]
     for title, names in (("Not checked", gaps), ("Keys not used", [*map(one_field, unused)])):
         if names:
             found = replace(found, message=f"{found.message}  {title}: {listing(names)}.")
     return found
 
 
-def _answer(output: Path) -> tuple[Any, list[str]]:
+def _answer(output: Path) -> tuple[Trained | Candidate | None, list[str]]:
+    """Return the answer in the program's output, or None if it is empty, and its unused keys."""
     model, unused = read_model(str(output))
     if not isinstance(model, list):
         return model, unused
@@ -138,21 +141,21 @@ def _answer(output: Path) -> tuple[Any, list[str]]:
     return model[0] if is_given else None, unused
 
 
-def _other_problem(model: Any, case: Case, passed: bool) -> str:
-    """What a library's model records of its problem, where that is not the case's."""
+def _other_problem(model: Trained | Candidate | None, case: Case, passed: bool) -> str:
+    """Return, as options, where a library's model records another problem than the case's."""
     if isinstance(model, LiblinearModel):
         if model.machine is None or model.intercept is None:
             return f"{model.solver_type} with bias {model.bias:g}, which the kit cannot pose"
         own = {
             "machine": type(model.machine).__name__,
-            "loss": getattr(model.machine, "loss", None),
+            "loss": vars(model.machine).get("loss"),
             "intercept": model.intercept,
         }
     elif isinstance(model, LibsvmModel) and not passed and type(case.machine) in kit.SVM_TYPE:
         own = {"machine": machine_named(model.svm_type).__name__}  # others borrow the format
     else:
         return ""
-    stated = kit.description(case)
+    stated = description(case)
     return " ".join(
         f"--{k} {value}" for k, value in own.items() if value not in (None, stated.get(k))
     )
@@ -160,18 +163,20 @@ def _other_problem(model: Any, case: Case, passed: bool) -> str:
 
 @dataclass(frozen=True)
 class CommandLine:
+    """The user's command, with placeholders such as {C} that each case fills in."""
+
     words: Sequence[str]
     names: set[str]
     """The placeholders in `words`."""
     kernels: set[str]
-    """Those that the program has. Empty if it has any that it can be told."""
+    """The kernels that the program has. Empty if it takes any that the command names."""
     hard_margin: bool
 
     @classmethod
     def of(
         cls, words: Sequence[str], cases: Sequence[Case], kernels: set[str], hard_margin: bool
     ) -> CommandLine:
-        """Raises if no run could succeed, or if the program could not know its problem."""
+        """Return the command. Raise if it cannot run, or cannot tell the program its problem."""
         if not words:
             raise InputError("Give the command after --, as in: -- ./solver {C} {data} {output}")
         names = {name for word in words for _, name in PLACEHOLDER.findall(word) if name}
@@ -207,7 +212,7 @@ class CommandLine:
         return cls([program, *words[1:]], names, kernels, hard_margin)
 
     def obstacle(self, case: Case) -> str | None:
-        """Why the command cannot state this case, if it cannot."""
+        """Return why the command cannot state this case, or None if it can."""
         stated = description(case)
         if self.kernels and stated["kernel"] not in self.kernels:
             own = " and ".join(sorted(self.kernels))
@@ -225,7 +230,8 @@ class CommandLine:
             return f"the command has no {_braced(missing)}"
         return None
 
-    def filled(self, case: Case, paths: Mapping[str, Any]) -> list[str]:
+    def filled(self, case: Case, paths: Mapping[str, Path]) -> list[str]:
+        """Return the command's words for one case, with the placeholders filled in."""
         values = {"loss": "none"} | FILLERS | description(case) | dict(paths)
         program, *arguments = self.words
         return [

@@ -1,4 +1,4 @@
-"""What each command does. Each returns its exit code."""
+"""The commands. Each takes the parsed options and returns its exit code."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 import svmqp
 from svmqp.cli import problem
 from svmqp.cli.check import check as check
+from svmqp.cli.demo import demo as demo
 from svmqp.cli.kit import cases as cases
 from svmqp.cli.machines import (
     catalogue,
@@ -24,14 +25,23 @@ from svmqp.cli.machines import (
 from svmqp.cli.models import (
     SCORE_LINES,
     audit_against_rest,
+    decision_values,
     is_archive,
-    predictions,
     problem_of,
     read_model,
     rows_to_predict,
     scores,
 )
-from svmqp.cli.pairwise import candidates_for, holds, joined, parts
+from svmqp.cli.pairwise import (
+    Solved,
+    Trained,
+    all_true,
+    candidates_for,
+    classes_of,
+    formulations_of,
+    joined,
+    solutions_of,
+)
 from svmqp.cli.parser import FAILED, NO_CONVERGENCE, OK
 from svmqp.files.dataset import Dataset
 from svmqp.files.json_io import one_field, to_json
@@ -39,6 +49,7 @@ from svmqp.files.libsvm.conversion import svm_type_of
 from svmqp.files.libsvm.liblinear import LiblinearModel
 from svmqp.files.libsvm.predictor import LibsvmModel
 from svmqp.files.saved.reading import is_saved_solution
+from svmqp.machines.base import Machine
 from svmqp.support.atomic import writable
 from svmqp.support.errors import InputError
 
@@ -46,10 +57,11 @@ LIBSVM_MODEL = re.compile(rb"\s*svm_type\s+\w+\s+kernel_type\s")
 
 
 def solve(options: Namespace) -> int:
-    require_safe_outputs(options)
+    _require_safe_outputs(options)
     data, posed = problem.pose(options)
-    for side in parts(posed).values() if options.save_libsvm else ():
-        svm_type_of(side.instance)  # refuses what the format cannot hold, before a long solve
+    if options.save_libsvm:  # refuse what the format cannot hold, before a long solve
+        for side in formulations_of(posed).values():
+            svm_type_of(side.instance)
     result = problem.solved(options, posed)
     try:
         if options.save:
@@ -64,7 +76,7 @@ def solve(options: Namespace) -> int:
 def tune(options: Namespace) -> int:
     from svmqp.cli import tuning  # it needs scikit-learn
 
-    require_safe_outputs(options)
+    _require_safe_outputs(options)
     data, posed, grid = tuning.pose_search(options)
     choices = problem.given(options, ("scoring", "tol", "progress"))
     cv = tuning.splitter(options, posed)
@@ -83,14 +95,15 @@ def compare(options: Namespace) -> int:
         if not options.other:
             raise InputError("compare takes a data file, or two saved solutions.")
         a, b = _saved(options, options.data), svmqp.load(options.other)
-        if parts(a).keys() != parts(b).keys():
+        if solutions_of(a).keys() != solutions_of(b).keys():
             raise InputError("The two solutions differ in their classes. Solve the same problem.")
     else:
         data, *sides = problem.pose(options, "primal", "dual")
         a, b = (problem.solved(options, side) for side in sides)
-    results = {pair: svmqp.compare(part, parts(b)[pair]) for pair, part in parts(a).items()}
+    others = solutions_of(b)
+    results = {pair: svmqp.compare(s, others[pair]) for pair, s in solutions_of(a).items()}
     _show(options, comparison := joined(a, results, "agree"), data)
-    return OK if holds(comparison, "agree") else FAILED
+    return OK if all_true(comparison, "agree") else FAILED
 
 
 def audit(options: Namespace) -> int:
@@ -107,11 +120,11 @@ def audit(options: Namespace) -> int:
         candidates = candidates_for(posed, model, chosen=options.classes is not None)
         results = {
             pair: svmqp.audit(side, candidates[pair], tol=options.tol)
-            for pair, side in parts(posed).items()
+            for pair, side in formulations_of(posed).items()
         }
         report = joined(posed, results, "passed")
     _show(options, report, data)
-    return OK if holds(report, "passed") else FAILED
+    return OK if all_true(report, "passed") else FAILED
 
 
 def certify(options: Namespace) -> int:
@@ -121,7 +134,9 @@ def certify(options: Namespace) -> int:
     else:
         data, posed = problem.pose(options)
         result = problem.solved(options, posed)
-    proofs = {k: svmqp.certify(s, progress=options.progress) for k, s in parts(result).items()}
+    proofs = {
+        k: svmqp.certify(s, progress=options.progress) for k, s in solutions_of(result).items()
+    }
     _show(options, joined(result, proofs), data)
     return OK
 
@@ -133,20 +148,22 @@ def predict(options: Namespace) -> int:
             "predict takes a saved solution or a LIBSVM or LIBLINEAR model, then data."
         )
     _require_same_machine(options, model)
-    if getattr(model, "status", None) == "inaccurate":
-        failed = next(s for s in parts(model).values() if s.status == "inaccurate")
+    solutions = {} if isinstance(model, LibsvmModel) else solutions_of(model)
+    if failed := [s for s in solutions.values() if s.status == "inaccurate"]:
         print(
             f"svmqp: {options.model} is inaccurate: it fails the check on "
-            f"{failed.verdict.limited_by}. These are not the optimum's predictions; "
+            f"{failed[0].verdict.limited_by}. These are not the optimum's predictions; "
             "solve it again.",
             file=sys.stderr,
         )
     data = rows_to_predict(options, model)
-    f, predicted = predictions(model, data.X)
-    found = scores(data, predicted, getattr(model, "classes", None))
+    f = decision_values(model, data.X)
+    predicted = model.predictions(f)
+    found = scores(data, predicted, classes_of(model))
     if options.json:
-        result = {"predictions": predicted, "decision_function": f, **found}
-        result |= {"status": model.status} if hasattr(model, "status") else {}
+        result: dict[str, Any] = {"predictions": predicted, "decision_function": f, **found}
+        if not isinstance(model, LibsvmModel):
+            result["status"] = model.status
         print(to_json(result | {"data": data.to_dict()}))
         return OK
     for prediction, values in zip(predicted.tolist(), f.reshape(len(f), -1).tolist(), strict=True):
@@ -161,19 +178,8 @@ def machines(options: Namespace) -> int:
     return OK
 
 
-def demo(options: Namespace) -> int:
-    from svmqp.cli.demo import demo_results, demo_text
-
-    results = demo_results()
-    print(
-        to_json({k: v.to_dict() for k, v in results.items()})
-        if options.json
-        else demo_text(**results)
-    )
-    return OK
-
-
 def report_error(options: Namespace, error: Exception) -> None:
+    """Print an error on standard error, and with --json as JSON too, unless a result was shown."""
     message = "Out of memory. Use less data." if isinstance(error, MemoryError) else str(error)
     print(f"svmqp: {message}", file=sys.stderr)
     if options.json and not getattr(options, "shown", False):
@@ -182,6 +188,7 @@ def report_error(options: Namespace, error: Exception) -> None:
 
 
 def _show(options: Namespace, result: Any, data: Dataset | None) -> None:
+    """Print a result, with the notes on its data file, as text or as JSON."""
     options.shown = True
     if options.json:
         print(to_json(result.to_dict() | ({"data": data.to_dict()} if data else {})))
@@ -189,19 +196,19 @@ def _show(options: Namespace, result: Any, data: Dataset | None) -> None:
         print(*([data] if data else []), result, sep="\n\n")
 
 
-def _require_same_machine(options: Namespace, model: Any) -> None:
-    """A model predicts with its own machine, so the options can only confirm it."""
+def _require_same_machine(options: Namespace, model: Trained) -> None:
+    """Raise InputError if the options name another machine than the model's own."""
     if isinstance(model, LibsvmModel):
-        own = model.svm_type
+        own: str | Machine = model.svm_type
         if unknown := [*map(flag, given_parameters(options))]:
             raise InputError(
                 f"A LIBSVM or LIBLINEAR model does not record {unknown[0]}. Leave it out."
             )
-        same = machine_named(options.machine or own) is machine_named(own)
+        same = machine_named(options.machine or model.svm_type) is machine_named(model.svm_type)
     elif not (options.machine or given_parameters(options)):
         return
     else:
-        own = parts(model)[0, 1].formulation.machine
+        own = solutions_of(model)[0, 1].formulation.machine
         same = machine_of(options, own) == own
     if not same:
         raise InputError(
@@ -210,14 +217,15 @@ def _require_same_machine(options: Namespace, model: Any) -> None:
         )
 
 
-def _saved(options: Namespace, path: str) -> Any:
+def _saved(options: Namespace, path: str) -> Solved:
+    """Return a saved solution. Raise InputError if the options try to state its problem."""
     unused = problem.given(options, (*problem.READING, *problem.POSING, *problem.SOLVING))
     if unused := unused | given_parameters(options):
         raise InputError(f"A saved solution holds its own problem. Leave out {', '.join(unused)}.")
     return svmqp.load(path)
 
 
-def require_safe_outputs(options: Namespace) -> None:
+def _require_safe_outputs(options: Namespace) -> None:
     """Raise unless each output can be written, and without --force replaces only its own kind."""
     in_use = [Path(options.data).resolve()]
     for path, kind, is_of_kind in (
@@ -239,7 +247,7 @@ def require_safe_outputs(options: Namespace) -> None:
 
 
 def _is_same_file(a: Path, b: Path) -> bool:
-    """Where letter case is ignored, one file has several names."""
+    """Return whether two paths name one file, as they may where letter case is ignored."""
     return a.samefile(b) if a.exists() and b.exists() else a == b
 
 

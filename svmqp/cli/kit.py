@@ -37,7 +37,7 @@ def cases(options: Namespace) -> int:
     files: dict[str, bytes] = {}
     for case in wanted:
         files |= case_files(case) | {f"{case.id}.optimum.json": _json_file(_optimum(case))}
-    new = [name for name, content in files.items() if not _holds(folder / name, content)]
+    new = [name for name, content in files.items() if not _has_content(folder / name, content)]
     taken = [name for name in new if (folder / name).exists() or (folder / name).is_symlink()]
     if taken and not options.force:
         raise InputError(
@@ -55,6 +55,7 @@ def cases(options: Namespace) -> int:
 
 
 def chosen(options: Namespace) -> list[Case]:
+    """Return the cases that --machine, --tag, --exclude and --case select."""
     names = options.machine or ["CSVC"]
     kinds = BUILT_IN.values() if "all" in names else dict.fromkeys(map(machine_named, names))
     posed = {"loss": options.loss or "hinge", "intercept": options.intercept}
@@ -77,7 +78,7 @@ def kernel_name(case: Case) -> str:
 
 
 def description(case: Case) -> dict[str, Any]:
-    """The whole problem but its rows. LIBSVM's numbers are None where it has none."""
+    """Return the whole problem but its rows. LIBSVM's numbers are None where it has none."""
     return {
         "id": case.id,
         "tags": sorted(case.tags),
@@ -95,7 +96,10 @@ def description(case: Case) -> dict[str, Any]:
 
 
 def case_files(case: Case) -> dict[str, bytes]:
-    """The data, then the description. Zeros are written too, so every line shows the width."""
+    """Return the content of a case's data file and of its description, by file name.
+
+    Zeros are written too, so that every line shows the width.
+    """
     labels = np.ones(len(case.X)) if case.y is None else case.y
     lines = (
         " ".join([f"{label:.17g}", *(f"{j}:{x:.17g}" for j, x in enumerate(row, 1))]) + "\n"
@@ -106,6 +110,7 @@ def case_files(case: Case) -> dict[str, bytes]:
 
 
 def _optimum(case: Case) -> dict[str, Any]:
+    """Return a case's verified optimum, or the proof that it is not separable."""
     try:
         found = svmqp.solve(case.formulation).to_dict()
     except NotSeparableError as error:
@@ -117,5 +122,5 @@ def _json_file(value: Any) -> bytes:
     return f"{to_json(value)}\n".encode()
 
 
-def _holds(path: Path, content: bytes) -> bool:
+def _has_content(path: Path, content: bytes) -> bool:
     return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content

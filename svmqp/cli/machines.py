@@ -12,34 +12,8 @@ from svmqp.machines.base import Machine
 from svmqp.support.errors import InputError
 
 
-def flag(parameter: str) -> str:
-    return f"-{parameter}" if len(parameter) == 1 else f"--{parameter.replace('_', '-')}"
-
-
-def parameter_types() -> dict[str, type]:
-    """Every parameter that some machine has."""
-    return {
-        field.name: get_type_hints(kind)[field.name]
-        for kind in BUILT_IN.values()
-        for field in fields(kind)
-    }
-
-
-def given_parameters(options: Namespace) -> dict[str, Any]:
-    return {k: v for k in parameter_types() if (v := getattr(options, k, None)) is not None}
-
-
-def machine_named(name: str) -> type[Machine]:
-    """In any letter case and with any - or _, so that LIBSVM's names serve too."""
-    plain = name.replace("-", "").replace("_", "").casefold()
-    for known, kind in BUILT_IN.items():
-        if known.casefold() == plain:
-            return kind
-    raise InputError(f"There is no machine {name!r}. Choose from {', '.join(BUILT_IN)}.")
-
-
 def machine_of(options: Namespace, default: Machine | type[Machine] = CSVC) -> Machine:
-    """The machine that the options ask for. What they leave out comes from `default`."""
+    """Return the machine that the options ask for. What they leave out comes from `default`."""
     own = default if isinstance(default, type) else type(default)
     kind = own if options.machine is None else machine_named(options.machine)
     parameters, takes = given_parameters(options), [field.name for field in fields(kind)]
@@ -52,8 +26,36 @@ def machine_of(options: Namespace, default: Machine | type[Machine] = CSVC) -> M
     return kind(**(asdict(default) if isinstance(default, kind) else {}) | parameters)
 
 
+def machine_named(name: str) -> type[Machine]:
+    """Return the built-in machine of this name. Case, - and _ are ignored, so nu_svc is NuSVC."""
+    plain = name.replace("-", "").replace("_", "").casefold()
+    for known, kind in BUILT_IN.items():
+        if known.casefold() == plain:
+            return kind
+    raise InputError(f"There is no machine {name!r}. Choose from {', '.join(BUILT_IN)}.")
+
+
+def given_parameters(options: Namespace) -> dict[str, Any]:
+    """Return the machine parameters that the user gave."""
+    return {k: v for k in parameter_types() if (v := getattr(options, k, None)) is not None}
+
+
+def parameter_types() -> dict[str, type]:
+    """Return the type of every parameter that some built-in machine has."""
+    return {
+        field.name: get_type_hints(kind)[field.name]
+        for kind in BUILT_IN.values()
+        for field in fields(kind)
+    }
+
+
+def flag(parameter: str) -> str:
+    """Return a parameter's option, such as -C or --nu."""
+    return f"-{parameter}" if len(parameter) == 1 else f"--{parameter.replace('_', '-')}"
+
+
 def catalogue() -> dict[str, dict[str, Any]]:
-    """For each machine: its task, what it minimises and its parameters' defaults."""
+    """Return each machine's task, what it minimises and its parameters' defaults."""
     return {
         name: {
             "task": kind.__mro__[1].__name__.lower(),

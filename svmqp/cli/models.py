@@ -1,4 +1,4 @@
-"""A model file of any kind, and the problem that it says it solves."""
+"""Read a model file of any kind, find the problem that it solves, and predict with it."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 import svmqp
 from svmqp.cli import problem
 from svmqp.cli.machines import machine_named, machine_of
-from svmqp.cli.pairwise import AgainstRest, parts
+from svmqp.cli.pairwise import AgainstRest, Trained, solutions_of
 from svmqp.data.predictor import Predictor
 from svmqp.files.dataset import Dataset
 from svmqp.files.json_io import parse_candidates
@@ -22,10 +23,11 @@ from svmqp.files.libsvm.model import PARSERS, first_word
 from svmqp.files.libsvm.predictor import LibsvmModel
 from svmqp.files.libsvm.rows import with_width
 from svmqp.files.text import read_text
-from svmqp.kernels import Kernel, Polynomial, Precomputed
+from svmqp.kernels import Kernel
 from svmqp.machines.base import Machine
-from svmqp.solving.pairs import OneAgainstOne
+from svmqp.oracle.candidate import Candidate
 from svmqp.solving.solution import Solution
+from svmqp.support.arrays import Rows
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_rows
 
@@ -38,17 +40,8 @@ SCORE_LINES = {
 }
 
 
-def is_archive(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            # A zip names its first member here. Ours hold arrays; another may hold a model's text.
-            return path.endswith(".npz") or (file.seekable() and bool(ARRAYS.match(file.read(99))))
-    except OSError:
-        return False
-
-
-def read_model(path: str) -> tuple[Any, list[str]]:
-    """A saved solution, a library's model or a list of JSON candidates, and its unused keys."""
+def read_model(path: str) -> tuple[Trained | list[Candidate], list[str]]:
+    """Return a saved solution, a library's model or JSON candidates, and any unused JSON keys."""
     if is_archive(path):
         return svmqp.load(path), []
     text = read_text(path)
@@ -57,11 +50,24 @@ def read_model(path: str) -> tuple[Any, list[str]]:
     return parse_candidates(text, path)
 
 
-def problem_of(options: Namespace, model: Any) -> tuple[Machine, Kernel]:
-    """The options' machine and kernel. The model supplies what they leave out, intercept too."""
+def is_archive(path: str) -> bool:
+    """Return whether a file is an .npz archive, as a saved solution is."""
+    try:
+        with open(path, "rb") as file:
+            # A zip names its first member here. Ours hold arrays; another may hold a model's text.
+            return path.endswith(".npz") or (file.seekable() and bool(ARRAYS.match(file.read(99))))
+    except OSError:
+        return False
+
+
+def problem_of(options: Namespace, model: Trained | list[Candidate]) -> tuple[Machine, Kernel]:
+    """Return the machine and the kernel to audit on. The model supplies what the options omit.
+
+    It also fills in `options.intercept`.
+    """
     if isinstance(model, list):
         return machine_of(options), problem.kernel_of(options)
-    own: Any
+    own: Machine | type[Machine]
     if isinstance(model, LiblinearModel):
         if model.machine is None and options.machine is None:
             raise InputError(
@@ -77,7 +83,7 @@ def problem_of(options: Namespace, model: Any) -> tuple[Machine, Kernel]:
     elif isinstance(model, LibsvmModel):
         own, kernel, intercept = machine_named(model.svm_type), model.kernel, None
     else:
-        data = parts(model)[0, 1].data
+        data = solutions_of(model)[0, 1].formulation.instance  # a user's own Model has none
         own, kernel, intercept = data.machine, data.kernel, data.intercept
     options.intercept = options.intercept or intercept
     return machine_of(options, own), problem.kernel_of(options, kernel)
@@ -86,7 +92,10 @@ def problem_of(options: Namespace, model: Any) -> tuple[Machine, Kernel]:
 def audit_against_rest(
     options: Namespace, data: Dataset, machine: Machine, kernel: Kernel, model: LiblinearModel
 ) -> AgainstRest:
-    """LIBLINEAR weights a class only in its own part, and leaves the rest at C."""
+    """Return the audit of each of LIBLINEAR's planes, one class against the rest.
+
+    LIBLINEAR weights a class only in its own problem, and leaves the rest at C.
+    """
     labels = np.unique(data.y) if data.targets == "classes" else np.empty(0)
     if labels.tolist() != list(model.parts):
         raise InputError(
@@ -105,8 +114,8 @@ def audit_against_rest(
     return AgainstRest(results)
 
 
-def rows_to_predict(options: Namespace, model: Solution | OneAgainstOne | LibsvmModel) -> Dataset:
-    """The data file, lined up with the model's features."""
+def rows_to_predict(options: Namespace, model: Trained) -> Dataset:
+    """Return the data file, lined up with the model's features."""
     if not (isinstance(model, LibsvmModel) and model.kernel.is_precomputed):
         return problem.read(options, like=model)
     # The model does not say how many training rows there were, so the file keeps its own width.
@@ -119,22 +128,16 @@ def rows_to_predict(options: Namespace, model: Solution | OneAgainstOne | Libsvm
     return data
 
 
-def predictions(model: Any, X: Any) -> tuple[Any, Any]:
-    """The decision values and the predictions."""
-    if not isinstance(model, Solution | OneAgainstOne) or _is_precomputed(model):
-        f = model.decision_function(X)
-    elif isinstance(model, Solution):
-        f = _decision(model, X)
-    else:
-        f = np.column_stack([_decision(solution, X) for solution in model.solutions.values()])
-    return f, model.predictions(f)
+def decision_values(model: Trained, X: Rows) -> NDArray[np.float64]:
+    """Return the model's f on a file's rows, with a column for each pair if it has several."""
+    if isinstance(model, LibsvmModel) or solutions_of(model)[0, 1].data.kernel.is_precomputed:
+        return model.decision_function(X)
+    if isinstance(model, Solution):
+        return _decision(model, X)
+    return np.column_stack([_decision(solution, X) for solution in model.solutions.values()])
 
 
-def _is_precomputed(model: Solution | OneAgainstOne) -> bool:
-    return isinstance(parts(model)[0, 1].data.kernel, Precomputed)
-
-
-def _decision(solution: Solution, X: Any) -> Any:
+def _decision(solution: Solution, X: Rows) -> NDArray[np.float64]:
     """Return the decision values of rows that may have features past the training file's.
 
     Those features were zero throughout that file.
@@ -142,7 +145,7 @@ def _decision(solution: Solution, X: Any) -> Any:
     data = solution.data
     if X.shape[1] <= data.X.shape[1]:
         return solution.decision_function(X)
-    if not isinstance(data.kernel, Polynomial):
+    if not data.kernel.is_of_inner_products:
         f = [
             _widened(plane, X.shape[1]).decision_function(as_rows("Z", X))
             for plane in solution.planes
@@ -156,18 +159,19 @@ def _decision(solution: Solution, X: Any) -> Any:
 
 
 def _widened(plane: Predictor, width: int) -> Predictor:
+    """Return the same predictor, on training rows that are padded with zeros to `width`."""
     wide = replace(plane.data, X=with_width(sp.csr_array(plane.data.X), width))
     return replace(plane, data=wide, dual_coef=plane.expansion, w=None)
 
 
-def scores(data: Dataset, predicted: Any, classes: Any) -> dict[str, float | None]:
-    """None where the file does not hold what a score needs."""
+def scores(data: Dataset, predicted: NDArray[Any], classes: list[Any]) -> dict[str, float | None]:
+    """Return the scores that fit the task, by name. One is None if the file lacks its y."""
     y = data.y
     if data.targets == "none":
         return {"novelty_share": float(np.mean(predicted < 0))}
     if data.targets == "classes":
-        judged = y is not None and np.isin(y, classes).any()
-        return {"accuracy": float(np.mean(predicted == y)) if judged else None}
+        has_known_labels = y is not None and np.isin(y, classes).any()
+        return {"accuracy": float(np.mean(predicted == y)) if has_known_labels else None}
     if y is None:
         return {"mean_squared_error": None, "r_squared": None}
     error = float(np.mean((predicted - y) ** 2))

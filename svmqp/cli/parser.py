@@ -7,15 +7,17 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeAlias
 
 from svmqp import __version__
+
+Group: TypeAlias = argparse._ArgumentGroup
 
 OK, FAILED, BAD_INPUT, NO_CONVERGENCE, NOT_SEPARABLE, INTERRUPTED = 0, 1, 2, 3, 4, 130
 
 EXIT_CODES = """exit codes: 0 success; 1 a failed audit, check or comparison; 2 bad input;
   3 no verified optimum; 4 not separable"""
-COMMANDS = {
+COMMANDS = {  # each one's summary, then its examples
     "solve": (
         "find the verified optimum",
         "svmqp solve heart_scale -C 1 --save model.npz",
@@ -58,8 +60,6 @@ COMMANDS = {
     "machines": ("list the machines and their parameters", "svmqp machines"),
     "demo": ("solve primal and dual on a bundled data set", "svmqp demo"),
 }
-
-
 ON_DATA = ("solve", "tune", "compare", "audit", "certify", "predict")
 KERNEL_NAMES = ["linear", "polynomial", "poly", "gaussian", "rbf", "laplacian", "cauchy"]
 INTERCEPTS = ["free", "none", "penalized"]
@@ -73,6 +73,7 @@ PLACEHOLDERS = {
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Return the options of a command line. Bad ones, and --help, end the program."""
     words = list(arguments)
     if words[:1] == ["check"]:  # what follows -- is the program's, whatever it looks like
         end = words.index("--") if "--" in words else len(words)
@@ -87,7 +88,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _count_of_classes(words: list[str]) -> int | str:
-    """Any number of labels may follow --classes, and after two of them so may the file."""
+    """Return the nargs of --classes: a count if a file follows two or more labels, else "+"."""
     after = words[words.index("--classes") + 1 :] if "--classes" in words else []
     labels = takewhile(lambda word: not _is_flag(word), after)
     return next((k for k, word in enumerate(labels) if k >= 2 and _is_file(word)), "+")
@@ -102,7 +103,10 @@ def _is_flag(word: str) -> bool:
 
 
 def build_parser(quick: bool = False, classes: int | str = "+") -> argparse.ArgumentParser:
-    """`quick` leaves out the machines' parameters, which take CVXPY's import to find."""
+    """Return the parser of all commands. `classes` is the nargs of --classes.
+
+    `quick` leaves out the machines' parameters, which take CVXPY's import to find.
+    """
     first_examples = [texts[1] for texts in COMMANDS.values()]
     summary = "Support vector machines, solved to a verified optimum."
     parser = argparse.ArgumentParser(prog="svmqp", **_help(summary, first_examples))
@@ -160,6 +164,7 @@ def build_parser(quick: bool = False, classes: int | str = "+") -> argparse.Argu
 
 
 def _help(summary: str, examples: list[str]) -> dict[str, Any]:
+    """Return the arguments that give a parser its description, its examples and the exit codes."""
     epilog = "examples:\n" + "".join(f"  {line}\n" for line in examples) + "\n" + EXIT_CODES
     formatter = argparse.RawDescriptionHelpFormatter
     return {
@@ -170,13 +175,13 @@ def _help(summary: str, examples: list[str]) -> dict[str, Any]:
     }
 
 
-def _add_data_options(group: Any, classes: int | str) -> None:
+def _add_data_options(group: Group, classes: int | str) -> None:
     add = group.add_argument
     add("--label", metavar="COLUMN", help="the label or target column, by name or by number from 1")
     add("--drop", metavar="COLUMN", nargs="+", action="extend", help="columns to leave out")
     add("--classes", metavar="LABEL", nargs=classes, help="keep the rows of these classes")
     add("--drop-incomplete", action="store_true", default=None, help="leave out rows with gaps")
-    add("--format", choices=["libsvm", "table", "arff"], help="(default: by content)")
+    add("--format", metavar="NAME", help="such as libsvm, table or arff (default: by content)")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the table has a header")
     add("--delimiter", metavar="CHAR", help="the character between cells, or 'tab'")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
@@ -184,7 +189,7 @@ def _add_data_options(group: Any, classes: int | str) -> None:
     add("--n-features", type=int, metavar="N", help="widen LIBSVM-format data to N features")
 
 
-def _add_machine_options(command: Any, quick: bool) -> None:
+def _add_machine_options(command: argparse.ArgumentParser, quick: bool) -> None:
     description = (
         "Each parameter of the machine is an option, such as -C (inf for a hard margin),\n"
         "--loss, --nu or --epsilon. `svmqp machines` lists them, with their defaults."
@@ -196,11 +201,13 @@ def _add_machine_options(command: Any, quick: bool) -> None:
     from svmqp.cli.machines import flag, parameter_types
 
     for name, kind in parameter_types().items():
-        reading = {"action": argparse.BooleanOptionalAction} if kind is bool else {"type": kind}
+        reading: Any = (
+            {"action": argparse.BooleanOptionalAction} if kind is bool else {"type": kind}
+        )
         add(flag(name), **reading)
 
 
-def _add_problem_options(group: Any, command: str) -> None:
+def _add_problem_options(group: Group, command: str) -> None:
     add = group.add_argument
     if command in ("solve", "tune", "certify"):
         forms = ["primal", "dual", "soft", "hard"]
@@ -221,7 +228,7 @@ def _add_problem_options(group: Any, command: str) -> None:
     add("--memory-limit", type=float, metavar="GIB", help="(default: 4)")
 
 
-def _add_tuning_options(group: Any) -> None:
+def _add_tuning_options(group: Group) -> None:
     add = group.add_argument
     add("--grid", action="append", default=[], metavar="NAME=VALUES", help="such as C=0.1,1,2^5")
     add("--cv", type=folds, default=5, metavar="FOLDS", help="a count, or 'loo' (default: 5)")
@@ -239,7 +246,7 @@ def folds(text: str) -> int | str:
     return text if text == "loo" else int(text)
 
 
-def _add_kit_options(group: Any) -> None:
+def _add_kit_options(group: Group) -> None:
     add = group.add_argument
     many = partial(add, action="append", default=[])
     many("--machine", metavar="NAME", help="or 'all'; may be repeated (default: CSVC)")
@@ -251,7 +258,7 @@ def _add_kit_options(group: Any) -> None:
     many("--case", metavar="ID", help="only these; may be repeated")
 
 
-def _add_check_options(command: Any) -> None:
+def _add_check_options(command: argparse.ArgumentParser) -> None:
     command.usage = "svmqp check [options] -- PROGRAM [ARGUMENT ...]"
     listed = "".join(
         f"  {topic:<15}{' '.join(f'{{{name}}}' for name in names)}\n"
@@ -267,7 +274,7 @@ def _add_check_options(command: Any) -> None:
     add("--hard-margin", action="store_true", help="it takes inf for {C}")
 
 
-def _add_solver_options(group: Any) -> None:
+def _add_solver_options(group: Group) -> None:
     add = group.add_argument
     add("--tol", type=float, help="the check's tolerance (default: 1e-9)")
     add("--strategy", choices=["auto", "direct", "working_set"], help="(default: auto)")

@@ -1,4 +1,4 @@
-"""From the command's options to data, a formulation and a solution."""
+"""Turn the command's options into data, a formulation and a solution."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import svmqp
 from svmqp.cli.machines import machine_of
+from svmqp.cli.pairwise import Posed, Solved, Trained
 from svmqp.files.cells import matching
 from svmqp.files.dataset import Dataset, targets_of
 from svmqp.formulations.machine_formulation import MachineFormulation
@@ -47,8 +49,8 @@ POSING = (
     "class_weight",
     "memory_limit",
 )
-MOST_CLASSES = 100  # 4,950 pairs; more is likelier to be a column of targets or of names
 SOLVING = ("tol", "strategy", "solver", "time_limit")
+MOST_CLASSES = 100  # 4,950 pairs; more is likelier to be a column of targets or of names
 KERNEL_ALIASES = {"poly": "polynomial", "rbf": "gaussian"}
 KERNELS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
     # the class, the parameters that it takes, and those of which it needs one
@@ -61,11 +63,17 @@ KERNELS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
 }
 
 
-def given(options: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(options, name, None)) is not None}
+def pose(options: Namespace, *forms: str) -> tuple[Any, ...]:
+    """Return the data, and then its problem: in the options' formulation, or in each of `forms`."""
+    machine, kernel = machine_of(options), kernel_of(options)
+    data = read(options, machine=machine)
+    return data, *(formulate(options, data, machine, kernel, form) for form in forms or [None])
 
 
-def read(options: Namespace, *, machine: Machine | None = None, like: Any = None) -> Dataset:
+def read(
+    options: Namespace, *, machine: Machine | None = None, like: Trained | None = None
+) -> Dataset:
+    """Return the data file, with y read as the `machine` needs it, or as in the model `like`."""
     arguments = given(options, READING)
     if arguments.get("delimiter") in ("tab", r"\t"):
         arguments["delimiter"] = "\t"
@@ -74,6 +82,7 @@ def read(options: Namespace, *, machine: Machine | None = None, like: Any = None
 
 
 def kernel_of(options: Namespace, default: Kernel | None = None) -> Kernel:
+    """Return the kernel that the options ask for. `default` is an audited model's own."""
     parameters = given(options, PARAMETERS)
     if options.kernel is None and default is not None and not parameters:
         return default
@@ -93,23 +102,15 @@ def kernel_of(options: Namespace, default: Kernel | None = None) -> Kernel:
     return make(**parameters)
 
 
-def pose(options: Namespace, *forms: str) -> tuple[Any, ...]:
-    """The data, and then the problem on it: in the options' formulation, or in each of `forms`."""
-    machine, kernel = machine_of(options), kernel_of(options)
-    data = read(options, machine=machine)
-    return data, *(formulate(options, data, machine, kernel, form) for form in forms or [None])
-
-
 def formulate(
     options: Namespace, data: Dataset, machine: Machine, kernel: Kernel, form: str | None = None
-) -> MachineFormulation | Pairs:
-    """One formulation, or with more than two classes one for each pair of them."""
+) -> Posed:
+    """Return one formulation, or with more than two classes one for each pair of them."""
     form = form or getattr(options, "formulation", None)
     if isinstance(data.X, KernelValues) and options.kernel is None and kernel == svmqp.Linear():
         kernel = svmqp.Precomputed()
-    make = _side(
-        options, machine, form or ("primal" if isinstance(kernel, svmqp.Linear) else "dual")
-    )
+    form = form or ("primal" if kernel.weights_in_input_space else "dual")
+    make = _constructor(options, machine, form)
     arguments = given(options, ("intercept",)) | {"kernel": kernel}
     labels = np.unique(data.y) if data.targets == "classes" else np.empty(0)
     if options.class_weight is not None:
@@ -120,7 +121,7 @@ def formulate(
         arguments["memory_limit"] = positive_number("--memory-limit", options.memory_limit) * GIB
 
     def named(side: MachineFormulation) -> MachineFormulation:
-        """A saved solution remembers the columns, so that new files can line up with them."""
+        """Attach the column names, so that new files can line up with a saved solution."""
         return side.of(replace(side.instance, columns=data.features, label=data.label, index=None))
 
     if len(labels) <= 2:
@@ -135,8 +136,10 @@ def formulate(
     return replace(pairs, formulations={k: named(side) for k, side in pairs.formulations.items()})
 
 
-def _side(options: Namespace, machine: Machine, form: str) -> Callable[..., MachineFormulation]:
-    """C-SVC has a class for each of its textbook formulations."""
+def _constructor(
+    options: Namespace, machine: Machine, form: str
+) -> Callable[..., MachineFormulation]:
+    """Return what makes this form of the problem from X and y. C-SVC has a class for each form."""
     if not isinstance(machine, CSVC):
         if form not in ("primal", "dual"):
             raise InputError(f"--formulation {form} is for CSVC. Give primal or dual.")
@@ -151,12 +154,8 @@ def _side(options: Namespace, machine: Machine, form: str) -> Callable[..., Mach
     return partial(kind, C=C, loss=machine.loss)
 
 
-def solved(options: Namespace, problem: MachineFormulation | Pairs) -> Any:
-    solve: Any = solve_pairs if isinstance(problem, Pairs) else svmqp.solve
-    return solve(problem, **given(options, (*SOLVING, "progress", "refine")))
-
-
-def class_weight(text: str, labels: Any) -> Any:
+def class_weight(text: str, labels: NDArray[Any]) -> Any:
+    """Return the value of --class-weight: "balanced", or a dict from label to weight."""
     if text == "balanced":
         return text
     weights = {}
@@ -170,3 +169,15 @@ def class_weight(text: str, labels: Any) -> Any:
                 f"not {item!r}."
             ) from error
     return weights
+
+
+def solved(options: Namespace, problem: Posed) -> Solved:
+    arguments = given(options, (*SOLVING, "progress", "refine"))
+    if isinstance(problem, Pairs):
+        return solve_pairs(problem, **arguments)
+    return svmqp.solve(problem, **arguments)
+
+
+def given(options: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    """Return those of the named options that the user gave."""
+    return {name: value for name in names if (value := getattr(options, name, None)) is not None}

@@ -17,7 +17,7 @@ from svmqp.support.errors import InputError
 
 MOST_BYTES = 32 * 2**20  # of messages, or of an answer; a right answer to the kit is under 1 MiB
 TAIL_BYTES, TAIL_LINES = 600, 5  # enough for the end of a traceback
-POLL_SECONDS = 0.02  # a flood passes MOST_BYTES by what it writes in this time
+POLL_SECONDS = 0.02  # a program can exceed MOST_BYTES by what it writes in this time
 FIRST_WINDOWS_FAULT = 0xC0000000  # there, exit codes from here up stand for what signals are
 
 
@@ -25,11 +25,13 @@ class ProcessResult(NamedTuple):
     code: int | None
     """The exit code, if the program ended of its own accord."""
     ending: str
+    """How it ended, in words."""
     tail: str
     """The end of its standard output and error, as one line."""
 
 
 def run(words: Sequence[str], answer: Path, timeout: float) -> ProcessResult:
+    """Run a command that is to write the file `answer`, and return how it ended."""
     # A file, unlike a pipe, neither fills up nor stays open for as long as some child lives.
     with tempfile.TemporaryFile() as log:
         try:
@@ -42,15 +44,16 @@ def run(words: Sequence[str], answer: Path, timeout: float) -> ProcessResult:
                 "before it."
             ) from error
         try:
-            code, ending = _watched(process, log, answer, timeout)
+            code, ending = _wait(process, log, answer, timeout)
         finally:
             _end_with_children(process)
         return ProcessResult(code, ending, _tail(log))
 
 
-def _watched(
+def _wait(
     process: subprocess.Popen[bytes], log: IO[bytes], answer: Path, timeout: float
 ) -> tuple[int | None, str]:
+    """Wait until the program ends or passes a limit. Return its `code` and its `ending`."""
     deadline = time.monotonic() + timeout
     while True:
         with suppress(subprocess.TimeoutExpired):
@@ -87,5 +90,5 @@ def _tail(log: IO[bytes]) -> str:
 
 
 def printable(text: str) -> str:
-    """A program's words must not drive the terminal."""
+    """Return the text with spaces for control characters, so that it cannot drive the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)

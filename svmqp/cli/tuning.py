@@ -1,4 +1,4 @@
-"""From the command's options to a grid search."""
+"""Turn the options of `svmqp tune` into a grid search."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 from svmqp.cli import problem
 from svmqp.cli.machines import flag, machine_of, parameter_types
+from svmqp.files.dataset import Dataset
+from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.sensitivity.grid import parameter_names
 from svmqp.solving.pairs import Pairs
 from svmqp.support.errors import InputError, NotApplicableError
@@ -23,8 +25,8 @@ USUAL_GRID = {
 WIDTHS = {"gaussian": "gamma", "laplacian": "gamma", "polynomial": "gamma", "cauchy": "sigma"}
 
 
-def pose_search(options: Namespace) -> tuple[Any, Any, dict[str, list[Any]]]:
-    """The data, the formulation and the grid."""
+def pose_search(options: Namespace) -> tuple[Dataset, MachineFormulation, dict[str, list[Any]]]:
+    """Return the data, the formulation and the grid. Parameters left open get USUAL_GRID."""
     kernel = problem.KERNEL_ALIASES.get(options.kernel, options.kernel) or "gaussian"
     grid = dict(map(_axis, options.grid))
     if len(grid) < len(options.grid):
@@ -47,8 +49,8 @@ def pose_search(options: Namespace) -> tuple[Any, Any, dict[str, list[Any]]]:
     return data, posed, grid
 
 
-def splitter(options: Namespace, posed: Any) -> Any:
-    """Files are often sorted, so the rows are shuffled first, as LIBSVM does."""
+def splitter(options: Namespace, posed: MachineFormulation) -> int | str | KFold | StratifiedKFold:
+    """Return the `cv` for `tune`. Files are often sorted, so it shuffles first, as LIBSVM does."""
     if options.cv == "loo" or not options.shuffle or options.cv < 2:
         return options.cv
     kind = KFold if posed.instance.classes is None else StratifiedKFold
@@ -56,6 +58,7 @@ def splitter(options: Namespace, posed: Any) -> Any:
 
 
 def _axis(text: str) -> tuple[str, list[Any]]:
+    """Return the name and the values of one --grid NAME=VALUES."""
     name, _, values = text.partition("=")
     kinds = parameter_types() | dict.fromkeys(problem.PARAMETERS, float) | {"degree": int}
     if name not in kinds:
@@ -67,5 +70,6 @@ def _axis(text: str) -> tuple[str, list[Any]]:
 
 
 def _value(kind: type, word: str) -> Any:
+    """Return one value of a grid. A float may be written as a power, such as 2^-5."""
     base, is_power, exponent = word.partition("^")
     return float(base) ** int(exponent) if is_power and kind is float else kind(word)

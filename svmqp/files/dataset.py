@@ -1,20 +1,17 @@
-"""What was read from a data file."""
+"""What every reader of data files takes and returns, and the steps on labels that they share."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from svmqp.data.tasks import Task
+from svmqp.data.tasks import CLASSIFICATION, DETECTION, REGRESSION, Task
 from svmqp.files.cells import matching
-from svmqp.files.libsvm.predictor import REGRESSORS, LibsvmModel
-from svmqp.kernels import Polynomial
-from svmqp.machines.base import needs_diagonal
-from svmqp.solving.pairs import OneAgainstOne
-from svmqp.solving.solution import Solution
+from svmqp.support.arrays import Index
 from svmqp.support.errors import InputError
 from svmqp.support.report import Report, Reported, listing
 
@@ -23,7 +20,7 @@ TARGETS = ("classes", "numbers", "none")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset(Reported):
-    """What was read. It unpacks as X, y."""
+    """What `svmqp.read_data` returns. It unpacks as X, y."""
 
     X: Any
     """A DataFrame from a table, an array from ARFF, and a sparse matrix from LIBSVM format."""
@@ -39,7 +36,7 @@ class Dataset(Reported):
     targets: str = "classes"
     """What y was read as."""
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
         return iter((self.X, self.y))
 
     def to_dict(self) -> dict[str, Any]:
@@ -49,6 +46,25 @@ class Dataset(Reported):
     def _report(self) -> Report:
         title = f"Read {self.source}: {self.X.shape[0]:,} rows, {self.X.shape[1]:,} features"
         return Report(title, {"": [("-", note) for note in self.notes]})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """The arguments of `read_data`, as a format's reader gets them. None means not given."""
+
+    source: str
+    """The file's name, for messages."""
+    targets: str
+    classes: Sequence[Any] | None
+    like: Template | None
+    label: str | int | None
+    drop: list[str | int] | None
+    drop_incomplete: bool | None
+    header: bool | None
+    delimiter: str | None
+    decimal: str | None
+    zero_based: bool | None
+    n_features: int | None
 
 
 @dataclass(frozen=True)
@@ -61,60 +77,42 @@ class Template:
     classes: list[Any]
     label: str | None = None
     ignores_new_features: bool = False
+    """Whether features past `width` cannot change a prediction, so that they may be cut off."""
     may_be_wider: bool = False
     """A LIBSVM model shows only the features that its vectors use."""
     kernel_values: bool = False
+    """Whether a row holds K(row, training rows) in place of features."""
 
 
 def targets_of(task: Task) -> str:
-    """Return what a task takes y to be."""
-    return {"classification": "classes", "regression": "numbers", "detection": "none"}[task.name]
+    """Return what y is for this task, as one of TARGETS."""
+    return {CLASSIFICATION: "classes", REGRESSION: "numbers", DETECTION: "none"}[task]
 
 
-def template_of(model: Any) -> Template:
-    if not isinstance(model, Solution | OneAgainstOne | LibsvmModel):
-        raise InputError(
-            "like must be a Solution, or what read_data returned for the training file."
-        )
-    classes = [] if getattr(model, "classes", None) is None else model.classes.tolist()
-    if isinstance(model, LibsvmModel):
-        targets = "classes" if classes else "numbers" if model.svm_type in REGRESSORS else "none"
-        width, given = len(model.features), model.kernel.is_precomputed
-        return Template(
-            model.features, width, targets, classes, may_be_wider=True, kernel_values=given
-        )
-    data = (model if isinstance(model, Solution) else model.solutions[0, 1]).data
-    inner = isinstance(data.kernel, Polynomial) and not needs_diagonal(data)
-    given = data.kernel.is_precomputed
-    width = model.n if given and isinstance(model, OneAgainstOne) else data.X.shape[1]
-    targets = targets_of(data.task)
-    return Template(data.columns, width, targets, classes, data.label, inner, kernel_values=given)
+def rows_of_classes(labels: NDArray[Any], options: ReadOptions, notes: list[str]) -> Index:
+    """Return the rows of the wanted classes, or all rows. Add the class counts to `notes`."""
+    keep = np.full(len(labels), options.classes is None)
+    for wanted in () if options.classes is None else options.classes:
+        if not (rows := matching(labels, wanted)).any():
+            raise InputError(
+                f"{options.source} has no row of class {wanted!r}. It has {_counts(labels)}."
+            )
+        keep |= rows
+    if not keep.all():
+        notes.append(f"left out the classes {_counts(labels[~keep])}")
+    notes.append(f"classes: {_counts(labels[keep])}")
+    return np.flatnonzero(keep)
 
 
 def notes_on_targets(y: Any, targets: str, labelled: bool) -> list[str]:
+    """Return the note, if any, on labels that were ignored or on the range of numeric targets."""
     if targets == "none":
         return ["the labels are not used" if labelled else "no labels"]
     has_range = targets == "numbers" and y is not None and len(y)
     return [f"targets: from {y.min():g} to {y.max():g}"] if has_range else []
 
 
-def rows_of_classes(labels: Any, classes: Any, source: str, notes: list[str]) -> Any:
-    keep = np.ones(len(labels), dtype=bool)
-    if classes is not None:
-        found = [matching(labels, wanted) for wanted in classes]
-        if absent := [
-            wanted for wanted, rows in zip(classes, found, strict=True) if not rows.any()
-        ]:
-            raise InputError(
-                f"{source} has no row of class {absent[0]!r}. It has {_counts(labels)}."
-            )
-        keep = np.any(found, axis=0)
-        notes += [f"left out the classes {_counts(labels[~keep])}"] if not keep.all() else []
-    notes.append(f"classes: {_counts(labels[keep])}")
-    return np.flatnonzero(keep)
-
-
-def _counts(labels: Any) -> str:
+def _counts(labels: NDArray[Any]) -> str:
     values, counts = np.unique(labels, return_counts=True)
     return listing(
         [f"{value!r} ({count:,})" for value, count in zip(values.tolist(), counts, strict=True)]

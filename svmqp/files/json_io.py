@@ -1,4 +1,4 @@
-"""JSON: candidates from any language, and results for any language."""
+"""Read other solvers' answers from JSON, and write results as JSON."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ NEEDS_QUOTES = re.compile(r'[\x00-\x1f\x7f-\x9f\u2028\u2029]|^"')
 
 
 def parse_candidates(text: str, source: str) -> tuple[list[Candidate], list[str]]:
-    """The one candidate, or one for each of "pairs", and the keys that were not used."""
+    """Return the one candidate, or one for each of "pairs", and the keys that were not used."""
     try:
         found = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -50,7 +50,7 @@ def _candidate(found: Any, source: str) -> tuple[Candidate, list[str]]:
 
 
 def _numbers(value: Any) -> Any:
-    """Languages write a NaN as null or as text."""
+    """Return the value with NaN for each null, or text such as "NaN", in it."""
     if isinstance(value, list):
         return [_numbers(item) for item in value]
     if value is None or (isinstance(value, str) and value.lower() in NOT_FINITE):
@@ -59,14 +59,8 @@ def _numbers(value: Any) -> Any:
 
 
 def to_json(value: Any) -> str:
-    """Strict JSON. What is not finite becomes the text "Infinity", "-Infinity" or "NaN"."""
+    """Return strict JSON. What is not finite becomes the text "Infinity", "-Infinity" or "NaN"."""
     return json.dumps(_plain(value), allow_nan=False)
-
-
-def one_field(value: object) -> str:
-    """The value as text, quoted as a JSON string if it could break a line or a column."""
-    text = str(value)
-    return json.dumps(text) if NEEDS_QUOTES.search(text) else text
 
 
 def _plain(value: Any) -> Any:
@@ -77,3 +71,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def one_field(value: object) -> str:
+    """Return the value as text, quoted as a JSON string if it could break a line or a column."""
+    text = str(value)
+    return json.dumps(text) if NEEDS_QUOTES.search(text) else text

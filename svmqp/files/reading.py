@@ -1,32 +1,52 @@
-"""Read a data file: tell its format, and check the options against it."""
+"""`read_data`: recognise a file's format, check the options against it, and call its reader."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from svmqp.files.cells import SAMPLE_SIZE, NeedsText, first_lines, option
-from svmqp.files.dataset import TARGETS, Dataset, Template, template_of
-from svmqp.files.libsvm.rows import SPACED_VALUE, is_unlabelled
-from svmqp.files.libsvm_dataset import from_libsvm
-from svmqp.files.tables import columns
+from svmqp.files.cells import option
+from svmqp.files.dataset import TARGETS, Dataset, ReadOptions, Template, targets_of
+from svmqp.files.libsvm.dataset import is_libsvm, read_libsvm
+from svmqp.files.libsvm.predictor import REGRESSORS, LibsvmModel
+from svmqp.files.libsvm.rows import is_unlabelled
 from svmqp.files.tables.arff import is_arff, read_arff
-from svmqp.files.tables.dataset import from_table
-from svmqp.files.tables.table import read_grid
+from svmqp.files.tables.delimited import read_delimited
 from svmqp.files.text import read_text
+from svmqp.machines.base import needs_diagonal
+from svmqp.solving.pairs import OneAgainstOne
+from svmqp.solving.solution import Solution
 from svmqp.support.atomic import FilePath
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of, positive_integer
-from svmqp.support.tables import KernelValues, NamedColumns
+from svmqp.support.tables import KernelValues
 
-LIBSVM_START = re.compile(r"\s*[^\s,;#]++\s+\w+:[^\s,;:]+(\s+\w+:|\s*(#|$))")
-# With commas inside, a line shows its format only if it is all indices and numbers.
-LIBSVM_WITH_COMMAS = re.compile(r"\s*[-+.\deE,]++ +(\d+:[-+.\deE]+(,\d+)?(\s+|$))+(#|$)")
-SEVERAL_FIELDS = re.compile(r"[^\s#,;|]*[\s,;|]+[^\s#]")
+
+class DataFormat(NamedTuple):
+    """A format of data files. To add one, write its functions in a file and list it in FORMATS."""
+
+    description: str
+    """How an error message goes on after "the file is"."""
+    matches: Callable[[str], bool]
+    read: Callable[[str, ReadOptions], Dataset]
+    options: tuple[str, ...]
+    """Those of FORMAT_OPTIONS that apply to it. The others are refused."""
+    is_unlabelled: Callable[[str], bool] = lambda text: False
+    """Whether the text itself shows that there is no y."""
+
+
+COLUMN_OPTIONS = ("label", "drop", "drop_incomplete")
+LAYOUT_OPTIONS = ("header", "delimiter", "decimal")
+INDEX_OPTIONS = ("zero_based", "n_features")
+FORMAT_OPTIONS = (*COLUMN_OPTIONS, *INDEX_OPTIONS, *LAYOUT_OPTIONS)
+FORMATS = {  # a file has the first format that matches
+    "arff": DataFormat("in ARFF", is_arff, read_arff, COLUMN_OPTIONS),
+    "libsvm": DataFormat("in LIBSVM format", is_libsvm, read_libsvm, INDEX_OPTIONS, is_unlabelled),
+    "table": DataFormat(
+        "a table", lambda text: True, read_delimited, COLUMN_OPTIONS + LAYOUT_OPTIONS
+    ),
+}
 
 
 def read_data(
@@ -36,7 +56,7 @@ def read_data(
     drop: Sequence[str | int] = (),
     classes: Sequence[Any] | None = None,
     drop_incomplete: bool = False,
-    like: Any = None,
+    like: Dataset | Solution | OneAgainstOne | LibsvmModel | None = None,
     format: str | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
@@ -45,93 +65,102 @@ def read_data(
     n_features: int | None = None,
     targets: str | None = None,
 ) -> Dataset:
-    """Read LIBSVM format, ARFF, CSV or TSV, plain or compressed.
+    """Read LIBSVM format, ARFF, CSV or TSV, plain or compressed. docs/files.md has the rules.
 
-    docs/files.md describes the options.
+    Args:
+        path: The file.
+        label: A table's label column, by name in any letter case or by number from 1.
+        drop: Columns to leave out, given in the same way.
+        classes: Keep only the rows with these labels.
+        drop_incomplete: Leave out a table's rows that have missing values.
+        like: A solution, a LIBSVM model or the training Dataset, whose features this file must
+            line up with.
+        format: "libsvm", "table" or "arff". By default the content decides.
+        header: Whether a CSV or TSV file has a header, if it leaves that unclear.
+        delimiter: Its character between cells, likewise.
+        decimal: Its decimal mark, "." or ",", likewise.
+        zero_based: Whether LIBSVM indices count from 0.
+        n_features: Pad LIBSVM rows with zeros to this width.
+        targets: What y is: "classes", "numbers" or "none". It follows `like`, or else is
+            "classes", or "none" for LIBSVM format without labels.
 
-    label, drop: columns of a table, by name in any letter case or by number from 1.
-    classes: keep the rows with these labels.
-    like: a Solution or the training Dataset, whose features this file must line up with.
-    targets: what y is: "classes", "numbers" or "none". It follows `like`, or else is "classes",
-    or "none" for LIBSVM format without labels.
+    Returns:
+        A Dataset, which unpacks as X, y. Its `notes` list every choice that was made.
+
+    Raises:
+        InputError: If the file is unreadable or ambiguous, or an option does not apply to it.
     """
-    text, source = read_text(path), str(path)
-    template = None if like is None else _template(like)
+    text = read_text(path)
+    template = None if like is None else _template_of(like)
+    if format is None:
+        format = next(name for name, each in FORMATS.items() if each.matches(text))
+    kind = FORMATS[one_of("format", format, tuple(FORMATS))]
     if targets is None and template:
         targets = template.targets
     elif targets is None:
-        targets = (
-            "none" if format != "table" and is_unlabelled(text) and _is_libsvm(text) else "classes"
-        )
+        targets = "none" if kind.is_unlabelled(text) else "classes"
     if one_of("targets", targets, TARGETS) == "numbers" and classes is not None:
         raise InputError(f"Numeric targets have no classes. Leave out {option('classes')}.")
-    drop = [drop] if isinstance(drop, str | int) else list(drop)
-    if format is None:
-        format = "arff" if is_arff(text) else "libsvm" if _is_libsvm(text) else "table"
-    table_options = {
-        "label": label,
-        "drop": drop or None,
-        "drop_incomplete": drop_incomplete or None,
-    }
-    layout = {"header": header, "delimiter": delimiter, "decimal": decimal}
-    if one_of("format", format, ("libsvm", "table", "arff")) == "libsvm":
-        _refuse_unused(table_options | layout, f"{source} is in LIBSVM format")
-        return from_libsvm(text, source, targets, classes, template, zero_based, n_features)
-    if template and template.may_be_wider and n_features is not None:
+    has_own_width = "n_features" not in kind.options  # then the option states the model's
+    if has_own_width and n_features is not None and template and template.may_be_wider:
         width, n_features = max(positive_integer("n_features", n_features), template.width), None
         template = replace(template, features=None, width=width)
-    _refuse_unused({"zero_based": zero_based, "n_features": n_features}, f"{source} is a table")
-    dataset = partial(
-        from_table,
-        source=source,
-        label=label,
-        drop=drop,
+    options = ReadOptions(
+        source=str(path),
         targets=targets,
         classes=classes,
-        drop_incomplete=drop_incomplete,
         like=template,
+        label=label,
+        drop=([drop] if isinstance(drop, str | int) else list(drop)) or None,
+        drop_incomplete=drop_incomplete or None,
+        header=header,
+        delimiter=delimiter,
+        decimal=decimal,
+        zero_based=zero_based,
+        n_features=n_features,
     )
-    if format == "arff":
-        _refuse_unused(layout, f"{source} is in ARFF")
-        found = dataset(read_arff(text, source))
-        X = found.X.to_numpy().view(NamedColumns)
-        X.names = tuple(found.features)
-        return replace(found, X=X)
-    decimal = decimal and one_of("decimal", decimal, (".", ","))
-    mentioned = [label, *drop, *columns.LABEL_NAMES, template and template.label]
-    names = {str(name).casefold() for name in mentioned if name is not None}
-    grid = partial(read_grid, text, source, delimiter, decimal, header, names)
-    with suppress(NeedsText, InputError):  # only the text can say which cell is at fault
-        return dataset(grid(as_text=False))
-    return dataset(grid(as_text=True))
+    for name in FORMAT_OPTIONS:
+        if name not in kind.options and vars(options)[name] is not None:
+            raise InputError(
+                f"{path} is {kind.description}, to which {option(name)} does not apply. "
+                f"Leave it out, or correct the format with {option('format')}."
+            )
+    return kind.read(text, options)
 
 
-def _template(like: Any) -> Template:
-    if not isinstance(like, Dataset):
-        return template_of(like)
-    classes = list(set(like.y)) if like.y is not None and like.targets == "classes" else []
-    kernel = isinstance(like.X, KernelValues)
-    return Template(
-        like.features, like.X.shape[1], like.targets, classes, like.label, kernel_values=kernel
-    )
-
-
-def _is_libsvm(text: str) -> bool:
-    """By most lines, since a title such as "Exported 12:30" has the same form."""
-    lines = [
-        line
-        for line in first_lines(SPACED_VALUE.sub(":", text[:SAMPLE_SIZE]))
-        if SEVERAL_FIELDS.match(line.strip())
-    ]
-    if not lines:
-        return is_unlabelled(text)
-    fitting = [line for line in lines if LIBSVM_START.match(line) or LIBSVM_WITH_COMMAS.match(line)]
-    return len(lines) <= 2 * len(fitting)
-
-
-def _refuse_unused(options: dict[str, Any], reason: str) -> None:
-    if given := [name for name, value in options.items() if value is not None]:
-        raise InputError(
-            f"{reason}, to which {option(given[0])} does not apply. "
-            f"Leave it out, or correct the format with {option('format')}."
+def _template_of(like: object) -> Template:
+    """Return what a model, or its training data, expects of a new file."""
+    if isinstance(like, Dataset):
+        return Template(
+            features=like.features,
+            width=like.X.shape[1],
+            targets=like.targets,
+            classes=list(set(like.y)) if like.y is not None and like.targets == "classes" else [],
+            label=like.label,
+            kernel_values=isinstance(like.X, KernelValues),
         )
+    if isinstance(like, LibsvmModel):
+        regresses = like.svm_type in REGRESSORS
+        return Template(
+            features=like.features,
+            width=len(like.features),
+            targets="classes" if like.labels else "numbers" if regresses else "none",
+            classes=sorted(like.labels),
+            may_be_wider=True,
+            kernel_values=like.kernel.is_precomputed,
+        )
+    if not isinstance(like, Solution | OneAgainstOne):
+        raise InputError(
+            "like must be a Solution, or what read_data returned for the training file."
+        )
+    data = (like if isinstance(like, Solution) else like.solutions[0, 1]).data
+    precomputed, targets = data.kernel.is_precomputed, targets_of(data.task)
+    return Template(
+        features=data.columns,
+        width=like.n if precomputed and isinstance(like, OneAgainstOne) else data.X.shape[1],
+        targets=targets,
+        classes=like.classes.tolist() if targets == "classes" else [],
+        label=data.label,
+        ignores_new_features=data.kernel.is_of_inner_products and not needs_diagonal(data),
+        kernel_values=precomputed,
+    )

@@ -1,4 +1,4 @@
-"""A file's text."""
+"""Read a file as text, whatever its compression and encoding."""
 
 from __future__ import annotations
 
@@ -19,15 +19,16 @@ from svmqp.support.errors import InputError
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 MAX_UNPACKED = 1_000_000_000  # bytes: the largest table, at 40 to a cell
+DAMAGED_FILE = (OSError, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
 def read_text(path: FilePath) -> str:
-    """The unpacked and decoded text, with every line ending as a newline."""
+    """Return the unpacked and decoded text, with every line ending as a newline."""
     try:
         content = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    content = unpacked(content, str(path))
+    content = _unpacked(content, str(path))
     # Statistics of prose misjudge a table of numbers, so no sample is scored: the library then
     # takes the first encoding in which all of the bytes are valid.
     decoded = charset_normalizer.from_bytes(
@@ -41,10 +42,31 @@ def read_text(path: FilePath) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-DAMAGE = (OSError, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+def _unpacked(content: bytes, source: str) -> bytes:
+    """Return the bytes decompressed, or as they are if they are not compressed."""
+    opener = next((OPENERS[start] for start in OPENERS if content.startswith(start)), None)
+    if opener is None:
+        return content
+    whole = io.BytesIO()
+    try:
+        with opener(io.BytesIO(content)) as file:
+            while whole.tell() <= MAX_UNPACKED and (piece := file.read(2**20)):
+                whole.write(piece)
+    except DAMAGED_FILE as error:
+        raise InputError(
+            f"Cannot unpack {source}: {str(error).rstrip('.')}. Copy it again if it is damaged, "
+            "or give the data or model as a text file of its own."
+        ) from error
+    if whole.tell() > MAX_UNPACKED:
+        raise InputError(
+            f"{source} unpacks to more than the limit of {MAX_UNPACKED:,} bytes. "
+            "If that is right, unpack it first."
+        )
+    return whole.getvalue()
 
 
 def _only_member(packed: IO[bytes]) -> IO[bytes]:
+    """Open the one file in a zip archive."""
     archive = zipfile.ZipFile(packed)
     # macOS adds a folder of its own to every archive.
     names = [n for n in archive.namelist() if not (n.endswith("/") or n.startswith("__MACOSX/"))]
@@ -60,25 +82,3 @@ OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b"\xfd7zXZ\x00": lzma.open,
     b"PK\x03\x04": _only_member,
 }
-
-
-def unpacked(content: bytes, source: str) -> bytes:
-    opener = next((OPENERS[start] for start in OPENERS if content.startswith(start)), None)
-    if opener is None:
-        return content
-    whole = io.BytesIO()
-    try:
-        with opener(io.BytesIO(content)) as file:
-            while whole.tell() <= MAX_UNPACKED and (piece := file.read(2**20)):
-                whole.write(piece)
-    except DAMAGE as error:
-        raise InputError(
-            f"Cannot unpack {source}: {str(error).rstrip('.')}. Copy it again if it is damaged, "
-            "or give the data or model as a text file of its own."
-        ) from error
-    if whole.tell() > MAX_UNPACKED:
-        raise InputError(
-            f"{source} unpacks to more than the limit of {MAX_UNPACKED:,} bytes. "
-            "If that is right, unpack it first."
-        )
-    return whole.getvalue()

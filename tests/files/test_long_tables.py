@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import svmqp
-from svmqp.files import reading
-from svmqp.files.tables import table
+from svmqp.files.tables import delimited, table
 
 N = 400
 RANDOM = np.random.default_rng(0)
@@ -37,13 +36,13 @@ def with_row(row, line, lines=LINES):
     ids=["commas", "title", "decimal commas", "spaces", "row numbers", "no header"],
 )
 def test_clean_rows_come_back_bit_for_bit_without_their_text(read, monkeypatch, text):
-    split_cells = table.split_cells
+    split_cells = delimited.split_cells
 
     def only_the_top(part, *arguments):
         assert part.count("\n") <= table.TOP_LINES
         return split_cells(part, *arguments)
 
-    monkeypatch.setattr(table, "split_cells", only_the_top)
+    monkeypatch.setattr(delimited, "split_cells", only_the_top)
     data = read(text)
     assert (data.X.to_numpy() == X).all() and data.y.tolist() == [0, 1] * (N // 2)
     assert data.y.dtype == np.int64
@@ -102,8 +101,8 @@ def test_labels_that_differ_only_in_spelling_far_down(read):
 )
 def test_both_ways_agree(read, monkeypatch, line, options):
     quick = read(with_row(390, line), **options)
-    read_grid = reading.read_grid
-    monkeypatch.setattr(reading, "read_grid", lambda *given, as_text: read_grid(*given, True))
+    parse_table = delimited.parse_table
+    monkeypatch.setattr(delimited, "parse_table", lambda *given, as_text: parse_table(*given, True))
     text = read(with_row(390, line), **options)
     assert quick.X.equals(text.X) and quick.notes == text.notes
     assert quick.y.dtype == text.y.dtype and quick.y.tobytes() == text.y.tobytes()

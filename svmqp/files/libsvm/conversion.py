@@ -1,4 +1,4 @@
-"""Our results as the LIBSVM model that has the same decision function."""
+"""Convert svmqp's results into the LIBSVM model that has the same decision function."""
 
 from __future__ import annotations
 
@@ -8,62 +8,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
+from svmqp.data.tasks import CLASSIFICATION, DETECTION, REGRESSION
+from svmqp.data.training_set import TrainingSet
 from svmqp.files.libsvm.predictor import LibsvmModel
 from svmqp.files.libsvm.rows import first_index
 from svmqp.kernels import Gaussian, Linear, Polynomial
-from svmqp.machines.base import Classifier, Detector, Regressor, needs_diagonal
+from svmqp.machines.base import needs_diagonal
 from svmqp.oracle.certify import require_plain_solution
 from svmqp.solving.pairs import OneAgainstOne, Pair
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import EPS, Index, Rows, Vector
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 from svmqp.terms.instance import Instance
-from svmqp.terms.point import intercept
 
-MOST_DRIFT = 1e-6  # of f's scale, by which f summed from α may differ from the solution's own
+MAX_ERROR = 1e-6  # of f's scale, by which f summed from α may differ from the solution's own
 TYPES = {  # by task, with one sum and with the two that ν brings
-    Classifier: ("c_svc", "nu_svc"),
-    Regressor: ("epsilon_svr", "nu_svr"),
-    Detector: ("one_class", "one_class"),
+    CLASSIFICATION: ("c_svc", "nu_svc"),
+    REGRESSION: ("epsilon_svr", "nu_svr"),
+    DETECTION: ("one_class", "one_class"),
 }
 
 
-class Expansion(NamedTuple):
-    """The decision function Σ coefficient·K(vector, z) + constant."""
-
-    coefficients: Vector
-    vectors: Rows
-    constant: float
-    rows: Index | None
-    """The vectors' rows, or None if the one vector is w."""
-
-
-def svm_type_of(data: Instance) -> str:
-    """Raises if the format cannot hold this problem's model."""
-    classes, kernel = data.classes, data.kernel
-    if classes is not None and (
-        classes.dtype.kind not in "biuf"
-        or (classes % 1).any()
-        or np.abs(classes * 1.0).max() >= 2**31
-    ):
-        raise InputError(
-            f"LIBSVM's labels are integers, not {classes.tolist()}. Number the classes."
-        )
-    if not isinstance(kernel, Polynomial | Gaussian):
-        raise InputError(f"LIBSVM has no kernel like {kernel!r}. Use save, which keeps any.")
-    _decision_line(data)
-    for task, names in TYPES.items():
-        if isinstance(data.machine, task):
-            return names[len(data.terms.sums) > 1]
-    raise NotApplicableError(
-        f"{type(data.machine).__name__} does not classify, regress or detect novelty, so LIBSVM "
-        "has no type for it. Use save."
-    )
-
-
 def as_libsvm_model(result: Any) -> LibsvmModel:
-    """From a Solution, a one-against-one result or a fitted estimator of ours."""
+    """Return the model of a Solution, a one-against-one result or a fitted svmqp estimator."""
     if isinstance(result, OneAgainstOne):
         return _from_pairs(result.classes, result.rows, result.solutions)
     solutions = getattr(result, "solutions_", {(0, 1): result})
@@ -76,35 +45,55 @@ def as_libsvm_model(result: Any) -> LibsvmModel:
             f"if any), but this {type(result).__name__} is neither."
         )
     require_plain_solution(solution, "write_libsvm_model")
-    data = solution.evaluation.instance
+    data = solution.formulation.instance
     if data.classes is not None:
         return _from_pairs(data.classes, {(0, 1): np.arange(data.n)}, {(0, 1): solution})
     svm_type, (beta, vectors, b, _) = svm_type_of(data), _expansion(solution)
     return LibsvmModel(data.kernel, (), -b, beta, vectors, _features(data), svm_type)
 
 
+def svm_type_of(data: Instance) -> str:
+    """Return LIBSVM's svm_type for a problem, or raise if the format cannot hold its model."""
+    classes, kernel = data.classes, data.kernel
+    if classes is not None and (
+        classes.dtype.kind not in "biuf"
+        or (classes % 1).any()
+        or np.abs(classes * 1.0).max() >= 2**31
+    ):
+        raise InputError(
+            f"LIBSVM's labels are integers, not {classes.tolist()}. Number the classes."
+        )
+    if not isinstance(kernel, Polynomial | Gaussian):
+        raise InputError(f"LIBSVM has no kernel like {kernel!r}. Use save, which keeps any.")
+    _machine_scale_and_shift(data)  # raises if LIBSVM cannot state the decision value
+    return TYPES[data.task][len(data.terms.sums) > 1]
+
+
 def _from_pairs(
-    classes: Any, rows: Mapping[Pair, Index], solutions: Mapping[Pair, Solution]
+    classes: NDArray[Any], rows: Mapping[Pair, Index], solutions: Mapping[Pair, Solution]
 ) -> LibsvmModel:
-    """For labels p < q, the coefficients of p's vectors go in row q − 1, and q's in row p."""
-    (svm_type,) = {svm_type_of(s.evaluation.instance) for s in solutions.values()}
+    """Return the classifier that holds the solution of each pair of classes.
+
+    For labels p < q, the coefficients of p's vectors go in row q − 1, and q's in row p.
+    """
+    (svm_type,) = {svm_type_of(s.formulation.instance) for s in solutions.values()}
     # Two labels keep f's sign. More are in order, so that a tied vote ends as it does in svmqp.
     order, sign = ([1, 0], 1.0) if len(classes) == 2 else (list(range(len(classes))), -1.0)
     rho, blocks, entries = [], [], []
     for number, (p, q) in enumerate(combinations(range(len(order)), 2)):
         beta, vectors, b, used = _expansion(solutions[p, q])
-        y = np.ones(1) if used is None else solutions[p, q].evaluation.instance.y[used]
-        names = np.array([-1 - number]) if used is None else rows[p, q][used]
+        y = np.ones(1) if used is None else solutions[p, q].data.y[used]
+        row_ids = np.array([-1 - number]) if used is None else rows[p, q][used]
         of_p = sign * y > 0
-        entries.append((np.where(of_p, p, q), names, np.where(of_p, q - 1, p), sign * beta))
+        entries.append((np.where(of_p, p, q), row_ids, np.where(of_p, q - 1, p), sign * beta))
         blocks.append(vectors)
         rho.append(-sign * b)
-    owner, names, line, beta = map(np.concatenate, zip(*entries, strict=True))
+    owner, row_ids, line, beta = map(np.concatenate, zip(*entries, strict=True))
     # A row that serves several pairs is written once.
-    _, kept, column = np.unique([owner, names], axis=1, return_index=True, return_inverse=True)
+    _, kept, column = np.unique([owner, row_ids], axis=1, return_index=True, return_inverse=True)
     table = np.zeros((len(order) - 1, len(kept)))
     table[line, column.ravel()] = beta
-    data = solutions[0, 1].evaluation.instance
+    data = solutions[0, 1].data
     return LibsvmModel(
         kernel=data.kernel,
         labels=tuple(int(classes[i]) for i in order),
@@ -117,50 +106,66 @@ def _from_pairs(
     )
 
 
+class Expansion(NamedTuple):
+    """The decision function Σ coefficient·K(vector, z) + constant."""
+
+    coefficients: Vector
+    vectors: Rows
+    constant: float
+    rows: Index | None
+    """The vectors' rows, or None if the one vector is w."""
+
+
 def _expansion(solution: Solution) -> Expansion:
+    """Return an optimum's decision function as a sum over its support vectors.
+
+    Where that sum is too inaccurate in float64, a linear model has w as its one vector.
+    """
     if solution.status != "optimal":
         raise ConvergenceError(
             f"The answer fails the check on {solution.verdict.limited_by}, and a LIBSVM model "
             "cannot say so. Solve to the optimum (refined, with no time limit), or use save.",
             solution,
         )
-    evaluation, data = solution.evaluation, solution.evaluation.instance
-    scale, shift = _decision_from_f(solution)
-    rows: Any = np.flatnonzero(evaluation.dual_coef)
-    beta, vectors = evaluation.dual_coef[rows], data.X[rows]
-    if evaluation.point.w is not None or evaluation.point.limbs:
-        g, sizes = data.gram.times(evaluation.dual_coef)
+    plane, data = solution.plane, solution.data
+    scale, shift = _file_scale_and_shift(solution)
+    rows: Any = np.flatnonzero(plane.dual_coef)
+    beta, vectors = plane.dual_coef[rows], data.X[rows]
+    if plane.w is not None or plane.coef_limbs is not None:
+        g, sizes = data.gram.times(plane.dual_coef)
         # These sums can round right by luck, and those for new rows will not.
         usual_rounding = EPS / 2 * sizes.max() / np.sqrt(max(len(rows), 1))
-        drift = max(np.abs(g - evaluation.g).max(), usual_rounding)
-        if drift > MOST_DRIFT * evaluation.f_scale:
+        error = max(np.abs(g - plane.g).max(), usual_rounding)
+        if error > MAX_ERROR * plane.f_scale:
             if data.kernel == Linear():  # on unscaled data Σβx is too coarse for w
                 beta, vectors, rows = np.ones(1), solution.w[None, :], None
             else:
                 raise InputError(
-                    f"In LIBSVM's form f would be off by {drift:.1g}. Scale X, or use save."
+                    f"In LIBSVM's form f would be off by {error:.1g}. Scale X, or use save."
                 )
-    b = intercept(data, evaluation.point.b)
-    return Expansion(scale * beta, sp.csr_array(vectors), float(scale * b + shift), rows)
+    return Expansion(
+        scale * beta, sp.csr_array(vectors), float(scale * plane.intercept + shift), rows
+    )
 
 
-def _decision_from_f(solution: Solution) -> tuple[float, float]:
-    """The file's decision value is scale·f + shift."""
-    data = solution.evaluation.instance
-    if solution.is_degenerate or (
-        svm_type_of(data) == "nu_svc" and not solution.values[str(data.machine.spread)] > 0
-    ):
+def _file_scale_and_shift(solution: Solution) -> tuple[float, float]:
+    """Return (scale, shift) with the file's decision value = scale·f + shift. ν-SVC has f/ρ."""
+    data = solution.formulation.instance
+    is_nu_svc = svm_type_of(data) == "nu_svc"
+    rho = solution.values[str(data.machine.spread)] if is_nu_svc else 1.0
+    if solution.is_degenerate or not rho > 0:
         raise NotApplicableError(
             f"{data.machine!r} has ρ = 0 on these rows, so there is no model to write: f is 0 "
             "everywhere. A larger nu or another kernel may give one."
         )
-    if svm_type_of(data) == "nu_svc":
-        return 1 / solution.values[str(data.machine.spread)], 0.0
-    return _decision_line(data)
+    return (1 / rho, 0.0) if is_nu_svc else _machine_scale_and_shift(data)
 
 
-def _decision_line(data: Instance) -> tuple[float, float]:
-    """The machine's decision value as scale·f + shift, such as 2f − K(z, z) for SVDD."""
+def _machine_scale_and_shift(data: Instance) -> tuple[float, float]:
+    """Return (scale, shift) with the machine's decision value = scale·f + shift, or raise.
+
+    For SVDD it is 2f − K(z, z), and a Gaussian kernel has K(z, z) = 1.
+    """
     name = type(data.machine).__name__
     if needs_diagonal(data.machine) and not isinstance(data.kernel, Gaussian):
         raise NotApplicableError(
@@ -177,5 +182,5 @@ def _decision_line(data: Instance) -> tuple[float, float]:
     return scale, shift
 
 
-def _features(data: Instance) -> range:
+def _features(data: TrainingSet) -> range:
     return range(first_index(data), first_index(data) + data.X.shape[1])

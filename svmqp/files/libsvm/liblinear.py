@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from svmqp.data.training_set import TrainingSet
 from svmqp.files.cells import parse_number
 from svmqp.files.libsvm.predictor import LibsvmModel
 from svmqp.files.libsvm.rows import with_width
@@ -22,7 +23,6 @@ from svmqp.support.arrays import Matrix
 from svmqp.support.atomic import FilePath
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_rows
-from svmqp.terms.instance import Instance
 
 # For each solver_type: LIBSVM's name for its task, and our machine if one has its objective.
 SOLVERS: dict[str, tuple[str, Machine | None]] = {
@@ -41,6 +41,21 @@ SOLVERS: dict[str, tuple[str, Machine | None]] = {
 }
 
 
+def read_liblinear_model(path: FilePath) -> LiblinearModel:
+    """Read what LIBLINEAR's `train` wrote, with any of its solvers.
+
+    Args:
+        path: The model file, plain or compressed.
+
+    Returns:
+        A model that predicts as LIBLINEAR does, and that `svmqp.audit` takes.
+
+    Raises:
+        InputError: If the file is unreadable, damaged or not a LIBLINEAR model.
+    """
+    return parse_liblinear_model(read_text(path), str(path))
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LiblinearModel(LibsvmModel):
     """A linear LIBSVM model whose one vector is w.
@@ -54,7 +69,10 @@ class LiblinearModel(LibsvmModel):
 
     @property
     def machine(self) -> Machine | None:
-        """Its loss, at default parameters since the file has none. None if we have no such one."""
+        """The machine with its loss, or None if svmqp has none.
+
+        The file holds no parameters, so the machine has its defaults.
+        """
         return SOLVERS[self.solver_type][1]
 
     @property
@@ -77,7 +95,7 @@ class LiblinearModel(LibsvmModel):
         }
 
     def decision_function(self, Z: Any) -> NDArray[np.float64]:
-        """Positive for the larger label; with more than two classes, a column for each of them."""
+        """Return f, positive for the larger label. With more than two, each label has a column."""
         planes = self._vectors_for(Z)
         rows = with_width(sp.csr_array(as_rows("Z", Z)), planes.shape[1])
         f = (rows @ planes.T).toarray() - self.rho
@@ -89,18 +107,13 @@ class LiblinearModel(LibsvmModel):
         in_file_order = f[:, np.argsort(np.argsort(self.labels))]  # a tie goes to the first
         return np.array(self.labels)[in_file_order.argmax(axis=1)]
 
-    def as_candidate(self, data: Instance) -> Candidate:
+    def as_candidate(self, data: TrainingSet) -> Candidate:
         if len(self.labels) > 2:
             raise InputError(
                 f"The model has a plane for each of the labels {sorted(self.labels)}. Audit "
                 "model.parts[label] on the problem whose y is 1 for that label and -1 otherwise."
             )
         return super().as_candidate(data)
-
-
-def read_liblinear_model(path: FilePath) -> LiblinearModel:
-    """Read what LIBLINEAR's `train` wrote, with any of its solvers."""
-    return parse_liblinear_model(read_text(path), str(path))
 
 
 def parse_liblinear_model(text: str, source: str) -> LiblinearModel:
@@ -148,7 +161,7 @@ def parse_liblinear_model(text: str, source: str) -> LiblinearModel:
 
 
 def _weights(body: str, shape: tuple[int, int], source: str, first_line: int) -> Matrix:
-    """A row for each feature and for the bias, and a column for each plane."""
+    """Return the weights: a row for each feature and for the bias, and a column for each plane."""
     lines, table = body.split("\n"), []
     for number, line in enumerate(lines, first_line):
         if row := [parse_number(word, ".") for word in line.split()]:

@@ -1,4 +1,4 @@
-"""LIBSVM's model files, of all five types and any number of classes."""
+"""Read and write LIBSVM's model files, of all five types and any number of classes."""
 
 from __future__ import annotations
 
@@ -21,16 +21,23 @@ from svmqp.files.libsvm.predictor import (
 )
 from svmqp.files.libsvm.rows import MAX_INDEX, parse_libsvm, row_texts, with_width
 from svmqp.files.text import read_text
-from svmqp.kernels import Gaussian, Linear, Precomputed
+from svmqp.kernels import Gaussian, Kernel, Linear, Polynomial
 from svmqp.support.arrays import Matrix, Rows
 from svmqp.support.atomic import FilePath, replacing
 from svmqp.support.errors import InputError
 
 
 def read_libsvm_model(path: FilePath) -> LibsvmModel:
-    """Read what `svm-train` wrote, of any type and with any kernel.
+    """Read what `svm-train` wrote, of any type and with any kernel, or a LIBLINEAR model.
 
-    A LIBLINEAR model is read too.
+    Args:
+        path: The model file, plain or compressed.
+
+    Returns:
+        A model that predicts as LIBSVM does, and that `svmqp.audit` takes.
+
+    Raises:
+        InputError: If the file is unreadable, damaged or not such a model.
     """
     text = read_text(path)
     return PARSERS.get(first_word(text), parse_libsvm_model)(text, str(path))
@@ -84,12 +91,12 @@ def parse_libsvm_model(text: str, source: str) -> LibsvmModel:
             f"{source} announces {total} support vectors but holds "
             f"{vectors.shape[0]}. It may be cut short; copy it again."
         )
-    if not _ends_whole(body[0], vectors.shape[1] - 1):
+    if not _last_line_is_whole(body[0], vectors.shape[1] - 1):
         raise InputError(
             f"{source} stops within its last line. It may be cut short; copy it again, or end "
             "that line if it is whole."
         )
-    if isinstance(kernel, Precomputed):
+    if kernel.is_precomputed:
         vectors = _row_selectors(vectors, source)
     first = 0 if (vectors.indices == 0).any() else 1
     vectors = with_width(vectors, max(vectors.shape[1], 2))[:, first:]
@@ -102,7 +109,7 @@ PARSERS = {"svm_type": parse_libsvm_model, "solver_type": parse_liblinear_model}
 
 
 def _vectors(body: str, count: int, source: str, first_line: int) -> tuple[Rows, Matrix]:
-    """The vectors, and the `count` coefficients that start each line, as columns."""
+    """Return the vectors, and as a column for each the `count` coefficients that start its line."""
     lines, table = body.split("\n"), []
     for number, line in enumerate(lines):
         if not (words := line.partition("#")[0].split(maxsplit=count)):
@@ -119,7 +126,7 @@ def _vectors(body: str, count: int, source: str, first_line: int) -> tuple[Rows,
 
 
 def _row_selectors(vectors: Rows, source: str) -> Rows:
-    """A precomputed kernel's vector "0:j" as the unit vector that picks K(z, row j) at index j."""
+    """Return each vector "0:j" of a precomputed kernel as the unit vector that picks index j."""
     numbers = vectors[:, [0]].toarray().ravel()
     if ((numbers < 1) | (numbers > MAX_INDEX) | (numbers % 1 != 0)).any():
         raise InputError(
@@ -130,8 +137,11 @@ def _row_selectors(vectors: Rows, source: str) -> Rows:
     return sp.csr_array(entries, shape=(len(numbers), int(numbers.max(initial=1)) + 1))
 
 
-def _ends_whole(body: str, last_index: int) -> bool:
-    """LIBSVM ends each vector with a space and a newline. Editors may remove the newline."""
+def _last_line_is_whole(body: str, last_index: int) -> bool:
+    """Return whether the last vector is complete.
+
+    LIBSVM ends each vector with a space and a newline. Editors may remove the newline.
+    """
     last = body.rpartition("\n")[2]
     spaced = last.endswith(" ") or " \n" not in body
     return not last.strip() or (spaced and last.split()[-1].startswith(f"{last_index}:"))
@@ -140,9 +150,17 @@ def _ends_whole(body: str, last_index: int) -> bool:
 def write_libsvm_model(solution: Any, path: FilePath, *, zero_based: bool | None = None) -> None:
     """Write a model that LIBSVM loads, with every digit kept.
 
-    `solution` is a Solution, a one-against-one result or a fitted svmqp estimator.
-    Features are counted as in the file that X was read from, or else from 1, unless
-    `zero_based` says otherwise.
+    Args:
+        solution: A Solution, a one-against-one result or a fitted svmqp estimator.
+        path: The file to write.
+        zero_based: Whether to count features from 0. By default they count as in the file that X
+            was read from, or else from 1.
+
+    Raises:
+        InputError: If the format cannot hold the labels or the kernel, or f accurately enough.
+        NotApplicableError: For a modified model or one of your own, or a decision function that
+            LIBSVM cannot state.
+        ConvergenceError: If the solution is not optimal.
     """
     model = as_libsvm_model(solution)
     if zero_based is not None:
@@ -169,10 +187,12 @@ def write_libsvm_model(solution: Any, path: FilePath, *, zero_based: bool | None
         draft.write_bytes("\n".join([*head, "SV", *body, ""]).encode())
 
 
-def _kernel_fields(kernel: Any) -> dict[str, Any]:
+def _kernel_fields(kernel: Kernel) -> dict[str, Any]:
+    """Return the header lines that state a kernel."""
     if kernel == Linear():
         return {"kernel_type": ["linear"]}
     if isinstance(kernel, Gaussian):
         return {"kernel_type": ["rbf"], "gamma": [kernel.gamma]}
+    assert isinstance(kernel, Polynomial)  # svm_type_of has refused any other
     parameters = {"degree": [kernel.degree], "gamma": [kernel.gamma], "coef0": [kernel.offset]}
     return {"kernel_type": ["polynomial"], **parameters}

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from svmqp.data.training_set import TrainingSet
 from svmqp.files.libsvm.rows import first_index, support_rows, with_width
 from svmqp.kernels import Kernel, Linear, Precomputed
 from svmqp.kernels.gram import Gram, compact
@@ -36,7 +37,10 @@ PARAMETERS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LibsvmModel:
-    """A model as its file has it. `decision_function` has svmqp's sign."""
+    """What `svmqp.read_libsvm_model` returns: it predicts, and `svmqp.audit` takes it.
+
+    The fields are as in the file, and `decision_function` has svmqp's sign.
+    """
 
     kernel: Kernel
     labels: tuple[int, ...]
@@ -54,7 +58,7 @@ class LibsvmModel:
     """How many of the vectors, which come class by class, belong to each of `labels`."""
 
     @property
-    def classes(self) -> Any:
+    def classes(self) -> NDArray[Any] | None:
         """The sorted labels, or None for regression and one-class."""
         return np.sort(self.labels) if self.labels else None
 
@@ -72,7 +76,10 @@ class LibsvmModel:
         return dict(sorted(parts.items()))
 
     def _part(self, p: int, q: int, rho: float) -> LibsvmModel:
-        """For labels p < q, the coefficients of p's vectors are in row q − 1, and q's in row p."""
+        """Return the two-class model of the labels at the positions p < q.
+
+        The coefficients of p's vectors are in row q − 1, and q's in row p.
+        """
         owner = np.repeat(np.arange(len(self.labels)), self.counts)
         beta = self.coefficients[q - 1] * (owner == p) + self.coefficients[p] * (owner == q)
         used = np.flatnonzero(beta)
@@ -87,13 +94,15 @@ class LibsvmModel:
 
     @property
     def _sign(self) -> float:
+        """The factor ±1 that makes the file's f positive for the larger label."""
         return -1.0 if len(self.labels) == 2 and self.labels[0] < self.labels[1] else 1.0
 
     def decision_function(self, Z: Any) -> NDArray[np.float64]:
-        """Positive for the larger label; with more than two classes, a column for each of `parts`.
+        """Return f for each row of Z, positive for the larger label.
 
-        Features that either side lacks are zero. With a precomputed kernel, Z is K(new rows,
-        training rows). A model that was trained on one class has no column.
+        With more than two classes there is a column for each of `parts`, and with one class no
+        column. Features that either side lacks are zero. With a precomputed kernel, Z is K(new
+        rows, training rows).
         """
         if len(self.labels) == 1:
             return np.empty((as_rows("Z", Z).shape[0], 0))
@@ -109,7 +118,7 @@ class LibsvmModel:
         return self._sign * (gram.times(self.coefficients)[0] - self.rho)
 
     def _support_columns(self, K: Rows) -> Rows:
-        """K(new rows, support vectors), out of K(new rows, training rows)."""
+        """Return K(new rows, support vectors), out of K(new rows, training rows)."""
         # In rows that were read with their index 0, that column holds the row's own number.
         values = sp.csr_array(as_rows("Z", K))[:, int(isinstance(K, ZeroBasedRows)) :]
         if values.shape[1] < len(self.features):
@@ -119,21 +128,31 @@ class LibsvmModel:
             )
         return values[:, self.vectors.indices]
 
-    def _start_among(self, width: int) -> int:
-        """Its first column among those that count from 0. An index past them shows a shift."""
+    def _first_column(self, width: int) -> int:
+        """Return the column of the model's first feature, in data that count from 0.
+
+        If the model's last index is `width`, it must count the same features from 1.
+        """
         return 0 if self.features.stop == width + 1 else self.features.start
 
     def _vectors_for(self, Z: Any) -> Rows:
-        """A file does not show that it counts from 0 unless one of its vectors uses that index."""
-        if not (isinstance(Z, ZeroBasedRows) and self._start_among(Z.shape[1])):
+        """Return the vectors in the columns of Z, with a column of zeros in front if need be.
+
+        A model file does not show that it counts from 0 unless one of its vectors uses that index.
+        """
+        if not (isinstance(Z, ZeroBasedRows) and self._first_column(Z.shape[1])):
             return self.vectors
         return sp.hstack([sp.csr_array((self.vectors.shape[0], 1)), self.vectors], format="csr")
 
     def predict(self, Z: Any) -> NDArray[Any]:
-        """As LIBSVM: f in regression, −1 where a one-class f ≤ 0, or the label with most votes."""
+        """Return what LIBSVM predicts for each row of Z.
+
+        That is the label with most votes, f in regression, or for one class −1 where f ≤ 0.
+        """
         return self.predictions(self.decision_function(Z))
 
     def predictions(self, f: NDArray[np.float64]) -> NDArray[Any]:
+        """Return the predictions that these decision values stand for."""
         if not self.labels:
             return f if self.svm_type in REGRESSORS else np.where(f > 0, 1, -1)
         labels = np.array(self.labels)  # a tie goes to the first in the file's order
@@ -142,8 +161,8 @@ class LibsvmModel:
             votes += np.where(part._sign * column > 0, *part.labels)[:, None] == labels
         return labels[votes.argmax(axis=1)]
 
-    def as_candidate(self, data: Instance) -> Candidate:
-        """The answer on the data's rows, in the file's own scale."""
+    def as_candidate(self, data: TrainingSet) -> Candidate:
+        """Return the model as an answer on the data's rows, in the file's own scale."""
         if self.kernel.is_precomputed:
             raise InputError(
                 "A model file with a precomputed kernel can predict, but cannot be audited. Audit "
@@ -152,18 +171,18 @@ class LibsvmModel:
         self.kernel.validate(data.X)
         self._require_labels_of(data)
         beta, b = self._sign * self.coefficients, -self._sign * self.rho
-        start = self.features.start if first_index(data) else self._start_among(data.X.shape[1])
+        start = self.features.start if first_index(data) else self._first_column(data.X.shape[1])
         if self.kernel == Linear() and len(beta) == 1:  # the one vector is w itself
             by_index = np.append(np.zeros(start), beta @ self.vectors)
             w = by_index[first_index(data) :]
             return Candidate(w=np.pad(w, (0, max(data.X.shape[1] - len(w), 0))), b=b)
-        # The sign of β tells the class too, unless α may be negative.
-        by_class = self.labels and data.terms.two_sided.any()
+        # The sign of β tells the class too, unless α may be negative, as in a user's own model.
+        by_class = self.labels and (not isinstance(data, Instance) or data.terms.two_sided.any())
         sides = np.repeat([self._sign, -self._sign], self.counts) if by_class else np.sign(beta)
         rows = support_rows(self.vectors, start, beta, sides, data)
         return Candidate(dual_coef=beta, support=rows, b=b)
 
-    def _require_labels_of(self, data: Instance) -> None:
+    def _require_labels_of(self, data: TrainingSet) -> None:
         ours = [] if data.classes is None else data.classes.tolist()
         numbers = data.classes is None or data.classes.dtype.kind in "biuf"
         if not numbers or [*map(int, ours)] != sorted(self.labels):  # LIBSVM truncates them
@@ -171,6 +190,16 @@ class LibsvmModel:
                 f"The {self.svm_type} model has the labels {sorted(self.labels)}, but the problem "
                 f"has {ours}. Audit it on its own training data, with its own kind of machine."
             )
+
+
+def file_kernel(
+    kernel_type: str, gamma: float = 1.0, degree: float = 1, coef0: float = 0.0
+) -> Kernel:
+    """Return the kernel that a model file states: one that svmqp solves with, if there is one."""
+    try:
+        return libsvm_kernel(kernel_type, gamma, int(degree), coef0) or Precomputed()
+    except InputError:
+        return PredictionKernel(kernel_type, gamma, int(degree), coef0)
 
 
 @dataclass(frozen=True)
@@ -198,13 +227,3 @@ class PredictionKernel(Kernel):
             "Train with a linear, polynomial or RBF kernel with gamma > 0, coef0 ≥ 0 and "
             "degree ≥ 1, which make it positive semidefinite."
         )
-
-
-def file_kernel(
-    kernel_type: str, gamma: float = 1.0, degree: float = 1, coef0: float = 0.0
-) -> Kernel:
-    """The kernel that a model file states: one that svmqp solves with, wherever there is one."""
-    try:
-        return libsvm_kernel(kernel_type, gamma, int(degree), coef0) or Precomputed()
-    except InputError:
-        return PredictionKernel(kernel_type, gamma, int(degree), coef0)

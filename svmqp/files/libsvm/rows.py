@@ -1,4 +1,4 @@
-"""Data in LIBSVM's format: a label, then index:value pairs, on each line."""
+"""Parse and write rows in LIBSVM's format: a label, then index:value pairs, on each line."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
 
+from svmqp.data.training_set import TrainingSet
 from svmqp.support.arrays import Index, Rows, Vector
 from svmqp.support.errors import InputError
-from svmqp.terms.instance import Instance
 
 MAX_INDEX = 20_000_000
 ROW_START = re.compile(r"^[ \t]*(?=[^\s#])", re.MULTILINE)
@@ -30,7 +30,7 @@ DIGITS = (17, 8)  # svmqp writes the first, and LIBSVM the second
 
 
 def parse_libsvm(text: str, source: str, first_line: int = 1) -> tuple[Rows, Vector]:
-    """The rows, with column j holding index j (so column 0 is usually empty), and the labels."""
+    """Return the rows and the labels. Column j holds index j, so column 0 is usually empty."""
     try:
         return _parse(text)
     except (ValueError, OverflowError) as error:
@@ -46,44 +46,6 @@ def parse_libsvm(text: str, source: str, first_line: int = 1) -> tuple[Rows, Vec
         ) from error
 
 
-def is_unlabelled(text: str) -> bool:
-    """Whether there are rows, and each starts with index:value."""
-    return ROW_START.search(text) is not None and all(
-        ENTRY.match(text, start.end()) for start in ROW_START.finditer(text)
-    )
-
-
-def parse_unlabelled(text: str, source: str) -> Rows:
-    lines = text.rstrip().split("\n")
-    first = next(number for number, line in enumerate(lines) if ROW_START.match(line))
-    if empty := [number for number in range(first, len(lines)) if not lines[number].strip()]:
-        raise InputError(
-            f"{source}, line {empty[0] + 1} is empty, and without labels that may be a row of "
-            "zeros. Remove it, or write it as 1:0."
-        )
-    return parse_libsvm(ROW_START.sub("0 ", text), source)[0]
-
-
-def with_width(rows: Rows, width: int) -> Rows:
-    """Sparse rows, cut or padded with zeros."""
-    resized = rows.copy()
-    resized.resize(rows.shape[0], width)
-    return resized
-
-
-def first_index(data: Instance) -> int:
-    """The index that LIBSVM's files give to the data's first column."""
-    return data.columns.start if isinstance(data.columns, range) else 1
-
-
-def row_texts(rows: Rows, first: int, digits: int) -> list[str]:
-    """Each row as LIBSVM writes it."""
-    pairs = zip((rows.indices + first).tolist(), rows.data.tolist(), strict=True)
-    entries = [f"{index}:{value:.{digits}g}" if value else "" for index, value in pairs]
-    spans = zip(rows.indptr[:-1], rows.indptr[1:], strict=True)
-    return [" ".join(filter(None, entries[start:stop])) for start, stop in spans]
-
-
 def _parse(text: str) -> tuple[Rows, Vector]:
     content = SPACED_VALUE.sub(":", text).encode()
     X, labels = load_svmlight_file(io.BytesIO(content), zero_based=True)
@@ -97,7 +59,7 @@ def _parse(text: str) -> tuple[Rows, Vector]:
 
 
 def _first_bad_line(lines: list[str], reason: str) -> tuple[int, str]:
-    """The reader does not say where it failed, so bisect."""
+    """Return the first bad line's index and its fault, by bisection: the parser gives no line."""
     low, high = 0, len(lines)
     while True:
         middle = max((low + high) // 2, low + 1)
@@ -111,11 +73,53 @@ def _first_bad_line(lines: list[str], reason: str) -> tuple[int, str]:
             return min(low, len(lines) - 1), reason.rstrip(".")
 
 
-def support_rows(vectors: Rows, first: int, beta: Vector, sides: Vector, data: Instance) -> Index:
-    """Each vector's row. `sides` is its class as ±1, or without classes the sign of its β.
+def is_unlabelled(text: str) -> bool:
+    """Return whether there are rows, and each starts with index:value."""
+    return ROW_START.search(text) is not None and all(
+        ENTRY.match(text, start.end()) for start in ROW_START.finditer(text)
+    )
 
-    Among equal rows of a regression, a β > 0 takes the largest y and a β < 0 the least.
-    At an optimum β rises with y among equal rows, so the largest |β| chooses first.
+
+def parse_unlabelled(text: str, source: str) -> Rows:
+    """Return the rows of a file without labels, in the columns that `parse_libsvm` gives."""
+    lines = text.rstrip().split("\n")
+    first = next(number for number, line in enumerate(lines) if ROW_START.match(line))
+    if empty := [number for number in range(first, len(lines)) if not lines[number].strip()]:
+        raise InputError(
+            f"{source}, line {empty[0] + 1} is empty, and without labels that may be a row of "
+            "zeros. Remove it, or write it as 1:0."
+        )
+    return parse_libsvm(ROW_START.sub("0 ", text), source)[0]
+
+
+def row_texts(rows: Rows, first: int, digits: int) -> list[str]:
+    """Return each row as index:value pairs, with indices from `first`."""
+    pairs = zip((rows.indices + first).tolist(), rows.data.tolist(), strict=True)
+    entries = [f"{index}:{value:.{digits}g}" if value else "" for index, value in pairs]
+    spans = zip(rows.indptr[:-1], rows.indptr[1:], strict=True)
+    return [" ".join(filter(None, entries[start:stop])) for start, stop in spans]
+
+
+def first_index(data: TrainingSet) -> int:
+    """Return the index that LIBSVM's files give to the data's first column."""
+    return data.columns.start if isinstance(data.columns, range) else 1
+
+
+def with_width(rows: Rows, width: int) -> Rows:
+    """Return sparse rows, cut or padded with zeros."""
+    resized = rows.copy()
+    resized.resize(rows.shape[0], width)
+    return resized
+
+
+def support_rows(
+    vectors: Rows, first: int, beta: Vector, sides: Vector, data: TrainingSet
+) -> Index:
+    """Return the training row that each of a model file's support vectors is a copy of.
+
+    `sides` is each vector's class as ±1, or without classes the sign of its β. Among equal rows of
+    a regression, a β > 0 takes the largest y and a β < 0 the least. At an optimum β rises with y
+    among equal rows, so the largest |β| chooses first.
     """
     rows, free = np.full(len(beta), -1), data.included.copy()
     for digits in DIGITS:
@@ -123,14 +127,14 @@ def support_rows(vectors: Rows, first: int, beta: Vector, sides: Vector, data: I
         for row, text in enumerate(row_texts(sp.csr_array(data.X), first_index(data), digits)):
             equal[text].append(row)
         texts = row_texts(vectors, first, digits)
-        waiting = np.flatnonzero(rows < 0)
+        unmatched = np.flatnonzero(rows < 0)
         if data.classes is None and np.ptp(data.y):  # otherwise equal rows are taken in order
-            waiting = waiting[np.argsort(-np.abs(beta[waiting]), kind="stable")]
-        for k in waiting:
-            twins = equal[texts[k]] = np.asarray(equal[texts[k]], dtype=np.intp)
-            twins = twins[free[twins] & (data.classes is None or data.y[twins] == sides[k])]
-            if len(twins):
-                rows[k] = twins[np.argmax(sides[k] * data.y[twins])]
+            unmatched = unmatched[np.argsort(-np.abs(beta[unmatched]), kind="stable")]
+        for k in unmatched:
+            copies = equal[texts[k]] = np.asarray(equal[texts[k]], dtype=np.intp)
+            copies = copies[free[copies] & (data.classes is None or data.y[copies] == sides[k])]
+            if len(copies):
+                rows[k] = copies[np.argmax(sides[k] * data.y[copies])]
                 free[rows[k]] = False
     if (rows < 0).any():
         raise InputError(

@@ -1,15 +1,18 @@
-"""Weka's ARFF, dense or sparse, as named columns."""
+"""Read Weka's ARFF, dense or sparse."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from svmqp.files.cells import LabelType, require_size, to_labels
-from svmqp.files.tables.table import Table
+from svmqp.files.cells import LabelType, to_labels
+from svmqp.files.dataset import Dataset, ReadOptions
+from svmqp.files.tables.dataset import from_table
+from svmqp.files.tables.table import Table, require_size
 from svmqp.support.errors import InputError
+from svmqp.support.tables import NamedColumns
 
 START = re.compile(r"([\s,]*+%.*+)*+[\s,]*+@relation[\s'\"]", re.IGNORECASE)
 # As in Weka's tokenizer, commas count as white space, and a brace or a quote ends a word.
@@ -22,48 +25,19 @@ TYPES = dict.fromkeys(("numeric", "real", "integer"), "numeric") | {
 }
 
 
-class _BadLine(Exception):
-    """The cause and the remedy, to which the reader adds the line."""
-
-
-@dataclass(frozen=True)
-class Attribute:
-    name: str
-    type: str
-    """Numeric, nominal, string or date."""
-    values: dict[str, None]
-    """A nominal attribute's values, in order."""
-
-    def cell(self, token: str) -> str:
-        """A value's text. Only an unquoted ? is missing."""
-        if self.type == "numeric":
-            return _text(token).strip()
-        if token == "?":
-            return ""
-        if self.type == "nominal" and _text(token) not in self.values:
-            raise _BadLine(f"{token} is not among the values of {self.name!r}. Add it there")
-        return _text(token)
-
-    @property
-    def omitted(self) -> str:
-        """The value that a sparse row leaves out: zero, or the first one that is listed."""
-        return "0" if self.type == "numeric" else next(iter(self.values), "")
-
-    def label_type(self, cells: pd.Series) -> LabelType:
-        if self.type == "string":
-            return LabelType(names=set(cells) - {""})
-        if self.type != "nominal":
-            return LabelType(is_text=self.type == "date")
-        labels = to_labels(self.values)
-        is_text = labels.dtype.kind == "U" or len(set(labels)) < len(labels)
-        return LabelType(is_text, self.values.keys() - {""})
-
-
 def is_arff(text: str) -> bool:
     return START.match(text) is not None
 
 
-def read_arff(text: str, source: str) -> Table:
+def read_arff(text: str, options: ReadOptions) -> Dataset:
+    """Return the file's data. X is an array that remembers the attributes' names."""
+    data = from_table(_parse_table(text, options.source), options)
+    X = data.X.to_numpy().view(NamedColumns)
+    X.names = tuple(data.features)
+    return replace(data, X=X)
+
+
+def _parse_table(text: str, source: str) -> Table:
     lines = text.split("\n")
     attributes: dict[str, Attribute] = {}
     rows: dict[int, list[str]] = {}
@@ -95,11 +69,53 @@ def read_arff(text: str, source: str) -> Table:
     last = {"classes" if attributes[names[-1]].type == "nominal" else "numbers": names[-1]}
     declared = {name: attributes[name].label_type(cells[name]) for name in names}
     positions = [*range(1, len(names) + 1)]
-    return Table(cells, positions, ",", True, ["ARFF"], usual_labels=last, declared=declared)
+    return Table(
+        source, cells, positions, ",", True, ["ARFF"], usual_labels=last, declared=declared
+    )
+
+
+class _BadLine(Exception):
+    """The cause and the remedy, to which the reader adds the line."""
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """A column, as its @attribute line declares it."""
+
+    name: str
+    type: str
+    """Numeric, nominal, string or date."""
+    values: dict[str, None]
+    """A nominal attribute's values, in order."""
+
+    def cell(self, token: str) -> str:
+        """Return a value's text, which is empty if it is missing. Only an unquoted ? is."""
+        if self.type == "numeric":
+            return _text(token).strip()
+        if token == "?":
+            return ""
+        if self.type == "nominal" and _text(token) not in self.values:
+            raise _BadLine(f"{token} is not among the values of {self.name!r}. Add it there")
+        return _text(token)
+
+    @property
+    def omitted(self) -> str:
+        """The value that a sparse row leaves out: zero, or the first one that is listed."""
+        return "0" if self.type == "numeric" else next(iter(self.values), "")
+
+    def label_type(self, cells: pd.Series) -> LabelType:
+        """Return how to read this column as labels."""
+        if self.type == "string":
+            return LabelType(names=set(cells) - {""})
+        if self.type != "nominal":
+            return LabelType(is_text=self.type == "date")
+        labels = to_labels(self.values)
+        is_text = labels.dtype.kind == "U" or len(set(labels)) < len(labels)
+        return LabelType(is_text, self.values.keys() - {""})
 
 
 def _tokens(line: str) -> list[str]:
-    """The words, quoted texts and braces before any comment."""
+    """Return a line's words, quoted texts and braces, up to any comment."""
     tokens = TOKEN.findall(line)
     if "'" in tokens or '"' in tokens:
         raise _BadLine(r"a quote is not closed. Close it, or write it as \' inside quotes")
@@ -107,7 +123,7 @@ def _tokens(line: str) -> list[str]:
 
 
 def _text(token: str) -> str:
-    """A token without its quotes and backslashes."""
+    """Return a token without its quotes and backslashes."""
 
     def character(escape: re.Match[str]) -> str:
         code = escape[1]
@@ -130,6 +146,7 @@ def _attribute(tokens: list[str]) -> Attribute:
 
 
 def _row(tokens: list[str], attributes: list[Attribute]) -> list[str]:
+    """Return the text of each attribute's cell in a row, dense or sparse."""
     if "{" in tokens[1:]:
         raise _BadLine("row weights are not read. Remove them, and quote any text with braces")
     if tokens[0] == "{":

@@ -16,19 +16,22 @@ from svmqp.support.errors import InputError
 def first_row(
     cells: pd.DataFrame, below: pd.DataFrame, source: str, header: bool | None, names: set[str]
 ) -> tuple[int, bool]:
-    """Where the table starts, below any title, and whether that row is a header.
+    """Return where the table starts, below any title, and whether that row is a header.
 
-    `below` holds any rows after `cells`.
-    `names` are the column names that the user has mentioned, in lower case.
+    `below` holds any rows after `cells`. `names` are the column names that the user has mentioned,
+    in lower case.
     """
-    top = _Top(cells, below, names)
+    top = _FirstRows(cells, below, names)
     start = int(top.like_data.argmax()) if top.like_data.any() else 1
-    worded = top.words.any(axis=1) & (bool(header) | top.named | ~top.numeric.any())
-    possible = (top.misfits | worded) & (top.filled >= max(top.width - 1, 2))
+    worded = top.words.any(axis=1) & (bool(header) | top.has_known_name | ~top.numeric.any())
+    may_be_header = (top.has_misplaced_word | worded) & (top.filled >= max(top.width - 1, 2))
     # A title such as "Results, 2024" can look like data, but a name that was asked for outranks it.
-    clean = top.like_data & ~top.misfits & (top.filled >= top.width)
-    above = [*range(start), *np.flatnonzero((top.named & ~top.like_data)[: clean.argmax()])]
-    if rows := [k for k in above if possible[k] and not top.is_comment(k)]:
+    clean = top.like_data & ~top.has_misplaced_word & (top.filled >= top.width)
+    above = [
+        *range(start),
+        *np.flatnonzero((top.has_known_name & ~top.like_data)[: clean.argmax()]),
+    ]
+    if rows := [k for k in above if may_be_header[k] and not top.is_comment(k)]:
         return max(rows, key=top.rank), header is not False
     if start == len(top.text):
         return start, False
@@ -36,9 +39,9 @@ def first_row(
         start -= 1
     if header is not False and start and top.is_commented_header(start - 1):
         return start - 1, True
-    if header is not None or top.named[start]:
+    if header is not None or top.has_known_name[start]:
         return start, header is not False
-    if top.is_doubtful(start):
+    if top.is_ambiguous(start):
         odd = top.words[start].argmax()
         raise InputError(
             f"{source}, row {cells.index[start]} may be a header or data: column "
@@ -48,13 +51,14 @@ def first_row(
     return start, False
 
 
-class _Top:
-    """The first rows, measured against what the columns hold further down."""
+class _FirstRows:
+    """The evidence on each of the first rows, from what the columns hold further down."""
 
     def __init__(self, cells: pd.DataFrame, below: pd.DataFrame, names: set[str]) -> None:
         self.text = text = cells.iloc[:SAMPLE_LINES].to_numpy()
         self.is_number = np.array([[*map(bool, map(NUMERIC.fullmatch, row))] for row in text])
         self.filled = (text != "").sum(axis=1)
+        # The lower half of the rows shows the usual width, and which columns hold numbers.
         self.width = Counter(self.filled[len(text) // 2 :].tolist()).most_common(1)[0][0]
         self.numeric = self.is_number[len(text) // 2 :].mean(axis=0) > 0.5
         self.counts = {
@@ -66,32 +70,40 @@ class _Top:
         self.words[~self.is_number] = ~is_missing(text[~self.is_number], labels=True)
         for j, count in self.counts.items():
             self.words[:, j] &= [count[cell] == 1 for cell in text[:, j]]
-        self.misfits: Any = self.words[:, self.numeric].any(axis=1)
+        self.has_misplaced_word: Any = self.words[:, self.numeric].any(axis=1)  # among numbers
         rows = zip(text, self.words, strict=True)
-        self.named = np.array([bool(names & set(map(str.casefold, r[w]))) for r, w in rows])
+        self.has_known_name = np.array(
+            [bool(names & set(map(str.casefold, row[is_word]))) for row, is_word in rows]
+        )
         numbers = self.is_number[:, self.numeric].sum(axis=1)
         self.like_data = numbers >= max(self.numeric.sum() / 2, 1)
         self.like_data &= (self.filled > self.width / 2) | self.is_number[:, 0]
-        self.like_data &= (self.filled >= self.width) | ~self.misfits
+        self.like_data &= (self.filled >= self.width) | ~self.has_misplaced_word
 
     def rank(self, k: int) -> tuple[bool, int, int]:
-        """The likeliest header has a name that was asked for, the most words, and is lowest."""
-        return bool(self.named[k]), min(self.words[k].sum(), self.width), k
+        """Return a key that is largest for the likeliest header.
+
+        That has a name that was asked for, then the most words, and then is lowest.
+        """
+        return bool(self.has_known_name[k]), min(self.words[k].sum(), self.width), k
 
     def is_comment(self, k: int) -> bool:
         return bool(self.text[k, 0].startswith("#"))
 
     def is_commented_header(self, k: int) -> bool:
-        """As NumPy's savetxt writes it."""
+        """Return whether row k is a header behind a #, as NumPy's savetxt writes it."""
         lone = self.text[k, 0] == "#"
         return self.is_comment(k) and self.width in (self.filled[k], self.filled[k] - lone)
 
     def is_data_with_gaps(self, k: int) -> bool:
         lone_word = self.filled[k] == 1 and self.words[k].any()
-        return not (self.misfits[k] or lone_word or self.is_comment(k))
+        return not (self.has_misplaced_word[k] or lone_word or self.is_comment(k))
 
-    def is_doubtful(self, k: int) -> bool:
-        """Mostly numbers, but with a word out of place, or in order as numeric column names are."""
+    def is_ambiguous(self, k: int) -> bool:
+        """Return whether row k, though mostly numbers, may be a header.
+
+        It may if it has a word out of place, or its numbers are in order as column names are.
+        """
         for j in np.flatnonzero(self.words[k] & ~self.numeric):
             seen = set(self.text[: k + 1, j])
             others = [times for cell, times in self.counts[j].items() if cell not in seen]
@@ -101,7 +113,7 @@ class _Top:
         counting = any(numbers == [str(n + base) for n in range(len(numbers))] for base in (0, 1))
         below = self.text[k + 1 :, self.is_number[k]].T
         fractions = any(len(cells) and all("." in cell for cell in cells) for cells in below)
-        if self.misfits[k] or (counting and len(numbers) >= 3 - fractions):
+        if self.has_misplaced_word[k] or (counting and len(numbers) >= 3 - fractions):
             return True
         # Years or wavelengths: too many to be in order by chance, or whole above fractions.
         whole = fractions and all(map(str.isdigit, numbers))
@@ -110,5 +122,6 @@ class _Top:
 
 
 def _in_order(cells: Iterable[str]) -> bool:
+    """Return whether the numbers strictly rise or strictly fall."""
     steps = np.diff([parse_number(cell.replace(",", "."), ".") for cell in cells])
     return bool((steps > 0).all() or (steps < 0).all())

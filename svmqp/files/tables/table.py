@@ -1,10 +1,9 @@
-"""A CSV or TSV file as named columns."""
+"""A table of named columns, and the fast path that parses a long one straight into numbers."""
 
 from __future__ import annotations
 
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,26 +12,21 @@ import numpy as np
 import pandas as pd
 
 from svmqp.files.cells import (
-    DELIMITERS,
     NUMERIC,
     SAMPLE_LINES,
     LabelType,
     NeedsText,
     decimal_mark,
-    find_delimiter,
-    first_lines,
     option,
     plain_numbers,
-    require_size,
-    split_cells,
     to_numbers,
 )
-from svmqp.files.tables.header import first_row
 from svmqp.support.arrays import Matrix
 from svmqp.support.errors import InputError
 
-UNNAMED = ("", "Unnamed: 0")
+MAX_CELLS, MAX_COLUMNS = 25_000_000, 100_000
 TOP_LINES = SAMPLE_LINES + 20  # with room for the empty lines around a title
+# The top of a table that has more rows below it. The group is the top's last line.
 TOP = re.compile(rf"(?:.*+\n){{{TOP_LINES - 1}}}(.*+\n)(?=\s*+\S)")
 MORE = re.compile(r"\s*+\S")
 WHOLE = re.compile(r"[-+]?\d+([.,]0*)?")
@@ -45,8 +39,11 @@ CORRECT_ROUNDING = {"float_precision": "round_trip"} if PANDAS < (3, 1) else {}
 
 @dataclass
 class Table:
+    """The cells of a CSV, TSV or ARFF file, before its label and features are chosen."""
+
+    source: str
     cells: pd.DataFrame
-    """Stripped text or finite float64 under the column names, by the file's own row numbers."""
+    """Stripped text or finite float64 joined_to the column names, by the file's own row numbers."""
     positions: list[int]
     """Each column's number in the file, from 1."""
     delimiter: str
@@ -65,114 +62,50 @@ class Table:
     """The columns' types, where the format states them."""
 
     def label_type(self, name: str, trained: Sequence[Any] = ()) -> LabelType:
-        """How to read a column as labels: like the classes of training, or else as declared."""
+        """Return how to read a column as labels: like the `trained` classes, or as declared."""
         declared = self.declared.get(name, LabelType())
         if not trained:
             return declared
         names = [label for label in trained if isinstance(label, str)]
         return LabelType(bool(names), {*names, *declared.names})
 
-    def numbers(self, cells: pd.DataFrame, source: str) -> tuple[Matrix, str]:
-        """The values of some of the cells, and their decimal mark."""
+    def numbers(self, cells: pd.DataFrame) -> tuple[Matrix, str]:
+        """Return the values of some of the cells, and their decimal mark."""
         if text := [name for name in cells.columns if self.label_type(name).is_text]:
             raise InputError(
-                f"{source}, column {text[0]!r} is declared to hold dates or categories, which are "
-                f"not numbers. Convert it to numeric, or leave it out with {option('drop')}."
+                f"{self.source}, column {text[0]!r} is declared to hold dates or categories, which "
+                f"are not numbers. Convert it to numeric, or leave it out with {option('drop')}."
             )
         if self.body is None:
-            return to_numbers(cells, source, self.delimiter, self.decimal)
+            return to_numbers(cells, self.source, self.delimiter, self.decimal)
         return self.body.numbers(cells, self.top, self.delimiter, self.decimal)
 
 
-def read_grid(
-    text: str,
-    source: str,
-    delimiter: str | None,
-    decimal: str | None,
-    header: bool | None,
-    names: set[str],
-    as_text: bool,
-) -> Table:
-    """`names` are column names that the user has mentioned, in lower case."""
-    if hint := re.match(r'"?sep=(.)"?.*(?=\n)', text):  # Excel's own first line
-        text, delimiter = text[hint.end() :], delimiter or hint[1]
-    delimiter = delimiter or find_delimiter(text, source)
-    cells, body = (
-        (split_cells(text, source, delimiter), None)
-        if as_text
-        else split_top(text, source, delimiter)
-    )
-    cells = _without_blanks(cells)
-    if cells.empty:
-        raise InputError(f"{source} has no data. Give a file with one row per sample.")
-    notes = [f"separated by {DELIMITERS.get(delimiter, repr(delimiter))}"]
-    top, has_header = first_row(cells, body.cells if body else cells[:0], source, header, names)
-    if top:
-        notes.append(f"skipped as a title: row {', '.join(map(str, cells.index[:top]))}")
-        cells = _without_blanks(cells.iloc[top:])
-    if len(cells) <= has_header:
-        raise InputError(f"{source} has a header but no rows. Give a file with one row per sample.")
-    titles = cells.iloc[0].tolist() if has_header else [""] * cells.shape[1]
-    cells = above = cells.iloc[int(has_header) :]
-    if body:
-        cells = body.under(above)
-    if has_header:
-        if titles[0] == "#" and (cells.iloc[:, -1] == "").all():  # "# a b" over two columns
-            cells, titles = cells.iloc[:, :-1], titles[1:]
-        elif titles[0].casefold() not in names:
-            titles[0] = titles[0].lstrip("# ")
-        if not titles[-1] and _has_r_row_names(cells, text, delimiter):
-            titles = ["", *titles[:-1]]
-        _refuse_long_rows(cells, titles, source)
-    else:
-        notes.append("no header, so columns go by number")
-    positions = [position + 1 for position in cells.columns]
-    above = above[cells.columns]
-    cells.columns = above.columns = _column_names(titles, positions, source)
-    row_labels = cells.columns[0] if has_header and titles[0] in UNNAMED else None
-    return Table(cells, positions, delimiter, has_header, notes, row_labels, decimal, body, above)
-
-
-def _without_blanks(cells: pd.DataFrame) -> pd.DataFrame:
-    filled = cells.to_numpy() != ""
-    return cells.loc[filled.any(axis=1), filled.any(axis=0)]
-
-
-def _has_r_row_names(cells: pd.DataFrame, text: str, delimiter: str) -> bool:
-    """write.table gives them no cell in the header, and they are quoted or count from 1."""
-    lines, labels = first_lines(text), cells.iloc[:, 0]
-    if lines[0].endswith(delimiter) or not (labels.is_unique and (cells.iloc[:, -1] != "").all()):
-        return False
-    return lines[-1].startswith('"') or list(labels) == [str(k + 1) for k in range(len(labels))]
-
-
-def _refuse_long_rows(cells: pd.DataFrame, titles: list[str], source: str) -> None:
-    if not titles[-1] and len(long := cells.index[cells.iloc[:, -1] != ""]):
+def require_size(rows: int, columns: int, source: str) -> None:
+    """Raise InputError if a table is too large to hold as cells."""
+    if rows * columns > MAX_CELLS or columns > MAX_COLUMNS:
         raise InputError(
-            f"{source}, row {long[0]} has more cells than the header has names. "
-            "Name every column, and quote any cell that holds the delimiter."
+            f"{source} has {rows:,} rows of up to {columns:,} columns, past the limit of "
+            f"{MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns. Use LIBSVM format, or pass an array."
         )
-
-
-def _column_names(titles: list[str], positions: list[int], source: str) -> list[str]:
-    names = [title or str(position) for title, position in zip(titles, positions, strict=True)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{source} has two columns named {repeated[0]!r}. Rename one.")
-    return names
 
 
 @dataclass(frozen=True)
 class Body:
-    """The rows below the top. Reading them as text would give the same, or else NeedsText."""
+    """The rows below the top of a long table, parsed straight into numbers.
+
+    Wherever reading them as text might give another result, the methods raise NeedsText.
+    """
 
     cells: pd.DataFrame
     """Float64 in the columns that the top shows to be numbers, and text in the others."""
     mark: str
     """The decimal mark that they were read with."""
     has_mark: bool
+    """Whether that mark occurs in their text."""
 
-    def under(self, top: pd.DataFrame) -> pd.DataFrame:
-        """The whole table, in the columns that `top` fills."""
+    def joined_to(self, top: pd.DataFrame) -> pd.DataFrame:
+        """Return the whole table, `top` and then these rows, in the columns that `top` fills."""
         if (self.cells.drop(columns=top.columns) != "").any(axis=None):
             raise NeedsText
         numeric = top.columns[self.cells.dtypes[top.columns] == np.float64]
@@ -183,13 +116,12 @@ class Body:
     def numbers(
         self, cells: pd.DataFrame, top: pd.DataFrame, delimiter: str, decimal: str | None
     ) -> tuple[Matrix, str]:
-        """As `to_numbers`. The text of `top` must settle the decimal mark for all of `cells`."""
+        """Return what `to_numbers` would. The text of `top` must settle the decimal mark."""
         top = top.loc[top.index.intersection(cells.index), cells.columns]
         flat = top.to_numpy().ravel()
-        joined = "\n".join(flat)
-        mark = decimal or decimal_mark(flat, joined, delimiter, place=str)
+        mark = decimal or decimal_mark(flat, delimiter, place=str)
         may_group = self.mark == "," or delimiter == ";"
-        if may_group and self.has_mark and not decimal and self.mark not in joined:
+        if may_group and self.has_mark and not decimal and self.mark not in "".join(flat):
             raise NeedsText
         if mark != self.mark:
             raise NeedsText
@@ -207,11 +139,13 @@ class Body:
         return values
 
 
-def split_top(text: str, source: str, delimiter: str) -> tuple[pd.DataFrame, Body | None]:
-    """A short table is all top."""
-    if not (found := TOP.match(text)):
-        return split_cells(text, source, delimiter), None
-    top = split_cells(found[0], source, delimiter)
+def parse_body(
+    text: str, top_text: re.Match[str], top: pd.DataFrame, source: str, delimiter: str
+) -> Body:
+    """Return the rows below the top, in the column types that the top shows, or raise NeedsText.
+
+    `top_text` is the match of TOP, and `top` holds its cells.
+    """
     filled = top[(top.to_numpy() != "").any(axis=1)]
     if len(top) < TOP_LINES or len(filled) < SAMPLE_LINES:
         raise NeedsText
@@ -224,12 +158,12 @@ def split_top(text: str, source: str, delimiter: str) -> tuple[pd.DataFrame, Bod
         numeric = [j for j in numeric if not all(map(WHOLE.fullmatch, sample[j]))]
     if not numeric:
         raise NeedsText
-    if mark == "," and text.find(".", found.start(1)) >= 0:  # pandas would take both marks
+    if mark == "," and text.find(".", top_text.start(1)) >= 0:  # pandas would take both marks
         raise NeedsText
     require_size(text.count("\n") + 1, top.shape[1] - 1, source)
     names = top.columns if delimiter == " " else top.columns[:-1]  # a line may end in a space
     types = dict.fromkeys(names, np.dtype(object)) | dict.fromkeys(numeric, np.dtype(float))
-    pieces = _pieces(text, found.start(1), max(PIECE_SIZE, PIECE_LINES * len(found[1])))
+    pieces = _pieces(text, top_text.start(1), max(PIECE_SIZE, PIECE_LINES * len(top_text[1])))
     cells = pd.concat(
         [_parse(piece, delimiter, mark, types) for piece in pieces], ignore_index=True
     )
@@ -238,11 +172,14 @@ def split_top(text: str, source: str, delimiter: str) -> tuple[pd.DataFrame, Bod
     cells.index += TOP_LINES + 1
     for j in names.difference(numeric):
         cells[j] = pd.Series([*map(str.strip, cells[j].tolist())], cells.index, dtype=object)
-    return top, Body(cells, mark, text.find(mark, found.end()) >= 0)
+    return Body(cells, mark, text.find(mark, top_text.end()) >= 0)
 
 
 def _pieces(text: str, start: int, size: int) -> Iterator[str]:
-    """Each starts with the last line of the one before: pandas does not check its first row."""
+    """Yield the text from `start` on, in pieces of whole lines and about `size` characters.
+
+    Each starts with the last line of the one before, since pandas does not check its first row.
+    """
     while (end := text.find("\n", start + size)) >= 0 and MORE.match(text, end):
         yield text[start:end]
         start, size = (last := text.rfind("\n", 0, end) + 1), max(size, end - last + 1)
@@ -250,6 +187,7 @@ def _pieces(text: str, start: int, size: int) -> Iterator[str]:
 
 
 def _parse(piece: str, delimiter: str, mark: str, types: dict[int, Any]) -> pd.DataFrame:
+    """Return a piece's cells, without the first row, which it shares with the piece before."""
     try:
         cells = pd.read_csv(
             io.BytesIO(piece.encode()),
