@@ -26,6 +26,7 @@ ENOUGH, DEFAULT_TOL = (
 )  # the same two levels for the verdict; the second is the default tol
 PATIENCE = 2  # more active sets that are tried once the best point is nearly optimal
 NOISE = 16 * EPS
+NOISE_LEVELS = (1e-13, NOISE, EPS**1.5)  # shares of the largest entry, below which one may be 0
 CLOSE = 1e-3  # a guess with larger relative residuals has the wrong active set
 MOST_ACTIVE_SETS = 28  # from one method: many, where a tiny P breaks the ties of an LP
 
@@ -106,9 +107,9 @@ class _ActiveSetSearch:
         qp, near = self.qp, 0
         for _, guess in zip(range(MOST_ACTIVE_SETS), guesses, strict=False):
             x, y = _solve_on_active_set(qp, *guess)
-            attempt = qp.to_original(x, y)
             if not np.isfinite(x.sum() + y.sum()):
                 break
+            attempt = _with_exact_zeros(qp, x, y)
             tolerance, error = attempt.kkt_verdict.tolerance, _backward_error(attempt, qp)
             if (merit := _Merit(min(tolerance, error), tolerance)) <= self.merit:
                 self.best, self.merit = attempt, merit
@@ -179,9 +180,28 @@ def _solve_on_active_set(qp: Scaled, x: Vector, y: Vector, active: Mask) -> tupl
         if not np.abs(step).max(initial=0.0) < previous / 2:
             break
         previous = np.abs(step).max(initial=0.0)
-    # What is zero but for rounding becomes zero, so that a sparse w is sparse.
-    x = np.where(np.abs(x) <= EPS * typical(x) / 16, 0.0, x)
     return qp.on_bounds(x, active), qp.clip(y)
+
+
+def _with_exact_zeros(qp: Scaled, x: Vector, y: Vector) -> QPPoint:
+    """Return the point with 0 in place of rounding noise, and x on the bounds that it touches.
+
+    A tiny entry may also be right. So lower levels of noise are tried in turn, until the check
+    finds the point no worse for the change.
+    """
+    plain = qp.to_original(x, y)
+    for level in NOISE_LEVELS:
+        x_noise, y_noise = (level * np.abs(part).max(initial=0.0) for part in (x, y))
+        touched = np.abs(qp.A @ x - qp.u) <= np.minimum(x_noise, level * np.abs(qp.u))
+        exact_x = qp.on_bounds(np.where(np.abs(x) <= x_noise, 0.0, x), touched | (y > y_noise))
+        exact_y = np.where(np.abs(y) <= y_noise, 0.0, y)
+        if np.array_equal(exact_x, x) and np.array_equal(exact_y, y):
+            break
+        exact = qp.to_original(exact_x, exact_y)
+        reached = exact.kkt_verdict.tolerance
+        if reached <= ENOUGH or reached <= 2 * plain.kkt_verdict.tolerance:
+            return exact
+    return plain
 
 
 def proximal_path(
