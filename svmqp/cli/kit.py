@@ -115,7 +115,7 @@ def _optimum(case: Case) -> dict[str, Any]:
         found = svmqp.solve(case.formulation).to_dict()
     except NotSeparableError as error:
         return {"status": "not_separable", "witness": error.witness}
-    return {name: value for name, value in found.items() if name != "stages"}  # they hold times
+    return {name: value for name, value in found.items() if name != "stages"}  # timings would vary
 
 
 def _json_file(value: Any) -> bytes:

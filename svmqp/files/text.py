@@ -18,7 +18,7 @@ from svmqp.support.atomic import FilePath
 from svmqp.support.errors import InputError
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-MAX_UNPACKED = 1_000_000_000  # bytes: the largest table, at 40 to a cell
+MAX_UNPACKED = 1_000_000_000  # bytes: enough for the largest table that is read, at 40 bytes a cell
 DAMAGED_FILE = (OSError, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 

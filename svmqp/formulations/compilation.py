@@ -65,7 +65,7 @@ def redeclared(
 ) -> Declaration:
     """Return the QP as a CVXPY problem with its names and shapes, to restore a saved model.
 
-    `slopes` holds `Formulation.slopes`, by the name of each plane's w.
+    `slopes` has the derivative of q and of Ax with respect to each plane's f, by the name of its w.
     """
     variables = {
         name: cp.Variable(variable_shapes.get(name, place.stop - place.start), name=name)

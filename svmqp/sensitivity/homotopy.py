@@ -1,4 +1,7 @@
-"""Follow the optimum as C grows. It is piecewise linear if the terms are affine in C."""
+"""Follow the optimum as C grows. It is piecewise linear if the terms are affine in C.
+
+`terms.form.Terms` states the dual, and names its parts: target, ridge, bounds, groups and sums.
+"""
 
 from __future__ import annotations
 
@@ -142,8 +145,8 @@ class Segment:
 class Homotopy:
     """The parametric active-set method in C.
 
-    With centred features, a part of w is fixed by the sums, and moves with C at `fixed_w_rate`.
-    `space` is the space at C = 0.
+    With centred features, w has the part mean(φ)·Σβ. The sums fix it, and it moves with C at
+    `fixed_w_rate`. `space` holds the features or the Gram matrix, with that part as it is at C = 0.
     """
 
     def __init__(
@@ -322,6 +325,7 @@ class Homotopy:
         )
 
     def _proximal_step(self, beta: Vector) -> float:
+        """Return a step length as large as β, unless that would make Newton's system too stiff."""
         return min(
             float(np.abs(beta).max()) or 1.0,
             LARGEST_GRAM_STEP / (self._space.diagonal.mean() or 1.0),

@@ -140,7 +140,8 @@ def _row_selectors(vectors: Rows, source: str) -> Rows:
 def _last_line_is_whole(body: str, last_index: int) -> bool:
     """Return whether the last vector is complete.
 
-    LIBSVM ends each vector with a space and a newline. Editors may remove the newline.
+    LIBSVM ends each vector with a space and a newline. Editors may remove the newline. Without
+    it, the line is trusted only if it reaches the last feature.
     """
     last = body.rpartition("\n")[2]
     spaced = last.endswith(" ") or " \n" not in body

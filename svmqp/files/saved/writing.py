@@ -1,4 +1,8 @@
-"""Write a solution as one .npz file, with no pickle. docs/files.md specifies it."""
+"""Write a solution as one .npz file, with no pickle. docs/files.md specifies each entry.
+
+A machine with terms is saved as its point on those, in version 1 or 2. Anything else is saved as
+its standard form and a point of that, in version 4 or later.
+"""
 
 from __future__ import annotations
 
@@ -147,7 +151,7 @@ def instance_entries(data: TrainingSet, has_w: bool) -> tuple[dict[str, Any], di
 
 
 def samples_of_code(data: TrainingSet) -> dict[str, Matrix]:
-    """Return some values of the user's code, by which `load` knows the same code again."""
+    """Return sample outputs of a user's kernel or machine, by which `load` recognises it."""
     samples = {}
     if _kernel_record(data.kernel)["name"] == "callable":
         rows = spread(data.n, COMPARED_ROWS)
@@ -239,12 +243,12 @@ def _simplest(value: Any) -> Any:
 
 
 def _qp_entries(solution: Solution, point: QPPoint) -> dict[str, Any]:
-    """Return all of any other model's solution but X."""
+    """Return all of a solution but X, for a problem that was solved on its standard form."""
     arrays = {"format": FORMAT, "version": 4, "tol": solution.tol, "x": point.x, "y": point.y}
     arrays |= dict(zip(("x_limbs", "y_limbs"), point.limbs or (), strict=False))
     header, model = outcome(solution), solution.formulation.general
     if any(isinstance(data, Instance) and not data.has_terms for data in model.training_sets):
-        arrays["version"] = 5
+        arrays["version"] = 5  # a machine without terms
     if model is not solution.formulation:
         header["formulation"] = kind_of(solution.formulation)
     return arrays | {"header": json.dumps(header)} | _within("model", _model_entries(model))
@@ -264,6 +268,7 @@ def _model_entries(model: Formulation) -> dict[str, Any]:
         **{name: getattr(qp, name) for name in ("offset", "sign", "column_starts", "row_starts")},
     }
     arrays = {"q": qp.q, "l": qp.l, "u": qp.u} | stored(qp.P, "P") | stored(qp.A, "A")
+    # Whether `modify` has rewritten a dual's βᵀKβ as ‖Φᵀβ‖².
     header["feature_dual"] = model.is_over_features and not (source and source.is_over_features)
     if isinstance(source, DerivedDual):
         header |= {"parts": source.recovery.parts, "squared": source.recovery.squared}

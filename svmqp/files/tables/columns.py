@@ -19,7 +19,11 @@ MOST_CLASSES = 1000  # in a column that is taken for the label without being nam
 
 
 def choose_columns(table: Table, options: ReadOptions) -> tuple[str | None, list[str]]:
-    """Return the name of the label column, if there is one, and the names of the features."""
+    """Return the name of the label column, if there is one, and the names of the features.
+
+    `options.targets` says what kind of y is wanted. `options.like` is the training file's layout,
+    if this is a file to predict on.
+    """
     targets, classes, like = options.targets, options.classes, options.like
     name = None if options.label is None else _find_columns(table, [options.label])[0]
     taken = {name, *_find_columns(table, options.drop or ())}
@@ -222,7 +226,10 @@ def _refuse_label_as_feature(table: Table, among: list[str], like: Template) -> 
 
 
 def _goes_by_name(table: Table, like: Template) -> bool:
-    """Return whether the file and the training data both have a header, or both have none."""
+    """Return whether columns are matched by name: both files have a header, or neither has.
+
+    Columns without a header are named by their numbers.
+    """
     if like.features is None or isinstance(like.features, range):
         return False
     return all(str(name).isdecimal() for name in like.features) != table.has_header
