@@ -165,6 +165,20 @@ class FittedPlane(Predictor):
         """The rounding error that `levels` − f may have."""
         return ROUNDING * (np.abs(self.levels) + abs(self.b) + self.sizes)
 
+    @property
+    def objective_scale(self) -> float | None:
+        """The s with s·w = Σ dual_coefᵢφ(xᵢ), as under s·½‖w‖², or None if there is none."""
+        coef, w = np.append(self.dual_coef, self.unlabelled_coef), self.w
+        if w is None or self._gives_w(coef):
+            return 1.0
+        scale = float(coef @ self.data.spanning_features @ w) / (self.w_norm**2 or 1.0)
+        return scale if scale > 0 and self._gives_w(coef / scale) else None
+
+    def _gives_w(self, c: Vector) -> bool:
+        features = self.data.spanning_features
+        rounding = ROUNDING * np.linalg.norm(np.abs(c) @ abs(features))
+        return bool(np.linalg.norm(c @ features - self.w) <= SAME_W * self.w_norm + rounding)
+
     def kernel_expansion(self) -> Vector:
         """Return a c with w = Σcᵢφ(xᵢ), over the training rows and then any unlabelled ones.
 
@@ -174,21 +188,13 @@ class FittedPlane(Predictor):
         coef, w = np.append(self.dual_coef, self.unlabelled_coef), self.w
         if w is None or not w.any():
             return coef if w is None else np.zeros(len(coef))
-        features = self.data.spanning_features
-
-        def gives_w(c: Vector) -> bool:
-            rounding = ROUNDING * np.linalg.norm(np.abs(c) @ abs(features))
-            return bool(np.linalg.norm(c @ features - w) <= SAME_W * self.w_norm + rounding)
-
-        scale = float(coef @ features @ w) / self.w_norm**2
-        for s in (1.0, scale):
-            if s > 0 and gives_w(coef / s):
-                return coef / s + 0.0
+        if (scale := self.objective_scale) is not None:
+            return coef / scale + 0.0
         if not self.data.explicit:
             return self.data.expansion(w)
         work = f"The expansion on {len(coef):,} × {len(w):,} features"
         self.data.require_memory(BYTES_PER_FEATURE * len(coef) * len(w), work, "Use w")
-        if gives_w(c := scipy.linalg.lstsq(dense(features).T, w)[0]):
+        if self._gives_w(c := scipy.linalg.lstsq(dense(self.data.spanning_features).T, w)[0]):
             return c
         raise NotApplicableError(
             "This w is no combination of the rows, as can happen under a penalty other than ‖w‖². "

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from svmqp.data.tasks import CLASSIFICATION, DETECTION, REGRESSION, Task
+from svmqp.data.tasks import DETECTION, REGRESSION, Task
 from svmqp.files.cells import matching
 from svmqp.support.arrays import Index
 from svmqp.support.errors import InputError
@@ -86,7 +86,7 @@ class Template:
 
 def targets_of(task: Task) -> str:
     """Return what y is for this task, as one of TARGETS."""
-    return {CLASSIFICATION: "classes", REGRESSION: "numbers", DETECTION: "none"}[task]
+    return {REGRESSION: "numbers", DETECTION: "none"}.get(task, "classes")
 
 
 def rows_of_classes(labels: NDArray[Any], options: ReadOptions, notes: list[str]) -> Index:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -40,9 +40,10 @@ class Candidate:
             and so includes offset·Σc. The exception is b = 0 beside coefficients c, which is read
             as f = K @ c.
         alpha: The multipliers α; in regression, the pair (α, α*).
-        dual_coef: αᵢyᵢ; in regression, αᵢ − αᵢ*. Give this or `alpha`.
+        dual_coef: αᵢyᵢ; in regression, αᵢ − αᵢ*. Give this or `alpha`. As in a Solution, both are
+            in the objective's scale: if that holds s·½‖w‖², then f = K @ dual_coef / s + b.
         expansion: Any c with f = K @ c + b. It states w = Σcᵢφ(xᵢ) and, unlike `dual_coef`, need
-            not meet the dual's constraints.
+            not meet the dual's constraints. It may run on over the unlabelled rows.
         support: The zero-based rows that `alpha`, `dual_coef` or `expansion` is on. Default: all.
         rho: As in `Solution.values`.
         epsilon: Likewise.
@@ -118,19 +119,22 @@ class Claim:
             w = as_vector(name, dense(candidate.w), width, finite=False)
         if candidate.b is not None:
             b = _number("b", candidate.b)
-            f_scale = data.terms.f_scale if isinstance(data, Instance) else data.target_scale
+            f_scale = data.terms.f_scale if has_terms(data) else data.target_scale
             if data.intercept == "none" and abs(b) <= NO_B * (f_scale or 1.0):
                 b = 0.0
         if candidate.expansion is not None:
             if w is not None:
                 raise InputError("w and expansion both state the plane. Give one of them.")
-            c = _on_all_rows("expansion", candidate.expansion, candidate.support, data.n)
+            c, support = dense(candidate.expansion), candidate.support
+            is_labelled = support is None and np.size(c) == data.n
+            features = data.features if is_labelled else data.spanning_features
+            c = _on_all_rows("expansion", c, support, features.shape[0])
             with np.errstate(all="ignore"):
-                w = weighted_sum(data.features, c)
+                w = weighted_sum(features, c)
                 if isinstance(data.kernel, Linear):
                     w, constant = to_plane(data.kernel, w, 0.0)
                     b = constant if b == 0 else b
-        spread_name = data.machine.spread if isinstance(data, Instance) else None
+        spread_name = data.machine.spread if has_terms(data) else None
         spread = stated_values(candidate).get(spread_name or "")
         return cls(w, b, _coef(candidate, data), spread)
 
@@ -160,7 +164,7 @@ class Claim:
 
     def dual_coef(self, data: TrainingSet) -> Vector:
         """Return the sum of β on each row. It is zero if the claim has none."""
-        if isinstance(data, Instance):
+        if has_terms(data):
             return data.row_sums(self.beta(data))
         return np.zeros(data.n) if self.coef is None else self.coef
 
@@ -169,6 +173,11 @@ class Claim:
         parts: Any = (self.w, self.b, self.coef, self.spread)
         scaled: Any = (None if part is None else factor * part for part in parts)
         return Claim(*scaled)
+
+
+def has_terms(data: TrainingSet) -> TypeGuard[Instance]:
+    """Return whether these are the rows of a machine with terms."""
+    return isinstance(data, Instance) and data.has_terms
 
 
 def stated_values(candidate: Candidate) -> dict[str, float]:
@@ -211,7 +220,7 @@ def _coef(candidate: Candidate, data: TrainingSet) -> Vector | None:
     if np.array_equal(up, -down):  # then a row's α tells its coefficient
         return _on_all_rows("alpha", alpha, support, data.n) * up + 0.0
     values = as_floats("alpha", dense(alpha))
-    signs = data.terms.sign if isinstance(data, Instance) else np.ones(data.n)
+    signs = data.terms.sign if has_terms(data) else np.ones(data.n)
     count = len(signs) // data.n
     sizes = {count * data.n, count * len(_rows(support, data.n))}
     is_stack = values.shape[:1] == (count,) if values.ndim == 2 else values.size != data.n

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from svmqp.conic.check.bounds import Fractions, fractions
-from svmqp.formulations.base import require_unmodified
+from svmqp.formulations import Dual
+from svmqp.formulations.base import DerivedDual, require_unmodified
 from svmqp.oracle.certify_qp import bounds_on_standard_form
 from svmqp.oracle.certify_terms import bounds_on_terms
 from svmqp.solving.solution import Solution
@@ -39,7 +40,14 @@ def certify(solution: Solution, *, progress: bool | None = None) -> Certificate:
         MemoryLimitError: The Gram matrix of a precomputed or callable kernel is too large.
     """
     _require_solution(solution, "certify")
-    qp_point = solution.qp_point
+    qp_point, model, subject = solution.qp_point, solution.formulation.general, ""
+    if qp_point and isinstance(solution.formulation, Dual) and isinstance(model, DerivedDual):
+        # Both sides of a machine are proven on its primal, whose numbers are nearest to the data.
+        qp_point, model, subject = (
+            model.primal_point(model, qp_point),
+            model.base,
+            "the primal, on ",
+        )
     with Progress(progress, "rows" if qp_point is None else "steps") as bar, numerical_work():
         if qp_point is None:
             point = solution.evaluation.point
@@ -47,8 +55,8 @@ def certify(solution: Solution, *, progress: bool | None = None) -> Certificate:
             bounds = bounds_on_terms(solution, list(beta), list(b), bar)
         else:
             x, y = map(_as_fractions, qp_point.limbs or (qp_point.x, qp_point.y))
-            bounds = bounds_on_standard_form(solution, qp_point, x, y, bar)
-    return Certificate(*bounds)
+            bounds = bounds_on_standard_form(model, qp_point, x, y, bar)
+    return Certificate(*bounds[:-1], subject + bounds[-1])
 
 
 @dataclass(frozen=True, repr=False)

@@ -21,9 +21,9 @@ from svmqp.conic.check.certificates import Polyhedron, feasible_points
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm
 from svmqp.conic.solver.exact_point import exact_point
+from svmqp.formulations import Formulation
 from svmqp.kernels import Linear
-from svmqp.oracle.semidefinite import diagonal_lower_bound
-from svmqp.solving.solution import Solution
+from svmqp.oracle.semidefinite import diagonal_lower_bound, made_dominant
 from svmqp.support.arrays import ROUNDING, Index, Mask, Vector
 from svmqp.support.extended import rational, rounded
 from svmqp.support.monitor import Monitor, Progress
@@ -35,21 +35,25 @@ ROUNDED_KERNEL = "they hold rounded kernel values or features (a Cholesky factor
 NO_POINT = "no point was found that meets every constraint exactly"
 NO_MULTIPLIERS = "no multipliers were found that are exactly dual feasible"
 NOT_CONVEX = "P is not proven positive semidefinite in variables that lack a lower or upper bound"
+RAISED = "P's diagonal is raised by a rounding error, which makes it diagonally dominant"
 MOST_LAYERS = 8  # slacks of slacks go a few deep; a longer chain is left to elimination
 
 
 def bounds_on_standard_form(
-    solution: Solution, point: QPPoint, x: Fractions, y: Fractions, progress: Progress
+    model: Formulation, point: QPPoint, x: Fractions, y: Fractions, progress: Progress
 ) -> tuple[float, float, float, str]:
     """Return the fields of a Certificate, given the point's x and y as exact fractions."""
     qp, monitor = point.qp, Monitor(progress)
-    m = diagonal_lower_bound(qp.P)
+    m, notes, distance = diagonal_lower_bound(qp.P), [SUBJECT], math.inf
+    low, obstacle = _lower_bound(qp, x, y, m, monitor)
+    if obstacle == NOT_CONVEX and (P := made_dominant(qp.P, np.flatnonzero(m < 0))) is not None:
+        qp, m = replace(qp, P=P), diagonal_lower_bound(P)
+        low, obstacle = _lower_bound(qp, x, y, m, monitor)
+        notes.append(RAISED)
     feasible = _made_feasible(feasible_points(qp), x, np.abs(qp.P.diagonal()), monitor)
     high = None if feasible is None else proof.upper_bound(qp, feasible)
-    low, obstacle = _lower_bound(qp, x, y, m, monitor)
 
-    notes, distance = [SUBJECT], math.inf
-    if _has_rounded_kernel(solution):
+    if _has_rounded_kernel(model):
         notes.append(ROUNDED_KERNEL)
     sides = ("lower", "upper") if qp.sign > 0 else ("upper", "lower")
     if low is None:
@@ -59,7 +63,7 @@ def bounds_on_standard_form(
     if low is not None and (m < 0).any():
         notes.append("P may be indefinite by rounding, which the bounds allow for")
     elif low is not None and high is not None and feasible is not None:
-        distance = _w_distance(solution, point, feasible, m, high - low)
+        distance = _w_distance(model, point, feasible, m, high - low)
     lower, upper = 0.0 - _rounded_up(None if low is None else -low), _rounded_up(high)
     if qp.sign < 0:
         lower, upper = 0.0 - upper, 0.0 - lower
@@ -102,21 +106,20 @@ def _dual_points(qp: StandardForm, kept: Index, can_fall: Mask, can_rise: Mask) 
     )
 
 
-def _has_rounded_kernel(solution: Solution) -> bool:
+def _has_rounded_kernel(model: Formulation) -> bool:
     """Return whether the standard form holds computed kernel values or features, not X itself."""
-    model = solution.formulation
     return bool(model.training_sets) and not (model.is_over_features and model.kernel == Linear())
 
 
 def _w_distance(
-    solution: Solution, point: QPPoint, feasible: Fractions, m: Fractions, gap: fmpq
+    model: Formulation, point: QPPoint, feasible: Fractions, m: Fractions, gap: fmpq
 ) -> float:
     """Return a bound on ‖w − w*‖, or ∞ unless m > 0 on the columns of w.
 
     A feasible x has ½Σmⱼ(xⱼ − xⱼ*)² ≤ gap. The distance from the solution's w to that of x is
     added.
     """
-    model, entries = solution.formulation, range(len(feasible))
+    entries = range(len(feasible))
     columns = [j for name, _ in model.plane_names for j in entries[point.qp.variables[name]]]
     if not columns or not min(m[columns]) > 0 or not np.isfinite(point.x).all():
         return math.inf

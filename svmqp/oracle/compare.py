@@ -13,7 +13,7 @@ from svmqp.data.training_set import TrainingSet
 from svmqp.formulations.base import DerivedDual
 from svmqp.oracle.reference import same_standard_form
 from svmqp.solving.solution import Solution
-from svmqp.support.arrays import ROUNDING, Index, read_only
+from svmqp.support.arrays import ROUNDING, Index, read_only, same_rows
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.report import Report, Reported, listing, plain_values
@@ -167,9 +167,9 @@ def _plane_differences(
 
 def _is_dual_of(dual: Solution, primal: Solution) -> bool:
     """Return whether `dual` solves the dual that was derived from the problem of `primal`."""
-    if not isinstance(dual.formulation, DerivedDual) or primal.qp_point is None:
+    if not isinstance(model := dual.formulation.general, DerivedDual) or primal.qp_point is None:
         return False
-    return same_standard_form(dual.formulation.base.qp, primal.qp_point.qp)
+    return same_standard_form(model.base.qp, primal.qp_point.qp)
 
 
 def _own_objective(s: Solution) -> float:
@@ -214,4 +214,6 @@ def w_distance(one: FittedPlane, other: FittedPlane) -> tuple[float, float]:
 
 def _same_space(one: TrainingSet, other: TrainingSet) -> bool:
     same_kind = one.kernel == other.kernel and one.X.shape == other.X.shape
-    return same_kind if one.explicit else one.has_rows_of(other)
+    if one.explicit or not same_kind:
+        return same_kind
+    return same_rows(one.spanning_rows, other.spanning_rows)

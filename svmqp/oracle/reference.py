@@ -5,16 +5,16 @@ from __future__ import annotations
 from weakref import WeakKeyDictionary
 
 from svmqp.conic.form import StandardForm
-from svmqp.formulations import Formulation
-from svmqp.formulations.machine_formulation import MachineFormulation
+from svmqp.formulations import Dual, Formulation
+from svmqp.formulations.base import DerivedDual
 from svmqp.solving.driver import solve
 from svmqp.solving.solution import Solution
 from svmqp.support.errors import ConvergenceError, InputError
 
 FINER = 100  # the reference is at least this much closer to the optimum than `tol`
 FULL_ACCURACY = 1e-9  # or as close as `solve` comes by default
-# A machine's optimum, and the same on its standard form, which candidates by name are judged on.
-_ON_STANDARD_FORM: WeakKeyDictionary[Solution, Solution] = WeakKeyDictionary()
+# A given optimum, and the same in the form that candidates are judged on.
+_IN_JUDGED_FORM: WeakKeyDictionary[Solution, Solution] = WeakKeyDictionary()
 
 
 def reference(
@@ -29,13 +29,16 @@ def reference(
 
     The optimum is solved for, unless one is `given`. That must be this problem's, and accurate
     enough to judge at `tol`, or InputError is raised. Candidates `by_name` are judged on the
-    standard form, so for them a machine's formulation is replaced by its `modify()`.
+    standard form, so for them a machine with terms is replaced by its `modify()`. Other candidates
+    state a plane, so for them a machine without terms is replaced by its primal.
     """
     judged = formulation
-    if by_name and isinstance(formulation, MachineFormulation):
+    if by_name and formulation.has_terms:
         judged = formulation.modify()
+    elif not by_name and isinstance(formulation, Dual):
+        judged = _primal(formulation)
     if given is None:
-        return judged, _solved(judged, tol, progress)
+        return judged.general, _solved(judged, tol, progress)
     if not isinstance(given, Solution) or given.status != "optimal":
         raise InputError("optimum must be a verified Solution, as svmqp.solve returns.")
     if not given.verdict.tolerance <= (needed := max(tol / FINER, FULL_ACCURACY)):
@@ -43,13 +46,20 @@ def reference(
             f"optimum is verified only to {given.verdict.tolerance:.1e}, and {needed:.1e} is "
             "needed. Solve with the default tol and refine."
         )
-    if _is_optimum_of(given, judged):
-        return judged, given
-    if judged is formulation or not _is_optimum_of(given, formulation):
+    if _is_same_problem(given.formulation, judged):
+        return judged.general, given
+    if not _is_same_problem(_primal(given.formulation), _primal(formulation)):
         raise InputError("optimum is the solution of another problem. Leave it out.")
-    if given not in _ON_STANDARD_FORM or not _is_optimum_of(_ON_STANDARD_FORM[given], judged):
-        _ON_STANDARD_FORM[given] = _solved(judged, tol, progress)
-    return judged, _ON_STANDARD_FORM[given]
+    known = _IN_JUDGED_FORM.get(given)
+    if known is None or not _is_same_problem(known.formulation, judged):
+        _IN_JUDGED_FORM[given] = _solved(judged, tol, progress)
+    return judged.general, _IN_JUDGED_FORM[given]
+
+
+def _primal(formulation: Formulation) -> Formulation:
+    """Return the model that a derived dual was derived from, and any other formulation as it is."""
+    model = formulation.general
+    return model.base if isinstance(model, DerivedDual) else formulation
 
 
 def _solved(formulation: Formulation, tol: float, progress: bool | None) -> Solution:
@@ -62,21 +72,20 @@ def _solved(formulation: Formulation, tol: float, progress: bool | None) -> Solu
         return solve(formulation, tol=tol / FINER, start=error.solution, progress=progress)
 
 
-def _is_optimum_of(optimum: Solution, formulation: Formulation) -> bool:
-    """Return whether `optimum` solves the same problem as `formulation`, in the same form."""
-    if formulation is optimum.formulation:
+def _is_same_problem(one: Formulation, other: Formulation) -> bool:
+    """Return whether the two state one problem, and are solved in the same form."""
+    if one is other:
         return True
-    if isinstance(formulation, MachineFormulation) != (optimum.qp_point is None):
+    if one.has_terms != other.has_terms:
         return False
-    if optimum.qp_point is not None:
-        ours, theirs = formulation.to_qp(), optimum.qp_point.qp
-        same_names = (ours.variables, ours.rows) == (theirs.variables, theirs.rows)
-        return same_names and same_standard_form(ours, theirs)
-    data, solved = formulation.instance, optimum.evaluation.instance
-    one, other = (
-        (repr(d.machine), d.intercept, d.y.tolist(), d.costs.tolist()) for d in (data, solved)
+    if not one.has_terms:
+        same_names = (one.qp.variables, one.qp.rows) == (other.qp.variables, other.qp.rows)
+        return same_names and same_standard_form(one.qp, other.qp)
+    ours, theirs = (
+        (repr(d.machine), d.intercept, d.y.tolist(), d.costs.tolist())
+        for d in (one.instance, other.instance)
     )
-    return one == other and data.has_rows_of(solved)
+    return ours == theirs and one.instance.has_rows_of(other.instance)
 
 
 def same_standard_form(one: StandardForm, other: StandardForm) -> bool:

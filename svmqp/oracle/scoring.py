@@ -11,7 +11,7 @@ import scipy.optimize
 from svmqp.data.predictor import from_plane, to_plane
 from svmqp.data.training_set import TrainingSet
 from svmqp.kernels import Linear
-from svmqp.oracle.candidate import SIX_DIGITS, Claim
+from svmqp.oracle.candidate import SIX_DIGITS, Claim, has_terms
 from svmqp.support.arrays import EPS, Vector, weighted_sum
 from svmqp.support.errors import InputError
 from svmqp.terms.check import extended
@@ -202,7 +202,7 @@ def evaluate(data: Instance, claim: Claim, optimum: Evaluation | None = None) ->
 def over_features(data: TrainingSet, kernel: Linear, w: Vector, b: float) -> tuple[Vector, float]:
     """Return the weights on φ and the intercept that give the plane w·x + b at the least cost."""
     w, b = from_plane(kernel, data.intercept, w, b)
-    if kernel.offset and isinstance(data, Instance):
+    if kernel.offset and has_terms(data):
         # With Σβ = s, the constant feature's weight is s√offset.
         total = float(data.terms.sums.sum())
         w[-1], b = w[-1] + total * math.sqrt(kernel.offset), b - total * kernel.offset

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import eigvalsh, lapack
 from scipy.sparse.csgraph import connected_components
 
 from svmqp.conic.check.bounds import Fractions, fractions
-from svmqp.support.arrays import EPS, Matrix
+from svmqp.support.arrays import EPS, ROUNDING, Index, Matrix, Vector
 from svmqp.support.extended import rational
 from svmqp.terms.check.rational import rational_matrix
 
@@ -52,16 +54,38 @@ def _bound_of_block(block: Matrix) -> Fractions:
     rest = scaled - least / 2 * np.eye(len(block))
     taken = fractions(scaled.diagonal()) - fractions(rest.diagonal())
     m = (taken - rational(eigenvalue_deficit(rest))) * fractions(np.ldexp(1.0, halves)) ** 2
-    if (m < 0).any() and len(block) <= MOST_EXACT_ROWS and _is_semidefinite(block):
-        return 0 * m
-    return m
+    return 0 * m if (m < 0).any() and _is_semidefinite(block) else m
+
+
+def made_dominant(P: sp.sparray, rows: Index) -> sp.csc_matrix | None:
+    """Return P with a dominant diagonal in these rows, or None if that takes more than rounding.
+
+    A graph's Laplacian is dominant, but rounding its product with a factor can make it indefinite.
+    """
+    block, raised = sp.csr_array(P)[rows][:, rows].toarray(), sp.lil_array(P)
+    diagonal, lacking = block.diagonal(), _lack_of_dominance(block) / 2
+    if (lacking > ROUNDING * diagonal).any():
+        return None
+    raised[rows, rows] = np.where(lacking > 0, np.nextafter(diagonal + lacking, np.inf), diagonal)
+    return sp.csc_matrix(raised)
+
+
+def _lack_of_dominance(block: Matrix) -> Vector:
+    """Return Σⱼ≠ᵢ(|Bᵢⱼ| + |Bⱼᵢ|) − 2Bᵢᵢ for each row. It is rounded once, so its sign is exact."""
+    terms = np.abs(block)
+    np.fill_diagonal(terms, -block.diagonal())
+    return np.array([math.fsum(row.tolist()) for row in np.hstack([terms, terms.T])])
 
 
 def _is_semidefinite(block: Matrix) -> bool:
-    """Return whether S = block + blockᵀ is positive semidefinite, in exact arithmetic.
+    """Return whether S = block + blockᵀ is proven positive semidefinite, in exact arithmetic.
 
-    The roots of det(tI + S) are real, so none is positive if and only if no coefficient is
-    negative.
+    It is if it is diagonally dominant, by Gershgorin's theorem. Otherwise the roots of det(tI + S)
+    are real, so none is positive if and only if no coefficient is negative.
     """
+    if (_lack_of_dominance(block) <= 0).all():
+        return True
+    if len(block) > MOST_EXACT_ROWS:
+        return False
     exact = rational_matrix(block)
     return all(value >= 0 for value in (-exact - exact.transpose()).charpoly().coeffs())

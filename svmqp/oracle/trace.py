@@ -145,7 +145,7 @@ def trace(
     steps: Iterator[tuple[int, Any]]
     measure: Callable[[Any], Row]
     if isinstance(solver, str):
-        measurer, optimum = _measurer(model, optimum, False, progress)
+        measurer, optimum = _measurer(model, optimum, not model.has_terms, progress)
         run = OSQPRun(model.to_qp(), solver_options or {}, iterations)
         steps, measure = run.points(_spaced(run.length, every)), measurer.of_point
         status, name = run.status, f"OSQP on {type(formulation).__name__}"
@@ -188,7 +188,7 @@ def _measurer(
     with np.errstate(all="ignore"):
         if optimum.qp_point is None:
             return OnTerms(cast(MachineFormulation, model), optimum), optimum
-        return OnStandardForm(cast(QPModel, model), optimum.qp_point), optimum
+        return OnStandardForm(cast(QPModel, model), optimum), optimum
 
 
 def _from_dict(given: Any) -> Any:

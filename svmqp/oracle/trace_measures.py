@@ -18,8 +18,7 @@ from svmqp.formulations.base import QPModel
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.kernels import Linear
 from svmqp.oracle.auditing.adapters import as_candidate
-from svmqp.oracle.auditing.audit_qp import ABSURD
-from svmqp.oracle.auditing.qp_claim import Parts, QPClaim, laid_out
+from svmqp.oracle.auditing.qp_claim import QPClaim
 from svmqp.oracle.auditing.qp_sides import Measured, QPSide
 from svmqp.oracle.candidate import Claim, stated_values
 from svmqp.oracle.scoring import beta_unit, evaluate, score, stated_b, with_values
@@ -112,36 +111,31 @@ class OnStandardForm:
 
     infeasible = "each violated constraint, of either side, is priced at its optimal multiplier"
 
-    def __init__(self, formulation: QPModel, best: QPPoint) -> None:
-        self._formulation, self._best = formulation, best
+    def __init__(self, formulation: QPModel, optimum: Solution) -> None:
+        best = optimum.qp_point
+        assert best is not None
+        self._formulation, self._optimum, self._best = formulation, optimum, best
         self._own = QPSide.own(best)
         self._other = self._own.dual()
         self._curved = best.qp.P.diagonal() != 0
-        self._limit = ABSURD * np.abs([1.0, *best.x, *best.y]).max()
         self.support_of = "rows" if formulation.training_sets else "inequalities"
         sizes = self._support_sizes(best.x, best.y)
         self._support_threshold = SUPPORT_SHARE * (sizes.max(initial=0.0) or 1.0)
         self.support = sizes > self._support_threshold
 
     def of_point(self, point: QPPoint) -> Row:
-        if not self._is_measurable(point.x, point.y):
+        if not self._own.can_measure(point.x, point.y):
             return OVERFLOWED
         other = np.append(point.y, point.x[self._curved])
         return self._row(self._own.measured(point.x), self._other.measured(other))
 
     def of_candidate(self, candidate: Any) -> Row:
-        claim = QPClaim.of(candidate, self._formulation)
+        claim = QPClaim.of(candidate, self._formulation, self._optimum)
         if claim.faults:
             raise InputError(claim.faults[0].message)
-        if not self._is_measurable(*claim.values.values(), *claim.multipliers.values()):
+        if not self._own.can_measure(*claim.values.values(), *claim.multipliers.values()):
             return OVERFLOWED
-        return self._row(
-            _measure_named(self._own, claim.values), _measure_named(self._other, claim.multipliers)
-        )
-
-    def _is_measurable(self, *parts: Vector) -> bool:
-        """Return whether every entry is finite, and not absurdly large beside the optimum's."""
-        return all((np.abs(part) <= self._limit).all() for part in parts)
+        return self._row(self._own.of_parts(claim.values), self._other.of_parts(claim.multipliers))
 
     def _row(self, own: Measured | None, other: Measured | None) -> Row:
         """Return the measures, from the declared problem's point and its dual's, if given."""
@@ -166,13 +160,6 @@ class OnStandardForm:
             return y[~equal]
         planes = model.planes(QPPoint(model.qp, x, y))
         return np.abs([plane.dual_coef for plane in planes]).max(axis=0)
-
-
-def _measure_named(side: QPSide, parts: Parts) -> Measured | None:
-    """Return the measures of a point given by name, with its best values for what is left out."""
-    if not parts:
-        return None
-    return side.measured(laid_out(parts, side.best.qp.variables, len(side.best.x)))
 
 
 def _finite(*parts: Any) -> bool:

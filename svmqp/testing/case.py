@@ -32,7 +32,7 @@ class Case:
     tags: frozenset[str]
     X: Matrix
     y: Any
-    """−1.0 and +1.0; the targets in regression; None for a novelty detector."""
+    """−1.0 and +1.0; 0, 1, … for a Multiclass; the targets in regression; None for a detector."""
     C: float
     """Infinite for a hard margin, and 1 for a machine without C."""
     kernel: Kernel

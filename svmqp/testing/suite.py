@@ -11,7 +11,7 @@ import numpy as np
 
 from svmqp import machines
 from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial
-from svmqp.machines.base import Classifier, Detector, Machine, Regressor
+from svmqp.machines.base import Classifier, Detector, Machine, Multiclass, Regressor, states_terms
 from svmqp.support.arrays import Matrix, Vector
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of
@@ -35,12 +35,33 @@ def cases(
         loss: The loss to pose the cases with, if the machine has a choice.
         intercept: The kind of intercept to pose them with.
         machine: A class from `svmqp.machines`, its name, or your own class. Each case sets its
-            parameters, and has them in `case.machine`.
+            parameters, and has them in `case.machine`. A machine without terms gets the cases
+            that its primal can be declared on.
 
     Raises:
-        InputError: A tag or machine is unknown, or the machine lacks this loss or intercept.
+        InputError: A tag or machine is unknown, or the machine lacks this loss or intercept,
+            or it can be declared on no case, as when it reads extra or unlabelled rows.
     """
-    return tagged(list(_posed(_machine_class(machine), loss, intercept)), tags, exclude)
+    suite = list(_posed(_machine_class(machine), loss, intercept))
+    return tagged(suite if states_terms(suite[0].machine) else _declarable(suite), tags, exclude)
+
+
+def _declarable(suite: list[Case]) -> list[Case]:
+    """Return the cases that the machine's primal takes. It may want two classes, for example."""
+    found, errors = [], []
+    for case in suite:
+        try:
+            case.formulation.declaration  # noqa: B018
+            found.append(case)
+        except ValueError as error:
+            errors.append(error)
+    if not found:
+        raise InputError(
+            f"The kit's cases have only X and y, and {suite[0].machine.title} takes none of them. "
+            "Pose it on your own data, and give that to assert_optimal or audit. "
+            f"The first case gave: {errors[0]}"
+        ) from errors[0]
+    return found
 
 
 def tagged(suite: list[Case], tags: Sequence[str], exclude: str | Iterable[str]) -> list[Case]:
@@ -156,6 +177,16 @@ def classification() -> Iterator[Recipe]:
     yield Recipe("nu_too_small", "zero_optimum", mixed, 1.0, LINEAR, nu=0.25, needs="nu")
 
 
+def multiclass() -> Iterator[Recipe]:
+    for recipe in classification():
+        X, y = recipe.data
+        yield recipe._replace(data=(X, np.greater(y, 0)))
+    X, y = _wave(45, 2, seed=8)
+    ranks = X, np.digitize(y, np.quantile(y, [1 / 3, 2 / 3]))
+    yield Recipe("three_classes", "easy", ranks, 1.0, LINEAR)
+    yield Recipe("three_classes_gaussian", "easy", ranks, 2.0, GAUSSIAN)
+
+
 def regression() -> Iterator[Recipe]:
     X, y = _wave(50, 3, seed=5)
     curve, line = _wave(40, 1, seed=6), [[0], [1], [2], [3]]
@@ -228,4 +259,9 @@ def _clouds(n: int, d: int, gap: float, seed: int) -> tuple[Matrix, Vector]:
     return np.round(X * 256) / 256, y  # exact in float32 too
 
 
-RECIPES = {Classifier: classification, Regressor: regression, Detector: detection}
+RECIPES = {
+    Classifier: classification,
+    Multiclass: multiclass,
+    Regressor: regression,
+    Detector: detection,
+}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.data.tasks import CLASSIFICATION, DETECTION, REGRESSION, Task
+from svmqp.data.tasks import CLASSIFICATION, DETECTION, MULTICLASS, REGRESSION, Task
 from svmqp.data.training_set import TrainingSet
 from svmqp.kernels import Kernel, Linear, Polynomial, Radial
 from svmqp.oracle.candidate import VALUES, Candidate, Finding
@@ -23,6 +23,7 @@ from svmqp.terms.instance import Instance
 
 TASK_NOUNS: dict[Task, str] = {
     CLASSIFICATION: "a classifier",
+    MULTICLASS: "a Multiclass machine",
     REGRESSION: "a regressor",
     DETECTION: "a novelty detector",
 }
@@ -69,8 +70,14 @@ def _require_task(task: Task, data: TrainingSet) -> None:
 def _from_solution(solution: Solution) -> Candidate:
     values = solution.plane.values
     spread = solution.data.machine.spread if isinstance(solution.data, Instance) else None
-    parts: dict[str, Any] = {spread: values[spread]} if spread in VALUES else {}
-    parts |= applicable(solution, ["w", "dual_coef" if solution.data.classes is None else "alpha"])
+    parts: dict[str, Any] = (
+        {spread: values[spread]} if spread in VALUES and spread in values else {}
+    )
+    parts |= applicable(solution, ["w"])
+    if solution.formulation.side is not None or solution.plane.objective_scale == 1:
+        parts |= applicable(solution, ["dual_coef" if solution.data.classes is None else "alpha"])
+    elif "w" not in parts:  # its multipliers are those of another objective
+        parts["expansion"] = solution.expansion
     return Candidate(b=solution.b, **parts)
 
 

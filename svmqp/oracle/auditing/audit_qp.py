@@ -13,7 +13,7 @@ from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import AUXILIARY
 from svmqp.formulations import Formulation
 from svmqp.kernels import Linear
-from svmqp.oracle.auditing.qp_claim import Parts, QPClaim, laid_out
+from svmqp.oracle.auditing.qp_claim import Parts, QPClaim
 from svmqp.oracle.auditing.qp_sides import Measured, QPSide, objective_unit
 from svmqp.oracle.auditing.report import Audit, NotFinite
 from svmqp.oracle.candidate import Finding
@@ -25,9 +25,6 @@ from svmqp.solving.answers import QPAnswer
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index
 
-# Past this many times the optimum's largest number, squares overflow or no solver can complete it.
-ABSURD = 1e30
-
 
 class QPAuditor:
     """The `Auditor` for a standard form.
@@ -38,7 +35,7 @@ class QPAuditor:
     def __init__(self, candidate: Any, model: Formulation, optimum: Solution, tol: float) -> None:
         assert optimum.qp_point is not None
         self._model, self._optimum, self._best, self._tol = model, optimum, optimum.qp_point, tol
-        self._claim = QPClaim.of(candidate, model)
+        self._claim = QPClaim.of(candidate, model, optimum)
         self.parts = [*self._claim.values.items(), *self._claim.multipliers.items()]
 
     @cached_property
@@ -47,13 +44,12 @@ class QPAuditor:
 
     @cached_property
     def _values(self) -> Measured | None:
-        given = self._claim.values
-        return _measured(self._side, given) if given else None
+        return self._side.of_parts(self._claim.values)
 
     @cached_property
     def _multipliers(self) -> Measured | None:
         given = self._claim.multipliers
-        return _measured(self._side.dual(), given) if given else None
+        return self._side.dual().of_parts(given) if given else None
 
     @property
     def _worst_error(self) -> float:
@@ -61,9 +57,8 @@ class QPAuditor:
 
     def score(self) -> Audit:
         best, tol = self._best, self._tol
-        limit = ABSURD * np.abs([1.0, *best.x, *best.y]).max()
         for name, part in self.parts:
-            if np.abs(part).max() > limit:
+            if not self._side.can_measure(part):
                 raise NotFinite(f"The numbers in {name} are too large to judge.")
         sides = values, multipliers = self._values, self._multipliers
         passed = not self._claim.faults and all(each.passes(tol) for each in sides if each)
@@ -104,8 +99,8 @@ class QPAuditor:
 
         def passing(parts: Parts) -> Measured | None:
             budget.check()
-            measured = _measured(self._side, parts)
-            return measured if measured.passes(self._tol) else None
+            measured = self._side.of_parts(parts)
+            return measured if measured and measured.passes(self._tol) else None
 
         if not w or (len(w | b) < len(values) and passing(w | b)):
             return []
@@ -133,10 +128,6 @@ class QPAuditor:
         if not objective_unit(self._best):
             yield "relative error: the optimum and all its terms are 0, so errors are absolute"
         yield "support and predictions: this model's optimum is not known to be unique"
-
-
-def _measured(side: QPSide, parts: Parts) -> Measured:
-    return side.measured(laid_out(parts, side.best.qp.variables, len(side.best.x)))
 
 
 def _negated(parts: Parts) -> Parts:

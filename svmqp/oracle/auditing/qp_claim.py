@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from svmqp.data.predictor import to_plane
+from svmqp.data.predictor import FittedPlane, to_plane
 from svmqp.data.training_set import TrainingSet
 from svmqp.formulations.base import DerivedDual, Formulation
 from svmqp.kernels import Linear
@@ -38,7 +38,7 @@ class QPClaim:
     """Findings that fail it, whatever its objective."""
 
     @classmethod
-    def of(cls, given: Any, model: Formulation) -> QPClaim:
+    def of(cls, given: Any, model: Formulation, optimum: Solution) -> QPClaim:
         """Read anything that `audit` takes. Raise InputError if it does not fit the model."""
         candidate, faults = _as_candidate(given, model)
         variables = model.declaration.unknowns
@@ -51,7 +51,9 @@ class QPClaim:
             if getattr(candidate, name) is None:
                 candidate = replace(candidate, **{name: derived[name]})
             del derived[name]
-        stated, unused = _stated(candidate, model, values, faults)
+        # A fitted model's dual_coef gives its own f, whatever the scale of this objective.
+        best = optimum.planes if isinstance(given, Candidate) else ()
+        stated, unused = _stated(candidate, model, values, faults, best)
         for name, part in stated.items():
             if name not in values:
                 values[name] = part
@@ -65,14 +67,6 @@ class QPClaim:
                 f"with any of {listing(list(variables))}."
             )
         return cls(values, multipliers, (*derived, *unused), tuple(faults))
-
-
-def laid_out(parts: Parts, places: dict[str, slice], length: int) -> Vector:
-    """Return the vector that has these parts in their places, and NaN elsewhere."""
-    vector = np.full(length, np.nan)
-    for name, part in parts.items():
-        vector[places[name]] = part
-    return vector
 
 
 def _by_name(argument: str, given: Any, items: Mapping[str, Any], kind: str) -> Parts:
@@ -124,7 +118,7 @@ def _from_solution(solution: Solution, model: Formulation) -> Candidate:
     That is all of it if it has the model's names; else its plane, or what it shares by name.
     """
     (values, multipliers), variables = solution.answer.named, model.declaration.unknowns
-    dual = solution.formulation
+    dual = solution.formulation.general
     if isinstance(dual, DerivedDual) and not isinstance(model, DerivedDual) and solution.qp_point:
         values, multipliers = dual.base.unpack(dual.primal_point(dual, solution.qp_point))
     shared = {name: value for name, value in values.items() if name in variables}
@@ -133,21 +127,30 @@ def _from_solution(solution: Solution, model: Formulation) -> Candidate:
             f"The solution uses {solution.formulation.kernel!r}, but the problem has "
             f"{model.kernel!r}. Use one kernel."
         )
-    if len(shared) == len(variables) and multipliers.keys() == model.constraints.keys():
+    same_shapes = all(np.shape(shared.get(name, [])) == v.shape for name, v in variables.items())
+    if same_shapes and multipliers.keys() == model.constraints.keys():
         return Candidate(values=shared, multipliers=multipliers)
     as_multipliers = {name: value for name, value in values.items() if name in model.constraints}
     if not (model.plane_names and solution.planes):
         return Candidate(values=shared, multipliers=as_multipliers)
+    answer, data = Candidate(b=solution.b, multipliers=as_multipliers), model.training_sets[0]
+    if not data.explicit and data.unlabelled is not None:  # which change the Cholesky features
+        return replace(answer, expansion=solution.expansion)
     w = solution.w if isinstance(model.kernel, Linear) else solution.w_features
-    return Candidate(w=w, b=solution.b, multipliers=as_multipliers)
+    return replace(answer, w=w)
 
 
 def _stated(
-    candidate: Candidate, model: Formulation, values: Parts, faults: list[Finding]
+    candidate: Candidate,
+    model: Formulation,
+    values: Parts,
+    faults: list[Finding],
+    best: Sequence[FittedPlane],
 ) -> tuple[Parts, list[str]]:
     """Return the variables that `w`, `b`, `alpha` and the like give, and the names left unused.
 
-    A b where the model has no intercept is appended to `faults`.
+    A b where the model has no intercept is appended to `faults`. The optimum's planes, `best`, tell
+    how `dual_coef` gives w. Without them, w = Σ dual_coef·φ.
     """
     variables, count = model.declaration.unknowns, len(model.training_sets)
     parts = {name: np.array([value]) for name, value in stated_values(candidate).items()}
@@ -161,8 +164,11 @@ def _stated(
             support = candidate.support if "expansion" in given else None
             candidate = replace(candidate, alpha=None, dual_coef=None, support=support)
         planes = zip(_each_plane(candidate, count), model.training_sets, strict=True)
-        for (own, data), names in zip(planes, model.plane_names, strict=True):
-            parts |= _plane(Claim.of(own, data), data, *names, faults)
+        for k, (own, data) in enumerate(planes):
+            claim = Claim.of(own, data)
+            if claim.coef is not None and best and model.side is None:
+                claim = replace(claim, coef=_expansion(claim.coef, best[k]))
+            parts |= _plane(claim, data, *model.plane_names[k], faults)
         given = [k for k in given if k not in OF_THE_PLANE and has_w]
     elif (
         count == 1
@@ -200,13 +206,26 @@ def _each_plane(candidate: Candidate, count: int) -> list[Candidate]:
     ]
 
 
+def _expansion(dual_coef: Vector, best: FittedPlane) -> Vector:
+    """Return the c with w = Σcφ that a dual_coef stands for. Unlabelled rows get the optimum's."""
+    if best.support is None:  # the model has no dual_coef of its own
+        return dual_coef
+    if (scale := best.objective_scale) is None:
+        raise InputError(
+            "alpha and dual_coef do not determine w, since this model holds w in more than f and "
+            "‖w‖². Give w or expansion, or multipliers= by the names of the constraints."
+        )
+    return np.append(dual_coef, best.unlabelled_coef) / scale
+
+
 def _plane(
     claim: Claim, data: TrainingSet, w_name: str, b_name: str | None, faults: list[Finding]
 ) -> Parts:
     """Return the variables of one plane. A b that has no variable is appended to `faults`."""
     w, b, kernel = claim.w, claim.b, data.kernel
     if w is None and claim.coef is not None:
-        w = weighted_sum(data.features, claim.dual_coef(data))
+        c = claim.dual_coef(data)
+        w = weighted_sum(data.features if len(c) == data.n else data.spanning_features, c)
         if isinstance(kernel, Linear) and b:  # b includes the constant feature's share
             w, b = over_features(data, kernel, to_plane(kernel, w, 0.0)[0], b)
     elif isinstance(kernel, Linear) and kernel.offset and (w is None) != (b is None):

@@ -24,6 +24,8 @@ NEGLIGIBLE = 1e-6  # of a variable's largest entry: a smaller one does not tell 
 AS_GOOD = 1e-12  # a completion this near the optimum is the best one, as far as a solve could tell
 # A completion is solved this much more finely than it is judged, up to `solve`'s default tol.
 FINER, FINEST = 100, 1e-9
+# Past this many times the optimum's largest number, squares overflow or no solver can complete it.
+ABSURD = 1e30
 
 
 class Measured(NamedTuple):
@@ -107,6 +109,18 @@ class QPSide:
         typical = np.where((A != 0).sum(axis=1) == 1, A @ largest, typical)
         scales = np.where(qp.u != 0, np.maximum(np.abs(qp.u), NEGLIGIBLE * typical), typical)
         return np.where(scales > 0, scales, 1.0)
+
+    def can_measure(self, *parts: Vector) -> bool:
+        """Return whether every entry is finite, and not absurdly large beside the optimum's."""
+        limit = ABSURD * np.abs(np.hstack([1.0, self.best.x, self.best.y])).max()
+        return all((np.abs(part) <= limit).all() for part in parts)
+
+    def of_parts(self, parts: dict[str, Vector]) -> Measured | None:
+        """Return the errors of the best x that has these parts by name, or None without any."""
+        given = np.full(len(self.best.x), np.nan)
+        for name, part in parts.items():
+            given[self.best.qp.variables[name]] = part
+        return self.measured(given) if parts else None
 
     def measured(self, given: Vector) -> Measured:
         """Return the errors of x = `given`, once its NaN entries have their best values."""

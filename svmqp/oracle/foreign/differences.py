@@ -12,7 +12,7 @@ import numpy as np
 from svmqp.data.training_set import TrainingSet
 from svmqp.kernels import Kernel, Linear, Polynomial, Radial
 from svmqp.machines.base import C_of, Machine
-from svmqp.oracle.candidate import SIX_DIGITS, Candidate, Claim, Finding
+from svmqp.oracle.candidate import SIX_DIGITS, Candidate, Claim, Finding, has_terms
 from svmqp.oracle.causes.rivals import LOSSES
 from svmqp.oracle.foreign.readers import ModelSettings
 from svmqp.support.arrays import Mask, Vector
@@ -61,7 +61,7 @@ def differences(settings: ModelSettings, answer: Candidate, data: TrainingSet) -
     if answer.dual_coef is None and isinstance(data.kernel, Linear):
         # To a bare plane, K = γ x·z + offset is another C and intercept.
         gamma, offset = data.kernel.gamma, data.kernel.offset
-    if not isinstance(data, Instance):  # an own model has no settings
+    if not has_terms(data):  # only terms tell what loss a problem has
         return found
     if not settings.is_plain:
         penalty = f"{settings.l2:g}·½‖w‖² + {settings.l1:g}·‖w‖₁"

@@ -15,14 +15,13 @@ from svmqp.formulations import Dual, Formulation, Primal
 from svmqp.formulations.linear_models import crammer_singer, elastic
 from svmqp.kernels import Kernel, Linear
 from svmqp.machines.base import C_of
-from svmqp.oracle.candidate import Candidate, Claim, Finding
+from svmqp.oracle.candidate import Candidate, Claim, Finding, has_terms
 from svmqp.oracle.foreign.readers import ModelSettings, lineage
 from svmqp.oracle.scoring import evaluate, plane_objective
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index, Mask, Rows, Vector, dense
 from svmqp.support.errors import InputError
 from svmqp.support.objects import ObjectRows
-from svmqp.terms.instance import Instance
 
 SINGLE_ROUNDING = 1e-6  # of the largest entry: the model may have seen the rows in float32
 WHOLE = "all"  # names the only part of a model that has no pairs of classes
@@ -133,7 +132,7 @@ def in_raw_scale(answer: Candidate, data: TrainingSet) -> Candidate:
 
     A library divides by ρ, to put the margins at ±1. They belong at ±ρ, and Σα = νn tells ρ.
     """
-    if data.classes is None or not isinstance(data, Instance) or data.machine.spread != "rho":
+    if data.classes is None or not has_terms(data) or data.machine.spread != "rho":
         return answer
     claim = replace(Claim.of(answer, data), spread=1.0)
     if claim.coef is not None:
