@@ -58,13 +58,14 @@ def _bound_of_block(block: Matrix) -> Fractions:
 
 
 def made_dominant(P: sp.sparray, rows: Index) -> sp.csc_matrix | None:
-    """Return P with a dominant diagonal in these rows, or None if that takes more than rounding.
+    """Return P with a dominant diagonal in these rows, or None unless they are a Laplacian.
 
-    A graph's Laplacian is dominant, but rounding its product with a factor can make it indefinite.
+    A graph's Laplacian has no positive entry off its diagonal, and is dominant. Rounding its
+    product with a factor can leave it just short of that, and indefinite.
     """
     block, raised = sp.csr_array(P)[rows][:, rows].toarray(), sp.lil_array(P)
     diagonal, lacking = block.diagonal(), _lack_of_dominance(block) / 2
-    if (lacking > ROUNDING * diagonal).any():
+    if (block > np.diag(diagonal)).any() or (lacking > ROUNDING * diagonal).any():
         return None
     raised[rows, rows] = np.where(lacking > 0, np.nextafter(diagonal + lacking, np.inf), diagonal)
     return sp.csc_matrix(raised)
