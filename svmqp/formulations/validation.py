@@ -1,8 +1,8 @@
 """Refuse what is not a convex QP, with an InputError that names the expression at fault.
 
-Throughout, `what` is the subject of that message, such as "The objective". A checked copy is one that
-the `Rewriter` has put in a form that CVXPY compiles correctly, with no infinite bounds. A `sense` is the
-curvature that an expression must have: CONVEX, AFFINE or CONCAVE.
+Throughout, `what` is the subject of that message, such as "The objective". A checked copy is one
+that the `Rewriter` has put in a form that CVXPY compiles correctly, with no infinite bounds. A
+`sense` is the curvature that an expression must have: CONVEX, AFFINE or CONCAVE.
 """
 
 from __future__ import annotations
