@@ -11,7 +11,7 @@ import numpy as np
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.machines.base import Machine
 from svmqp.sensitivity.grid import Fold, formulation_for
-from svmqp.sensitivity.scores import snap_ties
+from svmqp.sensitivity.scores import snap_ties, snap_ties_by_plane
 from svmqp.solving.agreement import is_built_in
 from svmqp.solving.answers import TermsAnswer
 from svmqp.solving.driver import solve_on_own_engine
@@ -70,7 +70,7 @@ class SharedGram:
 
 
 class FoldFits:
-    """Fits one machine after another to a fold's training rows, with repeated rows merged."""
+    """Fits one machine after another to a fold's training rows. With terms, repeats are merged."""
 
     def __init__(
         self, formulation: MachineFormulation, gram: SharedGram, fold: Fold, tol: float
@@ -83,6 +83,8 @@ class FoldFits:
 
     def fit(self, machine: Machine) -> tuple[Solution, Vector]:
         """Return the verified optimum, and its decision values on the held-out rows."""
+        if not self._formulation.has_terms:
+            return self._without_terms(machine)
         formulation = formulation_for(self._formulation, self._merged.instance, machine)
         found = self._on_shared_gram(formulation) if self._gram.can_solve(formulation) else None
         if found is None:
@@ -93,17 +95,22 @@ class FoldFits:
         self._last = found[0]
         return found
 
+    def _without_terms(self, machine: Machine) -> tuple[Solution, Vector]:
+        """Return what `fit` does, from zero: where w is not unique, a start would choose it."""
+        formulation = formulation_for(self._formulation, self._merged.original, machine)
+        solution = solve_on_own_engine(formulation, tol=self._tol, progress=False)
+        Z = self.fold.held_out(self._gram.data)
+        return solution, snap_ties_by_plane(solution.decision_function(Z), solution, Z)
+
     def _by_solve(self, formulation: MachineFormulation) -> tuple[Solution, Vector]:
         solution = _solve_near(formulation, self._last, self._tol)
-        whole, (train, test) = self._gram.data, self.fold
-        Z = whole.X[test][:, train] if whole.kernel.is_precomputed else whole.X[test]
-        answer = solution.evaluation
+        answer, Z = solution.evaluation, self.fold.held_out(self._gram.data)
         if solution.precision != "float64":
             return solution, snap_ties(solution.decision_function(Z), answer, None)
         if answer.has_own_w:
             g = answer.point.predictor(answer.instance).scores(Z)
             return solution, self._decision(answer, g, None)
-        g, sizes = whole.kernel.gram(Z, answer.instance.X).times(answer.dual_coef)
+        g, sizes = self._gram.data.kernel.gram(Z, answer.instance.X).times(answer.dual_coef)
         return solution, self._decision(answer, g, sizes)
 
     def _on_shared_gram(self, formulation: MachineFormulation) -> tuple[Solution, Vector] | None:

@@ -9,17 +9,17 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from sklearn.model_selection import check_cv
 
 from svmqp.formulations import Primal
 from svmqp.formulations.machine_formulation import MachineFormulation
+from svmqp.formulations.model import as_formulation
 from svmqp.kernels import Kernel
-from svmqp.machines.base import Machine
+from svmqp.machines.base import C_of, Machine
 from svmqp.solving.agreement import is_built_in
-from svmqp.support import tables
-from svmqp.support.arrays import Index
-from svmqp.support.errors import InputError
-from svmqp.terms.form import require_sound_terms
+from svmqp.solving.solution import Solution
+from svmqp.support import inputs, tables
+from svmqp.support.arrays import Index, Rows
+from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.terms.instance import Instance
 
 MOST_CELLS = 100_000  # more is likely to be a mistake
@@ -53,6 +53,8 @@ class ParameterGrid:
                 changes[owners[name]][name.removeprefix(f"{owners[name]}__")] = value
             grid.machines[cell] = _changed(data.machine, changes["machine"])
             grid.kernels[cell] = _changed(data.kernel, changes["kernel"])
+            if (C := C_of(grid.machines[cell])) is not None:  # a user's machine need not check it
+                inputs.positive_number("C", C, infinite=True)
         return grid
 
     @property
@@ -75,14 +77,30 @@ class ParameterGrid:
         return [sorted(cells, key=sort_key) for cells in groups.values()]
 
 
+def as_machine_formulation(given: Any, tool: str) -> MachineFormulation:
+    """Return `given`, or raise unless it can be posed on other rows and with other parameters."""
+    if isinstance(given, Solution):
+        raise InputError(f"{tool} takes a formulation. Give solution.formulation.")
+    if not isinstance(formulation := as_formulation(given, tool), MachineFormulation):
+        raise NotApplicableError(
+            f"{tool} does not apply to a modified model or one of your own: its declaration fixes "
+            "its rows and parameters, so it cannot be posed again. Write it as a machine."
+        )
+    return formulation
+
+
+def with_kernel(data: Instance, kernel: Kernel) -> Instance:
+    """Return the same rows under a kernel of the grid. Raise InputError if it cannot take them."""
+    if kernel != data.kernel:
+        kernel.validate(data.spanning_rows)
+    return replace(data, kernel=kernel)
+
+
 def formulation_for(
     formulation: MachineFormulation, data: Instance, machine: Machine
 ) -> MachineFormulation:
     """Return the same kind of formulation for `machine` on `data`. Raise if it is infeasible."""
-    data = replace(data, machine=machine)
-    machine.validate(data.sample)
-    if machine.is_own:
-        require_sound_terms(machine, data.sample.take(data.included))
+    data = replace(data, machine=machine).validated()
     # The textbook primals are each for a hard margin or a soft one.
     changes_kind = isinstance(formulation, Primal) and data.hard != formulation.instance.hard
     return Primal.of(data) if changes_kind and is_built_in(formulation) else formulation.on(data)
@@ -132,9 +150,16 @@ class Fold(NamedTuple):
     train: Index
     test: Index
 
+    def held_out(self, data: Instance) -> Rows:
+        """Return the test rows, as a fit to the training rows takes them."""
+        Z = data.X[self.test]
+        return Z[:, self.train] if data.kernel.is_precomputed else Z
+
 
 def folds_of(data: Instance, cv: Any, groups: Any) -> list[Fold] | None:
     """Return the folds that GridSearchCV would make, or None for leave-one-out."""
+    from sklearn.model_selection import check_cv  # slow to import, and only `tune` needs it
+
     is_splitter = hasattr(cv, "split") and not isinstance(cv, str)
     tables.require_equal_indexes({"X": data.index, "groups": tables.index_of(groups)})
     if groups is not None and not is_splitter:

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from svmqp.data.tasks import CLASSIFICATION, REGRESSION
-from svmqp.formulations.machine_formulation import MachineFormulation
+from svmqp.data.tasks import REGRESSION
+from svmqp.sensitivity.grid import Fold, as_machine_formulation
 from svmqp.solving.answers import TermsAnswer
 from svmqp.solving.driver import solve_on_own_engine
-from svmqp.solving.solution import Solution, require_optimum
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Vector, read_only, with_rows
-from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError, applicable
+from svmqp.support.errors import InputError, NotApplicableError, SvmqpError, applicable
 from svmqp.support.monitor import Progress
 from svmqp.support.report import Report, Reported, listing, plain_values
 from svmqp.support.threads import numerical_work
@@ -32,7 +32,7 @@ UNWEIGHTED = ("gram", "features", "diagonal")  # what an instance caches that no
 METHODS = {
     "unchanged": "the full fit is optimal without the row",
     "updated": "from the full fit, on one factorisation",
-    "refitted": "by a warm-started solve",
+    "refitted": "by a solve of its own",
 }
 
 
@@ -40,7 +40,7 @@ def leave_one_out(solution: Solution, *, progress: bool | None = None) -> LeaveO
     """Return what n refits would predict, each without one row and for that row.
 
     Every fit passes the check of `solve`, at the solution's `tol`. class_weight="balanced" is
-    worked out on the rows of each fit.
+    worked out on the rows of each fit. A machine without terms is posed and solved n times.
 
     Args:
         solution: The verified optimum of an unmodified machine, on all the rows.
@@ -54,29 +54,45 @@ def leave_one_out(solution: Solution, *, progress: bool | None = None) -> LeaveO
         NotApplicableError: The model is modified, or is not a machine.
         ConvergenceError: A fit did not pass the check.
     """
-    require_optimum(solution, "leave_one_out")
-    data, fits = solution.evaluation.instance, _FitsWithoutRow(solution)
-    decision, predictions, methods = np.empty(data.n), [], []
+    if not isinstance(solution, Solution):
+        raise InputError("leave_one_out takes a Solution. Call solve on the formulation first.")
+    fits = _FitsWithoutRow(solution)
+    data, decision, predictions, methods = fits.data, np.array(solution.decision_values), [], []
     with Progress(progress, "rows", data.n) as bar, numerical_work():
         for row in np.flatnonzero(data.included).tolist():
             _require_solvable(data, row)
         for row in range(data.n):
-            fit, method = fits.without(row)
-            decision[row] = fit.decision_values[row]
+            try:
+                fit, decision[row], method = fits.without(row)
+            except SvmqpError as error:
+                error.args = (f"Without {data.row_name(row)}: {error}",)
+                raise
             predictions.append(None if fit.is_degenerate else fit.predictions(decision[[row]]))
             methods.append(method)
             bar.advance()
-    return LeaveOneOut(solution, decision, predictions, np.array(methods), fits.has_memory)
+    return LeaveOneOut(solution, decision, predictions, np.array(methods), fits.lacks_memory)
 
 
 class _FitsWithoutRow:
     """Finds the optimum without a row, by the cheapest of the METHODS that passes the check."""
 
     def __init__(self, full: Solution) -> None:
-        self.full, self.data = full, full.evaluation.instance
+        self.full, self.formulation = (
+            full,
+            as_machine_formulation(full.formulation, "leave_one_out"),
+        )
+        data = self.data = self.formulation.instance
+        if full.status != "optimal" or (data.has_terms and not full.has_active_set):
+            raise InputError(
+                "leave_one_out needs a refined, optimal solution. Solve with refine=True."
+            )
+        needed = BYTES_PER_ENTRY * len(data.terms) ** 2 if data.has_terms else 0.0
+        self.lacks_memory = needed > data.memory_limit
+
+    @cached_property
+    def pins_b(self) -> bool:
         terms = self.data.terms
-        self.has_memory = BYTES_PER_ENTRY * len(terms) ** 2 <= self.data.memory_limit
-        self.pins_b = not terms.constrained or terms.totals(full.evaluation.free).all()
+        return bool(not terms.constrained or terms.totals(self.full.evaluation.free).all())
 
     @cached_property
     def tableau(self) -> Tableau:
@@ -84,19 +100,29 @@ class _FitsWithoutRow:
 
         return Tableau(self.full.evaluation)
 
-    def without(self, row: int) -> tuple[Solution, str]:
-        """Return the verified optimum without this row, and the method that found it."""
+    def without(self, row: int) -> tuple[Solution, Any, str]:
+        """Return the verified optimum without this row, its decision there, and the method used."""
+        if not self.data.included[row]:
+            return self.full, self.full.decision_values[row], "unchanged"
+        if self.data.has_terms:
+            fit, method = self._with_weight_zero(row)
+            return fit, fit.decision_values[row], method
+        # Any part of a primal may depend on any row, even one that is no support vector.
+        fold = Fold(np.delete(np.arange(self.data.n), row), np.array([row]))
+        formulation = self.formulation.on(self.data.take(fold.train).rebalanced())
+        fit = solve_on_own_engine(formulation, tol=self.full.tol, progress=False)
+        return fit, fit.decision_function(fold.held_out(self.data))[0], "refitted"
+
+    def _with_weight_zero(self, row: int) -> tuple[Solution, str]:
+        """Return the optimum of the terms with this row's weight at 0, and the method used."""
         data, tol = _without(self.data, row), self.full.tol
-        if not self.data.included[row] or self._is_unchanged(data):
+        if self._is_unchanged(data):
             return self.full, "unchanged"
-        formulation = cast(MachineFormulation, self.full.formulation).on(data)
-        for answer in self.tableau.attempts(data) if self.has_memory else ():
+        formulation = self.formulation.on(data)
+        for answer in () if self.lacks_memory else self.tableau.attempts(data):
             if (fit := Solution(TermsAnswer(formulation, answer), tol)).status == "optimal":
                 return fit, "updated"
-        try:
-            fit = solve_on_own_engine(formulation, tol=tol, start=self.full, progress=False)
-        except ConvergenceError as error:
-            raise ConvergenceError(f"Without {self.data.row_name(row)}: {error}") from error
+        fit = solve_on_own_engine(formulation, tol=tol, start=self.full, progress=False)
         return fit, "refitted"
 
     def _is_unchanged(self, data: Instance) -> bool:
@@ -125,7 +151,7 @@ def _require_solvable(data: Instance, row: int) -> None:
     """Raise InputError if the problem without this row has no optimum."""
     start = f"leave_one_out cannot leave out {data.row_name(row)}"
     if data.classes is not None and (data.included & (data.y == data.y[row])).sum() == 1:
-        label = data.classes.tolist()[int(data.y[row] > 0)]
+        label = data.classes.tolist()[data.task.class_numbers(data.y)[row]]
         raise InputError(
             f"{start}: it is the only row of class {label!r} with any weight. "
             "Each class needs two rows."
@@ -133,7 +159,7 @@ def _require_solvable(data: Instance, row: int) -> None:
     if data.included.sum() == 1:
         raise InputError(f"{start}: it is the only row with any weight. Give two rows or more.")
     try:
-        data.machine.validate(_without(data, row).sample)
+        data.machine.validate(_without(data, row).rows_for_primal)
     except InputError as error:
         raise InputError(f"{start}. Without it, {error}") from None
 
@@ -147,14 +173,14 @@ class LeaveOneOut(Reported):
         decision: Vector,
         predictions: Sequence[NDArray[Any] | None],
         methods: NDArray[np.str_],
-        had_memory: bool,
+        lacked_memory: bool,
     ) -> None:
         self.solution = solution
         self.decision = read_only(decision)
-        """The decision value at xᵢ of the fit without row i."""
+        """The decision value at xᵢ of the fit without row i, in a column for each plane."""
         self.methods = read_only(methods)
         """How each fit was found: "unchanged", "updated" or "refitted"."""
-        self._data, self._had_memory = solution.evaluation.instance, had_memory
+        self._data, self._lacked_memory = solution.formulation.instance, lacked_memory
         self._degenerate = [row for row, found in enumerate(predictions) if found is None]
         self._predictions = np.zeros(0) if self._degenerate else np.concatenate(predictions)  # type: ignore[arg-type]
 
@@ -177,7 +203,7 @@ class LeaveOneOut(Reported):
     @property
     def measure(self) -> str:
         """The name of the quantity that `error` is."""
-        if self._data.task == CLASSIFICATION:
+        if self._data.classes is not None:
             return "misclassification rate"
         return "mean squared error" if self._data.task == REGRESSION else "share of novelties"
 
@@ -203,11 +229,9 @@ class LeaveOneOut(Reported):
         columns = data.task.columns(self.decision, data.y, data.classes)
         if not self._degenerate:
             columns |= {"prediction": self.predictions, "loss": self.losses}
-        columns |= {
-            "full_decision": self.solution.decision_values,
-            "weight": data.weights,
-            "method": self.methods,
-        }
+        full = data.task.columns(self.solution.decision_values, data.y, data.classes)
+        columns |= {f"full_{name}": full[name] for name in full if name.startswith("decision")}
+        columns |= {"weight": data.weights, "method": self.methods}
         return pd.DataFrame(columns, index=data.index)
 
     def to_dict(self) -> dict[str, Any]:
@@ -225,7 +249,7 @@ class LeaveOneOut(Reported):
             for method, meaning in METHODS.items()
             if (count := int((self.methods == method).sum())) or method == "refitted"
         ]
-        if self.refits and not self._had_memory:
+        if self.refits and self._lacked_memory:
             fits.append(("memory", "the factorisation would pass memory_limit; raise it for speed"))
         lines = [("problem", repr(self.solution.formulation)), (self.measure, error)]
         return Report(

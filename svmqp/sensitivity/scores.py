@@ -12,7 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from svmqp.data.tasks import DETECTION
-from svmqp.support.arrays import ROUNDING, Index, Vector, with_rows
+from svmqp.solving.solution import Solution
+from svmqp.support.arrays import ROUNDING, Index, Rows, Vector, with_rows
 from svmqp.support.errors import InputError
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import terms_on_margin
@@ -33,11 +34,31 @@ def snap_ties(decision: Vector, answer: Evaluation, sizes: Vector | None) -> Vec
     rounding = rounding_bounds[terms_on_margin(answer)].max(initial=least)
     if answer.has_own_w:
         rounding = max(rounding, ERROR_FROM_W * answer.scale)
-    errors = np.full(len(decision), rounding)
-    if sizes is not None and answer.sizes.any():
-        errors *= np.clip(sizes / answer.sizes.max(), 0, 1)
+    shares = 1.0 if sizes is None or not answer.sizes.any() else sizes / answer.sizes.max()
+    return _snapped(decision, rounding, shares, answer.terms.has_intercept)
+
+
+def snap_ties_by_plane(decision: Vector, solution: Solution, Z: Rows | None) -> Vector:
+    """Return what `snap_ties` does, for each plane of a machine without terms.
+
+    Z is the rows that `decision` is of. None gives each row the error of a row on the margin.
+    """
+    data, columns = solution.data, []
+    for f, plane in zip(decision.reshape(len(decision), -1).T, solution.planes, strict=True):
+        shares: Vector | float = 1.0
+        if Z is not None and not data.explicit and plane.sizes.any():
+            _, sizes = data.kernel.gram(Z, data.spanning_rows).times(plane.expansion)
+            shares = sizes / plane.sizes.max()
+        rounding = max(plane.boundary_rounding, ERROR_FROM_W * plane.f_scale)
+        columns.append(_snapped(f, rounding, shares, data.intercept != "none"))
+    return np.transpose(columns).reshape(decision.shape)
+
+
+def _snapped(decision: Vector, rounding: float, shares: Vector | float, has_b: bool) -> Vector:
+    """Return the values with their ties made exact. Each row's error is a share of `rounding`."""
+    errors = np.full(len(decision), rounding) * np.clip(shares, 0, 1)
     # The error of b moves all rows alike, so it can change a sign but not a rank.
-    is_zero = np.abs(decision) <= (rounding if answer.terms.has_intercept else errors)
+    is_zero = np.abs(decision) <= (rounding if has_b else errors)
     order = np.argsort(decision)
     values, errors = np.where(is_zero, 0.0, decision)[order], errors[order]
     starts = np.append(True, np.diff(values) > np.maximum(errors[1:], errors[:-1]))

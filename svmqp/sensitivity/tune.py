@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,19 +12,26 @@ import joblib
 import numpy as np
 
 from svmqp.formulations import Formulation
-from svmqp.formulations.base import QPModel
 from svmqp.formulations.machine_formulation import MachineFormulation
-from svmqp.formulations.model import as_formulation
 from svmqp.kernels import Kernel
 from svmqp.machines.base import Machine
 from svmqp.sensitivity.fits import FoldFits, SharedGram
-from svmqp.sensitivity.grid import Cell, Fold, ParameterGrid, folds_of, formulation_for
+from svmqp.sensitivity.grid import (
+    Cell,
+    Fold,
+    ParameterGrid,
+    as_machine_formulation,
+    folds_of,
+    formulation_for,
+    with_kernel,
+)
 from svmqp.sensitivity.leave_one_out import leave_one_out
-from svmqp.sensitivity.scores import Scorer, snap_ties
+from svmqp.sensitivity.scores import Scorer, snap_ties, snap_ties_by_plane
 from svmqp.solving.driver import solve_on_own_engine
+from svmqp.solving.many import require_job_count
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix, read_only
-from svmqp.support.errors import InputError, NotApplicableError, SvmqpError
+from svmqp.support.errors import InputError, SvmqpError
 from svmqp.support.inputs import positive_number
 from svmqp.support.monitor import Progress
 from svmqp.support.report import Report, Reported
@@ -71,16 +77,8 @@ def tune(
         InputError: An argument is unusable. If every cell fails, the first one's error is raised.
         NotApplicableError: The model is modified, or is not a machine.
     """
-    if isinstance(formulation, Solution):
-        raise InputError("tune takes a formulation. Give solution.formulation.")
-    formulation = as_formulation(formulation, "tune")
-    if isinstance(formulation, QPModel) or not isinstance(formulation, MachineFormulation):
-        raise NotApplicableError(
-            "tune does not apply to a modified model or one of your own: its declaration fixes "
-            "its rows and parameters, so it cannot be posed on a fold. Write it as a machine."
-        )
-    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
-        raise InputError(f"n_jobs must be a count of workers, or -1 for all cores, not {n_jobs!r}.")
+    formulation = as_machine_formulation(formulation, "tune")
+    require_job_count(n_jobs)
     data = formulation.instance
     cells, score = ParameterGrid.of(data, grid), Scorer.of(data, scoring)
     search = GridSearch(formulation, folds_of(data, cv, groups), score, positive_number("tol", tol))
@@ -117,14 +115,12 @@ class GridSearch:
         advance: Callable[[], None] = lambda: None,
     ) -> Outcomes:
         """Return each cell's score on each fold, or its first error. The cells share `kernel`."""
-        data = replace(self.formulation.instance, kernel=kernel)
-        gram, outcomes = SharedGram(data), dict[Cell, Any]({cell: [] for cell in machines})
         try:
-            if kernel != self.formulation.kernel:
-                kernel.validate(data.X)
+            data = with_kernel(self.formulation.instance, kernel)
         except InputError as error:
             return dict.fromkeys(machines, error)
 
+        gram, outcomes = SharedGram(data), dict[Cell, Any]({cell: [] for cell in machines})
         with numerical_work():
             for k, fold in enumerate(self.folds or [None]):
                 fits = None if fold is None else FoldFits(self.formulation, gram, fold, self.tol)
@@ -146,10 +142,15 @@ class GridSearch:
             formulation_for(self.formulation, data, machine), tol=self.tol, progress=False
         )
         left_out = leave_one_out(whole, progress=False)
-        answer, sizes = whole.evaluation, None  # with an intercept, each row has its own b
-        if not (data.explicit or answer.terms.has_intercept):
-            sizes = answer.sizes - np.abs(answer.dual_coef) * data.diagonal
-        decision = snap_ties(left_out.decision, answer, sizes)
+        decision = left_out.decision
+        # Each row has its own w and b. Without either, its error shrinks with its kernel values.
+        has_w_or_b = data.explicit or data.intercept != "none"
+        if data.has_terms:
+            answer = whole.evaluation
+            sizes = None if has_w_or_b else answer.sizes - np.abs(answer.dual_coef) * data.diagonal
+            decision = snap_ties(decision, answer, sizes)
+        elif has_w_or_b:
+            decision = snap_ties_by_plane(decision, whole, None)
         return self.score(data, np.arange(data.n), decision, left_out.predictions)
 
 
@@ -246,7 +247,7 @@ class Tuning(Reported):
     @cached_property
     def best(self) -> Solution:
         """The best cell on all rows. It is solved on first use, so its failure loses no score."""
-        data = replace(self._formulation.instance, kernel=self._grid.kernels[self.best_index])
+        data = with_kernel(self._formulation.instance, self._grid.kernels[self.best_index])
         best = formulation_for(self._formulation, data, self._grid.machines[self.best_index])
         return solve_on_own_engine(best, tol=self._tol)
 
