@@ -188,7 +188,7 @@ def test_what_float64_cannot_verify_is_refitted():
     found = agreeing(machine, *data(machine, 8), kernel=svmqp.Gaussian(gamma=1e-5))
     assert found.solution.precision == "extended"
     assert found.refits > 0
-    assert f"{found.refits}: by a warm-started solve" in str(found)
+    assert f"{found.refits}: by a solve of its own" in str(found)
 
 
 def test_a_wrong_update_is_never_returned(monkeypatch):
