@@ -183,3 +183,15 @@ def test_a_modified_model_must_be_written_as_a_machine():
             tool(modified, {"C": [1]})
     with pytest.raises(svmqp.NotApplicableError, match="Write it as a machine"):
         svmqp.leave_one_out(svmqp.solve(modified))
+
+
+@pytest.mark.parametrize("side", [svmqp.Primal, svmqp.Dual])
+@pytest.mark.parametrize("unit", [1, 1e5 / 3])
+def test_a_centred_constraint_does_not_pin_b(side, unit):
+    rows = np.delete(np.arange(14, 26), 9)
+    s = svmqp.solve(side(page.Fair(c=0.02 * unit), X[rows], y[rows], extra={"z": unit * z[rows]}))
+    # The hinge loss is flat in b between two of its kinks, where as many rows pull each way.
+    kinks = np.sort(s.data.y - X[rows] @ s.w)
+    k = np.sum(y[rows] == "yes")
+    np.testing.assert_allclose(s.b_interval, kinks[k - 1 : k + 1], atol=1e-9)
+    assert s.b == pytest.approx(kinks[k - 1 : k + 1].mean(), abs=1e-9)

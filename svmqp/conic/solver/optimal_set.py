@@ -18,7 +18,7 @@ import scipy.optimize
 import scipy.sparse as sp
 
 from svmqp.conic.check.point import QPPoint
-from svmqp.support.arrays import ROUNDING, Mask, Vector
+from svmqp.support.arrays import ROUNDING, TINY, Index, Mask, Vector
 
 NOISE = 8 * ROUNDING  # of the largest multiplier: a smaller one counts as 0
 TIGHT = 1e-10  # of a row's magnitudes: a smaller slack counts as 0
@@ -34,14 +34,15 @@ class Moves(NamedTuple):
     is_free: Mask
 
     @classmethod
-    def at(cls, point: QPPoint, held: sp.csr_array) -> Moves:
-        """Return the steps from this optimum that also keep `held` @ (x, y) as it is."""
+    def at(cls, point: QPPoint, functions: sp.csr_array) -> Moves:
+        """Return the steps from this optimum that also hold all of `functions` but the last."""
         qp, y, slack = point.qp, point.y, np.maximum(-point.excess, 0.0)
         A, equal = sp.csr_array(qp.A), qp.is_equality
         is_active = equal | (y > NOISE * np.abs(y).max(initial=0.0))
         is_tight = is_active | (slack <= TIGHT * point.sums.excess_sizes)
         on_x = sp.vstack([sp.csr_array(qp.P), A[is_active]])
-        E = sp.vstack([sp.block_diag([on_x, A.T]), held], format="csr")
+        E = sp.vstack([sp.block_diag([on_x, A.T]), functions[:-1]], format="csr")
+        E = _without_rounding(E, functions[[-1]].nonzero()[1])
         signs = -sp.eye_array(len(y), format="csr")[~equal]
         G = sp.block_diag([A[~is_active], signs], format="csr")
         h = np.append(slack[~is_active], np.maximum(y[~equal], 0.0))
@@ -65,6 +66,23 @@ class Moves(NamedTuple):
         return step
 
 
+def _without_rounding(E: sp.csr_array, columns: Index) -> sp.csr_array:
+    """Return E with 0 for the entries of these columns that are only rounding.
+
+    Σ(zᵢ − z̄)f(xᵢ) gives b a coefficient near 1e-17, which must not pin it. An entry is taken as a
+    share of its row's largest, and compared with the other shares in its column.
+    """
+    entries = E.tocoo()
+    largest = abs(E).max(axis=1).toarray().ravel()
+    shares = np.abs(entries.data) / np.maximum(largest[entries.row], TINY)
+    for column in columns:
+        own = entries.col == column
+        entries.data = np.where(
+            own & (shares <= NOISE * shares[own].max(initial=0)), 0, entries.data
+        )
+    return sp.csr_array(entries)
+
+
 def _not_pinned(E: sp.csr_array, is_free: Mask) -> Mask:
     """Return the entries of d that stay free once each equation with one unknown has set it to 0.
 
@@ -81,7 +99,7 @@ def range_of(point: QPPoint, functions: sp.csr_array) -> tuple[float, float]:
 
     The others are held at their values.
     """
-    moves, cost = Moves.at(point, functions[:-1]), functions[[-1]].toarray()[0]
+    moves, cost = Moves.at(point, functions), functions[[-1]].toarray()[0]
     if not cost[moves.is_free].any():
         return 0.0, 0.0
     down, up = moves.best(cost), moves.best(-cost)
@@ -93,7 +111,7 @@ def range_of(point: QPPoint, functions: sp.csr_array) -> tuple[float, float]:
 def moved(point: QPPoint, functions: sp.csr_array, change: float) -> QPPoint:
     """Return an optimum at which the last function has moved by `change`, and no other has."""
     cost = functions[[-1]].toarray()[0]
-    step = Moves.at(point, functions[:-1]).best(cost, change)
+    step = Moves.at(point, functions).best(cost, change)
     assert step is not None  # the cost is fixed, so it is bounded
     y = point.y + step[len(point.x) :]
     is_gone = np.abs(y) <= NOISE * np.abs(point.y)
