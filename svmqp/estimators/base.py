@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from svmqp import kernels
@@ -28,6 +29,7 @@ from svmqp.support.arrays import Index, Matrix, Rows, Vector, read_only, squared
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 from svmqp.support.objects import ObjectRows
 from svmqp.support.tables import numbered_as
+from svmqp.terms.instance import Instance
 
 # How scikit-learn validates X. It leaves NaN to `as_rows`, whose error names the row.
 ROWS = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
@@ -36,24 +38,20 @@ ROUNDING_VARIANCE = 1e-28  # of the mean's square: what rounding leaves of a con
 Result = TypeVar("Result")
 
 
-class Estimator(BaseEstimator, ABC):
-    """A machine under scikit-learn's names. `solutions_` holds its verified optima, unscaled."""
+class KernelEstimator(BaseEstimator):
+    """Reads scikit-learn's input, and solves on svmqp's own engines. `solutions_` is the fit."""
 
     kernel: Any
-    degree: int
-    gamma: float | str
-    coef0: float
     tol: float
     time_limit: float | None
     memory_limit: float
     verbose: bool
+    solutions_: Mapping[Pair, Solution]
+    rows_: Mapping[Pair, Index]
 
     def _store_arguments(self, parameters: dict[str, Any]) -> None:
         """Store the arguments of `__init__`, given its `locals()`."""
         self.__dict__.update({name: parameters[name] for name in parameters if name != "self"})
-
-    @abstractmethod
-    def _machine(self) -> Machine: ...
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -62,7 +60,89 @@ class Estimator(BaseEstimator, ABC):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_decisions")
+        return hasattr(self, "solutions_")
+
+    def _begin_fit(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[kernels.Kernel | None, Rows, Any, Vector]:
+        """Forget the last fit, and return what `_read` does, with the validated weights."""
+        self.__dict__.pop("solutions_", None)  # a failed fit must not predict with half the last
+        with tables.naming_rows(X, y, sample_weight):
+            own_kernel, X, y = self._read(X, y)
+            weights = inputs.as_sample_weights(sample_weight, X.shape[0])
+        if not weights.any():
+            raise InputError("Every sample weight is zero. Give some rows a weight.")
+        return own_kernel, X, y, weights
+
+    def _read(self, X: Any, y: Any) -> tuple[kernels.Kernel | None, Rows, Any]:
+        """Return a callable kernel fitted to the rows (else None), and the validated X and y."""
+        if y is not None and tables.index_of(X) is not None:
+            inputs.as_classes(y, len(X))  # unlike scikit-learn, it names a missing label's row
+        elif tables.index_of(y) is not None or tables.has_arrow_nulls(y):
+            inputs.as_classes(y, len(y))
+        kernel, rows = None, None
+        own = kernels.as_kernel(self.kernel) if callable(self.kernel) else None
+        if isinstance(own, kernels.Function):
+            kernel, rows = own.read("X", X)
+        if isinstance(rows, ObjectRows):  # they have no features for scikit-learn to check
+            y = self._validated(np.zeros(rows.shape), y)[1]
+            del self.n_features_in_
+            return kernel, rows, y
+        X, y = self._validated(_without_nulls(X), y)
+        self._sparse_type = type(X) if sp.issparse(X) else None
+        return kernel, numbered_as(X, inputs.as_rows("X", X)), y
+
+    def _validated(self, X: Any, y: Any) -> tuple[Rows, Any]:
+        X, y = validate_data(self, X, y, y_numeric=not is_classifier(self), **ROWS)
+        if is_classifier(self):
+            check_classification_targets(y)
+        return X, y
+
+    def _solved(self, solver: Callable[..., Result], problem: object) -> Result:
+        """Return the verified optimum, or the best attempt if the user set `time_limit`."""
+        try:
+            return solver(
+                problem,
+                tol=self.tol,
+                strategy="working_set",  # svmqp's own engine, without OSQP
+                time_limit=self.time_limit,
+                progress=bool(self.verbose),
+            )
+        except ConvergenceError as error:
+            if error.solution is None or self.time_limit is None:
+                raise
+            warnings.warn(str(error), ConvergenceWarning, stacklevel=5)
+            return error.solution
+
+    @property
+    def solution_(self) -> Solution:
+        """The Solution, where there is only one."""
+        check_is_fitted(self)
+        if len(self.solutions_) > 1:
+            raise NotApplicableError("Each pair of classes has a solution. Use solutions_[i, j].")
+        return self.solutions_[0, 1]
+
+    def _new_rows(self, X: Any) -> Rows:
+        """Return validated rows to predict on."""
+        if not hasattr(self, "n_features_in_"):  # the rows are objects, which the kernel reads
+            return self._first_instance().new_rows(X)
+        return inputs.as_rows("X", validate_data(self, _without_nulls(X), reset=False, **ROWS))
+
+    def _first_instance(self) -> Instance:
+        return self.solutions_[0, 1].formulation.instance
+
+
+class Estimator(KernelEstimator, ABC):
+    """A built-in machine under the names of `sklearn.svm`. Its `solutions_` are unscaled."""
+
+    solutions_: StoredSolutions
+    rows_: PairRows
+    degree: int
+    gamma: float | str
+    coef0: float
+
+    @abstractmethod
+    def _machine(self) -> Machine: ...
 
     # Fitting
 
@@ -89,13 +169,8 @@ class Estimator(BaseEstimator, ABC):
         return self._fit(X, y, sample_weight)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        self.__dict__.pop("_decisions", None)  # a failed fit must not predict with half the last
         names = Names.of(X, y)
-        with tables.naming_rows(X, y, sample_weight):
-            own_kernel, X, y = self._read(X, y)
-            weights = inputs.as_sample_weights(sample_weight, X.shape[0])
-        if not weights.any():
-            raise InputError("Every sample weight is zero. Give some rows a weight.")
+        own_kernel, X, y, weights = self._begin_fit(X, y, sample_weight)
         self.shape_fit_, self._gamma = X.shape, _resolved_gamma(self, X, weights)
         self.kernel_ = _resolved_kernel(self, self._gamma)
         if own_kernel is not None:
@@ -106,30 +181,9 @@ class Estimator(BaseEstimator, ABC):
         self.n_iter_ = np.array(steps, np.int32) if is_classifier(self) else steps[0]
         self.rows_ = PairRows(positions)
         self._set_attributes(solutions)
-        self.solutions_ = StoredSolutions(X, self.rows_, solutions, names)
-        self._decisions = Decisions(self.solutions_)
+        stored = StoredSolutions(X, self.rows_, solutions, names)
+        self._decisions, self.solutions_ = Decisions(stored), stored
         return self
-
-    def _read(self, X: Any, y: Any) -> tuple[kernels.Kernel | None, Rows, Any]:
-        """Return a callable kernel fitted to the rows (else None), and the validated X and y."""
-        if y is not None and tables.index_of(X) is not None:
-            inputs.as_classes(y, len(X))  # unlike scikit-learn, it names a missing label's row
-        elif tables.index_of(y) is not None or tables.has_arrow_nulls(y):
-            inputs.as_classes(y, len(y))
-        kernel, rows = None, None
-        own = kernels.as_kernel(self.kernel) if callable(self.kernel) else None
-        if isinstance(own, kernels.Function):
-            kernel, rows = own.read("X", X)
-        if isinstance(rows, ObjectRows):  # they have no features for scikit-learn to check
-            y = self._validated(np.zeros(rows.shape), y)[1]
-            del self.n_features_in_
-            return kernel, rows, y
-        X, y = self._validated(_without_nulls(X), y)
-        self._sparse_type = type(X) if sp.issparse(X) else None
-        return kernel, numbered_as(X, inputs.as_rows("X", X)), y
-
-    def _validated(self, X: Any, y: Any) -> tuple[Rows, Any]:
-        return validate_data(self, X, y, y_numeric=True, **ROWS)
 
     def _formulate(self, X: Rows, y: Any, **options: Any) -> MachineFormulation:
         return Dual(self._machine(), X, y, memory_limit=self.memory_limit, **options)
@@ -138,22 +192,6 @@ class Estimator(BaseEstimator, ABC):
         """Return each row's index among the classes, and the solution of each pair."""
         dual = self._formulate(X, y, kernel=self.kernel_, sample_weight=weights)
         return np.zeros(X.shape[0], np.intp), {(0, 1): self._solved(solve, dual)}
-
-    def _solved(self, solver: Callable[..., Result], problem: object) -> Result:
-        """Return the verified optimum, or the best attempt if the user set `time_limit`."""
-        try:
-            return solver(
-                problem,
-                tol=self.tol,
-                strategy="working_set",  # svmqp's own engine, without OSQP
-                time_limit=self.time_limit,
-                progress=bool(self.verbose),
-            )
-        except ConvergenceError as error:
-            if error.solution is None or self.time_limit is None:
-                raise
-            warnings.warn(str(error), ConvergenceWarning, stacklevel=5)
-            return error.solution
 
     def _divisor(self, solution: Solution) -> float:
         """Return the number that the solution's f is divided by, to give scikit-learn's f."""
@@ -182,14 +220,6 @@ class Estimator(BaseEstimator, ABC):
     # The fitted model
 
     @property
-    def solution_(self) -> Solution:
-        """The Solution, where there is only one."""
-        check_is_fitted(self)
-        if len(self.solutions_) > 1:
-            raise NotApplicableError("Each pair of classes has a solution. Use solutions_[i, j].")
-        return self.solutions_[0, 1]
-
-    @property
     def support_vectors_(self) -> Rows:
         check_is_fitted(self)
         if self.kernel_.is_precomputed:
@@ -205,19 +235,26 @@ class Estimator(BaseEstimator, ABC):
             raise NotApplicableError("coef_ exists only for a linear kernel. Use dual_coef_.")
         return read_only(self._coef.copy())
 
+    def _first_instance(self) -> Instance:
+        return self.solutions_.instance((0, 1))  # without checking its solution again
+
     def _decision(self, X: Any) -> Matrix:
         """Return f on each row for each pair, with scikit-learn's sign and scale."""
         check_is_fitted(self)
         with tables.naming_rows(X):
-            if isinstance(self.solutions_.X, ObjectRows):
-                rows = self.solutions_.instance((0, 1)).new_rows(X)
-            else:
-                X = validate_data(self, _without_nulls(X), reset=False, **ROWS)
-                rows = inputs.as_rows("X", X)
+            rows = self._new_rows(X)
             with np.errstate(over="ignore"):
                 f = self._decisions(rows) / self._divisors
                 require_finite(3 * np.abs(f).sum(axis=1), np.arange(len(f)))  # as `votes` adds them
         return f
+
+
+def fold_class_weight(class_weight: Any, y: Any, weights: Vector) -> Any:
+    """Return `class_weight` without the classes that these rows lack, as a fold's may."""
+    labels = np.unique(y[weights > 0]).tolist()
+    if isinstance(class_weight, dict) and all(label in class_weight for label in labels):
+        return {label: class_weight[label] for label in labels}
+    return class_weight
 
 
 def _without_nulls(X: Any) -> Any:

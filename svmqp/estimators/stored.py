@@ -72,6 +72,12 @@ class Names(NamedTuple):
         columns = tables.column_names(X) or file_indices(X)
         return cls(tables.index_of(X), columns, tables.series_name(y))
 
+    def given_to(self, data: Instance, rows: Index) -> Instance:
+        """Return a training set that is made of these rows, with their names."""
+        index = None if self.rows is None else self.rows[rows]
+        columns = None if data.kernel.is_precomputed else self.columns
+        return replace(data, index=index, columns=columns, label=self.label)
+
 
 @dataclass(frozen=True)
 class StoredPoint:
@@ -108,15 +114,9 @@ class StoredSolutions(_LikeADict[Solution]):
         bare, rows = self.answers[pair].formulation.instance, self.rows[pair]
         X = self.X if len(rows) == self.X.shape[0] else bare.kernel.restrict(self.X, rows)
         signs = np.where(self.rows.positions[rows] == pair[1], 1.0, -1.0)
-        return replace(
-            bare,
-            X=frozen(X),
-            y=read_only(bare.y if bare.classes is None else signs),
-            weights=read_only(self.weights[rows]),
-            index=None if self.names.rows is None else self.names.rows[rows],
-            columns=None if bare.kernel.is_precomputed else self.names.columns,
-            label=self.names.label,
-        )
+        y = read_only(bare.y if bare.classes is None else signs)
+        data = replace(bare, X=frozen(X), y=y, weights=read_only(self.weights[rows]))
+        return self.names.given_to(data, rows)
 
     def __getitem__(self, pair: Pair) -> Solution:
         if (solution := self._held.get(pair)) is None:

@@ -7,11 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from svmqp import machines
-from svmqp.estimators.base import ROWS, Estimator
+from svmqp.estimators.base import ROWS, Estimator, fold_class_weight
 from svmqp.formulations import KernelDual
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.solving.pairs import Pair, formulate_pairs, solve_pairs, votes
@@ -35,8 +34,7 @@ class ClassifierEstimator(ClassifierMixin, Estimator):
     class_weight: Any = None  # only SVC takes it
 
     def _validated(self, X: Any, y: Any) -> tuple[Rows, Any]:
-        X, y = validate_data(self, X, y, **ROWS)
-        check_classification_targets(y)
+        X, y = super()._validated(X, y)
         if self.probability not in (False, "deprecated"):
             raise InputError(
                 "probability=True is not supported, since an SVM's optimum holds no probabilities. "
@@ -47,9 +45,7 @@ class ClassifierEstimator(ClassifierMixin, Estimator):
 
     def _solve(self, X: Rows, y: Any, weights: Vector) -> tuple[Index, Mapping[Pair, Solution]]:
         self._machine()  # a bad parameter is no pair's fault
-        wanted, labels = self.class_weight, np.unique(y[weights > 0]).tolist()
-        if isinstance(wanted, dict) and all(label in wanted for label in labels):
-            wanted = {label: wanted[label] for label in labels}  # a fold may lack a class
+        wanted = fold_class_weight(self.class_weight, y, weights)
         pairs = formulate_pairs(
             self._formulate, X, y, kernel=self.kernel_, sample_weight=weights, class_weight=wanted
         )

@@ -32,6 +32,8 @@ PALETTE = style.PALETTE[:4]
 def kkt(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """Draw each row's KKT residuals on a log scale, leaving out exact zeros.
 
+    For a model without terms, it draws the largest residuals of each named constraint.
+
     Args:
         s: A Solution, or a fitted svmqp estimator that holds just one.
         ax: The axes to draw on. By default a new figure is made.
@@ -42,10 +44,19 @@ def kkt(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
 
     Raises:
         InputError: `s` is not solved or fitted.
-        NotApplicableError: It has several solutions or planes, or no residuals by row.
+        NotApplicableError: It has several solutions, or no plane.
     """
-    s = one_solution(s, "kkt")
-    per_row, drawn, entries = s.kkt.per_row, style.axes(ax), []
+    s = one_solution(s, "kkt", multiclass=True)
+    drawn, entries = style.axes(ax), []
+    if s.qp_point is None:
+        per_row = s.kkt.per_row
+        drawn.set(xlabel="row", xlim=(-0.02 * s.data.n, 1.02 * s.data.n))
+    else:
+        places = {**s.kkt.per_constraint, "all variables": {"stationarity": s.kkt.stationarity}}
+        kinds = s.kkt.to_dict()
+        per_row = {k: np.array([place.get(k, 0.0) for place in places.values()]) for k in kinds}
+        drawn.set_xticks(range(len(places)), map(style.escaped, places), rotation=45, ha="right")
+        drawn.set(xlabel="constraint", xlim=(-0.5, len(places) - 0.5))
     for (name, values), colour, marker in zip(per_row.items(), PALETTE, "o^x+", strict=True):
         rows = np.flatnonzero(values)
         label = name.replace("_", " ") + ("" if len(rows) else ": all 0")
@@ -54,8 +65,7 @@ def kkt(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     limits = 1e-18, 1e-12
     if len(shown):
         limits = max(shown.min(), 1e-20 * shown.max()) / 5, shown.max() * 5
-    drawn.set(ylim=limits, xlim=(-0.02 * len(s.alpha), 1.02 * len(s.alpha)))
-    drawn.set(yscale="log", xlabel="row", ylabel="KKT residual")
+    drawn.set(ylim=limits, yscale="log", ylabel="KKT residual")
     return style.add_legend(drawn, entries, legend)
 
 
@@ -78,16 +88,16 @@ def comparison(
     """
     by_alpha = one_of("show", show, ("alpha", "decision")) == "alpha"
     first = c.solutions[0]
-    data, has_several_planes = unpacked(first)[1], len(first.planes) > 1
+    data = unpacked(first)[1]
     if not by_alpha:
-        name = "f(x)" if has_several_planes else margins.decision_name(first)
+        name = "f(x)" if first.is_multiclass else margins.decision_name(first)
         values = [s.decision_values for s in c.solutions]
-    elif has_several_planes or data.task == REGRESSION:  # α would hide a wrong sign
+    elif first.is_multiclass or data.task == REGRESSION:  # α would hide a wrong sign
         name, values = "dual coefficient", [s.dual_coef for s in c.solutions]
     else:
         name, values = "α", [s.alpha for s in c.solutions]
     drawn = style.axes(ax)
-    draw = regions.draw_each_plane if has_several_planes else style.draw_rows
+    draw = regions.draw_each_plane if first.is_multiclass else style.draw_rows
     entries = draw(drawn, first, *values)
     entries.append(style.draw_diagonal(drawn, values[0]))
     for axis, s in zip("xy", c.solutions, strict=True):

@@ -93,17 +93,17 @@ def _coordinates(s: Solution, columns: ColumnNames) -> tuple[Matrix, Vector, flo
             names = ["$x_1^2$", "$x_2^2$", r"$\sqrt{2}\,x_1x_2$"]
         elif data.kernel == Linear():
             names = [style.feature_name(columns, j) for j in range(3)]
-        return dense(data.features), s.w_features, b, names
+        return dense(data.spanning_features), s.w_features, b, names
     if (width := style.feature_count(data.X, data.kernel)) != 2:
         raise NotApplicableError(
             f"lifted needs two features, or a plane in a φ with three, and these rows have "
             f"{width or 'only a Gram matrix'}. Use plot()."
         )
-    z, offset, name = s.plane.g, b, r"$w\cdot\varphi(x)$"
-    if not is_plane:
-        z, offset, name = s.decision_values, 0.0, margins.decision_name(s)
+    z, offset, name = margins.all_decision_values(s), 0.0, margins.decision_name(s)
+    if is_plane:
+        z, offset, name = np.append(s.plane.g, z[data.n :] - b), b, r"$w\cdot\varphi(x)$"
     names = [style.feature_name(columns, 0), style.feature_name(columns, 1), name]
-    return np.column_stack([dense(data.X), z]), np.array([0.0, 0.0, 1.0]), offset, names
+    return np.column_stack([dense(data.spanning_rows), z]), np.array([0.0, 0.0, 1.0]), offset, names
 
 
 def _section(normal: Vector, offset: float) -> Matrix:

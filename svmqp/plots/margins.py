@@ -64,12 +64,19 @@ def slack(s: Solution) -> tuple[Mask, Vector]:
 def slack_name(s: Solution) -> str:
     """Return the legend's word for the slack.
 
-    A user's own model has a loss that is unknown here, so what is drawn need not be its slack.
+    The loss of a model without terms is unknown here, so what is drawn need not be its slack.
     """
     data = s.data
-    if isinstance(data, Instance):
+    if isinstance(data, Instance) and data.has_terms:
         return "slack"
     return "residual" if data.task == REGRESSION else "shortfall"
+
+
+def all_decision_values(s: Solution) -> Vector:
+    """Return the decision values of the training rows, and then of any unlabelled ones."""
+    if s.data.unlabelled is None:
+        return s.decision_values
+    return np.concatenate([s.decision_values, s.decision_function(s.data.unlabelled)])
 
 
 def decision_is_f(s: Solution) -> bool:

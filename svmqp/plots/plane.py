@@ -13,7 +13,7 @@ from svmqp.kernels.given import Function
 from svmqp.plots import margins, style
 from svmqp.plots.subjects import ColumnNames
 from svmqp.solving.solution import Solution
-from svmqp.support.arrays import Matrix, Vector, dense
+from svmqp.support.arrays import Vector, dense
 
 PADDINGS = (style.PADDING, 0.2, 0.4, 0.8, 1.6)  # tried in turn, until a closed boundary fits
 COARSE = 40  # grid points along each axis, for those trials
@@ -23,7 +23,8 @@ def draw_plane(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
     """Draw the rows, the boundary, the margins and the slack over two features."""
     data = s.data
     X, (has_slack, steps) = dense(data.X), margins.slack(s)
-    entries, colours = style.draw_rows(ax, s, *X.T), style.row_colours(s)[has_slack]
+    rows, counted = style.all_rows(data)
+    entries, colours = style.draw_rows(ax, s, *rows.T), style.row_colours(s)[has_slack]
     is_f = margins.decision_is_f(s)
     if has_slack.any() and is_f and data.kernel.weights_in_input_space and s.w_norm > 1e-9:
         ends = X[has_slack] + np.outer(steps, s.w / (s.w @ s.w))
@@ -36,8 +37,8 @@ def draw_plane(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
         )
         label = f"{margins.slack_name(s)}, as area"
         entries.append(style.line_entry(label, marker="o", ms=11, mew=0, ls="", alpha=0.25))
-    padding = _padding(s, X)
-    box = style.domain(X, data.included, data.kernel, padding)
+    padding = _padding(s)
+    box = style.domain(rows, counted, data.kernel, padding)
     mesh, f = style.on_grid(box, s.decision_function)
     if s.w_norm or np.ptp(f):
         if data.classes is None and f.max() > 0:
@@ -51,16 +52,16 @@ def draw_plane(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
         entries += _line_entries(s)
     else:
         entries.append(style.line_entry(f"w = 0, so f is {s.b:.3g}", ls=""))
-    style.set_view(ax, style.frame(X, data.included, padding), columns)
+    style.set_view(ax, style.frame(rows, counted, padding), columns)
     return entries
 
 
-def _padding(s: Solution, X: Matrix) -> float:
+def _padding(s: Solution) -> float:
     """Return the padding of the view: enough to show all of a detector's boundary, if it closes."""
     data = s.data
     if data.classes is None and not isinstance(data.kernel, Function):
         for padding in PADDINGS:
-            box = style.frame(X, data.included, padding)
+            box = style.frame(*style.all_rows(data), padding)
             f = style.on_grid(box, s.decision_function, COARSE)[1]
             if max(f[[0, 1, -2, -1]].max(), f[:, [0, 1, -2, -1]].max()) < 0:
                 return padding
@@ -69,18 +70,18 @@ def _padding(s: Solution, X: Matrix) -> float:
 
 def draw_decision(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
     """Draw the decision value against the one feature, or against a leading direction."""
-    data, f, (has_slack, steps) = s.data, s.decision_values, margins.slack(s)
-    curves = []
+    data, f, (has_slack, steps) = s.data, margins.all_decision_values(s), margins.slack(s)
+    X, counted, curves = data.spanning_rows, style.counted_rows(data, data.included), []
     if style.feature_count(data.X, data.kernel) == 1:
-        xs, name = dense(data.X)[:, 0], style.feature_name(columns, 0)
+        xs, name = dense(X)[:, 0], style.feature_name(columns, 0)
         if not isinstance(data.kernel, Function):
-            box = style.frame(xs[:, None], data.included)
+            box = style.frame(xs[:, None], counted)
             (curve,), ys = style.on_grid(box, s.decision_function)
             curves = ax.plot(curve, ys, c=style.GREEN, lw=1, label=margins.decision_name(s))
     else:
         w = s.w if data.kernel.weights_in_input_space and margins.decision_is_f(s) else None
-        xs = data.X @ style.leading_directions(data.X, 1, data.included, w)[:, 0]
-        xs -= np.median(xs[data.included])
+        xs = X @ style.leading_directions(X, 1, counted, w)[:, 0]
+        xs -= np.median(xs[counted])
         name = "leading principal direction" + ("" if w is None else " across w")
     entries = style.draw_rows(ax, s, xs, f) + curves + _line_entries(s)
     levels = margins.margins(s.plane)
@@ -88,16 +89,16 @@ def draw_decision(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
         pattern, width = _line_look(level)
         ax.axhline(level, color=style.foreground(), ls=pattern, lw=width)
     if has_slack.any():
-        starts = np.column_stack([xs, f])[has_slack]
+        starts = np.column_stack([xs, f])[: data.n][has_slack]
         ends = starts + np.outer(steps, [0, 1])
         entries.append(style.draw_slack(ax, s, starts, ends, style.row_colours(s)[has_slack]))
-    limits = np.ravel(style.frame(xs[:, None], data.included))
+    limits = np.ravel(style.frame(xs[:, None], counted))
     ax.set(xlabel=name, ylabel=margins.decision_name(s), xlim=limits)
-    most, furthest = np.quantile(np.abs(xs[data.included]), [0.9, 1])
+    most, furthest = np.quantile(np.abs(xs[counted]), [0.9, 1])
     if 0 < 20 * most < furthest:  # as with one unscaled, long-tailed column
         # Just past a power of ten, or matplotlib may crowd a tick into the linear part.
         ax.set_xscale("symlog", linthresh=1.01 * 10 ** np.floor(np.log10(most / 10)))
-        low, high = np.quantile(xs[data.included], [0, 1])
+        low, high = np.quantile(xs[counted], [0, 1])
         ax.set_xlim(min(2 * low, 0) - most / 10, max(2 * high, 0) + most / 10)
     if levels and np.abs(f).max() > style.LONG_TAIL * s.plane.f_scale:
         style.keep_margin_in_view(ax, "y", s.plane.f_scale)
@@ -119,13 +120,14 @@ def _line_entries(s: Solution) -> list[Artist]:
 
 
 def draw_fit(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
-    """Draw a regressor's y and f against the one feature."""
+    """Draw a regressor's y and f against the one feature. Unlabelled rows lie on the fit."""
     data = s.data
-    X = dense(data.X)
-    box = style.domain(X, data.included, data.kernel, 0.02)
+    X, counted = style.all_rows(data)
+    ys = np.append(data.y, margins.all_decision_values(s)[data.n :])
+    box = style.domain(X, counted, data.kernel, 0.02)
     (along,), fit = style.on_grid(box, s.decision_function)
-    entries = _draw_tube(ax, s, X[:, 0], data.y, along, fit)
-    style.set_view(ax, style.frame(X, data.included, 0.02), columns)
+    entries = _draw_tube(ax, s, X[:, 0], ys, along, fit)
+    style.set_view(ax, style.frame(X, counted, 0.02), columns)
     ax.set_ylabel(_target_name(s))
     return entries
 
@@ -152,13 +154,13 @@ def _draw_tube(
         ax.plot(along, np.add.outer(fit, edges), color=style.foreground(), lw=0.9, ls="--")
         entries.append(Patch(label=f"tube, {margins.named(edges)}", **look))
     has_slack, steps = margins.slack(s)
-    rows = np.column_stack([xs, ys])
+    rows = np.column_stack([xs, ys])[: s.data.n]
     if has_slack.any():
         ends = rows[has_slack] - np.outer(steps, [0, 1])
         colours = style.row_colours(s)[has_slack]
         entries.append(style.draw_slack(ax, s, rows[has_slack], ends, colours))
     band = np.add.outer(fit, [0, *edges]).ravel()
-    counted = np.append(s.data.included, np.ones(len(band), dtype=bool))
+    counted = np.append(s.data.included, np.ones(len(ys) - s.data.n + len(band), dtype=bool))
     ax.set(ylim=np.ravel(style.frame(np.append(ys, band)[:, None], counted, 0.05)))
     return entries
 

@@ -135,13 +135,16 @@ def scatter(
     coordinates: Sequence[Vector],
     coloured_legend: bool = False,
 ) -> list[Artist]:
-    """Scatter rows with a marker for each role, and return a legend entry for each role."""
+    """Scatter rows with a marker for each role, and return a legend entry for each role.
+
+    Any coordinates past the last role are those of unlabelled rows.
+    """
     scale, present = thinning(len(roles)), np.unique(roles).tolist()
     entries: list[Artist] = []
     markers = {role: marker for role, marker in MARKERS.items() if role in present}
     markers |= zip([role for role in present if role not in MARKERS], cycle(SPARE_MARKERS))
     for role, marker in markers.items():
-        rows = roles == role
+        rows = np.flatnonzero(roles == role)
         edge_width = 0.3 if role not in NOT_SUPPORT and scale > 0.5 else 0.0
         look: dict[str, Any] = {
             "c": shades[rows],
@@ -157,6 +160,9 @@ def scatter(
         ax.scatter(*(values[rows] for values in coordinates), **look)
         colour = shades[rows][0] if coloured_legend else GREY
         entries.append(marker_entry(marker, escaped(role.replace("_", " ")), colour))
+    if len((unlabelled := [values[len(roles) :] for values in coordinates])[0]):
+        look = {"marker": "+", "s": 20 * thinning(len(unlabelled[0])), "linewidths": 0.7}
+        entries.append(ax.scatter(*unlabelled, **look, color=GREY, label="unlabelled", zorder=2))
     return entries
 
 
@@ -235,6 +241,16 @@ def leading_directions(
 def feature_count(X: Rows, kernel: Kernel) -> int:
     """Return the number of features that can be drawn, which is 0 for a precomputed kernel."""
     return 0 if kernel.is_precomputed else numeric(X).shape[1]
+
+
+def counted_rows(data: TrainingSet, included: Mask) -> Mask:
+    """Return `included`, followed by True for each unlabelled row."""
+    return np.append(included, np.ones(data.spanning_rows.shape[0] - data.n, dtype=bool))
+
+
+def all_rows(data: TrainingSet) -> tuple[Matrix, Mask]:
+    """Return the training rows and then any unlabelled ones, and which of them a view must hold."""
+    return dense(data.spanning_rows), counted_rows(data, data.included)
 
 
 def frame(X: Matrix, included: Mask, padding: float = PADDING) -> Box:

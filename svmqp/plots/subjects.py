@@ -16,7 +16,7 @@ from svmqp.support.arrays import Index, Matrix
 from svmqp.support.errors import InputError, NotApplicableError
 
 if TYPE_CHECKING:
-    from svmqp.estimators.base import Estimator
+    from svmqp.estimators.base import KernelEstimator
 
 ColumnNames: TypeAlias = Sequence[Any] | None
 
@@ -56,8 +56,8 @@ def unpacked(given: object) -> tuple[Solution | PairSolutions, TrainingSet, Colu
     return pairs, data, columns
 
 
-def one_solution(given: object, plot: str) -> Solution:
-    """Return the solution in `given`, for a `plot` that can show only one, with one plane."""
+def one_solution(given: object, plot: str, multiclass: bool = False) -> Solution:
+    """Return the solution in `given`, for a `plot` that shows one, and perhaps no multiclass one."""
     subject = unpacked(given)[0]
     if isinstance(subject, PairSolutions):
         name = "solutions" if isinstance(given, OneAgainstOne) else "solutions_"
@@ -65,19 +65,21 @@ def one_solution(given: object, plot: str) -> Solution:
             f"{plot} shows one solution, and this has one for each pair of classes. "
             f"Give one of them, such as .{name}[0, 1]."
         )
-    if len(subject.planes) > 1:
+    if subject.is_multiclass and not multiclass:
+        has = "one for each class" if subject.predicts_largest_f else "a rule of its own"
         raise NotApplicableError(
-            f"{plot} shows one plane, and this model has one for each class. Plot its solution."
+            f"{plot} shows one plane with the boundary f = 0, and this model has {has}. "
+            "Plot its solution."
         )
     return subject
 
 
-def _fitted_estimator(given: object) -> Estimator:
+def _fitted_estimator(given: object) -> KernelEstimator:
     """Return `given` if it is a fitted svmqp estimator. Else raise, and say what to give."""
-    from svmqp.estimators.base import Estimator  # here, so that other plots need no scikit-learn
+    from svmqp.estimators.base import KernelEstimator  # other plots need no scikit-learn
 
     name = type(given).__name__
-    if isinstance(given, Estimator):
+    if isinstance(given, KernelEstimator):
         if "solutions_" in vars(given):
             return given
         raise InputError(f"This {name} is not fitted, so there is nothing to draw. Call fit first.")

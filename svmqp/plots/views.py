@@ -14,7 +14,7 @@ from svmqp.oracle.auditing.report import Audit
 from svmqp.plots import margins, plane, regions, style
 from svmqp.plots.subjects import ColumnNames, PairSolutions, one_solution, unpacked
 from svmqp.solving.solution import Solution
-from svmqp.support.arrays import Matrix, dense
+from svmqp.support.arrays import Matrix
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of
 
@@ -28,7 +28,8 @@ def solution(s: object, ax: Axes | None = None, *, view: str = "auto", legend: b
         view: "auto" draws over the features if they fit in a plane. Otherwise, or with "decision",
             a classifier or detector shows its decision value against a leading direction, a
             regressor y − f against f, and more than two classes each row's least margin. Every
-            row's side and slack are still exact.
+            row's side and slack are still exact. A Multiclass with its own rule shows that rule's
+            regions over the f of its planes.
         legend: Whether to add a legend.
 
     Returns:
@@ -36,14 +37,14 @@ def solution(s: object, ax: Axes | None = None, *, view: str = "auto", legend: b
 
     Raises:
         InputError: `s` is not solved or fitted, or its kernel fails between the rows.
-        NotApplicableError: The model has no plane, or f is 0 everywhere.
+        NotApplicableError: The model has no plane, f is 0 everywhere, or its own rule has
+            neither features nor planes that fit in two dimensions.
     """
     auto = one_of("view", view, ("auto", "decision")) == "auto"
     subject, data, columns = unpacked(s)
-    if isinstance(subject, PairSolutions) or len(subject.planes) > 1:
+    if isinstance(subject, PairSolutions) or subject.is_multiclass:
         flat = auto and style.feature_count(data.X, data.kernel) in (1, 2)
-        draw_classes = regions.draw_regions if flat else regions.draw_least_margins
-        drawn = style.axes(ax)
+        draw_classes, drawn = regions.view_of(subject, flat), style.axes(ax)
         return style.add_legend(drawn, draw_classes(drawn, subject, columns), legend)
     draw, drawn = _view(subject, auto and _is_flat(data)), style.axes(ax)
     return style.add_legend(drawn, draw(drawn, subject, columns), legend)
@@ -75,9 +76,9 @@ def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes
 
     Raises:
         InputError: The candidate has no finite plane.
-        NotApplicableError: The model has no plane, or several.
+        NotApplicableError: The model has no plane, or is a multiclass one.
     """
-    theirs, best = report.plane, one_solution(report.optimum, "audit")
+    best, theirs = one_solution(report.optimum, "audit"), report.plane
     if theirs is None or not np.isfinite(theirs.f).all():
         raise InputError("This candidate has no plane to draw. It needs a finite w or alpha.")
     data, drawn = theirs.data, style.axes(ax)
@@ -85,7 +86,7 @@ def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes
         entries = _view(best, flat=True)(drawn, best, data.columns)
         # The candidate is drawn across the same view, within the box where the kernel is defined.
         shown = np.transpose([drawn.get_xlim(), drawn.get_ylim()])[:, : data.X.shape[1]]
-        low, high = style.domain(dense(data.X), data.included, data.kernel, max(plane.PADDINGS))
+        low, high = style.domain(*style.all_rows(data), data.kernel, max(plane.PADDINGS))
         box = np.maximum(shown[0], low), np.minimum(shown[1], high)
         mesh, f = style.on_grid(box, theirs.decision_function)
         entries += _draw_candidate(drawn, mesh, f, margins.margins(theirs))

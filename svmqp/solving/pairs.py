@@ -142,12 +142,15 @@ def formulate_pairs(
     kernel: Any = None,
     sample_weight: Any = None,
     class_weight: Any = None,
+    extra: Mapping[str, NDArray[Any]] | None = None,
+    whole: bool = False,
     **options: Any,
 ) -> Pairs:
     """Return a formulation for each pair of classes.
 
     `formulate` is `partial(Dual, machine)`, `partial(Primal, machine)` or a class such as
-    `KernelDual`. "balanced" counts all classes, and a class with no weight is dropped.
+    `KernelDual`. "balanced" counts all classes, and a class with no weight is dropped. Each pair
+    gets its own rows of `extra`. With `whole`, the one problem (0, 1) has all the classes.
     """
     tables.require_same_index(X=X, y=y, sample_weight=sample_weight)
     with tables.naming_rows(X, y, sample_weight):
@@ -168,20 +171,24 @@ def formulate_pairs(
     if precomputed := kernel.is_precomputed:
         kernel.gram(matrix, matrix)  # refuses a matrix that is not square
 
-    pairs = Pairs(classes, factors, {}, {}, len(labels))
+    numbers = range(len(classes))
+    groups = {(0, 1): list(numbers)} if whole else {p: list(p) for p in combinations(numbers, 2)}
+    rows_of = {pair: np.flatnonzero(member[group].any(axis=0)) for pair, group in groups.items()}
+    pairs = Pairs(classes, factors, rows_of, {}, len(labels))
     index = tables.first_index_of(X, y, sample_weight)
-    for pair in combinations(range(len(classes)), 2):
-        rows = pairs.rows[pair] = np.flatnonzero(member[list(pair)].any(axis=0))
+    for pair, rows in rows_of.items():
         part = kernel.restrict(matrix, rows), labels[rows]
         own_index = None if index is None else index[rows]
         options["class_weight"] = class_weight
         if class_weight is not None and len(classes) > 2:
-            options["class_weight"] = {classes.item(k): factors[k] for k in pair}
+            options["class_weight"] = {classes.item(k): factors[k] for k in groups[pair]}
+        if extra:
+            options["extra"] = {name: values[rows] for name, values in extra.items()}
         try:
             with tables.naming_rows(index=own_index):
                 side = formulate(*part, kernel=kernel, sample_weight=weights[rows], **options)
         except InputError as error:
-            raise _naming(error, classes, pair) from None
+            raise _naming(error, pairs, pair) from None
         named = replace(
             side.instance,
             index=own_index,
@@ -203,7 +210,7 @@ def solve_pairs(pairs: Pairs, **options: Any) -> OneAgainstOne:
         try:
             solutions[pair] = solve(formulation, **options)
         except ConvergenceError as error:
-            failures.append(_naming(error, pairs.classes, pair))
+            failures.append(_naming(error, pairs, pair))
             if error.solution is None:
                 raise
             solutions[pair] = error.solution
@@ -212,7 +219,10 @@ def solve_pairs(pairs: Pairs, **options: Any) -> OneAgainstOne:
             error.witness[pairs.rows[pair]] = witness
             if len(witness) < pairs.n:
                 error.args = (f"{error} Rows are numbered within the pair, except in .witness.",)
-            raise _naming(error, pairs.classes, pair) from None
+            raise _naming(error, pairs, pair) from None
+        except SvmqpError as error:  # a machine without terms is only posed when it is solved
+            _naming(error, pairs, pair)
+            raise
     result = OneAgainstOne(pairs.classes, pairs.rows, solutions, pairs.n)
     if failures:
         count = f"{len(failures)} pairs did not pass. " if len(failures) > 1 else ""
@@ -220,9 +230,9 @@ def solve_pairs(pairs: Pairs, **options: Any) -> OneAgainstOne:
     return result
 
 
-def _naming(error: SvmqpError, classes: NDArray[Any], pair: Pair) -> SvmqpError:
+def _naming(error: SvmqpError, pairs: Pairs, pair: Pair) -> SvmqpError:
     """Return the error, with its pair in front if there are several."""
-    if len(classes) > 2:
-        first, second = classes[list(pair)].tolist()
+    if len(pairs.rows) > 1:
+        first, second = pairs.classes[list(pair)].tolist()
         error.args = (f"Among the rows of classes {first!r} and {second!r}: {error}",)
     return error

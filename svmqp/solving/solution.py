@@ -380,6 +380,13 @@ class Solution(Reported):
         return self.formulation.general.classes is not None
 
     @property
+    def predicts_largest_f(self) -> bool:
+        """Whether each class has a plane, and the one with the largest f is predicted."""
+        rule = getattr(type(getattr(self.data, "machine", None)), "decide", Multiclass.decide)
+        has_plane_each = self.is_multiclass and len(self.planes) == len(self.classes)
+        return has_plane_each and rule is Multiclass.decide
+
+    @property
     def class_numbers(self) -> Index:
         """Each training row's place among the `classes`."""
         if (

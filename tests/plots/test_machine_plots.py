@@ -175,8 +175,7 @@ def test_a_modified_model_is_drawn_without_roles(machine):
     primal = svmqp.Primal(machine, *sample(machine, 1 + (machine == EVERY[-2])), kernel=GAUSSIAN)
     s = svmqp.solve(primal.modify())
     assert "support" in legend(s.plot()) and "free" not in legend(s.plot())
-    with pytest.raises(svmqp.NotApplicableError, match="modified"):
-        plots.kkt(s)
+    assert plots.kkt(s).get_xlabel() == "constraint"
 
 
 def test_an_audit_shows_the_candidates_fit_or_ball():
