@@ -17,7 +17,8 @@ from svmqp.estimators.stored import Names
 from svmqp.formulations import Primal
 from svmqp.machines.base import Classifier, Machine, Multiclass, Regressor
 from svmqp.solving.driver import solve
-from svmqp.solving.pairs import Pairs, formulate_pairs, solve_pairs, votes
+from svmqp.solving.pairs import Pair, Pairs, formulate_pairs, solve_pairs, votes
+from svmqp.solving.solution import Solution
 from svmqp.support import tables
 from svmqp.support.arrays import Matrix, Rows, Vector, dense
 from svmqp.support.errors import InputError
@@ -88,6 +89,7 @@ class MachineEstimator(KernelEstimator):
             if unlabelled is not None:
                 data.new_rows(unlabelled, "unlabelled")  # refuses columns with other names
             pairs.formulations[pair] = side.on(data)
+        solutions: Mapping[Pair, Solution]
         if len(pairs.rows) == 1:
             solutions = {(0, 1): self._solved(solve, pairs.formulations[0, 1])}
         else:
@@ -125,7 +127,7 @@ class MachineClassifier(ClassifierMixin, MachineEstimator):
     """A scikit-learn classifier from any machine for labels, with or without terms.
 
     A `Classifier` on more than two classes is fitted one against one, as `solutions_[i, j]` on the
-    rows `rows_[i, j]`. A `Multiclass` is fitted whole, as `solution_`, and predicts by its `decide`.
+    rows `rows_[i, j]`. A `Multiclass` is fitted whole, as `solution_`, and uses its own `decide`.
 
     Args:
         machine: A `machines.Classifier` or `machines.Multiclass`, such as `machines.CSVC(C=2)`.
@@ -162,8 +164,8 @@ class MachineClassifier(ClassifierMixin, MachineEstimator):
     def decision_function(self, X: Any) -> Any:
         """Return each class's score, whose largest is predicted; of two, the second less the first.
 
-        A `Classifier` gives f for two classes, and else the votes, with ties broken by the summed f.
-        A `Multiclass` gives each class's f. If it has a rule of its own, the score is 1 for the class
+        A `Classifier` gives f for two classes, and else votes, with ties broken by the summed f.
+        A `Multiclass` gives each class's f. If it has its own rule, the score is 1 for the class
         that the rule picks and else 0, and `solution_.decision_function` has the planes' f.
         """
         f, first = self._decision(X), self.solutions_[0, 1]

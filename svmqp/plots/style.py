@@ -161,8 +161,8 @@ def scatter(
         colour = shades[rows][0] if coloured_legend else GREY
         entries.append(marker_entry(marker, escaped(role.replace("_", " ")), colour))
     if len((unlabelled := [values[len(roles) :] for values in coordinates])[0]):
-        look = {"marker": "+", "s": 20 * thinning(len(unlabelled[0])), "linewidths": 0.7}
-        entries.append(ax.scatter(*unlabelled, **look, color=GREY, label="unlabelled", zorder=2))
+        look = {"marker": "+", "s": 36 * thinning(len(unlabelled[0])), "linewidths": 0.7}
+        entries.append(ax.scatter(*unlabelled, **look, color=GREY, label="unlabelled", zorder=2.5))
     return entries
 
 

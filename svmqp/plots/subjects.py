@@ -57,7 +57,7 @@ def unpacked(given: object) -> tuple[Solution | PairSolutions, TrainingSet, Colu
 
 
 def one_solution(given: object, plot: str, multiclass: bool = False) -> Solution:
-    """Return the solution in `given`, for a `plot` that shows one, and perhaps no multiclass one."""
+    """Return the solution in `given`, for a `plot` that shows one. `multiclass` allows those."""
     subject = unpacked(given)[0]
     if isinstance(subject, PairSolutions):
         name = "solutions" if isinstance(given, OneAgainstOne) else "solutions_"

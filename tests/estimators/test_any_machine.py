@@ -28,19 +28,25 @@ X = rng.normal(size=(36, 2)) + np.array([[0, 0], [2, 0], [4, 1]])[THREE]
 TWO, Z = THREE > 0, 1.0 * (X[:, 0] > 2)
 
 
+def ridge(plane, rows, y):
+    return plane.norm_squared + cp.sum_squares(cp.multiply(np.sqrt(rows.costs), y - plane.f))
+
+
 @dataclass(frozen=True, kw_only=True)
-class Squares(machines.Classifier):
+class Squares(machines.Multiclass):
     C: float = 1.0
 
-    def primal(self, plane, rows):
-        loss = cp.sum_squares(cp.multiply(np.sqrt(rows.costs), rows.y - plane.f))
-        return machines.Declaration(cp.Minimize(plane.norm_squared + loss))
+    def primal(self, planes, rows):
+        cost = sum(ridge(plane, rows, 1.0 * (rows.y == k)) for k, plane in enumerate(planes))
+        return machines.Declaration(cp.Minimize(cost))
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnRidge(machines.Regressor):
     C: float = 1.0
-    primal = Squares.primal
+
+    def primal(self, plane, rows):
+        return machines.Declaration(cp.Minimize(ridge(plane, rows, rows.y)))
 
 
 class Hinge(machines.CSVC):
