@@ -111,7 +111,7 @@ def formulate(
         kernel = svmqp.Precomputed()
     form = form or ("primal" if kernel.weights_in_input_space else "dual")
     make = _constructor(options, machine, form)
-    arguments = given(options, ("intercept",)) | {"kernel": kernel}
+    arguments: dict[str, Any] = given(options, ("intercept",)) | {"kernel": kernel}
     labels = np.unique(data.y) if data.targets == "classes" else np.empty(0)
     if options.class_weight is not None:
         if data.targets != "classes":

@@ -13,7 +13,10 @@ from svmqp import estimators
 X, y = [[0.0], [1], [3], [4]], [0, 0, 1, 1]
 
 
-@pytest.mark.parametrize("name", estimators.__all__)
+NAMES = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_every_default_of_scikit_learns_is_taken(name):
     theirs = getattr(svm, name)(kernel="linear", gamma=0, cache_size=500, shrinking=False, tol=1e-9)
     given = {k: v for k, v in theirs.get_params().items() if (name, k) != ("NuSVC", "class_weight")}
@@ -59,7 +62,7 @@ def test_coef_cannot_be_edited():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("form", [np.array, sp.csr_array])
-@pytest.mark.parametrize("name", estimators.__all__)
+@pytest.mark.parametrize("name", NAMES)
 def test_training_rows_near_the_largest_float_are_refused(name, form):
     with pytest.raises(svmqp.InputError, match="Scale X"):
         getattr(estimators, name)().fit(form([[0.0], [1], [3], [1.7e308]]), y)
