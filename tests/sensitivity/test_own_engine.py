@@ -38,7 +38,7 @@ def test_solve_runs_osqp_on_these_rows(osqp_runs):
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
-@pytest.mark.parametrize("name", estimators.__all__)
+@pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"])
 def test_an_estimator_does_not(name, kernel, osqp_runs):
     getattr(estimators, name)(kernel=kernel).fit(X + 3, y).predict(X)
     assert not osqp_runs
