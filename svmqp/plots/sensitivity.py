@@ -123,7 +123,7 @@ def influence(
     names = rows if data.index is None else np.asarray(data.index)[rows]
     colours = style.BLUE if data.classes is None else style.colours(data.y[rows])
     ax.barh(np.arange(len(rows)), rates[rows], color=colours)
-    roles = np.char.replace(s.roles[rows], "_", " ")
+    roles = np.char.replace(s.plain_roles[rows], "_", " ")
     labels = [f"{style.escaped(name)} ({role})" for name, role in zip(names, roles, strict=True)]
     ax.set_yticks(np.arange(len(rows)), labels)
     ax.yaxis.set_inverted(True)

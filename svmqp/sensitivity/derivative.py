@@ -16,8 +16,9 @@ import scipy.optimize
 
 from svmqp.data.predictor import require_diagonal
 from svmqp.kernels import Laplacian, Linear
+from svmqp.sensitivity.general import GeneralDerivative
 from svmqp.sensitivity.perturbation import KernelRates, Perturbation, TermRates
-from svmqp.sensitivity.rates import ON_BOUND, ActiveSet, Rate
+from svmqp.sensitivity.rates import ON_BOUND, PARTS, ActiveSet, Derivative, Rate
 from svmqp.solving.solution import Solution, require_optimum
 from svmqp.support.arrays import (
     ROUNDING,
@@ -28,8 +29,7 @@ from svmqp.support.arrays import (
     group_sums,
     read_only,
 )
-from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError, applicable
-from svmqp.support.report import Report, Reported, listing, plain_values
+from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 from svmqp.support.threads import numerical_work
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import (
@@ -40,7 +40,6 @@ from svmqp.terms.check.optimal_set import (
 )
 from svmqp.terms.point import Point
 
-PARTS = ("objective", "b", "w", "dual_coef")
 NEGLIGIBLE_SLOPE = 1e-10  # relative to the magnitudes in it: a smaller slope is rounding error
 
 
@@ -54,7 +53,8 @@ def derivative(
     Args:
         solution: The verified optimum of an unmodified machine.
         parameter: The name of one of the machine's or the kernel's parameters, or else
-            "sample_weight", "X" or, in regression, "y".
+            "sample_weight", "X" or, in regression, "y". "X" and the kernel's parameters
+            need a machine with terms.
         direction: For the data, an array of the same shape. For a parameter, a number (default 1).
         side: 1 takes h from above, and -1 from below. The two differ only at a breakpoint.
 
@@ -69,19 +69,16 @@ def derivative(
     require_optimum(solution, "derivative")
     if side not in (1, -1):
         raise InputError(f"side must be 1 or -1, not {side!r}.")
-    answer = solution.evaluation
     title = f"The derivative in {parameter}, from {'above' if side > 0 else 'below'}"
     with numerical_work():
-        return Derivative(
-            answer, Perturbation.of(answer.instance, parameter, direction, side), side, title
-        )
+        change = Perturbation.of(solution.formulation.instance, parameter, direction, side)
+        if solution.formulation.has_terms:
+            return TermsDerivative(solution.evaluation, change, side, title)
+        return GeneralDerivative(solution, change, side, title)
 
 
-class Derivative(Reported):
-    """The rates of a solution's objective, b, w, dual_coef and decision function.
-
-    One that does not exist raises NotApplicableError. `notes` says what is not unique.
-    """
+class TermsDerivative(Derivative):
+    """The rates of a machine with terms."""
 
     def __init__(
         self,
@@ -91,9 +88,8 @@ class Derivative(Reported):
         title: str,
         rates: TermRates | None = None,
     ) -> None:
-        self._side, self._title, self._change, self._data = side, title, change, answer.instance
-        self._missing: dict[str, str] = {}
-        self.notes: tuple[str, ...] = ()
+        super().__init__(side, title)
+        self._change, self._data = change, answer.instance
         data, kernel = answer.instance, KernelRates(answer, change)
         self._rates = rates or TermRates.of(
             data, change, lambda: kernel.of_diagonal(data.X, change.X)
@@ -140,16 +136,6 @@ class Derivative(Reported):
             return answer
         self._mark_missing(("dual_coef",), "α is not unique here, and jumps")
         return Evaluation.of(data, replace(answer.point, beta=beta, limbs=None))
-
-    def _mark_missing(self, names: tuple[str, ...], reason: str) -> None:
-        """Record that the parts in `names` have no rate, and why."""
-        self._missing = dict.fromkeys(names, reason) | self._missing
-        self.notes += (f"{reason}.",)
-
-    def _require(self, name: str) -> None:
-        if name in self._missing:
-            left = ", ".join(part for part in PARTS if part not in self._missing)
-            raise NotApplicableError(f"{self._missing[name]}, so {name} has no rate. Use {left}.")
 
     def _objective_rate(self) -> float:
         """Return δt·β − ½δr·β² − ½δ‖w‖² + δs·b + Σ(a bound's multiplier × its rate)."""
@@ -233,18 +219,6 @@ class Derivative(Reported):
         with numerical_work():
             own = Point(rate.beta, rate.b, rate.w).predictor(self._data).scores(Z) + rate.b.mean()
             return self._side * (own + self._kernel.of_scores(Z, None)) + 0.0
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the rates that exist, and the notes, as plain Python values."""
-        return plain_values(applicable(self, PARTS)) | {"notes": list(self.notes)}
-
-    def _report(self) -> Report:
-        found = self.to_dict()
-        notes = [("note", note) for note in found.pop("notes")]
-        lines = [
-            (k, listing(v, ".6g", most=5) if np.ndim(v) else f"{v:.12g}") for k, v in found.items()
-        ]
-        return Report(self._title, {"": lines + notes})
 
 
 def _has_dependent_ties(answer: Evaluation) -> bool:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.sensitivity.derivative import Derivative
+from svmqp.sensitivity.derivative import TermsDerivative
+from svmqp.sensitivity.general import GeneralDerivative
 from svmqp.sensitivity.perturbation import Perturbation, TermRates, balancing, weight_rates
-from svmqp.sensitivity.rates import ActiveSet
+from svmqp.sensitivity.rates import ActiveSet, Derivative
 from svmqp.solving.solution import Solution, require_optimum
 from svmqp.support.arrays import Matrix, Rows
 from svmqp.support.errors import NotApplicableError
@@ -29,7 +30,8 @@ def influence(solution: Solution, Z: Any, *, progress: bool | None = None) -> Ma
     """Return ∂decision(z)/∂sample_weightᵢ, with a row for each z and a column for each training
     row.
 
-    At a breakpoint it is the derivative for a weight that grows.
+    At a breakpoint it is the derivative for a weight that grows. With several planes, a last axis
+    runs over them. A machine without terms takes one `derivative` for each training row.
 
     Args:
         solution: The verified optimum of an unmodified machine.
@@ -42,20 +44,27 @@ def influence(solution: Solution, Z: Any, *, progress: bool | None = None) -> Ma
         ConvergenceError: A derivative could not be verified.
     """
     require_optimum(solution, "influence")
-    answer, data = solution.evaluation, solution.evaluation.instance
+    data = solution.formulation.instance
     rows = data.new_rows(Z)
-    data.require_memory(
-        BYTES_PER_ENTRY * rows.shape[0] * len(data.terms), "influence", "Use fewer rows of Z"
-    )
+    width = len(data.terms) if data.has_terms else data.n * len(solution.planes)
+    data.require_memory(BYTES_PER_ENTRY * rows.shape[0] * width, "influence", "Use fewer rows of Z")
     with Progress(progress, "rows") as bar, numerical_work():
+        if not data.has_terms:
+            return _one_by_one(
+                data, rows, bar, lambda change, _: GeneralDerivative(solution, change, 1, "")
+            )
+        answer = solution.evaluation
         rates = TermRates.of(data, Perturbation(weights=data.class_factors), lambda: 0.0)
         sums = _sum_rates(data) * data.class_factors
         found = _all_at_once(answer, rows, rates, sums)
-        if found is None:
-            found = _one_by_one(answer, rows, bar, lambda row: _of_row(data, rates, sums, row))
-        elif not _is_confirmed(answer, rows, found):
-            found = _one_by_one(answer, rows, bar, lambda row: None)
-        return found + 0.0
+        if found is not None and _is_confirmed(answer, rows, found):
+            return found + 0.0
+
+        def along(change: Perturbation, row: int) -> Derivative:
+            known = _of_row(data, rates, sums, row) if found is None else None
+            return TermsDerivative(answer, change, 1, "", known)
+
+        return _one_by_one(data, rows, bar, along)
 
 
 def _is_confirmed(answer: Evaluation, Z: Rows, found: Matrix) -> bool:
@@ -66,7 +75,7 @@ def _is_confirmed(answer: Evaluation, Z: Rows, found: Matrix) -> bool:
     data = answer.instance
     direction = np.random.default_rng(0).random(data.n)
     change = Perturbation(weights=weight_rates(data, direction))
-    along = Derivative(answer, change, 1, "").decision_function(Z)
+    along = TermsDerivative(answer, change, 1, "").decision_function(Z)
     error = np.abs(found @ direction - along).max()
     typical_rate = answer.f_scale / data.sample_weights.mean()  # at a vertex every rate is 0
     return bool(error <= AGREEMENT * max((np.abs(found) @ direction).max(), typical_rate))
@@ -88,26 +97,24 @@ def _of_row(data: Instance, rates: TermRates, sums: Matrix, row: int) -> TermRat
 
 
 def _one_by_one(
-    answer: Evaluation, Z: Rows, bar: Progress, known: Callable[[int], TermRates | None]
+    data: Instance, Z: Rows, bar: Progress, along: Callable[[Perturbation, int], Derivative]
 ) -> Matrix:
-    """Return the influences by one derivative for each row. `known(row)` may give its rates.
+    """Return the influences by one derivative for each row. `along(change, row)` gives it.
 
     A breakpoint needs this, since there each row's weight may free different terms.
     """
-    columns, n = [], answer.instance.n
+    columns, n = [], data.n
     for row in range(n):
         try:
-            change = Perturbation(
-                weights=weight_rates(answer.instance, 1.0 * (np.arange(n) == row))
-            )
-            columns.append(Derivative(answer, change, 1, "", known(row)).decision_function(Z))
+            change = Perturbation(weights=weight_rates(data, 1.0 * (np.arange(n) == row)))
+            columns.append(along(change, row).decision_function(Z))
         except NotApplicableError as error:
             raise NotApplicableError(
                 f"f has no rate in the weight of row {row}: {str(error).split(', so ')[0]}. "
                 "Use derivative(solution, 'sample_weight', direction) for what has one."
             ) from None
         bar.advance()
-    return np.column_stack(columns)
+    return np.stack(columns, axis=1)
 
 
 def _all_at_once(answer: Evaluation, Z: Rows, rates: TermRates, sums: Matrix) -> Matrix | None:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -47,22 +48,24 @@ class Perturbation:
         of_machine, of_kernel = _numeric_parameters(data.machine), _numeric_parameters(data.kernel)
         if isinstance(data.kernel, Gaussian):
             of_kernel["sigma"] = data.kernel.sigma
-        if name == "degree" and isinstance(data.kernel, Polynomial):
-            raise NotApplicableError("degree is a whole number, so it has no derivative. Use tune.")
+        whole = [each.name for each in fields(data.machine) if each.type in (int, "int")]
+        if name in whole or (name == "degree" and isinstance(data.kernel, Polynomial)):
+            raise NotApplicableError(
+                f"{name} is a whole number, so it has no derivative. Use tune."
+            )
         inputs.one_of("The parameter", name, [*of_machine, *of_kernel, *DATA])
         if name in DATA:
             return _of_data(data, name, direction, side)
         direction = 1.0 if direction is None else direction
         rate = side * float(inputs.as_vector("direction", direction, 1)[0])
-        if name == "sigma" and isinstance(data.kernel, Gaussian):
+        if name == "sigma" and name not in of_machine and isinstance(data.kernel, Gaussian):
             return cls(kernel={"gamma": -rate / of_kernel[name] ** 3})
-        if np.isinf(value := (of_machine | of_kernel)[name]):
+        if np.isinf(value := (of_kernel | of_machine)[name]):
             raise NotApplicableError(f"{name} is infinite, so it has no derivative.")
         moved = {name: value + np.sign(rate) * PROBE * (abs(value) or 1.0)}
         try:
             if name in of_machine:
-                probe = data.with_machine(**moved)
-                probe.machine.validate(probe.sample)
+                data.with_machine(**moved).validated()
             else:
                 replace(data.kernel, **moved)  # type: ignore[type-var]
         except InputError as error:
@@ -76,9 +79,7 @@ def _numeric_parameters(owner: Machine | Kernel) -> dict[str, float]:
     names = [each.name for each in fields(owner)]  # type: ignore[arg-type]
     values = {name: getattr(owner, name) for name in names if name != "degree"}
     return {
-        k: float(v)
-        for k, v in values.items()
-        if isinstance(v, int | float) and not isinstance(v, bool)
+        k: float(v) for k, v in values.items() if isinstance(v, Real) and not isinstance(v, bool)
     }
 
 
@@ -127,8 +128,8 @@ def weight_rates(data: Instance, rates: Vector) -> Vector:
 
 def balancing(data: Instance) -> Iterator[tuple[Mask, Vector]]:
     """Yield each class's rows and ∂log(class weight)/∂sample_weightᵢ, under "balanced" only."""
-    weights = data.sample_weights
-    for members in (data.y < 0, data.y > 0) if data.is_balanced else ():
+    weights, numbers = data.sample_weights, data.task.class_numbers(data.y)
+    for members in (numbers == k for k in np.unique(numbers) if data.is_balanced):
         yield members, 1 / weights.sum() - members / weights[members].sum()
 
 

@@ -9,6 +9,7 @@ With free terms F, bounded terms B and E the groups' indicator on F,
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,8 +29,9 @@ from svmqp.support.arrays import (
     shifted,
     with_rows,
 )
-from svmqp.support.errors import ConvergenceError, NotApplicableError
+from svmqp.support.errors import ConvergenceError, NotApplicableError, applicable
 from svmqp.support.monitor import Monitor, Progress
+from svmqp.support.report import Report, Reported, listing, plain_values
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import REFINED_ACCURACY
 from svmqp.terms.form import Terms, middle
@@ -37,8 +39,49 @@ from svmqp.terms.solver.finish import NEARLY_SETTLED, REFINEMENTS, Iterate, nois
 from svmqp.terms.solver.newton import LARGEST_GRAM_STEP, ascend
 from svmqp.terms.solver.spaces import BYTES_PER_ENTRY, FeatureSpace, GramSpace, Space
 
+PARTS = ("objective", "b", "w", "dual_coef")
 ON_BOUND = 1e-11  # of the largest β: at a breakpoint, a term may stop that short of its bound
 MOST_ERROR = 1e-9  # the relative KKT residual that a rate may have, as in `solve`
+
+
+class Derivative(Reported, ABC):
+    """The rates of a solution's objective, b, w, dual_coef and decision function.
+
+    One that does not exist raises NotApplicableError. `notes` says what is not unique.
+    """
+
+    objective: float
+
+    def __init__(self, side: int, title: str) -> None:
+        self._side, self._title = side, title
+        self._missing: dict[str, str] = {}
+        self.notes: tuple[str, ...] = ()
+
+    @abstractmethod
+    def decision_function(self, Z: Any) -> Vector:
+        """Return the rate of `Solution.decision_function` on rows Z, which do not move."""
+
+    def _mark_missing(self, names: tuple[str, ...], reason: str) -> None:
+        """Record that the parts in `names` have no rate, and why."""
+        self._missing = dict.fromkeys(names, reason) | self._missing
+        self.notes += (f"{reason}.",)
+
+    def _require(self, name: str) -> None:
+        if name in self._missing:
+            left = ", ".join(part for part in PARTS if part not in self._missing)
+            raise NotApplicableError(f"{self._missing[name]}, so {name} has no rate. Use {left}.")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the rates that exist, and the notes, as plain Python values."""
+        return plain_values(applicable(self, PARTS)) | {"notes": list(self.notes)}
+
+    def _report(self) -> Report:
+        found = self.to_dict()
+        notes = [("note", note) for note in found.pop("notes")]
+        lines = [
+            (k, listing(v, ".6g", most=5) if np.ndim(v) else f"{v:.12g}") for k, v in found.items()
+        ]
+        return Report(self._title, {"": lines + notes})
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,14 @@ from svmqp.data.tasks import CLASSIFICATION
 from svmqp.data.training_set import TrainingSet
 from svmqp.formulations import Formulation
 from svmqp.formulations.base import DerivedDual, Modified, only_plane, require_unmodified
+from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.kernels import Linear
 from svmqp.machines.base import Multiclass
 from svmqp.machines.declaration import Named
 from svmqp.solving import reports
 from svmqp.solving.answers import Answer, QPAnswer, RawTermsAnswer, TermsAnswer
 from svmqp.support.arrays import Index, Mask, Matrix, Rows, Vector, read_only
-from svmqp.support.errors import InputError, NotApplicableError
+from svmqp.support.errors import InputError, NotApplicableError, refuse_modified
 from svmqp.support.monitor import Stage
 from svmqp.support.objects import as_given
 from svmqp.support.report import Report, Reported
@@ -292,7 +293,7 @@ class Solution(Reported):
         if not (isinstance(self.data, Instance) and isinstance(self.data.machine, Multiclass)):
             return f.argmax(axis=1)
         numbers, count = (
-            np.asarray(self.data.machine.decide(f, self._on_the_primal)),
+            np.asarray(self.data.machine.decide(f, self.on_the_primal)),
             len(self.classes),
         )
         if numbers.shape != (len(f),) or not np.isin(numbers, np.arange(count)).all():
@@ -303,7 +304,7 @@ class Solution(Reported):
         return numbers.astype(np.intp)
 
     @cached_property
-    def _on_the_primal(self) -> Solution:
+    def on_the_primal(self) -> Solution:
         """This solution under the primal's names, which a machine's own rule is written in."""
         model, point = self.formulation.general, cast(QPPoint, self.qp_point)
         source = model.base if isinstance(model, Modified) else model
@@ -311,7 +312,7 @@ class Solution(Reported):
             return self
         primal = QPAnswer(source.base, source.primal_point(model, point))
         with numerical_work():
-            return Solution(primal, self.tol)._on_the_primal
+            return Solution(primal, self.tol).on_the_primal
 
     @property
     def is_degenerate(self) -> bool:
@@ -432,6 +433,7 @@ def require_optimum(solution: object, feature: str) -> None:
     """Raise unless this is a machine's polished optimum, whose active set the `feature` needs."""
     if not isinstance(solution, Solution):
         raise InputError(f"{feature} takes a Solution. Call solve on the formulation first.")
-    require_unmodified(solution.formulation, feature)
-    if not solution.has_active_set or solution.status != "optimal":
+    if not isinstance(solution.formulation, MachineFormulation):
+        refuse_modified(feature)
+    if isinstance(solution.answer, RawTermsAnswer) or solution.status != "optimal":
         raise InputError(f"{feature} needs a refined, optimal solution. Solve with refine=True.")
