@@ -25,11 +25,13 @@ from svmqp.data.predictor import to_plane
 from svmqp.formulations.base import Formulation
 from svmqp.formulations.model import Model
 from svmqp.formulations.planes import picking
+from svmqp.formulations.primal import Primal
 from svmqp.kernels import Linear
 from svmqp.sensitivity.perturbation import Perturbation
 from svmqp.sensitivity.rates import MOST_ERROR, ON_BOUND, Derivative
+from svmqp.solving.driver import solve
 from svmqp.solving.solution import Solution
-from svmqp.support.arrays import ROUNDING, Mask, Vector, read_only
+from svmqp.support.arrays import ROUNDING, Mask, Vector, first_identical, read_only
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 from svmqp.support.threads import numerical_work
 
@@ -50,10 +52,11 @@ class GeneralDerivative(Derivative):
                 f"A derivative in X or the kernel needs `terms`, and {solution.data.title} is "
                 f"solved from its primal alone. {BY_SOLVING}"
             )
-        self._solution = solution = solution.on_the_primal
-        self._model, start = solution.formulation.general, cast(QPPoint, solution.qp_point)
-        if start.kkt_verdict.tolerance > MOST_ERROR:
-            raise InputError("A rate needs an exact optimum. Solve with refine=True and tol=1e-9.")
+        primal, data = solution.on_the_primal, solution.formulation.instance
+        if cast(QPPoint, primal.qp_point).kkt_verdict.tolerance > MOST_ERROR:
+            primal = solve(Primal.of(data), start=solution, progress=False)  # a dual's w may cancel
+        self._solution, self._model = primal, primal.formulation.general
+        start = cast(QPPoint, primal.qp_point)
         self._line = _Line(self._model, change)
         rates = self._line.rate_of(lambda model, step: _lagrangian(model.qp))
         point = _limit_of_optima(start, rates)
@@ -86,6 +89,11 @@ class GeneralDerivative(Derivative):
                 self._mark_missing((name,), f"{name} is not unique here, and jumps")
             elif _varies(self._rate, F) and not (name == "b" and self._follow_middle(point, rates)):
                 self._mark_missing((name,), f"{name} is not unique here, or just beyond")
+        # Rounding sets equal rows apart in a Cholesky factor, so the test above can miss them.
+        if not (data.explicit or "dual_coef" in self._missing) and (
+            len(np.unique(first_identical(data.X, data.y))) < data.n
+        ):
+            self.notes += ("Rows repeat, so the rate of dual_coef may be one of many.",)
 
     def _follow_middle(self, point: QPPoint, rates: sp.csr_array) -> bool:
         """Set δb to the rate of the middle of b's interval, as `solve` does. False if it cannot."""
@@ -165,11 +173,11 @@ def linearised_optimum(point: QPPoint, rates: sp.csr_array) -> QPPoint:
     allowed = MOST_ERROR * scaled.length(right[width:], right[:width])
     stays = is_active.copy()
     for pivot in range(MOST_PIVOTS):
-        solve = scaled.factor(stays, *scaled.regularisation(REGULARISATION))
+        inverse = scaled.factor(stays, *scaled.regularisation(REGULARISATION))
         z, residual = np.zeros(len(right)), right
         kept = np.append(np.ones(width, dtype=bool), stays)
         for _ in range(MOST_REFINEMENTS):
-            z[kept] += solve(residual[kept])
+            z[kept] += inverse(residual[kept])
             x, y = z[:width], z[width:]
             residual = right - np.append(scaled.P @ x + scaled.A.T @ y, scaled.A @ x)
         signed = np.where(stays, y / scaled.ratio, residual[width:])
@@ -263,7 +271,9 @@ class _Line:
                 f"The weight of {data.row_name(int(entering.argmax()))} is 0, so the primal does "
                 "not have that row. Give it a small weight, or drop it."
             )
-        moving = [(getattr(data.machine, k), rate, 1.0) for k, rate in change.machine.items()]
+        moving: list[Any] = [
+            (getattr(data.machine, k), rate, 1.0) for k, rate in change.machine.items()
+        ]
         moving += [(data.weights, change.weights, 0.0), (np.ptp(data.y), change.y, 0.0)]
         values, rates, least = np.abs(np.broadcast_arrays(*max(moving, key=lambda m: np.any(m[1]))))
         # The steps that would double the largest of the moving values, and the smallest.

@@ -128,6 +128,12 @@ def test_the_gallery_agrees_with_real_solves(name, parameter):
     s, data, value = svmqp.solve(primal), primal.instance, getattr(primal.machine, parameter)
     moved = primal.on(data.with_machine(**{parameter: value * (1 + 1e-6)}))
     assert_matches_solves(svmqp.derivative(s, parameter), s, moved, 1e-6 * value)
+
+
+@pytest.mark.parametrize("name", ["one_norm", "svm_plus"])
+def test_weights_agree_with_real_solves(name):
+    primal = PRIMALS[name]
+    s, data = svmqp.solve(primal), primal.instance
     along = np.random.default_rng(0).normal(size=data.n)
     moved = primal.on(replace(data, weights=data.weights - 1e-7 * along))
     assert_matches_solves(svmqp.derivative(s, "sample_weight", along, side=-1), s, moved, -1e-7)
@@ -176,5 +182,7 @@ def test_what_has_no_rate_says_why():
     ]:
         with pytest.raises(svmqp.NotApplicableError, match=cause):
             svmqp.derivative(*arguments)
-    with pytest.raises(svmqp.InputError, match="refine=True"):
-        svmqp.derivative(svmqp.solve(s.formulation, refine=False, max_iter=5), "C")
+
+
+def test_a_dual_whose_w_cancels():
+    assert_same(pair(1, svmqp.Dual, X * [1000, 1] + [5000, 0]), "C")
