@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
@@ -22,6 +24,7 @@ from svmqp.formulations import latex, validation
 from svmqp.formulations.changes import changed
 from svmqp.formulations.compilation import standard_form
 from svmqp.formulations.duality.derivation import Derivation
+from svmqp.formulations.notation import Notation
 from svmqp.formulations.planes import (
     PlaneNames,
     over_features,
@@ -29,6 +32,7 @@ from svmqp.formulations.planes import (
     slopes_in_f,
     with_all_digits,
 )
+from svmqp.formulations.typesetting import Typesetter
 from svmqp.kernels import Kernel
 from svmqp.machines import CSVC
 from svmqp.machines.base import Machine
@@ -45,10 +49,6 @@ class Formulation(ABC):
 
     @abstractmethod
     def _declare(self) -> Declaration: ...
-
-    @abstractmethod
-    def layout(self) -> latex.Layout | None:
-        """Return the problem as formulas, if it has any."""
 
     @property
     def has_terms(self) -> bool:
@@ -98,6 +98,55 @@ class Formulation(ABC):
     def aliases(self, values: Named) -> dict[str, Any]:
         """Return the further named values that follow from those of the variables."""
         return {}
+
+    # The formula
+
+    def to_latex(self) -> str:
+        """Return the problem in LaTeX, as an `aligned` environment for a paper's equation."""
+        return self.layout().render()
+
+    @property
+    def symbols(self) -> dict[str, Any]:
+        """The array or number behind each symbol in `to_latex()`, other than the unknowns.
+
+        Raises:
+            NotApplicableError: For a loaded model that cannot be posed again.
+        """
+        layout = self.layout()
+        if layout.symbols is None and any(isinstance(d, Instance) for d in self.training_sets):
+            again = self.posed_on(self.instance)
+            if again is not None and (fresh := again.layout()).render() == layout.render():
+                layout = fresh
+        if layout.symbols is None:
+            raise NotApplicableError(
+                "A saved file holds the text of this formula, but not its arrays. Write the model "
+                "again, or use to_qp() for its matrices."
+            )
+        return {k: v() if callable(v) else copy.deepcopy(v) for k, v in layout.symbols.items()}
+
+    def layout(self) -> latex.Layout:
+        """Return the formula's parts. This poses the machine again, so a solve never asks."""
+        if self.general is not self:
+            return self.general.layout()
+        other = None
+        if values := latex.parameters(next(iter(self.training_sets), None)):
+            # Each parameter moves by its own factor, so a number's change shows which it holds.
+            moved = {k: v * (1 - 0.01 / math.log(3 + i)) for i, (k, v) in enumerate(values.items())}
+            with suppress(Exception):  # if the user's machine refuses them, its numbers stay
+                again = self.posed_on(self.instance.with_machine(**moved))
+                other = again._typeset(None)[1] if again else None
+        return self._typeset(other)[0]
+
+    def _typeset(self, other: Notation | None) -> tuple[latex.Layout, Notation]:
+        notation = Notation(self.declaration.unknowns, self.training_sets, other)
+        if isinstance(self, DerivedDual) and any(data.extra for data in self.training_sets):
+            notation.prefer(self.base._typeset(None)[1].symbols)
+        typesetter = Typesetter(self.declaration, notation, self.is_over_features)
+        return typesetter.layout(isinstance(self, DerivedDual)), notation
+
+    def posed_on(self, instance: Instance) -> Formulation | None:
+        """Return this problem for another instance, less what `modify` added. None if unknown."""
+        return None
 
     # Other problems
 
@@ -229,15 +278,15 @@ class Formulation(ABC):
     def require_memory(self, needed: float, work: str, way_out: str) -> None:
         require_memory(needed, self.memory_limit, work, way_out)
 
-    def _repr_latex_(self) -> str | None:
-        layout = self.layout()
-        return None if layout is None else layout.render()
+    def _repr_latex_(self) -> str:
+        return f"$${self.to_latex()}$$"
 
 
 class QPModel(Formulation):
     """Any convex QP, given as a declaration. It is solved and checked on its standard form.
 
     If it was made from another formulation, `base` is the one that says where its planes are.
+    `layout` is the formula that a saved file holds.
     """
 
     def __init__(
@@ -252,8 +301,11 @@ class QPModel(Formulation):
     def _declare(self) -> Declaration:
         return self._declared
 
-    def layout(self) -> latex.Layout | None:
-        return self._layout
+    def layout(self) -> latex.Layout:
+        return self._layout or super().layout()
+
+    def posed_on(self, instance: Instance) -> Formulation | None:
+        return self.base and self.base.posed_on(instance)
 
     @cached_property
     def qp(self) -> StandardForm:
@@ -302,6 +354,8 @@ class QPModel(Formulation):
 class Modified(QPModel):
     """What `modify` returns. `added` names the constraints that the changes have brought."""
 
+    _only_adds = False
+
     def __init__(
         self,
         parent: Formulation,
@@ -315,11 +369,7 @@ class Modified(QPModel):
             raise InputError(f"Nothing is left that holds {lost[0]}. Use it, or write a Model.")
         added = (*(parent.added if isinstance(parent, Modified) else ()), *(constraints or ()))
         self.added: tuple[str, ...] = tuple(k for k in declaration.constraints if k in added)
-
-        layout = parent.layout() if objective is None and not drop else None
-        if layout is not None:
-            sign = "+" if isinstance(declaration.objective, cp.Minimize) else "-"
-            layout = layout.extended("" if penalty is None else sign, constraints or ())
+        self._only_adds = objective is None and not drop and getattr(parent, "_only_adds", True)
 
         base = parent.base if isinstance(parent, Modified) else parent
         dropped = {
@@ -338,7 +388,11 @@ class Modified(QPModel):
             rewritten = over_features(declaration, base.training_sets[0])
             declaration, self._is_over_features = rewritten or declaration, rewritten is not None
         title = f"modified {repr(parent).removeprefix('modified ')}"
-        super().__init__(declaration, title, layout, base)
+        super().__init__(declaration, title, base=base)
+
+    def posed_on(self, instance: Instance) -> Formulation | None:
+        again = super().posed_on(instance) if self._only_adds else None
+        return again and again.modify()
 
     @property
     def is_over_features(self) -> bool:
@@ -355,10 +409,13 @@ class DerivedDual(QPModel):
     base: Formulation
 
     def __init__(self, primal: Formulation) -> None:
-        data = primal.training_sets[0] if primal.is_over_features else None
-        derived = Derivation(primal.declaration, primal.qp, data)
+        derived = Derivation(primal.declaration, primal.qp, [w for w, _ in primal.plane_names])
         self.recovery = derived.recovery()
-        super().__init__(derived.declaration(), f"the dual of {primal!r}", derived.layout(), primal)
+        super().__init__(derived.declaration(), f"the dual of {primal!r}", base=primal)
+
+    def posed_on(self, instance: Instance) -> Formulation | None:
+        again = self.base.posed_on(instance)
+        return again and DerivedDual(again)
 
     def primal_point(self, model: Formulation, point: QPPoint) -> QPPoint:
         """Return the primal's point, from an answer to this dual or to `model`, a change of it."""

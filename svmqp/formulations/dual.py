@@ -67,8 +67,8 @@ class Dual(MachineFormulation):
         K = (K + K.T) / 2 + (1.0 if data.intercept == "penalized" else 0.0)
         return Span(K, data.included, data.intercept == "free")
 
-    def layout(self) -> latex.Layout | None:
-        return latex.dual(self.instance) if self.has_terms else self.general.layout()
+    def layout(self) -> latex.Layout:
+        return latex.dual(self.instance) or super().layout()
 
     def plane_functions(self, model: Formulation) -> sp.csr_array | None:
         if "balance" not in model.qp.rows:

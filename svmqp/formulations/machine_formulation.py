@@ -104,6 +104,9 @@ class MachineFormulation(Formulation):
         formulation._instance = instance
         return formulation
 
+    def posed_on(self, instance: Instance) -> Formulation:
+        return self.on(instance).general
+
     @property
     def training_sets(self) -> tuple[Instance]:
         return (self._instance,)

@@ -108,6 +108,9 @@ class Model(QPModel):
         QPModel.__init__(model, declaration, title)
         return model
 
+    def posed_on(self, instance: Instance) -> Formulation:
+        return Model.of_machine(instance, repr(self))
+
     @property
     def training_sets(self) -> tuple[TrainingSet, ...]:
         return self._training_sets

@@ -17,7 +17,7 @@ from svmqp.data.predictor import FittedPlane
 from svmqp.data.training_set import TrainingSet
 from svmqp.formulations.compilation import standard_form
 from svmqp.formulations.rewriting import nodes
-from svmqp.machines.declaration import F_LABEL, Declaration
+from svmqp.machines.declaration import F_LABEL, W_LABEL, Declaration
 from svmqp.support.arrays import ROUNDING, Vector
 
 SAME = 64 * ROUNDING  # two values of a sum are the same within this share of its terms' magnitudes
@@ -119,7 +119,7 @@ def over_features(declared: Declaration, data: TrainingSet) -> Declaration | Non
     for form, signs in product(forms, (np.ones(data.n), data.y)):
         if np.array_equal(form.args[1].value, np.outer(signs, signs) * K):
             beta = cp.multiply(signs, form.args[0])
-            w = data.features.T @ beta
+            w = (data.features.T @ beta).set_label(W_LABEL)
             w_and_b = cp.hstack([w, cp.sum(beta, keepdims=True)]) if is_penalized else w
             changes[id(form)] = cp.sum_squares(w_and_b)
     if not changes:

@@ -83,8 +83,8 @@ class Primal(MachineFormulation):
         w, b = to_plane(self.kernel, values["w_features"], values.get(self._b_name, 0.0))
         return {"w": w, "b": b} if self.kernel.offset else {"w": w}
 
-    def layout(self) -> latex.Layout | None:
-        return latex.primal(self.instance)
+    def layout(self) -> latex.Layout:
+        return latex.primal(self.instance) or super().layout()
 
     def point(self, values: Named, multipliers: Named) -> Point:
         def joined(named: Named, name: str, other_side: float) -> Vector:

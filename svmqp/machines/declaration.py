@@ -20,6 +20,7 @@ from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT
 # Peak bytes per matrix entry on the direction through CVXPY and OSQP's factorisation, as measured.
 BYTES_PER_ENTRY = 140.0
 F_LABEL = "f"  # marks where a model reads f, which is how its support vectors are found
+W_LABEL = "w"  # marks the sum in a dual that stands for w, so that its norm is written with K
 
 Named: TypeAlias = Mapping[str, Any]
 """Numbers or arrays, by the name of a variable or a constraint."""

@@ -184,7 +184,7 @@ def test_derived_duals_read_as_the_textbooks():
     assert list(dual.constraints) == ["margin_sign", "xi", "b"]
     for part in (
         r"\sum \alpha - \tfrac12 \|X^\top(y \circ \alpha)\|^2",
-        r"0 \le \alpha \le 2",
+        r"0 \le \alpha \le C",
         r"y^\top \alpha = 0",
     ):
         assert part in dual._repr_latex_()

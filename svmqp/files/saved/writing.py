@@ -262,7 +262,7 @@ def _model_entries(model: Formulation) -> dict[str, Any]:
         "kind": {Modified: "Modified", DerivedDual: "DerivedDual"}.get(type(model), "Model"),
         "title": repr(model),
         "added": model.added if isinstance(model, Modified) else None,
-        "layout": layout and asdict(layout),
+        "layout": {k: v for k, v in vars(layout).items() if k != "symbols"},
         "variables": {k: [at.start, model.variables[k].shape] for k, at in qp.variables.items()},
         "constraints": {k: [at.start, model.constraints[k].shape] for k, at in qp.rows.items()},
         **{name: getattr(qp, name) for name in ("offset", "sign", "column_starts", "row_starts")},

@@ -1,1 +1,1 @@
-"""Derive the Lagrangian dual of any convex QP, with its formula."""
+"""Derive the Lagrangian dual of any convex QP."""

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
 from svmqp.conic.form import StandardForm
-from svmqp.data.training_set import TrainingSet
-from svmqp.formulations import latex
 from svmqp.formulations.compilation import unused
-from svmqp.formulations.duality import sums
 from svmqp.formulations.duality.dualising import BlockMatrix, QPBlock, ReducedPrimal, places_of
 from svmqp.formulations.duality.recovery import MULTIPLIER, VALUE, Recovery
-from svmqp.formulations.duality.sums import Summand, Writer
-from svmqp.machines.declaration import Declaration
-from svmqp.support.arrays import Index, Vector
+from svmqp.machines.declaration import W_LABEL, Declaration
+from svmqp.support.arrays import Index, Vector, dense
 
 
 class Derivation:
-    """A QP's dual: as a CVXPY problem, as LaTeX, and with the map from its answer to the primal's.
+    """A QP's dual: as a CVXPY problem, and with the map from its answer to the primal's.
+
+    `w_names` names the variables that are the w of a plane.
 
     Attributes:
         multipliers: The dual's variables y, one for each primal constraint that was not eliminated.
@@ -29,14 +27,11 @@ class Derivation:
         retained: The primal variables that stay in the dual, with their names there.
         copies: The dual's variables for those, by name.
         stationary: The primal variables whose block of Px + q + Aᵀy = 0 is a dual constraint.
-        ranges: The constraints in LaTeX: for each left side, its (relation, right side) pairs.
-            A relation is a key of `sums.RELATIONS`.
     """
 
-    def __init__(self, primal: Declaration, qp: StandardForm, data: TrainingSet | None) -> None:
-        self.primal, self.qp = primal, qp
+    def __init__(self, primal: Declaration, qp: StandardForm, w_names: Container[str]) -> None:
+        self.primal, self.qp, self.w_names = primal, qp, w_names
         reduced = self.reduced = ReducedPrimal(qp)
-        self.writer = Writer(data, {*primal.variables, *primal.constraints})
         kept = reduced.kept_rows
         self.A, self.P = (
             BlockMatrix(reduced.A, reduced.rows),
@@ -59,13 +54,11 @@ class Derivation:
         self.unknowns = self.multipliers | self.copies
         self.objective = self._objective()
         self.constraints: dict[str, cp.Constraint] = {}
-        self.ranges: dict[str, list[tuple[int, str]]] = {}
         taken = {c.name for c in reduced.columns}
         for rows in kept:
             if rows.is_signed:
                 name = unused(f"{rows.name}_sign", taken)
                 self.constraints[name] = self.multipliers[rows.name] >= 0
-                self.ranges[self.writer.symbol(rows.name)] = [(-1, "0")]
         self.stationary = [c for c in others if c.is_signed or not c.exchanged_with]
         for variable in self.stationary:
             self._add_stationarity(variable)
@@ -77,107 +70,76 @@ class Derivation:
         """Return a new variable in the shape of the primal variable or constraint `block`."""
         return cp.Variable(items[block.name].shape if block.is_named else block.size, name=name)
 
-    def _gradient(self, variable: QPBlock) -> list[Summand]:
+    def _gradient(self, variable: QPBlock) -> list[cp.Expression]:
         """Return the terms of this block of Px + Aᵀy, which is the Lagrangian's gradient less q."""
         pieces = [
-            self.writer.product(part.T, self.multipliers[rows.name], rows.name)
+            _product(part.T, self.multipliers[rows.name])
             for rows, part in self.A.column(variable).items()
             if not rows.exchanged_with
         ]
-        pieces += [
-            self.writer.product(part.T, self.copies[name], name)
+        return pieces + [
+            _product(part.T, self.copies[name])
             for block, part in self.P.column(variable).items()
             if (name := self.retained.get(block)) is not None
         ]
-        return [piece for part in pieces for piece in part]
 
-    def _objective(self) -> list[Summand]:
-        """Return the terms of the dual objective, negated if the primal maximises.
+    def _objective(self) -> cp.Expression:
+        """Return the dual objective, negated if the primal maximises.
 
         It is −uᵀy − ½‖q + Aᵀy‖²/P − ½xᵀPx + offset, with the norm over the `squared` blocks and x
         over the `retained` ones.
         """
-        reduced, writer, objective = self.reduced, self.writer, []
-        for rows in reduced.kept_rows:
-            objective += writer.product(
-                -reduced.u[None, rows.place], self.multipliers[rows.name], rows.name
-            )
+        reduced = self.reduced
+        terms = [
+            -u @ _flat(self.multipliers[rows.name])
+            for rows in reduced.kept_rows
+            if (u := reduced.u[rows.place]).any()
+        ]
         for variable, curvature in self.squared.items():
-            inner = self._gradient(variable) + writer.constant(reduced.q[variable.place])
-            if inner:
-                objective.append(self._square(inner, curvature))
+            if inner := self._gradient(variable) + _constant(reduced.q[variable.place]):
+                vector = _of_size(inner, variable.size)
+                if np.ptp(curvature):
+                    terms.append(-0.5 / curvature @ cp.square(vector))
+                    continue
+                vector = vector.set_label(W_LABEL) if variable.name in self.w_names else vector
+                terms.append(-0.5 / curvature[0] * cp.sum_squares(vector))
         places = places_of(self.retained)
         if places.size and (P := reduced.P[places][:, places]).count_nonzero():
-            flat = [cp.vec(v, order="F") for v in self.copies.values()]
-            joined = ", ".join(map(self.writer.symbol, self.copies))
-            joined = joined if len(flat) == 1 else f"({joined})"
-            factor, P, letter = writer.lettered(P, "A")
-            form = cp.quad_form(cp.hstack(flat) if len(flat) > 1 else flat[0], cp.psd_wrap(P))
-            objective.append(Summand(-factor / 2, form, rf"{joined}^\top {letter}\,{joined}"))
-        return sums.scaled(objective + writer.constant(np.array([reduced.offset])), self.qp.sign)
-
-    def _square(self, inner: list[Summand], curvature: Vector) -> Summand:
-        """Return the term −½Σⱼ innerⱼ²/curvatureⱼ."""
-        inner = sums.scaled(inner, np.sign(inner[0].factor))
-        vector, text = self._of_size(inner, len(curvature)), sums.formula(inner)
-        if not np.ptp(curvature):
-            return Summand(-1 / (2 * curvature[0]), cp.sum_squares(vector), rf"\|{text}\|^2")
-        factor, weights, letter = self.writer.lettered(1 / curvature, "c")
-        return Summand(-factor / 2, weights @ cp.square(vector), rf"{letter}^\top({text})^2")
+            flat = [_flat(v) for v in self.copies.values()]
+            x = cp.hstack(flat) if len(flat) > 1 else flat[0]
+            terms.append(-0.5 * cp.quad_form(x, cp.psd_wrap(P)))
+        total = _total(terms + _constant(np.array([reduced.offset])))
+        return total if self.qp.sign > 0 else -total
 
     def _add_stationarity(self, variable: QPBlock) -> None:
         """Add this block's constraint −(Px + Aᵀy) = q, or ≤ q for a slack.
 
         With these signs, the constraint's multiplier is the primal variable itself.
         """
-        left = sums.scaled(self._gradient(variable), -1)
-        right = self.writer.constant(self.reduced.q[variable.place])
         # A CVXPY constraint needs a variable, even where it only says 0 = q.
-        nothing = Summand(1, 0 * cp.sum(next(iter(self.unknowns.values()))), "0")
-        sides = self._of_size(left or [nothing], variable.size), sums.expression(right)
-        self.constraints[variable.name] = (
-            sides[0] <= sides[1] if variable.is_signed else sides[0] == sides[1]
-        )
-        lead = left[0].factor if left else 1.0
-        ends = self.ranges.setdefault(sums.formula(sums.scaled(left, 1 / lead)), [])
-        relation = 0 if not variable.is_signed else 1 if lead > 0 else -1
-        ends.append((relation, sums.formula(sums.scaled(right, 1 / lead))))
-
-    @staticmethod
-    def _of_size(pieces: list[Summand], size: int) -> cp.Expression:
-        """Return the sum of the terms, broadcast to `size` entries."""
-        found = sums.expression(pieces)
-        return found if found.size == size else found * np.ones(size)
+        gradient = self._gradient(variable) or [0 * cp.sum(next(iter(self.unknowns.values())))]
+        left = -_of_size(gradient, variable.size)
+        right = _total(_constant(self.reduced.q[variable.place]))
+        self.constraints[variable.name] = left <= right if variable.is_signed else left == right
 
     def declaration(self) -> Declaration:
         """Return the dual in CVXPY. Each eliminated named multiplier is listed as an expression."""
-        objective = sums.expression(self.objective)
+        objective = self.objective
         # Add 0·v for each variable that appears nowhere, so that it still gets a value.
         used = {v.id for part in (objective, *self.constraints.values()) for v in part.variables()}
-        objective = sums.total(
+        objective = _total(
             [objective, *(0 * cp.sum(v) for v in self.unknowns.values() if v.id not in used)]
         )
         variables: dict[str, cp.Expression] = dict(self.unknowns)
         for rows in self.reduced.rows:
             if rows.is_named and (slack := rows.exchanged_with):
-                cost = self.writer.constant(self.reduced.q[slack.place]) + self._gradient(slack)
-                value = self._of_size(cost, slack.size) / self.reduced.pivots[rows.name]
+                cost = _constant(self.reduced.q[slack.place]) + self._gradient(slack)
+                value = _of_size(cost, slack.size) / self.reduced.pivots[rows.name]
                 variables[rows.name] = cp.reshape(
                     value, self.primal.constraints[rows.name].shape, order="F"
                 )
         goal = cp.Maximize if self.qp.sign > 0 else cp.Minimize
         return Declaration(goal(objective), variables, self.constraints)
-
-    def layout(self) -> latex.Layout:
-        """Return the dual in LaTeX."""
-        goal = r"\max" if self.qp.sign > 0 else r"\min"
-        goal += "_{" + r",\,".join(map(self.writer.symbol, self.unknowns)) + "}"
-        return latex.Layout(
-            goal,
-            sums.formula(self.objective),
-            tuple(line for part in self.ranges.items() for line in sums.relations(*part)),
-            tuple(self.writer.given),
-        )
 
     def recovery(self) -> Recovery:
         """Return the affine map from the dual's values and multipliers to the primal's (x, y)."""
@@ -206,6 +168,36 @@ class Derivation:
         x = reduced.T @ z + sp.csr_array(reduced.shift[:, None]) @ identity[-1:]
         squared = tuple((block.place.start, block.place.stop) for block in self.squared)
         return Recovery(tuple(parts), sp.vstack([x, y], format="csr"), squared)
+
+
+def _flat(variable: cp.Expression) -> cp.Expression:
+    return variable if variable.ndim == 1 else cp.vec(variable, order="F")
+
+
+def _constant(values: Vector) -> list[cp.Expression]:
+    """Return a constant vector as a list of one term, or of none if it is 0."""
+    return [cp.Constant(values if np.ptp(values) else values[0])] if values.any() else []
+
+
+def _product(M: sp.sparray, variable: cp.Expression) -> cp.Expression:
+    """Return M @ variable. A matrix variable is read column by column."""
+    diagonal, flat = M.diagonal(), _flat(variable)
+    if M.shape[0] == M.shape[1] == M.nnz and diagonal[0] and not np.ptp(diagonal):
+        return flat if diagonal[0] == 1 else diagonal[0] * flat
+    return (dense(M)[0] if M.shape[0] == 1 else sp.csc_array(M)) @ flat
+
+
+def _total(terms: list[cp.Expression]) -> cp.Expression:
+    """Return the sum of the terms. It adds by halves, since CVXPY copies all terms at each +."""
+    if half := len(terms) // 2:
+        return _total(terms[:half]) + _total(terms[half:])
+    return terms[0] if terms else cp.Constant(0.0)
+
+
+def _of_size(terms: list[cp.Expression], size: int) -> cp.Expression:
+    """Return the sum of the terms, broadcast to `size` entries."""
+    found = _total(terms)
+    return found if found.size == size else found * np.ones(size)
 
 
 def _embedding(places: Index, length: int) -> sp.csc_array:
