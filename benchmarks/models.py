@@ -1,19 +1,27 @@
 """Own models and their derived duals, against Clarabel through CVXPY.
 
-Run as `python benchmarks/models.py [ROWS] [--gaussian]`. Times are CPU seconds on one thread, from
-a fresh model, so both include CVXPY's compilation.
+Run as `python benchmarks/models.py [ROWS] [--gaussian | --digits]`. Times are CPU seconds on one
+thread, from a fresh model, so both include CVXPY's compilation. `--digits` times kernel
+Crammer–Singer on 300 digits in 10 classes, written in two ways, and gives svmqp's peak memory.
 """
 
+import resource
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
+from sklearn.datasets import load_digits
 from threadpoolctl import threadpool_limits
 
 import svmqp
+from svmqp.machines import Declaration, Multiclass
 
 FEATURES, CLASSES = 50, 3
+HEADER = "| Model | svmqp | Clarabel | Ratio | Objectives differ by |"
+RSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
 def hinge(plane, y, C, penalty, **more):
@@ -76,12 +84,65 @@ def timed(solve, make, repeats):
     return best, result
 
 
+def digits_with_scores(X, labels, kernel):
+    """The gallery's class, which has a variable for each score."""
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    from gallery import page
+
+    return svmqp.Primal(page.CrammerSinger(), X, labels, kernel=kernel, intercept="none")
+
+
+def digits_plain(X, labels, kernel):
+    return svmqp.Primal(PlainCrammerSinger(), X, labels, kernel=kernel, intercept="none")
+
+
+class PlainCrammerSinger(Multiclass):
+    """Each plane's f is in the constraints themselves."""
+
+    C: float = 1.0
+
+    def primal(self, planes, rows):
+        xi = cp.Variable(len(rows), name="xi")
+        own = sum(cp.multiply(rows.y == k, plane.f) for k, plane in enumerate(planes))
+        constraints = {
+            f"margin_{k}": own - plane.f >= 1.0 * (rows.y != k) - xi
+            for k, plane in enumerate(planes)
+        }
+        cost = sum(plane.norm_squared for plane in planes) / 2 + rows.costs @ xi
+        return Declaration(cp.Minimize(cost), constraints=constraints)
+
+
+def digits_row(build):
+    """Return a row of the table. Run it in a new process, whose peak memory is then svmqp's."""
+    X, labels = (part[:300] for part in load_digits(return_X_y=True))
+
+    def make():
+        return build(X / 16, labels, svmqp.Gaussian(gamma=0.1))
+
+    with threadpool_limits(1):
+        ours, s = timed(svmqp.solve, make, 1)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_BYTES
+        peer, value = timed(lambda model: model.problem.solve(cp.CLARABEL, max_threads=1), make, 1)
+    return f"{table_row(build.__name__, ours, peer, s, value)} {peak / 1e9:.2f} |"
+
+
+def table_row(name, ours, peer, solution, value):
+    difference = abs(solution.primal_objective / value - 1)
+    return f"| {name} | {ours:.2f} | {peer:.2f} | {ours / peer:.1f} | {difference:.0e} |"
+
+
 def main():
+    if "--digits" in sys.argv:
+        print(f"{HEADER} Peak GB |\n{'|---' * 6}|")
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            for row in pool.map(digits_row, [digits_with_scores, digits_plain]):
+                print(row, flush=True)
+        return
     rows = next((int(word) for word in sys.argv[1:] if word.isdigit()), 2000)
     rng = np.random.default_rng(0)
     labels = rng.integers(CLASSES, size=rows)
     X = rng.normal(size=(rows, FEATURES)) + 0.25 * rng.normal(size=(CLASSES, FEATURES))[labels]
-    print("| Model | svmqp | Clarabel | Ratio | Objectives differ by |\n|---|---|---|---|---|")
+    print(f"{HEADER}\n{'|---' * 5}|")
     for build in [gaussian_pinball] if "--gaussian" in sys.argv else MODELS:
         repeats = 1 if build is gaussian_pinball else 2
         for side, make in (
@@ -90,9 +151,7 @@ def main():
         ):
             ours, s = timed(svmqp.solve, make, repeats)
             peer, value = timed(lambda model: model.problem.solve(cp.CLARABEL), make, repeats)
-            difference = abs(s.primal_objective / value - 1)
-            cells = f"{ours:.2f} | {peer:.2f} | {ours / peer:.1f} | {difference:.0e}"
-            print(f"| {build.__name__}{side} | {cells} |", flush=True)
+            print(table_row(build.__name__ + side, ours, peer, s, value), flush=True)
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def checked_cost(what: str, cost: Any, rewriter: Rewriter, sense: int = CONVEX) 
     cost = rewriter.expression(cost)
     _require_qp(what, cost, sense, may_be_quadratic=True)
     squares = [node for node in nodes(cost) if _is_quadratic(node)]
-    if squares and not _compiles_convex(what, cost, sense):
+    if not all(map(_is_true_form, squares)) and not _compiles_convex(what, cost, sense):
         senses = ((part, CONVEX if part.is_convex() else CONCAVE) for part in squares)
         fault = next((part for part, own in senses if not _compiles_convex(what, part, own)), cost)
         raise InputError(
@@ -196,6 +196,18 @@ def _beyond_qp(node: cp.Expression, may_be_quadratic: bool) -> cp.Expression | N
         faults = (_beyond_qp(part, may_be_quadratic and is_affine) for part in node.args)
         return next((fault for fault in faults if fault is not None), None)
     return node
+
+
+def _is_true_form(node: cp.Expression) -> bool:
+    """Whether the atom is xᵀPx, with the curvature that CVXPY takes it to have.
+
+    Its composition rules can then be trusted, which saves compiling the cost.
+    """
+    if not isinstance(node, cp.QuadForm):
+        return False
+    P = sp.csr_array(node.args[1].value, dtype=float)
+    signs = [1] * node.is_atom_convex() + [-1] * node.is_atom_concave()
+    return not (P != P.T).nnz and all(is_semidefinite(sign * P) for sign in signs)
 
 
 def _compiles_convex(what: str, cost: cp.Expression, sense: int) -> bool:

@@ -18,6 +18,7 @@ from svmqp.support.inputs import one_of, positive_number
 STRATEGIES = ("auto", "direct", "working_set")
 DIRECT_ROWS = 500  # "auto" gives the solver the declared problem up to this many rows,
 DIRECT_ENTRIES = 600_000  # unless their features have more entries than this
+COMPILED_ENTRIES = 100_000  # or, in the general engine, P and A have more than this
 ENTRIES_PER_COLUMN = 10  # what a variable of its own costs CVXPY, even in an empty column
 
 
@@ -99,6 +100,9 @@ def _is_small(formulation: Formulation) -> bool:
     """Whether declaring the problem and running OSQP on it takes little time."""
     if formulation.size > DIRECT_ROWS:
         return False
+    if not formulation.has_terms:
+        qp = formulation.qp
+        return qp.P.nnz + qp.A.nnz <= COMPILED_ENTRIES
     features = [data.spanning_features for data in formulation.training_sets if data.explicit]
     entries = sum(stored_entries(each) + ENTRIES_PER_COLUMN * each.shape[1] for each in features)
     return entries <= DIRECT_ENTRIES

@@ -17,7 +17,9 @@ from svmqp.conic.solver.ball_newton import (
     TooLarge,
     proximal_steps,
 )
+from svmqp.conic.solver.refinement import DEFAULT_TOL
 from svmqp.conic.solver.scaled import Scaled
+from svmqp.conic.solver.tiny_scales import strict_steps
 from svmqp.support.arrays import EPS, Mask, Vector
 from svmqp.support.extended import LIMB_BITS, precision, rounded, to_limbs
 from svmqp.support.monitor import Monitor
@@ -27,6 +29,7 @@ BITS = LIMBS * LIMB_BITS + 64
 GOAL = 4 * EPS  # whatever tol is, the finish goes on until the rounded answer is right
 REGULARISATION = 1e-12  # lets float64 factor a singular system; refinement takes it out again
 LEAST_PROGRESS = 4  # refinement has stalled when a step is not this much shorter than the last
+TINY = 1e-11  # of the size of x: a smaller right-hand side is lost in float64's rounding
 NEGLIGIBLE = 1e-6  # of the largest change of a multiplier: smaller changes count as 0
 MOST_REFINEMENTS, MOST_EXCHANGES = 40, 4
 HOPELESS_DATA_ERROR = 1e-3  # a `data_verdict` far past what passes; it only grows as x does
@@ -50,7 +53,15 @@ class PreciseFinish:
         self._data.require_memory(
             BYTES_PER_ENTRY * (qp.P.nnz + 2 * qp.A.nnz), "The precise finish", "Raise tol"
         )
-        self._follow(self._refinements(), "refined on a float64 factor")
+        has_tiny_side = ((qp.u != 0) & (np.abs(qp.u) < TINY * qp.size)).any()
+        for is_strict_only in (has_tiny_side, not has_tiny_side):
+            if is_strict_only:
+                steps = strict_steps(qp, self._start, self._monitor)
+                self._follow(steps, "refined where the scales are tiny", DEFAULT_TOL)
+            else:
+                self._follow(self._refinements(), "refined on a float64 factor")
+            if self.best.kkt_verdict.tolerance <= DEFAULT_TOL or self._monitor.out_of_time:
+                break
 
     def search(self) -> None:
         """Find the active rows too, with every operation in high precision."""
@@ -60,13 +71,13 @@ class PreciseFinish:
             self.obstacle = f"more than {MOST_UNKNOWNS:,} coupled unknowns"
             self._record(f"stopped at {self.obstacle}")
 
-    def _follow(self, steps: Iterator[Step], method: str) -> None:
-        """Keep the best of the steps until one meets GOAL, and record the stage."""
+    def _follow(self, steps: Iterator[Step], method: str, goal: float = GOAL) -> None:
+        """Keep the best of the steps until one meets the goal, and record the stage."""
         for step in steps:
             attempt = self._as_point(step)
             if attempt.kkt_verdict.tolerance < self.best.kkt_verdict.tolerance:
                 self.best = attempt
-            if self.best.kkt_verdict.tolerance <= GOAL or self._monitor.out_of_time:
+            if self.best.kkt_verdict.tolerance <= goal or self._monitor.out_of_time:
                 break
         self._record(method)
 

@@ -10,6 +10,7 @@ import numpy as np
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.solver.interior import central_path
 from svmqp.conic.solver.scaled import Scaled, typical
+from svmqp.conic.solver.start import Guess, clarabel_guesses
 from svmqp.support.arrays import EPS, Mask, Vector
 from svmqp.support.line_search import line_search
 from svmqp.support.monitor import Monitor
@@ -43,25 +44,10 @@ def refined_at_some_size(
 ) -> tuple[QPPoint, Scaled]:
     """Return the best point found, and the variant of the scaled QP that gave it.
 
-    The variants assume different sizes of x. Active sets come from the guess, then from the
-    interior-point method, then from proximal steps. Each runs only if those before it fell short.
+    The variants assume different sizes of x. Active sets come from the guess, then from the two
+    interior-point methods, then from proximal steps. Each runs only if those before it fell short.
     """
-    untried, searches = list(variants), []
-    latest = guess[0] if guess else np.zeros(len(variants[0].q))
-    while untried:
-        untried.remove(qp := min(untried, key=lambda variant: variant.misfit(latest)))
-        searches.append(search := _ActiveSetSearch(qp, monitor, guess))
-        if guess is not None and is_close(search.best):
-            x, y = qp.from_original(search.best)
-            active = qp.equal | (y > qp.ratio * np.maximum(qp.u - qp.A @ x, 0))
-            search.follow("active set", [(x, y, active)])
-        if search.goes_on:
-            search.follow("interior point", central_path(qp, monitor))
-        latest = search.best.x
-        # At too large a size, the whole answer may pass for rounding.
-        fits = all(qp.misfit(latest) <= other.misfit(latest) for other in untried)
-        if search.merit.tolerance < DEFAULT_TOL or (search.is_near and fits) or monitor.out_of_time:
-            break
+    searches = _searches(variants, monitor, guess)
     search = min(searches, key=lambda s: (not s.is_near, s.merit.tolerance, s.merit.error))
     if search.merit.tolerance >= DEFAULT_TOL:
         # The active set may be wrong, but x still shows which of the sizes to go on with.
@@ -71,6 +57,30 @@ def refined_at_some_size(
         x, y = search.qp.from_original(search.best)
         search.follow("Newton", proximal_path(search.qp, x, y, monitor))
     return search.best, search.qp
+
+
+def _searches(
+    variants: list[Scaled], monitor: Monitor, guess: tuple[Vector, Vector] | None
+) -> list[_ActiveSetSearch]:
+    """Return the searches that were made, trying each method at each size until one succeeds."""
+    methods = [("Clarabel", clarabel_guesses), ("interior point", central_path)]
+    searches: dict[Scaled, _ActiveSetSearch] = {}
+    latest = guess[0] if guess else np.zeros(len(variants[0].q))
+    for name, method in reversed(methods) if variants[0].is_dense else methods:
+        untried = list(variants)
+        while untried:
+            untried.remove(qp := min(untried, key=lambda variant: variant.misfit(latest)))
+            if qp not in searches:
+                searches[qp] = _ActiveSetSearch(qp, monitor, guess)
+            if (search := searches[qp]).goes_on:
+                search.follow(name, method(qp, monitor))
+            latest = search.best.x
+            # At too large a size, the whole answer may pass for rounding.
+            fits = all(qp.misfit(latest) <= other.misfit(latest) for other in untried)
+            is_solved = search.merit.tolerance < DEFAULT_TOL or (search.is_near and fits)
+            if is_solved or monitor.out_of_time:
+                return list(searches.values())
+    return list(searches.values())
 
 
 class _Merit(NamedTuple):
@@ -92,6 +102,10 @@ class _ActiveSetSearch:
         self.best = QPPoint(qp.original, *(guess or (0 * qp.q, 0 * qp.u)))
         self.qp, self._monitor = qp, monitor
         self.merit = _Merit(error=np.inf, tolerance=np.inf)
+        if guess is not None and is_close(self.best):
+            x, y = qp.from_original(self.best)
+            active = qp.equal | (y > qp.ratio * np.maximum(qp.u - qp.A @ x, 0))
+            self.follow("active set", [(x, y, active)])
 
     @property
     def goes_on(self) -> bool:
@@ -102,7 +116,7 @@ class _ActiveSetSearch:
         """Whether the best point passes the check, or is nearly as good as float64 allows."""
         return self.merit.error < NEAR_BACKWARD_ERROR or self.merit.tolerance < DEFAULT_TOL
 
-    def follow(self, method: str, guesses: Iterable[tuple[Vector, Vector, Mask]]) -> None:
+    def follow(self, method: str, guesses: Iterable[Guess]) -> None:
         """Solve on each guess's active set until one gives the optimum, and record the stage."""
         qp, near = self.qp, 0
         for _, guess in zip(range(MOST_ACTIVE_SETS), guesses, strict=False):
@@ -204,9 +218,7 @@ def _with_exact_zeros(qp: Scaled, x: Vector, y: Vector) -> QPPoint:
     return plain
 
 
-def proximal_path(
-    qp: Scaled, x: Vector, y: Vector, monitor: Monitor
-) -> Iterator[tuple[Vector, Vector, Mask]]:
+def proximal_path(qp: Scaled, x: Vector, y: Vector, monitor: Monitor) -> Iterator[Guess]:
     """Yield x, y and the active rows after each step of the proximal method of multipliers."""
     for count in range(PROXIMAL_STEPS):
         x, y = _proximal_step(qp, x, y, min(LEAST_PENALTY * 10.0**count, MOST_PENALTY), monitor)

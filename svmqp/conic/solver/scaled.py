@@ -25,6 +25,9 @@ Solve: TypeAlias = Callable[[Vector], Vector]
 FEW_ENTRIES = 8  # a slack, a bound or an absolute value brings no more than this to its row
 SMALL = 120  # rows: a dense LU of them all costs less than setting up a sparse one
 MOST_FILL = 40  # dense entries for each entry of the matrix: past it, sparse LU is the faster
+DENSE_FILL = 5  # the same ratio, up to which dense products are faster than sparse ones
+MANY_ENTRIES = 50_000  # with fewer, a factor's time is mostly Python's
+CHUNK = 256  # columns of the Schur complement that are formed at once
 WEAK = 1e-5  # rows where the interior's inverse is above this share of its largest join the border
 USABLE = 1e-5  # a larger backward error is worth a sparse LU of the whole matrix
 MOST_WIDENINGS = 3  # of the border: by rows, by the slacks that they leave alone, and once more
@@ -44,7 +47,7 @@ class Scaled:
         scales = equilibrated(K)
         K.data *= scales[K.indices] * scales.repeat(np.diff(K.indptr))
         self.columns, self.rows = scales[:width], scales[width:]
-        self._K, self.P, self.A = K, K[:width, :width], K[width:, :width]
+        self.K, self.P, self.A = K, K[:width, :width], K[width:, :width]
         self.q, self.u = qp.q * self.columns, qp.u * self.rows
         self.equal = qp.is_equality
         self.lower = np.where(self.equal, -np.inf, 0.0)
@@ -62,6 +65,13 @@ class Scaled:
     def far(self) -> Mask:
         """The mask of the inequalities with a huge right-hand side, such as a big M."""
         return ~self.equal & (self.u > FAR * self.size)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the KKT matrix is large, and has a border that is mostly filled."""
+        if self.K.nnz < MANY_ENTRIES:
+            return False
+        return 0 < _border(self.K, len(self.q)).sum() * self.K.shape[0] <= DENSE_FILL * self.K.nnz
 
     def at_each_size(self) -> list[Scaled]:
         """Return one copy of this QP for each `size` that x may have.
@@ -109,7 +119,7 @@ class Scaled:
     def kkt_matrix(self, rows: Mask) -> BorderedMatrix:
         """Return [P, Aᵀ; A, 0] on these rows of A."""
         kept = np.flatnonzero(np.append(np.ones(len(self.q), dtype=bool), rows))
-        return BorderedMatrix(self._K[kept][:, kept], len(self.q))
+        return BorderedMatrix(self.K[kept][:, kept], len(self.q))
 
     def regularisation(self, share: float) -> tuple[float, float]:
         """Return a primal and a dual regularisation of this relative size."""
@@ -219,8 +229,10 @@ class _Split:
         self._interior = sp.csc_array(inside[:, self._inner])
         coupling = sp.csr_array(inside[:, self._outer])
         self._touched = np.flatnonzero(np.diff(coupling.indptr))
-        self._coupling = coupling[self._touched].toarray()
-        self._corner = K[self._outer][:, self._outer].toarray()
+        B = sp.csc_array(coupling[self._touched])
+        is_dense = B.shape[0] * B.shape[1] <= max(DENSE_FILL * B.nnz, MANY_ENTRIES)
+        self._coupling = B.toarray() if is_dense else B
+        self._corner = K[self._outer][:, self._outer]
 
     def factor_interior(self, diagonal: Vector) -> Solve | None:
         if not len(self._inner):
@@ -232,11 +244,16 @@ class _Split:
         outer, inner, touched, B = self._outer, self._inner, self._touched, self._coupling
         if not len(outer):
             return inside
-        columns = np.zeros((len(inner), len(outer)), order="F")
-        columns[touched] = B
-        schur = self._corner + np.diag(diagonal[outer]) - B.T @ inside(columns)[touched]
+        schur = self._corner.toarray(order="F")
+        schur[np.diag_indices_from(schur)] += diagonal[outer]
+        for first in range(0, len(outer), CHUNK):
+            part = B[:, first : first + CHUNK]
+            columns = np.zeros((len(inner), part.shape[1]), order="F")
+            columns[touched] = part.toarray() if sp.issparse(part) else part
+            schur[:, first : first + CHUNK] -= B.T @ inside(columns)[touched]
         scales = 1 / np.sqrt(np.abs(schur).max(axis=1))  # or a row's size would choose the pivots
-        lu, pivots, _ = scipy.linalg.lapack.dgetrf(scales[:, None] * schur, overwrite_a=True)
+        schur *= scales[:, None]
+        lu, pivots, _ = scipy.linalg.lapack.dgetrf(schur, overwrite_a=True)
 
         def solve(right: Vector) -> Vector:
             z, rest = np.empty_like(right), right[inner]
