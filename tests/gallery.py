@@ -11,4 +11,5 @@ code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.S))
 exec(re.sub(r"^print\(.*\n", "", code, flags=re.M), vars(page))
 
 NAMES = ["one_norm", "twin", "svm_plus", "fair", "semi", "universum", "ordinal", "crammer_singer"]
-PRIMALS = {name: getattr(page, name) for name in NAMES}
+CONIC = ["robust", "dwd", "multiple", "logistic"]
+PRIMALS = {name: getattr(page, name) for name in NAMES + CONIC}

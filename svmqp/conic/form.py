@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from svmqp.conic.cones import Cone, among
 from svmqp.support.arrays import Mask, Vector
 from svmqp.support.atomic import FilePath, replacing
-from svmqp.support.errors import InputError
+from svmqp.support.errors import InputError, NotApplicableError
 
 AUXILIARY = "auxiliary"
 SMALLEST, LARGEST = 1e-9, 1e15  # by default, HiGHS reads entries outside these as 0 or as errors
@@ -32,6 +35,8 @@ class StandardForm:
     It unpacks as P, q, A, l, u. Each row is an equality or has l = −∞, and its multiplier is that
     of the named constraint. The formulation's objective is `sign` times this one: −1 for the dual,
     which maximises.
+
+    If the problem has `cones`, their rows say that u − Ax is in the cone instead.
     """
 
     P: sp.sparray
@@ -48,6 +53,7 @@ class StandardForm:
     column_starts: tuple[int, ...] = ()
     row_starts: tuple[int, ...] = ()
     """Where every variable and constraint starts, CVXPY's own included."""
+    cones: tuple[Cone, ...] = ()
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.P, self.q, self.A, self.l, self.u))
@@ -67,6 +73,39 @@ class StandardForm:
     @property
     def is_equality(self) -> Mask:
         return self.l == self.u
+
+    @cached_property
+    def is_curved(self) -> Mask:
+        """The mask of the rows that belong to a cone."""
+        curved = np.zeros(len(self.u), dtype=bool)
+        for cone in self.cones:
+            curved[cone.rows] = True
+        return curved
+
+    @cached_property
+    def is_inequality(self) -> Mask:
+        return ~(self.is_equality | self.is_curved)
+
+    def cones_in(self, place: slice) -> tuple[Cone, ...]:
+        """Return the cones on these rows, with their rows counted from the first of them."""
+        rows = np.arange(len(self.u))
+        return among(self.cones, (place.start <= rows) & (rows < place.stop))
+
+    def has_cones_of(self, other: StandardForm) -> bool:
+        """Whether the two have the same cones on the same rows."""
+        ours, theirs = (
+            [(cone.name, *(part.tolist() for part in vars(cone).values())) for cone in qp.cones]
+            for qp in (self, other)
+        )
+        return ours == theirs
+
+    def require_qp(self, feature: str, way_out: str) -> None:
+        """Raise NotApplicableError if the problem has cones, which the `feature` cannot hold."""
+        if self.cones:
+            kinds = " and ".join(dict.fromkeys(cone.name for cone in self.cones))
+            raise NotApplicableError(
+                f"{feature} takes only quadratic programs, and this problem has {kinds} cones. {way_out}."
+            )
 
     @property
     def unnamed_rows(self) -> Mask:
@@ -125,7 +164,13 @@ class StandardForm:
 
 def unpacked(vector: Vector, places: dict[str, slice], items: Mapping[str, Any]) -> dict[str, Any]:
     """Return the parts of x or y by name, in the shapes of these variables or constraints."""
-    return {k: vector[place].reshape(items[k].shape, order="F") for k, place in places.items()}
+    return {k: vector[at].reshape(shape_of(items[k]), order="F") for k, at in places.items()}
+
+
+def shape_of(item: Any) -> tuple[int, ...]:
+    """Return the shape of a variable, or of a constraint's multiplier: for cones, a column each."""
+    count = math.prod(item.shape)
+    return tuple(item.shape) if count == item.size else (item.size // count, count)
 
 
 def _unnamed(slices: dict[str, slice], length: int) -> Mask:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -87,7 +87,12 @@ class Formulation(ABC):
         return standard_form(self.declaration)
 
     def to_qp(self) -> StandardForm:
-        """Return the problem as matrices: minimise ½xᵀPx + qᵀx subject to l ≤ Ax ≤ u."""
+        """Return the problem as matrices: minimise ½xᵀPx + qᵀx subject to l ≤ Ax ≤ u.
+
+        Raises:
+            NotApplicableError: If the problem has cones.
+        """
+        self.qp.require_qp("to_qp", "Export .problem with CVXPY's get_problem_data")
         return copy.deepcopy(self.qp)
 
     def unpack(self, point: QPPoint) -> tuple[Named, Named]:
@@ -221,12 +226,22 @@ class Formulation(ABC):
 
         None unless there is one plane, with an intercept that could fail to be unique.
         """
-        if len(self.plane_names) != 1 or self.plane_names[0].b is None:
+        if len(self.plane_names) != 1 or self.plane_names[0].b not in model.qp.variables:
             return None
-        places = model.qp.variables
-        if self.plane_names[0].b not in places:
+        return _picking(model.qp, map(str, self.plane_names[0]))
+
+    def rule_functions(self, model: Formulation) -> tuple[sp.csr_array, sp.csr_array] | None:
+        """Return the same for a multiclass model: every w, and then the rest of what it predicts by.
+
+        That is the intercepts, and any other variable with no more entries than there are classes,
+        such as thresholds.
+        """
+        if self.classes is None or not self.plane_names:
             return None
-        return picking([places[str(name)] for name in self.plane_names[0]], sum(model.qp.A.shape))
+        weights = [names.w for names in self.plane_names]
+        places = {k: at for k, at in model.qp.variables.items() if k not in weights}
+        few = [k for k, at in places.items() if at.stop - at.start <= len(self.classes)]
+        return (_picking(model.qp, weights), _picking(model.qp, few)) if few else None
 
     def keeps_planes(self, new_objective: bool, dropped: set[str]) -> bool:
         """Whether `planes_in` still holds after such a change. In a dual, b is a multiplier."""
@@ -336,6 +351,9 @@ class QPModel(Formulation):
     def plane_functions(self, model: Formulation) -> sp.csr_array | None:
         return self.base.plane_functions(model) if self.base else super().plane_functions(model)
 
+    def rule_functions(self, model: Formulation) -> tuple[sp.csr_array, sp.csr_array] | None:
+        return self.base.rule_functions(model) if self.base else super().rule_functions(model)
+
     def keeps_planes(self, new_objective: bool, dropped: set[str]) -> bool:
         return self.base is None or self.base.keeps_planes(new_objective, dropped)
 
@@ -441,8 +459,18 @@ class DerivedDual(QPModel):
         of_primal = self.base.plane_functions(self.base)
         return None if of_primal is None else of_primal @ self.recovery.linear_map(model.qp)
 
+    def rule_functions(self, model: Formulation) -> tuple[sp.csr_array, sp.csr_array] | None:
+        if (of_primal := self.base.rule_functions(self.base)) is None:
+            return None
+        back = self.recovery.linear_map(model.qp)
+        return of_primal[0] @ back, of_primal[1] @ back
+
     def keeps_planes(self, new_objective: bool, dropped: set[str]) -> bool:
         return not (new_objective or dropped)
+
+
+def _picking(qp: StandardForm, names: Iterable[str]) -> sp.csr_array:
+    return picking([qp.variables[name] for name in names], sum(qp.A.shape))
 
 
 def only_plane(planes: Sequence[T]) -> T:

@@ -42,11 +42,13 @@ def loss_problem(
     intercept = b + db if data.terms.has_intercept else cp.Constant(0.0)
     plane = Plane.of_expressions(f=f + df, b=intercept, norm_squared=norm_squared + dnorm)
     try:
-        stated = data.machine.primal(plane, data.sample)
-    except KeyError as error:
+        stated = data.machine.primal(plane, data.rows_for_primal)
+    except (KeyError, AttributeError) as error:
+        if isinstance(error, AttributeError) and error.obj is not plane:
+            raise
         raise InputError(
-            f"{name} reads {error} from the plane, but a machine's loss may use only plane.f, "
-            "plane.b and plane.norm_squared. State other models with formulation.modify."
+            f"{name} reads w from the plane, but a machine with terms may use only plane.f, "
+            "plane.b and plane.norm_squared. Write ‖w‖² as the last, or leave the terms out."
         ) from error
     loss = completed(stated, Declaration(cp.Minimize(0), {POSITION: position}), name)
     linear = data.terms.sums.sum() * db - dual_coef @ df + dnorm / 2

@@ -200,13 +200,18 @@ def fill_in(
     primal = {variable.id: np.array(values[name]) for name, variable in model.variables.items()}
     copies = Counter(constraint.id for constraint in problem.constraints)
     dual = {
-        constraint.id: np.array(multipliers[name] / copies[constraint.id])
+        constraint.id: _as_cvxpy_has_it(constraint, multipliers[name] / copies[constraint.id])
         for k, constraint in enumerate(problem.constraints)
         if (name := f"constraint_{k}") in multipliers
     }
     problem.unpack(
         Result(cp.OPTIMAL if is_optimal else cp.OPTIMAL_INACCURATE, None, primal, dual, {})
     )
+
+
+def _as_cvxpy_has_it(constraint: cp.Constraint, multiplier: Any) -> NDArray[Any]:
+    is_flat = isinstance(constraint, cp.SOC | cp.ExpCone)
+    return np.ravel(multiplier, order="F") if is_flat else np.array(multiplier)
 
 
 @contextmanager

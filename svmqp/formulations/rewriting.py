@@ -8,6 +8,7 @@ from textwrap import shorten
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.binary_operators import DivExpression
 from cvxpy.atoms.affine.broadcast_to import broadcast_to
 from cvxpy.atoms.affine.hstack import Hstack
@@ -17,6 +18,9 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.vstack import Vstack
 from cvxpy.atoms.affine.wraps import Wrap, nsd_wrap
 from cvxpy.atoms.atom import Atom
+from cvxpy.atoms.elementwise.power import PowerApprox
+from cvxpy.atoms.geo_mean import GeoMean, GeoMeanApprox
+from cvxpy.atoms.pnorm import PnormApprox
 from cvxpy.constraints import Inequality, NonNeg, NonPos
 from cvxpy.utilities.canonical import Canonical
 
@@ -31,6 +35,25 @@ COMMUTING_WITH_SQUARE = (
     *(cp.multiply, DivExpression, Promote, broadcast_to),
     *(cp.reshape, cp.transpose, index, special_index, Hstack, Vstack),
 )
+# CVXPY's is_pwl and is_qpwa are true of some atoms that make no QP, and false of some that do.
+PIECEWISE_LINEAR = (
+    cp.abs,
+    cp.cummax,
+    cp.dotsort,
+    cp.max,
+    cp.maximum,
+    cp.min,
+    cp.minimum,
+    cp.norm1,
+    cp.norm_inf,
+    cp.sum_largest,
+)
+CONE_CONSTRAINTS = (cp.SOC, cp.ExpCone, cp.PowCone3D)
+SEMIDEFINITE = (
+    "{} is semidefinite, and svmqp takes only second-order, exponential and power cones. "
+    "Use CVXPY's own solve."
+)
+EXACT_POWERS = (2, 0.5, -1)  # CVXPY writes each as one second-order cone
 
 
 class Rewriter:
@@ -113,11 +136,18 @@ class Rewriter:
 def _respelled(node: Atom) -> cp.Expression:
     """Return an equivalent form of an atom that CVXPY would refuse or compile wrongly.
 
-    Those are x⁰, x¹, quadratic forms and squared 2-norms. Any other atom is returned as it is.
+    Those are x⁰, x¹, quadratic forms, squared 2-norms, and the powers whose exponent CVXPY would
+    round to a fraction. Any other atom is returned as it is.
     """
     first, last = node.args[0], node.args[-1]
     if isinstance(node, cp.Power) and node.p.value in (0, 1):
         return first if node.p.value else cp.Constant(np.ones(node.shape))
+    if isinstance(node, PowerApprox) and node.p.value not in EXACT_POWERS:
+        return cp.Power(first, *node.get_data())
+    if isinstance(node, PnormApprox) and node.original_p != 2:
+        return cp.Pnorm(first, *node.get_data())
+    if isinstance(node, GeoMeanApprox):
+        return GeoMean(first, *node.get_data())
     if isinstance(node, cp.QuadForm):
         return with_arguments(node, [first, _as_semidefinite(last)])
     is_square = isinstance(node, cp.Power) and node.p.value == 2
@@ -223,3 +253,27 @@ def shown(expression: cp.Expression) -> str:
         return node
 
     return shorten(str(mapped(expression, named)), SHOWN_WIDTH, placeholder=" …")
+
+
+def is_quadratic(node: cp.Expression) -> bool:
+    """Whether the atom is a square, or Huber's function, which compiles to a square plus |·|."""
+    if isinstance(node, cp.Power):
+        return bool(node.p.value == 2)
+    return isinstance(node, cp.HuberAtom) or (
+        isinstance(node, cp.QuadForm | cp.quad_over_lin) and node.args[1].is_constant()
+    )
+
+
+def is_qp_part(node: cp.Expression, may_be_quadratic: bool) -> bool:
+    """Whether the expression compiles without cones.
+
+    Affine and piecewise linear atoms may be anywhere. A square needs `may_be_quadratic`, and only
+    affine atoms above it.
+    """
+    if not isinstance(node, Atom):
+        return True
+    is_affine = isinstance(node, AffAtom)
+    fits = (
+        is_affine or isinstance(node, PIECEWISE_LINEAR) or (may_be_quadratic and is_quadratic(node))
+    )
+    return fits and all(is_qp_part(part, may_be_quadratic and is_affine) for part in node.args)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import combinations_with_replacement, product
+from itertools import chain, combinations_with_replacement, product, starmap
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -13,12 +13,16 @@ import scipy.sparse as sp
 
 from svmqp.formulations import latex
 from svmqp.formulations.notation import ONES, SAME, Known, Notation, ratio
+from svmqp.formulations.rewriting import CONE_CONSTRAINTS
 from svmqp.machines.declaration import W_LABEL, Declaration
 from svmqp.support.arrays import EPS, Index, dense
 
 RELATIONS = {-1: r"\ge", 0: "=", 1: r"\le"}
 BRACKETS = {
     "abs": "|%s|",
+    "exp": r"\exp(%s)",
+    "log": r"\log(%s)",
+    "logistic": r"\log(1 + \exp(%s))",
     "norm1": r"\|%s\|_1",
     "norm_inf": r"\|%s\|_\infty",
     "maximum": r"\max(%s)",
@@ -58,17 +62,31 @@ class Typesetter:
         goal += "_{" + r",\,".join(self._symbols.values()) + "}"
         cost = self._sum(self._terms(objective.expr), r" \\ & \quad")
         ranges: dict[str, list[tuple[int, str, str]]] = defaultdict(list)
+        cones = []
         for name, constraint in (*self._declared.constraints.items(), *_domains(self._declared)):
             self._constraint = name
+            if isinstance(constraint, CONE_CONSTRAINTS):
+                cones.append((self._in_cone(constraint), [name]))
+                continue
             left, relation, right = self._relation(constraint, is_derived)
             ranges[left].append((relation, right, name))
         lines = [
             line if is_derived else rf"{line} && ({', '.join(map(latex.text, names))})"
-            for left, ends in ranges.items()
-            for line, names in _lines(left, ends)
+            for line, names in chain(*starmap(_lines, ranges.items()), cones)
         ]
         given = tuple(notation.given.values())
         return latex.Layout(goal, cost, tuple(lines), given, notation.symbols)
+
+    def _in_cone(self, constraint: cp.Constraint) -> str:
+        """Return a cone's inequality. It holds entry by entry, and a norm is that of each column."""
+        parts = [self._sum(self._terms(each)) for each in constraint.args]
+        if isinstance(constraint, cp.SOC):
+            return rf"\|{parts[1]}\| \le {parts[0]}"
+        a, b = map(self._bracketed, parts[:2])
+        if isinstance(constraint, cp.ExpCone):
+            return rf"{b} \exp({a} / {b}) \le {parts[2]},\ {parts[1]} \ge 0"
+        alpha = self._sum(self._terms(constraint.alpha))
+        return rf"|{parts[2]}| \le {a}^{{{alpha}}} {b}^{{1 - {alpha}}}"
 
     def _relation(self, constraint: cp.Constraint, is_derived: bool) -> tuple[str, int, str]:
         """Return the left side, a key of RELATIONS, and the right side."""
@@ -144,6 +162,9 @@ class Typesetter:
                 return self._entries(args[0], node.get_data()[-1])
             case "quad_over_lin" if node.size == 1 and fixed[1] is not None:
                 return _scaled(self._squared_norm(args[0]), 1 / float(fixed[1]))
+            case "Pnorm" | "PnormApprox" if node.size == 1:
+                order = "" if node.original_p == 2 else f"_{{{float(node.original_p):g}}}"
+                return [Summand(1.0, rf"\|{self._sum(self._terms(args[0]))}\|{order}")]
             case "QuadForm":
                 return self._quadratic_form(args[0], fixed[1])
             case "Power" | "PowerApprox" | "power":

@@ -1,4 +1,4 @@
-"""Refuse what is not a convex QP, with an InputError that names the expression at fault.
+"""Refuse what is not a convex problem of ours, with an InputError that names the expression at fault.
 
 Throughout, `what` is the subject of that message, such as "The objective". A checked copy is one
 that the `Rewriter` has put in a form that CVXPY compiles correctly, with no infinite bounds. A
@@ -12,6 +12,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms import PSD_ATOMS
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.atom import Atom
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
@@ -20,19 +21,23 @@ from scipy.sparse.csgraph import connected_components
 
 from svmqp.conic.form import StandardForm
 from svmqp.formulations.compilation import standard_form
-from svmqp.formulations.rewriting import Rewriter, nodes, shown
+from svmqp.formulations.rewriting import (
+    CONE_CONSTRAINTS,
+    SEMIDEFINITE,
+    Rewriter,
+    nodes,
+    shown,
+    with_arguments,
+)
+from svmqp.kernels.base import pivoted_cholesky
 from svmqp.machines.declaration import Declaration
-from svmqp.support.arrays import EPS
+from svmqp.support.arrays import EPS, dense
 from svmqp.support.errors import InputError
 
 PLAIN_ATTRIBUTES = ("nonneg", "nonpos", "bounds", "symmetric")
 CONVEX, AFFINE, CONCAVE = 1, 0, -1
-NO_QP = (
-    "cannot be compiled to the class of quadratic programs, {}. Use real variables, piecewise "
-    "linear constraints, and an objective that is piecewise linear or quadratic."
-)
 NOT_COMPILED = (
-    "is not compiled by CVXPY to a quadratic program in finite numbers, because of {}. "
+    "is not compiled by CVXPY to a problem in finite numbers, because of {}. "
     "Look for a division by 0 or an overflow, or write it with other atoms."
 )
 ROUNDING_PER_ROW = 8 * EPS  # error in an eigenvalue, from rounded entries and from Cholesky
@@ -40,20 +45,6 @@ LEAST_ROWS = 16  # allow for at least this many, since a small matrix's entries 
 
 # The curvature that each kind of constraint needs of its expression.
 CURVATURES = {Inequality: CONVEX, NonPos: CONVEX, NonNeg: CONCAVE, Equality: AFFINE, Zero: AFFINE}
-
-# CVXPY's is_pwl and is_qpwa are true of some atoms that make no QP, and false of some that do.
-PIECEWISE_LINEAR = (
-    cp.abs,
-    cp.cummax,
-    cp.dotsort,
-    cp.max,
-    cp.maximum,
-    cp.min,
-    cp.minimum,
-    cp.norm1,
-    cp.norm_inf,
-    cp.sum_largest,
-)
 
 COMPILE_ERRORS = (cp.SolverError, cp.DCPError, ValueError, NotImplementedError)
 
@@ -64,15 +55,13 @@ def checked_cost(what: str, cost: Any, rewriter: Rewriter, sense: int = CONVEX) 
         raise InputError(f"{what} must be a scalar CVXPY expression, such as cvxpy.norm1(w).")
     _require_fixed_and_real(what, cost)
     cost = rewriter.expression(cost)
-    _require_qp(what, cost, sense, may_be_quadratic=True)
-    squares = [node for node in nodes(cost) if _is_quadratic(node)]
+    _require_convex(what, cost, sense)
+    cost = _factored(what, cost, may_be_quadratic=True)
+    squares = [node for node in nodes(cost) if isinstance(node, cp.QuadForm)]
     if not all(map(_is_true_form, squares)) and not _compiles_convex(what, cost, sense):
         senses = ((part, CONVEX if part.is_convex() else CONCAVE) for part in squares)
         fault = next((part for part, own in senses if not _compiles_convex(what, part, own)), cost)
-        raise InputError(
-            f"{what} is not convex: the matrix of {shown(fault)} is indefinite or has the "
-            "wrong sign. Correct it. If rounding is the cause, write it as a sum of squares."
-        )
+        raise _indefinite(what, fault)
     return cost
 
 
@@ -88,28 +77,70 @@ def checked_objective(what: str, objective: Any, rewriter: Rewriter) -> cp.Minim
 
 
 def checked_constraint(what: str, constraint: Any, rewriter: Rewriter) -> cp.Constraint:
-    """Return a checked copy of a constraint, which must be convex and piecewise linear."""
+    """Return a checked copy of a constraint, which must be convex."""
     if not isinstance(constraint, cp.Constraint):
         raise InputError(
             f"{what} is a {type(constraint).__name__}. Write it with ==, <= or >= "
             "on an expression in the variables."
         )
-    if type(constraint) not in CURVATURES:
-        cone = f"as a {type(constraint).__name__} constraint on {shown(constraint.args[-1])}"
-        raise InputError(f"{what} {NO_QP.format(cone)}")
+    if isinstance(constraint, cp.PSD):
+        raise InputError(SEMIDEFINITE.format(what))
+    if type(constraint) not in (*CURVATURES, *CONE_CONSTRAINTS):
+        raise InputError(
+            f"{what} is a {type(constraint).__name__} constraint, which svmqp does not take. Write "
+            "it with ==, <= or >=, or as SOC, ExpCone or PowCone3D. Variables must be continuous."
+        )
     if constraint.size == 0:
         raise InputError(f"{what} is empty. Leave it out.")
-    _require_fixed_and_real(what, constraint.expr)
+    for part in constraint.args:
+        _require_fixed_and_real(what, part)
     constraint = rewriter.constraint(constraint)
-    _require_qp(what, constraint.expr, CURVATURES[type(constraint)], may_be_quadratic=False)
-    return constraint
+    for part in constraint.args if isinstance(constraint, CONE_CONSTRAINTS) else [constraint.expr]:
+        _require_convex(what, part, CURVATURES.get(type(constraint), AFFINE))
+    return with_arguments(constraint, [_factored(what, part, False) for part in constraint.args])
+
+
+def _factored(what: str, node: cp.Expression, may_be_quadratic: bool) -> cp.Expression:
+    """Return the expression with a sum of squares for each quadratic form that goes into a cone.
+
+    CVXPY would factor the matrix itself, but it drops small and negative eigenvalues unasked.
+    """
+    if not isinstance(node, Atom):
+        return node
+    on_top = may_be_quadratic and isinstance(node, AffAtom)
+    node = with_arguments(node, [_factored(what, part, on_top) for part in node.args])
+    if (
+        isinstance(node, cp.quad_over_lin)
+        and node.args[1].is_constant()
+        and not node.args[1].value > 0
+    ):
+        raise _indefinite(what, node)
+    if may_be_quadratic or not isinstance(node, cp.QuadForm):
+        return node
+    sign = 1 if node.is_atom_convex() else -1
+    matrix = sign * dense(node.args[1].value)
+    if not is_semidefinite(matrix):
+        raise _indefinite(what, node)
+    factor = pivoted_cholesky(matrix)[0]
+    return sign * cp.reshape(cp.sum_squares(factor.T @ node.args[0]), node.shape, order="F")
+
+
+def _indefinite(what: str, fault: cp.Expression) -> InputError:
+    return InputError(
+        f"{what} is not convex: the matrix of {shown(fault)} is indefinite or has the "
+        "wrong sign. Correct it. If rounding is the cause, write it as a sum of squares."
+    )
 
 
 def compiled(declaration: Declaration) -> StandardForm:
     """Return the standard form, or raise an error naming the part that has no finite one."""
     if (qp := _finite_form(declaration)) is not None:
         return qp
-    parts = {f"Constraint {name!r}": c.expr for name, c in declaration.constraints.items()}
+    parts = {
+        f"Constraint {name!r}": c.expr
+        for name, c in declaration.constraints.items()
+        if type(c) in CURVATURES
+    }
     for what, part in ({"The objective": declaration.objective.expr} | parts).items():
         goal = cp.Minimize if part.is_convex() else cp.Maximize
         if part.variables() and _finite_form(Declaration(goal(cp.sum(part)))) is None:
@@ -121,6 +152,8 @@ def _finite_form(declaration: Declaration) -> StandardForm | None:
     """Return the standard form, or None if CVXPY fails or gives NaN or inf."""
     try:
         qp = standard_form(declaration)
+    except InputError:
+        raise
     except COMPILE_ERRORS:
         return None
     numbers = qp.P.data, qp.q, qp.A.data, qp.u, qp.offset
@@ -136,11 +169,11 @@ def require_real_leaves(what: str, written: cp.Expression | cp.Problem) -> None:
             if attribute not in PLAIN_ATTRIBUTES and value is not None and value is not False:
                 raise InputError(
                     f"{what} holds a variable that is not supported: {variable.name()} is "
-                    f"{attribute}. Our quadratic programs have real variables, with at most "
+                    f"{attribute}. svmqp takes real, continuous variables, with at most "
                     f"{', '.join(PLAIN_ATTRIBUTES)}. Write other linear conditions as constraints."
                 )
     if any(np.iscomplexobj(leaf.value) for leaf in (*written.constants(), *written.parameters())):
-        raise InputError(f"{what} {NO_QP.format('since it holds a complex number')}")
+        raise InputError(f"{what} holds a complex number. Write its two parts as real ones.")
 
 
 def _require_fixed_and_real(what: str, expression: cp.Expression) -> None:
@@ -152,8 +185,8 @@ def _require_fixed_and_real(what: str, expression: cp.Expression) -> None:
         )
 
 
-def _require_qp(what: str, expression: cp.Expression, sense: int, may_be_quadratic: bool) -> None:
-    """Raise unless the expression is finite, has this curvature, and uses only a QP's atoms."""
+def _require_convex(what: str, expression: cp.Expression, sense: int) -> None:
+    """Raise unless the expression is finite, has this curvature, and is not semidefinite."""
     for constant in expression.constants():
         numbers = constant.value.data if sp.issparse(constant.value) else constant.value
         if not np.isfinite(numbers).all():
@@ -166,45 +199,16 @@ def _require_qp(what: str, expression: cp.Expression, sense: int, may_be_quadrat
             f"{what} is not convex by CVXPY's rules, because of {shown(fault)}. "
             "Rewrite it in a convex form."
         )
-    if (fault := _beyond_qp(expression, may_be_quadratic)) is not None:
-        raise InputError(f"{what} {NO_QP.format(f'because of {shown(fault)}')}")
+    for node in nodes(expression):
+        if isinstance(node, tuple(PSD_ATOMS)):
+            raise InputError(SEMIDEFINITE.format(f"{what}, because of {shown(node)},"))
 
 
-def _is_quadratic(node: cp.Expression) -> bool:
-    """Whether the atom is a square, or Huber's function, which compiles to a square plus |·|."""
-    if isinstance(node, cp.Power):
-        return bool(node.p.value == 2)
-    return isinstance(node, cp.HuberAtom) or (
-        isinstance(node, cp.QuadForm | cp.quad_over_lin) and node.args[1].is_constant()
-    )
-
-
-def _beyond_qp(node: cp.Expression, may_be_quadratic: bool) -> cp.Expression | None:
-    """Return the outermost atom that a QP cannot hold, or None.
-
-    Affine and piecewise linear atoms may be anywhere. A square needs `may_be_quadratic`, and only
-    affine atoms above it.
-    """
-    if isinstance(node, cp.Variable | cp.Constant):
-        return None
-    is_affine = isinstance(node, AffAtom)
-    if (
-        is_affine
-        or isinstance(node, PIECEWISE_LINEAR)
-        or (may_be_quadratic and _is_quadratic(node))
-    ):
-        faults = (_beyond_qp(part, may_be_quadratic and is_affine) for part in node.args)
-        return next((fault for fault in faults if fault is not None), None)
-    return node
-
-
-def _is_true_form(node: cp.Expression) -> bool:
+def _is_true_form(node: cp.QuadForm) -> bool:
     """Whether the atom is xᵀPx, with the curvature that CVXPY takes it to have.
 
     Its composition rules can then be trusted, which saves compiling the cost.
     """
-    if not isinstance(node, cp.QuadForm):
-        return False
     P = sp.csr_array(node.args[1].value, dtype=float)
     signs = [1] * node.is_atom_convex() + [-1] * node.is_atom_concave()
     return not (P != P.T).nnz and all(is_semidefinite(sign * P) for sign in signs)

@@ -175,7 +175,7 @@ class Declaration:
 
     Args:
         objective: `cvxpy.Minimize` or `cvxpy.Maximize` of a scalar.
-        variables: Names for variables or expressions. A variable that is left out keeps its own.
+        variables: Names for the variables. One that is left out keeps its own.
         constraints: The constraints, under the names by which their multipliers are reported.
     """
 
@@ -187,11 +187,10 @@ class Declaration:
     def problem(self) -> cp.Problem:
         return _Problem(self.objective, list(self.constraints.values()))
 
-    @cached_property
-    def for_osqp(self) -> tuple[Any, Any, Any]:
-        """CVXPY's matrices, its chain of reductions, and what inverts them."""
+    def compiled_for(self, solver: str) -> tuple[Any, Any, Any]:
+        """Return CVXPY's matrices for a solver, its chain of reductions, and what inverts them."""
         with np.errstate(all="ignore"):  # entries that are not finite are refused later
-            return self._entry_by_entry().get_problem_data(cp.OSQP)
+            return self._entry_by_entry().get_problem_data(solver)
 
     def _entry_by_entry(self) -> cp.Problem:
         """Return the problem with symmetry as constraints, or CVXPY would keep a triangle."""
@@ -239,7 +238,8 @@ class Declaration:
         """Return a copy in which each node whose `id()` is a key has been replaced."""
 
         def rebuilt(node: Any) -> Any:
-            return type(node)(*(argument.tree_copy(changes) for argument in node.args))
+            settings = (node.get_data() or [])[:-1]  # such as a cone's α. The last is the id.
+            return type(node)(*(argument.tree_copy(changes) for argument in node.args), *settings)
 
         return Declaration(
             rebuilt(self.objective),

@@ -17,10 +17,13 @@ from flint import arb, fmpq
 
 from svmqp.conic.check import bounds as proof
 from svmqp.conic.check.bounds import Fractions, fractions, product
-from svmqp.conic.check.certificates import Polyhedron, feasible_points
+from svmqp.conic.check.certificates import Region
 from svmqp.conic.check.point import QPPoint
+from svmqp.conic.cones import tied
 from svmqp.conic.form import StandardForm
 from svmqp.conic.solver.exact_point import exact_point
+from svmqp.conic.solver.refinement import DEFAULT_TOL
+from svmqp.conic.solver.semismooth import refined_with_cones
 from svmqp.formulations import Formulation
 from svmqp.kernels import Linear
 from svmqp.oracle.semidefinite import diagonal_lower_bound, made_dominant
@@ -36,6 +39,8 @@ NO_POINT = "no point was found that meets every constraint exactly"
 NO_MULTIPLIERS = "no multipliers were found that are exactly dual feasible"
 NOT_CONVEX = "P is not proven positive semidefinite in variables that lack a lower or upper bound"
 RAISED = "P's diagonal is raised by a rounding error, which makes it diagonally dominant"
+DEPTH = 1e-12  # far above rounding, which the exact repairs move by, and far below what matters
+LEAST_SIZE = 1e-3  # of the largest row: a cone whose slack is 0 must be entered too
 MOST_LAYERS = 8  # slacks of slacks go a few deep; a longer chain is left to elimination
 
 
@@ -44,13 +49,17 @@ def bounds_on_standard_form(
 ) -> tuple[float, float, float, str]:
     """Return the fields of a Certificate, given the point's x and y as exact fractions."""
     qp, monitor = point.qp, Monitor(progress)
+    if qp.cones:
+        x, y = _inside_the_cones(point, monitor)
     m, notes, distance = diagonal_lower_bound(qp.P), [SUBJECT], math.inf
     low, obstacle = _lower_bound(qp, x, y, m, monitor)
     if obstacle == NOT_CONVEX and (P := made_dominant(qp.P, np.flatnonzero(m < 0))) is not None:
         qp, m = replace(qp, P=P), diagonal_lower_bound(P)
         low, obstacle = _lower_bound(qp, x, y, m, monitor)
         notes.append(RAISED)
-    feasible = _made_feasible(feasible_points(qp), x, np.abs(qp.P.diagonal()), monitor)
+    linear = np.flatnonzero(~qp.is_curved)
+    region = Region(sp.csr_array(qp.A)[linear], qp.u[linear], qp.is_equality[linear])
+    feasible = _made_feasible(region, x, np.abs(qp.P.diagonal()), monitor)
     high = None if feasible is None else proof.upper_bound(qp, feasible)
 
     if _has_rounded_kernel(model):
@@ -70,6 +79,23 @@ def bounds_on_standard_form(
     return lower, upper, distance, "; ".join(notes)
 
 
+def _inside_the_cones(point: QPPoint, monitor: Monitor) -> tuple[Fractions, Fractions]:
+    """Return a nearly optimal x and y whose slack and multipliers are just inside their cones.
+
+    No float64 point lies exactly on a curved boundary. So the problem is solved again, with each
+    cone moved inwards by DEPTH times its size. A cone whose multiplier is 0 keeps that.
+    """
+    qp, sums, inward = point.qp, point.sums, np.zeros(len(point.y))
+    for cone in qp.cones:
+        inward[cone.rows] = DEPTH * cone.interior_point()
+    slack_sizes = np.maximum(sums.excess_sizes, LEAST_SIZE * sums.excess_sizes.max())
+    lift = inward * sums.y_sizes
+    moved = replace(qp, u=qp.u - inward * slack_sizes, q=qp.q + lift @ qp.A)
+    attempts = refined_with_cones(moved, point, monitor)
+    best = next((each for each in attempts if each.kkt_verdict.tolerance <= DEFAULT_TOL), point)
+    return fractions(np.nan_to_num(best.x)), fractions(np.nan_to_num(best.y + lift))
+
+
 def _lower_bound(
     qp: StandardForm, x: Fractions, y: Fractions, m: Fractions, monitor: Monitor
 ) -> tuple[fmpq | None, str]:
@@ -78,9 +104,10 @@ def _lower_bound(
     if ((m < 0) & (no_low | no_high)).any():
         return None, NOT_CONVEX
     # The checker keeps x within its bounds, which does at least as well as their multipliers.
-    kept = np.flatnonzero((sp.csr_array(qp.A) != 0).sum(axis=1) > 1)
+    is_kept = (sp.csr_array(qp.A) != 0).sum(axis=1) > 1
+    kept = np.flatnonzero(np.where(qp.is_curved, tied(qp.cones, y != 0), is_kept))
     region = _dual_points(qp, kept, (m == 0) & no_low, (m == 0) & no_high)
-    start = np.append(x, np.where(qp.is_equality | (y > 0), y, fmpq())[kept])
+    start = np.append(x, np.where(~qp.is_inequality | (y > 0), y, fmpq())[kept])
     found = _made_feasible(region, start, np.append(np.abs(qp.P.diagonal()), 0.0 * kept), monitor)
     if found is None:
         return None, NO_MULTIPLIERS
@@ -89,7 +116,7 @@ def _lower_bound(
     return proof.lower_bound(qp, found[: len(x)], y, m), NO_MULTIPLIERS
 
 
-def _dual_points(qp: StandardForm, kept: Index, can_fall: Mask, can_rise: Mask) -> Polyhedron:
+def _dual_points(qp: StandardForm, kept: Index, can_fall: Mask, can_rise: Mask) -> Region:
     """Return the set of (z, y) that give a finite lower bound.
 
     They have y ≥ 0 on the inequalities, and Pz + q + Aᵀy ≤ 0 where x can fall without limit, and ≥
@@ -97,9 +124,9 @@ def _dual_points(qp: StandardForm, kept: Index, can_fall: Mask, can_rise: Mask) 
     """
     unbounded, directions = np.flatnonzero(can_fall | can_rise), np.where(can_fall, 1.0, -1.0)
     gradient = sp.diags_array(directions) @ sp.hstack([qp.P, sp.csr_array(qp.A)[kept].T])
-    signed = len(qp.q) + np.flatnonzero(~qp.is_equality[kept])
+    signed = len(qp.q) + np.flatnonzero(qp.is_inequality[kept])
     signs = -sp.eye_array(gradient.shape[1], format="csr")[signed]
-    return Polyhedron(
+    return Region(
         sp.csr_array(sp.vstack([sp.csr_array(gradient)[unbounded], signs])),
         np.append(-(directions * qp.q)[unbounded], 0.0 * signed),
         np.append((can_fall & can_rise)[unbounded], np.zeros(len(signed), dtype=bool)),
@@ -148,7 +175,7 @@ class SlackLayer(NamedTuple):
     entries: Vector
 
 
-def peeled(region: Polyhedron, curvature: Vector) -> tuple[list[SlackLayer], Mask]:
+def peeled(region: Region, curvature: Vector) -> tuple[list[SlackLayer], Mask]:
     """Return the rows that slack-like variables can always meet, and a mask of the other rows.
 
     Such a variable is in one row only, or in inequalities only and with one sign. Removing its rows
@@ -176,7 +203,7 @@ def peeled(region: Polyhedron, curvature: Vector) -> tuple[list[SlackLayer], Mas
 
 
 def _made_feasible(
-    region: Polyhedron, start: Fractions, curvature: Vector, monitor: Monitor
+    region: Region, start: Fractions, curvature: Vector, monitor: Monitor
 ) -> Fractions | None:
     """Return a point near `start` that is exactly in the region, or None if none is found.
 
@@ -190,7 +217,7 @@ def _made_feasible(
         columns = np.flatnonzero((M[rows] != 0).sum(axis=0))
         if len(columns) == 0:
             return None
-        coupled = Polyhedron(M[rows][:, columns], region.b[rows], region.equal[rows])
+        coupled = Region(M[rows][:, columns], region.b[rows], region.equal[rows])
         if (found := _eliminated(coupled, rounded(z[columns]), monitor)) is None:
             return None
         z[columns] = found
@@ -206,7 +233,7 @@ def _made_feasible(
     return z
 
 
-def _eliminated(region: Polyhedron, hint: Vector, monitor: Monitor) -> Fractions | None:
+def _eliminated(region: Region, hint: Vector, monitor: Monitor) -> Fractions | None:
     """Return an exact point of the region, near the hint if possible, or None.
 
     Elimination moves the largest entries first, so each variable is scaled by its effect on the

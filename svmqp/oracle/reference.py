@@ -90,6 +90,8 @@ def _is_same_problem(one: Formulation, other: Formulation) -> bool:
 
 def same_standard_form(one: StandardForm, other: StandardForm) -> bool:
     """Return whether two standard forms hold the same numbers, whatever their blocks' names."""
-    return (one.sign, one.offset) == (other.sign, other.offset) and all(
-        u.shape == v.shape and not (u != v).sum() for u, v in zip(one, other, strict=True)
+    return (
+        (one.sign, one.offset) == (other.sign, other.offset)
+        and one.has_cones_of(other)
+        and all(u.shape == v.shape and not (u != v).sum() for u, v in zip(one, other, strict=True))
     )

@@ -146,6 +146,7 @@ def trace(
     measure: Callable[[Any], Row]
     if isinstance(solver, str):
         measurer, optimum = _measurer(model, optimum, not model.has_terms, progress)
+        model.qp.require_qp("Tracing OSQP", "Give the iterates of another solver as candidates")
         run = OSQPRun(model.to_qp(), solver_options or {}, iterations)
         steps, measure = run.points(_spaced(run.length, every)), measurer.of_point
         status, name = run.status, f"OSQP on {type(formulation).__name__}"

@@ -154,10 +154,10 @@ class OnStandardForm:
 
     def _support_sizes(self, x: Vector, y: Vector) -> Vector:
         """Return each row's largest |dual_coef| or, without a plane, each inequality's y."""
-        model, equal = self._formulation, self._best.qp.is_equality
-        y = np.where(equal, y, y.clip(0))
+        model, signed = self._formulation, self._best.qp.is_inequality
+        y = np.where(signed, y.clip(0), y)
         if not model.training_sets:
-            return y[~equal]
+            return y[signed]
         planes = model.planes(QPPoint(model.qp, x, y))
         return np.abs([plane.dual_coef for plane in planes]).max(axis=0)
 

@@ -2,7 +2,7 @@
 
 With z = (x, y, 1), the Lagrangian is ½zᵀMz for M = [P, Aᵀ, q; A, 0, −u; qᵀ, −uᵀ, 2·offset]. The
 rate δM comes from posing the machine again. The objective's rate is then ½zᵀδMz, and that of (x, y)
-solves the linearised KKT conditions.
+solves the linearised KKT conditions. Any cones are first replaced by their tangent QP.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from svmqp.conic.form import StandardForm
 from svmqp.conic.solver.optimal_set import Moves, moved, range_of
 from svmqp.conic.solver.refinement import MOST_REFINEMENTS, REGULARISATION
 from svmqp.conic.solver.scaled import Scaled
+from svmqp.conic.solver.tangent import tangent_qp
 from svmqp.data.predictor import to_plane
 from svmqp.formulations.base import Formulation
 from svmqp.formulations.model import Model
@@ -56,27 +57,27 @@ class GeneralDerivative(Derivative):
         if cast(QPPoint, primal.qp_point).kkt_verdict.tolerance > MOST_ERROR:
             primal = solve(Primal.of(data), start=solution, progress=False)  # a dual's w may cancel
         self._solution, self._model = primal, primal.formulation.general
-        start = cast(QPPoint, primal.qp_point)
+        start, self._back = tangent_qp(cast(QPPoint, primal.qp_point))
         self._line = _Line(self._model, change)
         rates = self._line.rate_of(lambda model, step: _lagrangian(model.qp))
+        back, (m, n) = sp.block_diag([self._back, [[1.0]]], format="csr"), self._model.qp.A.shape
+        rates = sp.csr_array(back.T @ rates @ back)
         point = _limit_of_optima(start, rates)
-        self._rate, self._y = linearised_optimum(point, rates), point.y
+        self._rate, self._y = linearised_optimum(point, rates), (self._back @ _joined(point))[n:]
         z = np.append(_joined(point), 1.0)
         self.objective = side * float(z @ (rates @ z)) / 2 + 0.0
 
         names, places = self._model.plane_names, start.qp.variables
         self._functions = {  # of (x, y), up to constants
-            "w": sp.vstack([picking([places[w]], len(z) - 1) for w, _ in names], format="csr"),
+            "w": sp.vstack([picking([places[w]], n + m) for w, _ in names], format="csr"),
             "b": sp.vstack(
-                [picking([places[b]], len(z) - 1) if b else _zeros(1, len(z) - 1) for _, b in names]
+                [picking([places[b]], n + m) if b else _zeros(1, n + m) for _, b in names]
             ),
             "dual_coef": sp.vstack(
-                [
-                    sp.hstack([_zeros(S.shape[1], len(start.x)), -S[1:].T])
-                    for S in self._model.slopes
-                ]
+                [sp.hstack([_zeros(S.shape[1], n), -S[1:].T]) for S in self._model.slopes]
             ),
         }
+        self._functions = {name: F @ self._back for name, F in self._functions.items()}
         self._parts = {name: F @ _joined(self._rate) for name, F in self._functions.items()}
         equations = np.append(np.ones(len(start.x)), _active_rows(point)[0])
         if _varies(start, rates[np.flatnonzero(equations), :-1]):
@@ -100,7 +101,7 @@ class GeneralDerivative(Derivative):
         functions = self._model.plane_functions(self._model)
         if functions is None or "w" in self._missing:
             return False
-        found = []
+        functions, found = functions @ self._back, []
         for k, end in enumerate(range_of(point, functions)):
             if np.isfinite(end):
                 rate = linearised_optimum(moved(point, functions, end) if end else point, rates)
@@ -214,7 +215,7 @@ def _limit_of_optima(point: QPPoint, rates: sp.csr_array) -> QPPoint:
     """
     is_x = np.arange(len(point.x) + len(point.y)) < len(point.x)
     for signs in (1.0 * is_x, -1.0 * ~is_x):
-        moves, cost = Moves.at(point, _zeros(0, len(is_x))), signs * _slope(point, rates)
+        moves, cost = Moves.at(point, _zeros(1, len(is_x))), signs * _slope(point, rates)
         if not cost[moves.is_free].any():
             continue
         moves = moves._replace(is_free=moves.is_free & (signs != 0))
@@ -301,7 +302,10 @@ class _Line:
                 ) from error
             same_names = (new.variables, new.rows) == (qp.variables, qp.rows)
             if not (
-                same_names and new.A.shape == qp.A.shape and all(new.is_equality == qp.is_equality)
+                same_names
+                and new.A.shape == qp.A.shape
+                and all(new.is_equality == qp.is_equality)
+                and new.has_cones_of(qp)
             ):
                 raise NotApplicableError(
                     f"{data.title} has other variables or constraints a small step that way. "

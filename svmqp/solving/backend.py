@@ -16,6 +16,7 @@ import osqp
 import scipy.sparse as sp
 
 from svmqp.conic.check.point import QPPoint
+from svmqp.conic.cones import Power
 from svmqp.conic.form import StandardForm
 from svmqp.formulations.compilation import declare
 from svmqp.support.errors import InputError
@@ -65,6 +66,10 @@ class Backend:
         self, qp: StandardForm, rows: int, monitor: Monitor, *, to_polish: bool
     ) -> QPPoint | None:
         """Return the solver's answer, or None if it gave no numbers, and record the stage."""
+        if qp.cones and self.is_default:
+            return Backend(cp.CLARABEL, {}).solve(qp, rows, monitor, to_polish=to_polish)
+        if self.name == cp.OSQP:
+            qp.require_qp("OSQP", "Leave solver_options out, or give them to solver='CLARABEL'")
         options: dict[str, Any] = {"verbose": False}
         if self.name == cp.OSQP:
             options |= BEFORE_POLISHING if to_polish else CVXPY_DEFAULTS
@@ -109,7 +114,7 @@ class Backend:
                 compiled = declared.problem.get_problem_data(self.name, solver_opts=dict(options))
         except cp.SolverError as error:
             raise InputError(
-                f"{self.name} cannot take this problem ({error}). Use OSQP."
+                f"{self.name} cannot take this problem ({error}). Leave solver out."
             ) from error
         data, chain, inverse = compiled
         with self._running(verbose):
@@ -123,9 +128,14 @@ class Backend:
         if result.status not in cp.settings.SOLUTION_PRESENT:
             return None, f"reports {result.status!r}"
         y = np.zeros(len(qp.u))
-        for name, rows in (("equal", qp.is_equality), ("below", ~qp.is_equality)):
+        for name, rows in (("equal", qp.is_equality), ("below", qp.is_inequality)):
             if rows.any():
                 y[rows] = result.dual_vars.get(declared.constraints[name].id, np.nan)
+        for k, cone in enumerate(qp.cones):
+            found = result.dual_vars[declared.constraints[f"cone_{k}"].id]
+            y[cone.rows] = (
+                found.T if isinstance(cone, Power) else np.reshape(found, cone.rows.shape)
+            )
         x = np.ravel(result.primal_vars[declared.variables["x"].id])
         return QPPoint(qp, x, y), f"reports {result.status!r}"
 

@@ -61,8 +61,8 @@ def solve(
         refine: False returns the solver's answer unpolished, with a `status` that says whether
             it passes the check.
         strategy: "direct" gives the declared problem to the solver, and polishes its answer.
-            "working_set" uses svmqp's own engine alone. "auto" is direct up to 500 rows, and
-            whenever you choose another solver or give it options.
+            "working_set" uses svmqp's own engine alone. "auto" is direct up to 500 rows.
+            If you choose another solver or give it options, it always runs.
         solver: Any installed CVXPY solver.
         solver_options: That solver's own options.
         start: An earlier solution on the same rows, to polish in place of the solver's answer.

@@ -6,8 +6,8 @@ the whole Gram matrix. Any other problem is polished and checked on its standard
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
@@ -19,6 +19,7 @@ from svmqp.conic.solver import optimal_set
 from svmqp.conic.solver.precise import HOPELESS_DATA_ERROR, PreciseFinish
 from svmqp.conic.solver.refinement import ENOUGH, is_close, refined_at_some_size
 from svmqp.conic.solver.scaled import Scaled
+from svmqp.conic.solver.semismooth import refined_with_cones
 from svmqp.formulations import Formulation, Primal
 from svmqp.formulations.base import DerivedDual
 from svmqp.formulations.machine_formulation import MachineFormulation
@@ -26,7 +27,7 @@ from svmqp.solving import agreement, failure
 from svmqp.solving.answers import Answer, QPAnswer, RawTermsAnswer, TermsAnswer
 from svmqp.solving.settings import Settings
 from svmqp.solving.solution import Solution
-from svmqp.support.errors import InputError, MemoryLimitError
+from svmqp.support.errors import InputError, MemoryLimitError, NotApplicableError
 from svmqp.support.monitor import Monitor, Progress
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.point import Point
@@ -177,22 +178,25 @@ class QPEngine(Engine[Formulation, QPAnswer]):
         self.monitor.record("start", self.rows, "taken from an earlier solution")
         return QPPoint(model.qp, point.x, point.y)
 
-    def _centred(self, answer: QPAnswer, scaled: Scaled) -> QPAnswer:
+    def _centred(self, answer: QPAnswer, scaled: Scaled | None) -> QPAnswer:
         """Return an optimum whose b is in the middle of its interval, or at its finite end.
 
-        Where b is not unique, that makes the primal and the dual predict alike.
+        Where b is not unique, that makes the primal and the dual predict alike. So it is for
+        the intercepts and thresholds of a multiclass model.
         """
         model, tol = self.formulation.general, self.settings.tol
-        functions = model.plane_functions(model)
-        if functions is None or answer.point.kkt_verdict.tolerance > tol:
+        if answer.point.kkt_verdict.tolerance > tol:
             return answer
-        low, high = answer.b_interval
-        if low == high:
+        point = answer.point
+        with suppress(NotApplicableError):  # `b_interval` will say why
+            if (rule := model.rule_functions(model)) is not None:
+                point = optimal_set.centred(point, *rule, rule[1] @ np.append(point.x, point.y))
+            elif (plane := model.plane_functions(model)) is not None:
+                b = np.array([answer.planes[0].intercept])
+                point = optimal_set.centred(point, plane[:-1], plane[[-1]], b)
+        if point is answer.point:
             return answer
-        ends = [end for end in (low, high) if math.isfinite(end)]
-        change = (np.mean(ends) if ends else 0.0) - answer.planes[0].intercept
-        point = optimal_set.moved(answer.point, functions, float(change))
-        if point.kkt_verdict.tolerance > max(answer.point.kkt_verdict.tolerance, ENOUGH):
+        if scaled and point.kkt_verdict.tolerance > max(answer.point.kkt_verdict.tolerance, ENOUGH):
             finish = PreciseFinish(point, scaled, model, self.monitor)
             finish.refine()
             point = finish.best
@@ -215,6 +219,23 @@ class QPEngine(Engine[Formulation, QPAnswer]):
             raise failure.no_numbers(self.monitor.stages[0])
 
 
+class ConeEngine(QPEngine):
+    """With curved cones, Clarabel takes the place of OSQP, and there is no precise finish."""
+
+    def polished(self, guess: QPPoint | None) -> QPAnswer:
+        model, monitor = self.formulation.general, self.monitor
+        if self.settings.start is not None:
+            guess = self._from_earlier(self.settings.start)
+        best = self.unpolished(guess).point
+        for attempt in refined_with_cones(model.qp, guess, monitor):
+            best = min(attempt, best, key=lambda point: point.kkt_verdict.tolerance)
+            if best.kkt_verdict.tolerance <= self.settings.tol or monitor.out_of_time:
+                break
+            if monitor.stages[-1].name == "Clarabel":  # it has found no optimum
+                failure.refuse_if_unsolvable(model, monitor, attempt)
+        return self._centred(QPAnswer(self.formulation, best), None)
+
+
 def _is_hopeless(point: QPPoint) -> bool:
     """Whether the point is near an optimum that the rounding of P would have refused anyway."""
     return point.data_verdict.tolerance > HOPELESS_DATA_ERROR and is_close(point)
@@ -223,6 +244,6 @@ def _is_hopeless(point: QPPoint) -> bool:
 def engine_for(formulation: Formulation, settings: Settings, monitor: Monitor) -> Engine:
     """Return the engine that takes this formulation."""
     if not (isinstance(formulation, MachineFormulation) and formulation.has_terms):
-        return QPEngine(formulation, settings, monitor)
+        return (ConeEngine if formulation.qp.cones else QPEngine)(formulation, settings, monitor)
     failure.refuse_conflicting_rows(formulation.instance)
     return TermsEngine(formulation, settings, monitor)

@@ -40,7 +40,7 @@ def as_frame(s: Solution) -> pd.DataFrame:
         columns["C"] = data.costs
     else:
         columns["weight"] = data.weights
-    columns |= applicable(s, ["xi"]) | {"role": s.plain_roles, "on_margin": s.on_margin}
+    columns |= applicable(s, ["xi"]) | {"role": s.plain_roles} | applicable(s, ["on_margin"])
     if s.qp_point is None:
         columns |= s.kkt.per_row
     return pd.DataFrame(columns, index=data.index)

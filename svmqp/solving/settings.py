@@ -55,11 +55,8 @@ class Settings:
         if not isinstance(start, Solution | None):
             raise InputError(f"start must be an earlier Solution, not {type(start).__name__}.")
         backend = Backend.choose(solver, solver_options)
-        if not backend.is_default and (strategy == "working_set" or start is not None):
-            raise InputError(
-                "With start or strategy='working_set', no QP solver runs. Leave that out, or else "
-                "solver and solver_options."
-            )
+        if start is not None and not backend.is_default:
+            raise InputError("With start, no QP solver runs. Leave out solver and solver_options.")
         if time_limit is not None:
             time_limit = positive_number("time_limit", time_limit, infinite=True)
         return cls(
@@ -73,10 +70,13 @@ class Settings:
 
     def runs_solver_on(self, formulation: Formulation) -> bool:
         """Whether the QP solver is given the declared problem. If not, our engine works alone."""
+        if not (self.refine and self.backend.is_default):
+            return True
         if self.start is not None or self.strategy == "working_set":
             return False
-        is_asked_for = self.strategy == "direct" or not self.refine or not self.backend.is_default
-        return is_asked_for or _is_small(formulation)
+        if not formulation.has_terms and formulation.qp.cones:  # OSQP cannot take them
+            return False
+        return self.strategy == "direct" or _is_small(formulation)
 
     def require_usable_start(self, formulation: Formulation) -> None:
         """Raise InputError unless `start` is of the same kind of machine, on the same rows."""

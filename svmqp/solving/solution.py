@@ -144,6 +144,7 @@ class Solution(Reported):
         """A classifier's 2/‖w‖, the distance between the planes f = ±1; 2ρ/‖w‖ for ν-SVC."""
         if self.is_multiclass:
             raise NotApplicableError("A multiclass model has no one margin. Use w_norm.")
+        self._require_known_margin("margin_width")
         gap = len(self.plane.data.labels) * self.plane.f_scale  # one margin for each class
         return gap / self.w_norm if self.w_norm else math.inf if gap else 0.0
 
@@ -225,6 +226,7 @@ class Solution(Reported):
     def on_margin(self) -> Mask:
         """For each row: whether yf = 1, or it is on the tube's edge or a detector's boundary."""
         if not isinstance(self.answer, TermsAnswer):
+            self._require_known_margin("on_margin")
             return read_only(self.plane.within(self.tol))
         terms = optimal_set.terms_on_margin(self.evaluation)
         return read_only(optimal_set.in_any_term(self.evaluation, terms))
@@ -399,6 +401,17 @@ class Solution(Reported):
     @property
     def knows_support(self) -> bool:
         return bool(self.planes) and all(plane.support is not None for plane in self.planes)
+
+    def _require_known_margin(self, feature: str) -> None:
+        """Without terms, a margin is taken to be at f = ±1. Raise for a machine where it is not."""
+        data = self.data
+        if not isinstance(data, Instance) or data.has_terms:
+            return
+        if data.task != CLASSIFICATION or data.machine.spread:
+            raise NotApplicableError(
+                f"{feature} needs to know where the loss begins, which only a machine's terms "
+                "tell. Use the solution's values and multipliers."
+            )
 
     def _require_support(self) -> None:
         if self.planes and not self.knows_support:

@@ -157,7 +157,6 @@ def test_what_does_not_apply():
     modified = primal.modify(**changes("nonneg", primal))
     s = svmqp.solve(modified)
     for attempt in (
-        lambda: s.b_interval,
         lambda: s.alpha_unique,
         lambda: s.kkt.stationarity_w,
         lambda: svmqp.regularization_path(modified),

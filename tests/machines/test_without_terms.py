@@ -222,3 +222,23 @@ class Bare(Multiclass):
 def test_errors_name_the_cause_and_the_way_out(attempt, message):
     with pytest.raises(svmqp.InputError, match=message):
         svmqp.solve(attempt())
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e6])
+def test_the_interval_of_b_has_the_unit_of_the_targets(side, unit):
+    parameters, target = {"C": 1e-3 * unit, "epsilon": 0.01 * unit}, unit * np.sin(3 * X[:, 0])
+    own, known = (svmqp.solve(side(m(**parameters), X, target)) for m in (Tube, EpsilonSVR))
+    assert known.b_interval[0] < known.b_interval[1]
+    assert_allclose([own.b, *own.b_interval], [known.b, *known.b_interval], atol=1e-9 * unit)
+    with pytest.raises(svmqp.NotApplicableError, match="where the loss begins"):
+        own.on_margin  # noqa: B018
+
+
+@pytest.mark.parametrize("intercept", ["none", "free"])
+@pytest.mark.parametrize("machine", [page.Ordinal(C=0.01), page.CrammerSinger(C=0.01)], ids=repr)
+def test_both_sides_choose_the_same_thresholds(machine, intercept):
+    ranks = np.arange(18) % 3
+    primal, dual = (svmqp.solve(s(machine, X[:18], ranks, intercept=intercept)) for s in SIDES)
+    assert_allclose(primal.decision_values, dual.decision_values, atol=1e-9)
+    assert_array_equal(primal.predict(X), dual.predict(X))

@@ -41,6 +41,7 @@ def test_a_stall_on_unscaled_data_is_reported_and_the_answer_is_still_the_optimu
         (500, {}, ["OSQP"]),
         (501, {}, []),
         (50, {"strategy": "working_set"}, []),
+        (50, {"strategy": "working_set", "solver": "SCS"}, ["SCS"]),
         (600, {"strategy": "direct"}, ["OSQP"]),
         (600, {"solver": "CLARABEL"}, ["CLARABEL"]),
         (600, {"solver_options": {"max_iter": 30}}, ["OSQP"]),
@@ -57,12 +58,6 @@ def test_a_large_problem_is_not_even_declared():
     dual = svmqp.KernelDual(*blobs(600))
     svmqp.solve(dual)
     assert "declaration" not in vars(dual)
-
-
-@pytest.mark.parametrize("options", [{"solver": "SCS"}, {"solver_options": {"rho": 1}}])
-def test_a_solver_that_would_not_run_is_refused(options):
-    with pytest.raises(svmqp.InputError, match="no QP solver runs"):
-        svmqp.solve(svmqp.KernelDual(*blobs(50)), strategy="working_set", **options)
 
 
 def test_the_raw_answer_is_cvxpys_own():

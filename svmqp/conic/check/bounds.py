@@ -23,7 +23,7 @@ Ends: TypeAlias = list[fmpq | None]  # None is infinite
 def upper_bound(qp: StandardForm, x: Fractions) -> fmpq | None:
     """Return the objective at x, or None if x is not feasible."""
     excess = product(qp.A, x) - fractions(qp.u)
-    if (excess > 0).any() or (excess[qp.is_equality] != 0).any():
+    if not _in_cone(qp, -excess) or (excess[qp.is_equality] != 0).any():
         return None
     return x @ (product(qp.P, x) / 2 + fractions(qp.q)) + rational(qp.offset)
 
@@ -35,7 +35,7 @@ def lower_bound(qp: StandardForm, z: Fractions, y: Fractions, curvatures: Fracti
     feasible x = z + d has objective ≥ L(x, y) ≥ L(z, y) + Σ(rⱼdⱼ + ½cⱼdⱼ²), where r = ∇L(z, y).
     Each term is minimised within xⱼ's own bounds.
     """
-    if (y[~qp.is_equality] < 0).any():
+    if not _in_cone(qp, y, dual=True):
         return None
     Px = (product(qp.P, z) + product(qp.P.T, z)) / 2
     cost = fractions(qp.q) + product(qp.A.T, y)
@@ -46,6 +46,12 @@ def lower_bound(qp: StandardForm, z: Fractions, y: Fractions, curvatures: Fracti
             return None
         value += least
     return value
+
+
+def _in_cone(qp: StandardForm, v: Fractions, dual: bool = False) -> bool:
+    """Whether v is proven to be ≥ 0 on the inequalities, and in each cone or its dual."""
+    is_inside = (cone.contains(v[cone.rows], dual=dual).all() for cone in qp.cones)
+    return not (v[qp.is_inequality] < 0).any() and all(is_inside)
 
 
 def _parabola_minimum(
@@ -69,7 +75,7 @@ def box(qp: StandardForm) -> tuple[Ends, Ends]:
     """Return the lower and upper bounds on each xⱼ that the rows with a single entry set."""
     A, equal = sp.csr_array(qp.A), qp.is_equality
     lows, highs = ([list[fmpq]() for _ in qp.q] for _ in range(2))
-    entries = sp.coo_array(sp.diags_array(1.0 * ((A != 0).sum(axis=1) == 1)) @ A)
+    entries = sp.coo_array(sp.diags_array(1.0 * (((A != 0).sum(axis=1) == 1) & ~qp.is_curved)) @ A)
     for i, j, entry in zip(entries.row, entries.col, entries.data, strict=True):
         if entry > 0 or (entry and equal[i]):
             highs[j].append(rational(qp.u[i]) / rational(entry))

@@ -30,11 +30,11 @@ class QPResiduals:
     stationarity: float
     """|Px + q + Aᵀy|."""
     primal_feasibility: float
-    """max(0, Ax − u, l − Ax)."""
+    """max(0, Ax − u, l − Ax), or the distance of u − Ax from its cone."""
     dual_feasibility: float
-    """max(0, −y) on the inequalities."""
+    """max(0, −y) on the inequalities, or the distance of y from its dual cone."""
     complementarity: float
-    """|y(Ax − u)| on the inequalities."""
+    """|y(Ax − u)| on the inequalities, summed over each cone."""
     per_constraint: Mapping[str, Mapping[str, float]]
     """The last three for each named constraint."""
 
@@ -108,6 +108,11 @@ class QPPoint:
             "dual_feasibility": np.where(equal, 0.0, np.maximum(-self.y, 0) + 0.0),
             "complementarity": np.where(equal, 0.0, np.abs(self.y * self.excess)),
         }
+        for cone in self.qp.cones:
+            s, y = -self.excess[cone.rows], self.y[cone.rows]
+            per_row["primal_feasibility"][cone.rows] = np.abs(s - cone.project(s)[0])
+            per_row["dual_feasibility"][cone.rows] = np.abs(y - cone.project_on_dual(y)[0])
+            per_row["complementarity"][cone.rows] = np.abs((s * y).sum(axis=1, keepdims=True))
         places: dict[str, slice | Mask] = dict(self.qp.rows)
         if (unnamed := self.qp.unnamed_rows).any():
             places[AUXILIARY] = unnamed
@@ -157,12 +162,15 @@ class QPPoint:
 
         Those are the negative ones, and those that are small beside their row's slack: yᵢ/‖y‖∞ < (u
         − Ax)ᵢ / (‖Aᵢ‖₁‖x‖∞ + |uᵢ|). Any choice is sound, since a multiplier that was needed now
-        shows in the dual residual.
+        shows in the dual residual. For the same reason a cone's multiplier may be replaced, by that
+        of `Sums.complementary_pair`.
         """
         qp, y = self.qp, self.y
         row_sizes = abs(qp.A) @ np.full(len(self.x), np.abs(self.x).max()) + np.abs(qp.u)
         is_slack = -self.excess * np.abs(y).max(initial=0.0) > y * row_sizes
-        dropped = ~qp.is_equality & ((y < 0) | (y > 0) & is_slack)
+        dropped = qp.is_inequality & ((y < 0) | (y > 0) & is_slack)
+        if qp.cones:
+            return replace(self, y=np.where(dropped, 0.0, self.sums.complementary_pair(qp)[1]))
         if not dropped.any():
             return self
         limbs = self.limbs and (self.limbs[0], np.where(dropped, 0.0, self.limbs[1]))

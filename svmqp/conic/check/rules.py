@@ -17,8 +17,9 @@ import scipy.sparse as sp
 from flint import arb
 from numpy.typing import NDArray
 
+from svmqp.conic.cones import tied
 from svmqp.conic.form import StandardForm
-from svmqp.support.arrays import EPS, ROUNDING, Mask, Matrix, Vector
+from svmqp.support.arrays import EPS, ROUNDING, TINY, Mask, Matrix, Vector
 from svmqp.support.extended import LIMB_BITS, from_limbs, precision, rounded
 from svmqp.support.verdict import Verdict, relative
 
@@ -32,6 +33,9 @@ VANISHING = EPS**2
 # measured against it. It may also be 0, so it is taken to be at least this share of the linear
 # part: little enough that float64 cannot pass by it at the default tol.
 LEAST_CURVATURE = 1e-6
+# With cones there are no more digits than float64 to fall back on. So this takes the place of
+# VANISHING, and at the default tol a sum that cancels must be right to 10⁻¹³ of its terms.
+CONIC_FLOOR = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +71,10 @@ class Sums:
     """VANISHING·(|offset| + linear_size + |x|ᵀ|P||x|). A smaller objective counts as 0."""
     unit: float
     """The relative rounding error of the arithmetic that was used."""
+    y_sizes: Vector
+    """|y|. Here and in `excess_sizes`, each row of a cone has the largest size in that cone."""
+    floor: float
+    """The least share of a sum's terms that its scale can be: VANISHING, or CONIC_FLOOR."""
 
     @classmethod
     def in_float64(cls, qp: StandardForm, x: Vector, y: Vector) -> Sums:
@@ -84,9 +92,17 @@ class Sums:
     def _of(cls, qp: StandardForm, x: Any, y: Any, products: Any, unit: float) -> Sums:
         Px, Ax, ATy = products
         floats = rounded if x.dtype == object else np.asarray
-        x_sizes, y_sizes, A = np.abs(floats(x)), np.abs(floats(y)), abs(qp.A)
+        x_sizes, y_sizes, A = np.abs(floats(x)), tied(qp.cones, np.abs(floats(y))), abs(qp.A)
         curvature, Px_sizes = x @ Px, abs(qp.P) @ x_sizes
         linear_size = float(np.abs(qp.q) @ x_sizes + np.abs(qp.u) @ y_sizes)
+        excess_sizes = tied(qp.cones, A @ x_sizes + np.abs(qp.u))
+        objective = float(curvature / 2 + x @ qp.q + qp.offset)
+        terms = abs(qp.offset) + linear_size + float(x_sizes @ Px_sizes)
+        least_objective = VANISHING * terms
+        if qp.cones and abs(objective) <= ROUNDING * (
+            terms := terms + float(y_sizes @ excess_sizes)
+        ):
+            least_objective = CONIC_FLOOR * terms  # float64 cannot tell it from 0
         return cls(
             x=floats(x),
             y=floats(y),
@@ -94,22 +110,43 @@ class Sums:
             gradient=floats(Px + qp.q + ATy),
             excess=floats(Ax - qp.u),
             curvature=float(curvature),
-            objective=float(curvature / 2 + x @ qp.q + qp.offset),
+            objective=objective,
             dual_objective=float(qp.offset - curvature / 2 - y @ qp.u),
             Px_sizes=Px_sizes,
             gradient_sizes=Px_sizes + np.abs(qp.q) + A.T @ y_sizes,
-            excess_sizes=A @ x_sizes + np.abs(qp.u),
+            excess_sizes=excess_sizes,
             linear_size=linear_size,
-            least_objective=VANISHING * (abs(qp.offset) + linear_size + float(x_sizes @ Px_sizes)),
+            least_objective=least_objective,
             unit=unit,
+            y_sizes=y_sizes,
+            floor=CONIC_FLOOR if qp.cones else VANISHING,
         )
 
     def violations(self, qp: StandardForm) -> Vector:
         """Return |Ax − u| on the equalities and where y > 0, and the signed Ax − u elsewhere.
 
-        Treating a row with y > 0 as an equality is what checks complementary slackness.
+        Treating a row with y > 0 as an equality is what checks complementary slackness. On a
+        cone it is how far u − Ax is from the slack of `complementary_pair`.
         """
-        return np.where(qp.is_equality | (self.y > 0), np.abs(self.excess), self.excess)
+        violations = np.where(qp.is_equality | (self.y > 0), np.abs(self.excess), self.excess)
+        if qp.cones:
+            slack = self.complementary_pair(qp)[0]
+            violations[qp.is_curved] = np.abs(slack + self.excess)[qp.is_curved]
+        return violations
+
+    def complementary_pair(self, qp: StandardForm) -> tuple[Vector, Vector]:
+        """Return u − Ax and y, moved on each cone to a pair with s ∈ K, y ∈ K* and sᵀy = 0.
+
+        With each of the two divided by its size, y − s is split into its projection on K* and the
+        rest. By Moreau's decomposition, those parts are such a pair. One that is so already stays.
+        """
+        s, y = -self.excess, self.y.copy()
+        for cone in qp.cones:
+            s_size, y_size = self.excess_sizes[cone.rows], self.y_sizes[cone.rows]
+            z = y[cone.rows] / np.maximum(y_size, TINY) - s[cone.rows] / np.maximum(s_size, TINY)
+            nearest = cone.project_on_dual(z)[0]
+            s[cone.rows], y[cone.rows] = s_size * (nearest - z), y_size * nearest
+        return s, y
 
 
 def balls(limbs: Matrix | Vector) -> Balls:
@@ -145,12 +182,12 @@ def kkt_verdict(qp: StandardForm, sums: Sums, reported: Sums) -> Verdict:
                          D = |reported dual objective − dual objective| + unit·|offset|
 
     The point is the exact optimum of a QP whose q and u differ by the residuals, so E bounds the
-    error of its objective, to first order. `sums` must have y ≥ 0 on the inequalities. `reported`
+    error of its objective, to first order. `sums` must have y in the dual cone. `reported`
     is from the multipliers as they were given, whose objectives the user sees.
     """
     dual_residual = np.abs(sums.gradient) + sums.unit * sums.gradient_sizes
     primal_residual = sums.violations(qp) + sums.unit * sums.excess_sizes
-    error = float(np.abs(sums.x) @ dual_residual + np.abs(sums.y) @ np.abs(primal_residual))
+    error = float(np.abs(sums.x) @ dual_residual + sums.y_sizes @ np.abs(primal_residual))
     reported_error = abs(reported.dual_objective - sums.dual_objective) + sums.unit * abs(qp.offset)
 
     objective_scale, x_scales = _objective_scale(sums), _variable_scales(qp)
@@ -174,7 +211,7 @@ def _objective_scale(sums: Sums) -> float:
     It is max(min(|objective|, c), least_objective), where c = max(xᵀPx, LEAST_CURVATURE·L) and
     L = |q|ᵀ|x| + |u|ᵀ|y|. If |P||x| = 0, as in an LP, then c = L.
     """
-    curvature = max(sums.curvature, LEAST_CURVATURE * sums.linear_size)
+    curvature = max(sums.curvature, max(LEAST_CURVATURE, sums.floor) * sums.linear_size)
     deciding_part = curvature if sums.Px_sizes.any() else sums.linear_size
     return max(min(abs(sums.objective), deciding_part), sums.least_objective)
 
@@ -203,7 +240,7 @@ def _gradient_scales(qp: StandardForm, sums: Sums, x_scales: Vector) -> Vector:
     3. (|P|s)ⱼ, the change in the gradient when x moves by its scales s. This matters with large
        features, where a small error in w is a large one in f.
 
-    The result is at least VANISHING·gradient_sizesⱼ. If all three are 0, it is 0.
+    The result is at least floor·gradient_sizesⱼ. If all three are 0, it is 0.
     """
     is_quadratic, costs = qp.P.diagonal() != 0, np.abs(qp.q)
     largest_cost = costs[is_quadratic].max(initial=0.0)
@@ -216,7 +253,7 @@ def _gradient_scales(qp: StandardForm, sums: Sums, x_scales: Vector) -> Vector:
         _least_nonzero(Px_scale, largest_cost, abs(qp.P) @ x_scales),
         np.where(costs > 0, costs, sums.gradient_sizes),
     )
-    return np.where(scales < np.inf, np.maximum(scales, VANISHING * sums.gradient_sizes), 0.0)
+    return np.where(scales < np.inf, np.maximum(scales, sums.floor * sums.gradient_sizes), 0.0)
 
 
 def _row_scales(
@@ -233,18 +270,19 @@ def _row_scales(
     3. objective_scale / max|yₖ|, the violation that would change the objective by its whole scale.
        The maximum is over the rows k of the same named constraint; unnamed rows count as one.
 
-    The result is at least VANISHING·excess_sizesᵢ. If all three are 0, it is 0.
+    The result is at least floor·excess_sizesᵢ. If all three are 0, it is 0.
     """
     diagonal = np.abs(qp.P.diagonal())
     newton_steps = np.where(diagonal > 0, gradient_scales / diagonal, 0.0)
     changes = np.minimum(_least_nonzero(x_scales, newton_steps), np.abs(sums.x).max())
-    largest_y = np.abs(sums.y)
+    largest_y = sums.y_sizes.copy()
     constraints: list[slice | Mask] = [*qp.rows.values(), qp.unnamed_rows]
     for rows in constraints:
         largest_y[rows] = largest_y[rows].max(initial=0.0)
     by_objective = np.where(largest_y > 0, objective_scale / largest_y, 0.0)
-    scales = _least_nonzero(np.abs(qp.u), abs(qp.A) @ changes, by_objective)
-    return np.where(scales < np.inf, np.maximum(scales, VANISHING * sums.excess_sizes), 0.0)
+    sides, moves = (tied(qp.cones, each) for each in (np.abs(qp.u), abs(qp.A) @ changes))
+    scales = _least_nonzero(sides, moves, by_objective)
+    return np.where(scales < np.inf, np.maximum(scales, sums.floor * sums.excess_sizes), 0.0)
 
 
 def _least_nonzero(*scales: Vector | float) -> Vector:

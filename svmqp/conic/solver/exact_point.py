@@ -1,4 +1,4 @@
-"""Find a rational point of a polyhedron. A linear program in floating point only suggests it."""
+"""Find a rational point of a region. A solver in floating point only suggests it."""
 
 from __future__ import annotations
 
@@ -13,19 +13,21 @@ import scipy.sparse as sp
 from flint import fmpq, fmpq_mat, nmod_mat
 
 from svmqp.conic.check.certificates import (
-    Polyhedron,
     Rationals,
+    Region,
     exact_row,
     farkas_vectors,
     feasible_points,
 )
 from svmqp.conic.form import StandardForm
 from svmqp.conic.solver.scaled import Scaled, equilibrated
+from svmqp.conic.solver.start0 import clarabel_start
 from svmqp.support.arrays import Index, Mask, Vector
 from svmqp.support.extended import rational
 from svmqp.support.monitor import Monitor
 
 TIGHT = 1e-9  # of a row's magnitudes: a smaller slack is the linear program's rounding
+NOISE_LEVELS = (1e-12, 1e-8, 1e-6, 1e-4)  # the same for a point with cones, tried in turn
 MOST_ROUNDS = 12  # of adding the violated rows to the active set
 MOST_ENTRIES = 2e6  # that are turned into rationals: some seconds, and 300 MB
 CONSTANT = -1  # the key of an equation's constant term
@@ -34,9 +36,7 @@ MOST_RANK = 500  # of the dense rest: some seconds
 PRIME = 2**61 - 1  # rank modulo a large prime is the rank, but for a chance that only loses a proof
 
 
-def exact_point(
-    region: Polyhedron, monitor: Monitor, hint: Vector | None = None
-) -> Rationals | None:
+def exact_point(region: Region, monitor: Monitor, hint: Vector | None = None) -> Rationals | None:
     """Return a point that is verified to be in the region, near the hint if there is one.
 
     None means that none was found, which does not prove the region empty.
@@ -44,8 +44,22 @@ def exact_point(
     guess = _suggestion(region, monitor) if hint is None else hint
     if guess is None or not np.isfinite(guess).all():
         return None
+    if not region.cones:
+        return _near(region, guess, TIGHT, monitor)
+    # An interior-point method leaves small numbers where the point must have exact zeros.
+    for noise in NOISE_LEVELS:
+        cleaned = np.where(np.abs(guess) > noise * np.abs(guess).max(), guess, 0.0)
+        if (found := _near(region, cleaned, noise, monitor)) is not None:
+            return found
+    return None
+
+
+def _near(region: Region, guess: Vector, noise: float, monitor: Monitor) -> Rationals | None:
+    """Return a verified point near the guess. A slack within `noise` of its terms is taken for 0."""
     slack, sizes = region.b - region.M @ guess, abs(region.M) @ np.abs(guess) + np.abs(region.b)
-    tight = region.equal | (slack <= TIGHT * sizes)
+    for cone in region.cones:
+        slack[cone.rows] = np.abs(slack[cone.rows])
+    tight = region.equal | (slack <= noise * sizes)
     # First the suggested vertex itself. Where more rows meet there than it has freedoms, rounding
     # may keep them from meeting exactly: then activate only the equalities and the violated rows.
     for columns, active in ((np.flatnonzero(guess), tight), (np.arange(len(guess)), region.equal)):
@@ -61,11 +75,13 @@ def exact_point(
     return None
 
 
-def _suggestion(region: Polyhedron, monitor: Monitor) -> Vector | None:
+def _suggestion(region: Region, monitor: Monitor) -> Vector | None:
     """Return a float64 point of the region from a linear program, or None.
 
     The program is scaled, since HiGHS takes small entries for 0 and large ones for errors.
     """
+    if region.cones:  # those need a hint
+        return None
     if 0 in region.M.shape:  # a problem without constraints; linprog takes no empty program
         return np.zeros(region.M.shape[1])
     whole = sp.hstack([region.M, sp.csr_array(region.b[:, None])], format="csr")
@@ -87,7 +103,7 @@ def _suggestion(region: Polyhedron, monitor: Monitor) -> Vector | None:
     return found.x * columns / last if found.success else None
 
 
-def _projected(region: Polyhedron, guess: Vector, columns: Index, active: Mask) -> Rationals | None:
+def _projected(region: Region, guess: Vector, columns: Index, active: Mask) -> Rationals | None:
     """Return the guess, changed in these columns to meet the active rows exactly, or None."""
     rows = sp.csr_array(region.M[np.flatnonzero(active)][:, columns])
     if rows.nnz > MOST_ENTRIES:
@@ -106,7 +122,8 @@ def _relaxations(qp: StandardForm) -> Iterator[tuple[Index, StandardForm]]:
     Each drops more rows with huge right-hand sides, beside which the others look like 0.
     """
     yield (rows := np.arange(len(qp.u))), qp
-    for variant in sorted(Scaled(qp).at_each_size(), key=lambda variant: -variant.size):
+    variants = [] if qp.cones else Scaled(qp).at_each_size()
+    for variant in sorted(variants, key=lambda variant: -variant.size):
         if 0 < len(kept := np.flatnonzero(~variant.far)) < len(rows):
             yield (rows := kept), replace(qp, A=qp.A[kept], l=qp.l[kept], u=qp.u[kept])
 
@@ -122,6 +139,10 @@ def find_farkas_vector(qp: StandardForm, monitor: Monitor, hint: Vector | None) 
 
 def find_feasible_point(qp: StandardForm, monitor: Monitor) -> Rationals | None:
     """Return a verified feasible point of the QP, or None if none was found."""
+    if qp.cones:  # without an objective, Clarabel ends well inside them
+        scaled = Scaled(replace(qp, P=0 * qp.P, q=0 * qp.q))
+        inside = clarabel_start(scaled, monitor).x * scaled.columns
+        return exact_point(feasible_points(qp), monitor, inside)
     for _, relaxed in _relaxations(qp):
         x = exact_point(feasible_points(relaxed), monitor)
         if x is not None and (relaxed is qp or feasible_points(qp).contains(x)):

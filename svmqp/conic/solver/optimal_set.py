@@ -5,7 +5,8 @@ Given one optimum (x, y), the others are (x + dx, y + dy) with
     P dx = 0,   A dx = 0 on the rows with a multiplier,   A(x + dx) ≤ u on the rest,
     Aᵀdy = 0,   dy = 0 on the rows with slack,            y + dy ≥ 0 on the inequalities.
 
-So the two ends of the function's range are the optima of two linear programs.
+So the two ends of the function's range are the optima of two linear programs. The rows of
+curved cones are held as they are, in both x and y.
 """
 
 from __future__ import annotations
@@ -16,12 +17,17 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from svmqp.conic.check.point import QPPoint
-from svmqp.support.arrays import ROUNDING, TINY, Index, Mask, Vector
+from svmqp.conic.cones import tied
+from svmqp.conic.solver.scaled import equilibrated
+from svmqp.support.arrays import ROUNDING, TINY, Index, Mask, Vector, with_rows
+from svmqp.support.errors import NotApplicableError
 
 NOISE = 8 * ROUNDING  # of the largest multiplier: a smaller one counts as 0
 TIGHT = 1e-10  # of a row's magnitudes: a smaller slack counts as 0
+PROGRAM = {"primal_feasibility_tolerance": 1e-10, "presolve": False}
 UNBOUNDED = 3  # linprog's status
 
 
@@ -34,36 +40,76 @@ class Moves(NamedTuple):
     is_free: Mask
 
     @classmethod
-    def at(cls, point: QPPoint, functions: sp.csr_array) -> Moves:
-        """Return the steps from this optimum that also hold all of `functions` but the last."""
-        qp, y, slack = point.qp, point.y, np.maximum(-point.excess, 0.0)
+    def at(cls, point: QPPoint, functions: sp.csr_array, *, relaxed: bool = False) -> Moves:
+        """Return the steps from this optimum that also hold all of `functions` but the last.
+
+        `relaxed` frees the slack of a cone without a multiplier, and the multiplier of one without
+        slack. It ignores that they must stay in the cone, so it may allow too much.
+        """
+        qp, y, slack = point.qp, point.y, -point.excess
         A, equal = sp.csr_array(qp.A), qp.is_equality
-        is_active = equal | (y > NOISE * np.abs(y).max(initial=0.0))
-        is_tight = is_active | (slack <= TIGHT * point.sums.excess_sizes)
+        is_active = equal | (point.sums.y_sizes > NOISE * np.abs(y).max(initial=0.0))
+        is_tight = tied(qp.cones, np.abs(slack)) <= TIGHT * point.sums.excess_sizes
+        is_tight = np.where(qp.is_curved, is_tight & relaxed, is_tight | is_active)
+        is_active |= qp.is_curved & (not relaxed)
+        signed, loose = qp.is_inequality, qp.is_inequality & ~is_active
         on_x = sp.vstack([sp.csr_array(qp.P), A[is_active]])
         E = sp.vstack([sp.block_diag([on_x, A.T]), functions[:-1]], format="csr")
         E = _without_rounding(E, functions[[-1]].nonzero()[1])
-        signs = -sp.eye_array(len(y), format="csr")[~equal]
-        G = sp.block_diag([A[~is_active], signs], format="csr")
-        h = np.append(slack[~is_active], np.maximum(y[~equal], 0.0))
+        signs = -sp.eye_array(len(y), format="csr")[signed]
+        G = sp.block_diag([A[loose], signs], format="csr")
+        h = np.maximum(np.append(slack[loose], y[signed]), 0.0)
         is_free = np.append(np.ones(len(point.x), dtype=bool), is_tight)
         return cls(E, G, h, _not_pinned(E, is_free))
 
+    def range(self, cost: Vector) -> tuple[float, float]:
+        """Return the least and the greatest cost·d."""
+        if not cost[self.is_free].any():
+            return 0.0, 0.0
+        down, up = self.best(cost), self.best(-cost)
+        low = -math.inf if down is None else min(float(cost @ down), 0.0)
+        high = math.inf if up is None else max(float(cost @ up), 0.0)
+        return low, high
+
     def best(self, cost: Vector, change: float | None = None) -> Vector | None:
         """Return a step that minimises cost·d, or one with cost·d = `change`. None if unbounded."""
-        free = np.flatnonzero(self.is_free)
-        E, sides = self.E[:, free], np.zeros(self.E.shape[0])
-        if change is not None:
-            E, sides = sp.vstack([E, sp.csr_array(cost[None, free])]), np.append(sides, change)
+        is_free = self.is_free & _linked(sp.vstack([self.E, self.G]), self.is_free, cost != 0)
+        free = np.flatnonzero(is_free)
+        M, sides = sp.vstack([self.G, self.E, cost[None, :]], format="csr")[:, free], self.h
+        # HiGHS's tolerances are absolute, so the program gets entries and right-hand sides near 1.
+        scales = equilibrated(sp.block_array([[None, M], [M.T, None]]))
+        rows, columns = scales[: M.shape[0]], scales[M.shape[0] :]
+        M = sp.csr_array(sp.diags_array(rows) @ M @ sp.diags_array(columns))
+        sides = rows * np.concatenate([sides, np.zeros(self.E.shape[0]), [change or 0.0]])
+        sides[np.diff(M.indptr) == 0] = 0.0
+        unit = float(np.median(np.abs(sides[sides != 0]))) if sides.any() else 1.0
+        below, equal = slice(len(self.h)), slice(len(self.h), -1 if change is None else None)
         program = scipy.optimize.linprog(
-            cost[free], self.G[:, free], self.h, E, sides, bounds=(None, None)
+            M[[-1]].toarray()[0],
+            M[below],
+            sides[below] / unit,
+            M[equal],
+            sides[equal] / unit,
+            bounds=(None, None),
+            options=PROGRAM,
         )
         if program.status == UNBOUNDED:
             return None
-        step = np.zeros(len(cost))
-        if program.success:
-            step[free] = program.x
-        return step
+        if not program.success:
+            raise NotApplicableError(
+                f"The optimum may not be unique, and its range could not be found ({program.message}) "
+                "Scale X and y."
+            )
+        return with_rows(np.zeros(len(cost)), free, program.x * columns * unit)
+
+
+def _linked(M: sp.sparray, is_free: Mask, is_wanted: Mask) -> Mask:
+    """Return the entries of d that a chain of rows of M, through free entries, ties to wanted ones."""
+    pattern = sp.csr_array(M != 0, dtype=float) @ sp.diags_array(1.0 * is_free)
+    pattern.eliminate_zeros()
+    graph = sp.block_array([[None, pattern.T], [pattern, None]])
+    parts = connected_components(graph, directed=False)[1][: len(is_free)]
+    return np.isin(parts, parts[is_wanted])
 
 
 def _without_rounding(E: sp.csr_array, columns: Index) -> sp.csr_array:
@@ -99,13 +145,16 @@ def range_of(point: QPPoint, functions: sp.csr_array) -> tuple[float, float]:
 
     The others are held at their values.
     """
-    moves, cost = Moves.at(point, functions), functions[[-1]].toarray()[0]
-    if not cost[moves.is_free].any():
-        return 0.0, 0.0
-    down, up = moves.best(cost), moves.best(-cost)
-    low = -math.inf if down is None else min(float(cost @ down), 0.0)
-    high = math.inf if up is None else max(float(cost @ up), 0.0)
-    return low, high
+    cost = functions[[-1]].toarray()[0]
+    found = Moves.at(point, functions).range(cost)
+    if point.qp.cones:
+        widest = Moves.at(point, functions, relaxed=True).range(cost)
+        if not np.allclose(found, widest, atol=TIGHT * np.abs(point.x).max()):
+            raise NotApplicableError(
+                "b may not be unique, and its interval may end at a curved constraint, where svmqp "
+                "cannot find it. Penalize the intercept to make it unique."
+            )
+    return found
 
 
 def moved(point: QPPoint, functions: sp.csr_array, change: float) -> QPPoint:
@@ -116,3 +165,19 @@ def moved(point: QPPoint, functions: sp.csr_array, change: float) -> QPPoint:
     y = point.y + step[len(point.x) :]
     is_gone = np.abs(y) <= NOISE * np.abs(point.y)
     return QPPoint(point.qp, point.x + step[: len(point.x)], np.where(is_gone, 0.0, y))
+
+
+def centred(point: QPPoint, held: sp.csr_array, functions: sp.csr_array, values: Vector) -> QPPoint:
+    """Return an optimum with each function in turn at the middle of its range, or its finite end.
+
+    `values` are the functions' present values. One whose range has no end goes to 0. `held` stays.
+    """
+    start = np.append(point.x, point.y)
+    for k in range(functions.shape[0]):
+        so_far = sp.vstack([held, functions[: k + 1]], format="csr")
+        low, high = range_of(point, so_far)
+        if high - low > NOISE * abs(values[k]):
+            value = values[k] + (so_far @ (np.append(point.x, point.y) - start))[-1]
+            ends = [end for end in (low, high) if math.isfinite(end)]
+            point = moved(point, so_far, float(np.mean(ends) if ends else -value))
+    return point

@@ -7,7 +7,7 @@ the border's Schur complement a dense one.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -18,7 +18,7 @@ import scipy.sparse.linalg
 
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm
-from svmqp.support.arrays import Mask, Vector
+from svmqp.support.arrays import Index, Mask, Vector
 
 Solve: TypeAlias = Callable[[Vector], Vector]
 
@@ -44,13 +44,13 @@ class Scaled:
         self.original, width = qp, len(qp.q)
         K = sp.block_array([[qp.P, qp.A.T], [qp.A, None]], format="csr", dtype=float)
         K.eliminate_zeros()
-        scales = equilibrated(K)
+        scales = equilibrated(K, [width + cone.rows for cone in qp.cones])
         K.data *= scales[K.indices] * scales.repeat(np.diff(K.indptr))
         self.columns, self.rows = scales[:width], scales[width:]
         self.K, self.P, self.A = K, K[:width, :width], K[width:, :width]
         self.q, self.u = qp.q * self.columns, qp.u * self.rows
         self.equal = qp.is_equality
-        self.lower = np.where(self.equal, -np.inf, 0.0)
+        self.lower = np.where(qp.is_inequality, 0.0, -np.inf)
         self.is_bound = np.diff(self.A.indptr) == 1
         self.size = typical(self.u)
         """How large x is taken to be."""
@@ -64,7 +64,7 @@ class Scaled:
     @property
     def far(self) -> Mask:
         """The mask of the inequalities with a huge right-hand side, such as a big M."""
-        return ~self.equal & (self.u > FAR * self.size)
+        return self.original.is_inequality & (self.u > FAR * self.size)
 
     @property
     def is_dense(self) -> bool:
@@ -136,16 +136,20 @@ def _distance(sizes: Any, other: float) -> Any:
     return np.abs(np.log(sizes) - np.log(other)) / np.log(SIZE_FACTOR)
 
 
-def equilibrated(symmetric: sp.sparray) -> Vector:
+def equilibrated(symmetric: sp.sparray, groups: Sequence[Index] = ()) -> Vector:
     """Return the Ruiz scales d, with which each row of diag(d)·M·diag(d) has a maximum near 1.
 
-    They are powers of two, which add no rounding.
+    They are powers of two, which add no rounding. The rows in each line of a group get one scale,
+    as those of a cone must.
     """
     sizes, scales = abs(sp.csr_array(symmetric)), np.ones(symmetric.shape[0])
     filled = np.diff(sizes.indptr) > 0
     for _ in range(SWEEPS):
-        largest = np.maximum.reduceat(sizes.data * scales[sizes.indices], sizes.indptr[:-1][filled])
-        scales[filled] /= np.sqrt(np.where(largest > 0, largest * scales[filled], 1.0))
+        largest, entries = np.zeros(len(scales)), sizes.data * scales[sizes.indices]
+        largest[filled] = np.maximum.reduceat(entries, sizes.indptr[:-1][filled])
+        for rows in groups:
+            largest[rows] = largest[rows].max(axis=1, keepdims=True)
+        scales /= np.sqrt(np.where(largest > 0, largest * scales, 1.0))
     return np.exp2(np.round(np.log2(scales)))
 
 

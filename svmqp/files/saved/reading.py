@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmqp.conic.check.point import QPPoint
+from svmqp.conic.cones import Exponential, Power, SecondOrder
 from svmqp.conic.form import StandardForm
 from svmqp.data.tasks import DETECTION, TASKS
 from svmqp.data.training_set import TrainingSet
@@ -51,6 +52,7 @@ from svmqp.terms.instance import Instance
 from svmqp.terms.point import Point
 
 SAME_OPTIMUM = 10  # times tol: how far two verified objectives of one problem may be apart
+CONES = {kind.name: kind for kind in (SecondOrder, Exponential, Power)}
 OTHER_ROUNDING = 2  # the factor by which a check may come out worse on another computer
 
 
@@ -320,7 +322,7 @@ def read_labels(name: str, arrays: dict[str, Any], header: dict[str, Any]) -> An
 
 
 def read_model_solution(arrays: dict[str, Any], function: Any, kind: Any) -> Solution:
-    """Return the solution of any other model, from a file of version 4 or 5."""
+    """Return the solution of any other model, from a file of version 4 or later."""
     X = read_matrix(arrays) if {"X", "X_data"} & arrays.keys() else None
     if X is None and (function, kind) != (None, None):
         raise InputError("This model has no plane. Leave kernel= and machine= out.")
@@ -372,6 +374,10 @@ def _model(arrays: dict[str, Any], X: Any, function: Any, kind: Any) -> QPModel:
         **{name: header[name] for name in ("offset", "sign", "column_starts", "row_starts")},
         variables=variables,
         rows=rows,
+        cones=tuple(
+            CONES[name](**folder(arrays, f"cone_{k}"))
+            for k, name in enumerate(header.get("cones", ()))
+        ),
     )
     layout = header["layout"] and latex.Layout(**header["layout"])
     planes = [folder(arrays, f"plane_{k}") for k in range(_plane_count(header))]

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 from svmqp import formulations, kernels, machines
 from svmqp.conic.check.point import QPPoint
+from svmqp.conic.form import shape_of
 from svmqp.data.training_set import TrainingSet
 from svmqp.formulations.base import DerivedDual, Formulation, Modified
 from svmqp.kernels.given import COMPARED_ROWS, Given
@@ -28,7 +29,7 @@ from svmqp.support.labels import encoded
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.instance import Instance
 
-FORMAT, LATEST_VERSION = "svmqp solution", 5
+FORMAT, LATEST_VERSION = "svmqp solution", 6
 
 FORMULATIONS = {  # subclasses first
     name: getattr(formulations, name)
@@ -249,6 +250,8 @@ def _qp_entries(solution: Solution, point: QPPoint) -> dict[str, Any]:
     header, model = outcome(solution), solution.formulation.general
     if any(isinstance(data, Instance) and not data.has_terms for data in model.training_sets):
         arrays["version"] = 5  # a machine without terms
+    if model.qp.cones:
+        arrays["version"] = 6
     if model is not solution.formulation:
         header["formulation"] = kind_of(solution.formulation)
     return arrays | {"header": json.dumps(header)} | _within("model", _model_entries(model))
@@ -263,11 +266,16 @@ def _model_entries(model: Formulation) -> dict[str, Any]:
         "title": repr(model),
         "added": model.added if isinstance(model, Modified) else None,
         "layout": {k: v for k, v in vars(layout).items() if k != "symbols"},
-        "variables": {k: [at.start, model.variables[k].shape] for k, at in qp.variables.items()},
-        "constraints": {k: [at.start, model.constraints[k].shape] for k, at in qp.rows.items()},
+        "variables": {
+            k: [at.start, shape_of(model.variables[k])] for k, at in qp.variables.items()
+        },
+        "constraints": {k: [at.start, shape_of(model.constraints[k])] for k, at in qp.rows.items()},
         **{name: getattr(qp, name) for name in ("offset", "sign", "column_starts", "row_starts")},
     }
     arrays = {"q": qp.q, "l": qp.l, "u": qp.u} | stored(qp.P, "P") | stored(qp.A, "A")
+    for k, cone in enumerate(qp.cones):
+        header.setdefault("cones", []).append(cone.name)
+        arrays |= _within(f"cone_{k}", vars(cone))
     # Whether `modify` has rewritten a dual's βᵀKβ as ‖Φᵀβ‖².
     header["feature_dual"] = model.is_over_features and not (source and source.is_over_features)
     if isinstance(source, DerivedDual):

@@ -8,8 +8,8 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.conic.form import StandardForm
-from svmqp.formulations.compilation import unused
+from svmqp.conic.form import StandardForm, shape_of
+from svmqp.formulations.compilation import in_cone, unused
 from svmqp.formulations.duality.dualising import BlockMatrix, QPBlock, ReducedPrimal, places_of
 from svmqp.formulations.duality.recovery import MULTIPLIER, VALUE, Recovery
 from svmqp.machines.declaration import W_LABEL, Declaration
@@ -59,6 +59,9 @@ class Derivation:
             if rows.is_signed:
                 name = unused(f"{rows.name}_sign", taken)
                 self.constraints[name] = self.multipliers[rows.name] >= 0
+            elif rows.cone:
+                name = unused(f"{rows.name}_cone", taken)
+                self.constraints[name] = in_cone(rows.cone, self.multipliers[rows.name], dual=True)
         self.stationary = [c for c in others if c.is_signed or not c.exchanged_with]
         for variable in self.stationary:
             self._add_stationarity(variable)
@@ -68,7 +71,9 @@ class Derivation:
         name: str, block: QPBlock, items: Mapping[str, cp.Expression | cp.Constraint]
     ) -> cp.Variable:
         """Return a new variable in the shape of the primal variable or constraint `block`."""
-        return cp.Variable(items[block.name].shape if block.is_named else block.size, name=name)
+        if block.is_named:
+            return cp.Variable(shape_of(items[block.name]), name=name)
+        return cp.Variable(block.cone.rows.T.shape if block.cone else block.size, name=name)
 
     def _gradient(self, variable: QPBlock) -> list[cp.Expression]:
         """Return the terms of this block of Px + Aᵀy, which is the Lagrangian's gradient less q."""

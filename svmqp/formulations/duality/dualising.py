@@ -21,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from svmqp.conic.cones import Cone
 from svmqp.conic.form import StandardForm
 from svmqp.formulations.compilation import all_blocks
 from svmqp.support.arrays import Index, Vector
@@ -38,6 +39,8 @@ class QPBlock:
     """For rows, whether they are inequalities. For a variable, whether it is now a slack ≥ 0."""
     exchanged_with: QPBlock | None = None
     """The rows for which a variable was exchanged, and the other way round."""
+    cone: Cone | None = None
+    """For rows that are in cones, those cones. Their multipliers are in the dual cones."""
 
     @property
     def size(self) -> int:
@@ -99,9 +102,10 @@ class ReducedPrimal:
         self.columns = [
             QPBlock(name, place, name in qp.variables) for name, place in places.items()
         ]
-        equal, self._diagonal = qp.is_equality, self.P.diagonal()
+        self._diagonal = self.P.diagonal()
         for rows in self.rows:
-            rows.is_signed = not equal[rows.place].any()
+            rows.cone = next(iter(qp.cones_in(rows.place)), None)
+            rows.is_signed = bool(qp.is_inequality[rows.place].all())
         # Simple bounds go first, so that ξ ≥ 0 is eliminated and yf ≥ 1 − ξ stays.
         for bounds_only in (True, False):
             waiting = sorted(self.columns, key=lambda block: block.is_named)
@@ -153,7 +157,7 @@ class ReducedPrimal:
         a variable of the dual.
         """
         for rows, own in reversed(column.items()):
-            if rows.exchanged_with or not rows.size == variable.size == own.nnz:
+            if rows.exchanged_with or rows.cone or not rows.size == variable.size == own.nnz:
                 continue
             is_bound = self.A.indptr[rows.place.stop] - self.A.indptr[rows.place.start] == rows.size
             if rows.is_named:

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from svmqp.conic.check.certificates import feasible_points
 from svmqp.conic.check.point import QPPoint
+from svmqp.conic.cones import among, block_diagonal, tied
 from svmqp.conic.form import StandardForm
 from svmqp.formulations.base import QPModel
 from svmqp.formulations.compilation import declare
@@ -18,7 +19,7 @@ from svmqp.oracle.certify_qp import peeled
 from svmqp.oracle.scoring import FEASIBILITY
 from svmqp.solving.driver import solve
 from svmqp.support.arrays import ROUNDING, Mask, Vector
-from svmqp.support.errors import ConvergenceError
+from svmqp.support.errors import ConvergenceError, InfeasibleError
 
 NEGLIGIBLE = 1e-6  # of a variable's largest entry: a smaller one does not tell its own scale
 AS_GOOD = 1e-12  # a completion this near the optimum is the best one, as far as a solve could tell
@@ -72,12 +73,13 @@ class QPSide:
     def dual(self) -> QPSide:
         """Return the dual: min ½zᵀPz + uᵀy − offset over (y, z), with Pz + Aᵀy = −q and y ≥ 0.
 
-        Only an inequality's y has a sign, and z has the entries of x on which P is not zero.
+        Only an inequality's y has a sign, a cone's is in the dual cone, and z has the entries of x on which P is not zero.
         """
         qp, x, y = self.best.qp, self.best.x, self.best.y
         curved, signed = np.flatnonzero(qp.P.diagonal()), np.flatnonzero(~qp.is_equality)
         P, m = sp.csr_array(qp.P)[:, curved], len(y)
-        signs = -sp.eye_array(m + len(curved), format="csr")[signed]
+        blocks = [cone.from_dual() for cone in qp.cones]
+        signs = -block_diagonal(qp.cones, blocks, m + len(curved))[signed]
         form = StandardForm(
             P=sp.csc_matrix(sp.block_diag([sp.csr_array((m, m)), P[curved]])),
             q=np.append(qp.u, 0.0 * curved),
@@ -88,8 +90,11 @@ class QPSide:
             sign=1,
             variables=qp.rows,
             rows=qp.variables,
+            cones=among(qp.cones, ~qp.is_equality, first=len(x)),
         )
-        multipliers = np.append(-x, np.maximum(-self.best.excess, 0)[signed])
+        slack = np.where(qp.is_curved, -self.best.excess, np.maximum(-self.best.excess, 0))
+        inverse = block_diagonal(qp.cones, map(np.linalg.inv, blocks), m)
+        multipliers = np.append(-x, (slack @ inverse)[signed])
         best = QPPoint(form, np.append(y, x[curved]), multipliers)
         return QPSide(best, np.arange(len(multipliers)) < len(x), self.unit, self.tol)
 
@@ -108,6 +113,7 @@ class QPSide:
         typical = A @ np.where(sizes > NEGLIGIBLE * largest, sizes, largest)
         typical = np.where((A != 0).sum(axis=1) == 1, A @ largest, typical)
         scales = np.where(qp.u != 0, np.maximum(np.abs(qp.u), NEGLIGIBLE * typical), typical)
+        scales = tied(qp.cones, scales)
         return np.where(scales > 0, scales, 1.0)
 
     def can_measure(self, *parts: Vector) -> bool:
@@ -128,13 +134,19 @@ class QPSide:
         first = self._at(np.where(left_out, self.best.x, given))
         if not left_out.any() or first.worst <= min(AS_GOOD, self.tol):
             return first
-        return self._at(self._completed(given))
+        try:
+            return self._at(self._completed(given))
+        except InfeasibleError:  # the given entries are outside the domain of a function
+            return first
 
     def _at(self, x: Vector) -> Measured:
         """Return the errors of a complete x."""
         qp, best = self.best.qp, self.best
         sums = QPPoint(qp, x, best.y).sums
         residuals = np.where(qp.is_equality, np.abs(sums.excess), sums.excess)
+        for cone in qp.cones:
+            slack = -sums.excess[cone.rows]
+            residuals[cone.rows] = np.abs(slack - cone.project(slack)[0])
         # The optimum's magnitudes set the rounding bound, so that huge numbers hide no violation.
         residuals = np.maximum(residuals - ROUNDING * best.sums.excess_sizes, 0.0)
         penalties = np.abs(best.y) * residuals / self.unit
@@ -146,11 +158,14 @@ class QPSide:
         """Return the best x with the given entries. A soft row may be violated, at a high cost."""
         qp, free, x = self.best.qp, np.flatnonzero(np.isnan(given)), np.nan_to_num(given)
         A = sp.csr_array(qp.A[:, free])
-        rows = np.flatnonzero((A != 0).sum(axis=1))
+        is_touched = tied(qp.cones, (A != 0).sum(axis=1) > 0)
+        rows = np.flatnonzero(is_touched)
         u, equal = (qp.u - qp.A @ x)[rows], qp.is_equality[rows]
         P, q = sp.csr_array(qp.P)[free][:, free], (qp.q + qp.P @ x)[free]
         rest = StandardForm(P, q, A[rows], np.where(equal, u, -np.inf), u, 0.0, 1, {}, {})
-        at_risk = self.soft[rows] & peeled(feasible_points(rest), 0 * q)[1]
+        rest = replace(rest, cones=among(qp.cones, is_touched))
+        rigid = replace(feasible_points(rest), equal=~rest.is_inequality)
+        at_risk = self.soft[rows] & ~rest.is_curved & peeled(rigid, 0 * q)[1]
         # To violate a row by what an audit allows costs as much as the whole objective.
         costs = np.maximum(self.unit / self.scales / FEASIBILITY, 2 * np.abs(self.best.y))
         tol = max(min(self.tol, FEASIBILITY) / FINER, FINEST)

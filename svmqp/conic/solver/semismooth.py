@@ -1,0 +1,207 @@
+"""Take the answer to a problem with cones to the limit of float64, by semismooth Newton steps.
+
+Write the multipliers as y = Π(z), the projection on the dual cone, and the slack as s = y − z. Then
+both are in their cones and yᵀs = 0, whatever z is. What is left of the KKT conditions is
+
+    F(x, z) = (Px + q + Aᵀy, Ax + s − u) = 0.
+
+See Busseti, Moursi and Boyd, "Solution refinement at regular points of conic problems" (2019).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, product
+
+import numpy as np
+import scipy.sparse as sp
+
+from svmqp.conic.check.point import QPPoint
+from svmqp.conic.cones import block_diagonal
+from svmqp.conic.form import StandardForm
+from svmqp.conic.solver.refinement import DEFAULT_TOL
+from svmqp.conic.solver.scaled import BorderedMatrix, Scaled
+from svmqp.conic.solver.start0 import clarabel_start
+from svmqp.support.arrays import EPS, ROUNDING, Mask, Vector
+from svmqp.support.monitor import Monitor
+
+MOST_STEPS = 100
+PATIENCE, PROGRESS = 6, 0.9  # stop after so many steps that do not cut ‖F‖ to this share
+DAMPINGS, LENGTHS = (0.0, 1e-7, 1e-4), (1.0, 0.5, 0.2, 0.05)  # of a step, tried in turn
+REGULARISATION = 1e-10  # lets a singular system be factored; refinement takes it out again
+MOST_REFINEMENTS, FACTOR_ACCURACY = 8, 1e-11
+NOISE = 64 * EPS  # an eigenvalue of Π's Jacobian, or a share of ‖x‖∞, that counts as 0
+START_ACCURACIES = (1e-8, 1e-12)  # that Clarabel is asked for, in turn
+ENOUGH = 1e-12  # a verdict that needs no further step
+
+Solve = Callable[[Vector, Vector], tuple[Vector, Vector, Vector]]
+
+
+@dataclass(frozen=True, eq=False)
+class ConeIterate:
+    """A point (x, z) of the scaled problem. The slack is `scale` × (y − z), to give both one size."""
+
+    qp: Scaled
+    x: Vector
+    z: Vector
+    scale: float
+
+    @classmethod
+    def at(cls, qp: Scaled, x: Vector, y: Vector, s: Vector | None = None) -> ConeIterate:
+        """Return the iterate for these scaled variables, multipliers and slacks."""
+        s = qp.u - qp.A @ x if s is None else s
+        slack_size, y_size = (
+            np.abs(np.append(x, s[~qp.far])).max(),
+            np.abs(np.append(y, qp.q)).max(),
+        )
+        scale = slack_size / y_size if slack_size and y_size else 1 / qp.ratio
+        return cls(qp, x, y - np.where(qp.equal, 0.0, s) / scale, scale)
+
+    @cached_property
+    def _projection(self) -> tuple[Vector, list[Vector]]:
+        y, jacobians = self.qp.clip(self.z), []
+        for cone in self.qp.original.cones:
+            y[cone.rows], jacobian = cone.project_on_dual(self.z[cone.rows])
+            jacobians.append(jacobian)
+        return y, jacobians
+
+    @property
+    def y(self) -> Vector:
+        return self._projection[0]
+
+    @cached_property
+    def residuals(self) -> tuple[Vector, Vector]:
+        """The two parts of F."""
+        qp, x, y = self.qp, self.x, self.y
+        return qp.P @ x + qp.q + qp.A.T @ y, qp.A @ x - qp.u + self.scale * (y - self.z)
+
+    @property
+    def error(self) -> float:
+        """‖F‖, in the units of y."""
+        dual, primal = self.residuals
+        return float(np.hypot(np.linalg.norm(dual), np.linalg.norm(primal) / self.scale))
+
+    @property
+    def is_at_rounding(self) -> bool:
+        return bool(self.error <= ROUNDING * np.linalg.norm(self.z))
+
+    def linearised(self, damping: float = 0.0) -> Solve:
+        """Return the function that gives the (dx, dy, dz) by which F falls by given amounts.
+
+        Π's Jacobian is QΛQᵀ, with Λ between 0 and 1. In the basis Q a row with λ = 0 is inactive, and
+        the others give the symmetric system [P, Aᵀ; A, −scale·(1 − λ)/λ] that a QP's active rows do.
+        `damping` is a regularisation that stays in, as in Levenberg's method.
+        """
+        qp, width = self.qp, len(self.x)
+        basis, passes = self._eigenvectors()
+        active = passes > NOISE
+        basis = sp.csr_array(basis[active])
+        A, softness = basis @ qp.A, self.scale * np.maximum(1 / passes[active] - 1, 0.0)
+        softness[passes[active] > 1 - NOISE] = 0.0
+        K = sp.block_array([[qp.P, A.T], [A, None]], format="csr")
+        shifts = np.repeat([1 / self.scale, -self.scale], [width, active.sum()])
+        diagonal = np.append(np.zeros(width), -softness) + damping * shifts
+        factor = BorderedMatrix(K, width).factor(
+            diagonal + REGULARISATION * shifts, FACTOR_ACCURACY
+        )
+
+        def solve(dual: Vector, primal: Vector) -> tuple[Vector, Vector, Vector]:
+            right = -np.append(dual, basis @ primal)
+            step = change = factor(right)
+            for _ in range(MOST_REFINEMENTS):
+                previous, change = change, factor(right - K @ step - diagonal * step)
+                if not np.abs(change).max() < np.abs(previous).max() / 2:
+                    break
+                step = step + change
+                if np.abs(change).max() < EPS**0.5 * np.abs(step).max():
+                    break
+            dx, dy = step[:width], basis.T @ step[width:]
+            return dx, dy, (1 - damping) * dy + (qp.A @ dx + primal) / self.scale
+
+        return solve
+
+    def _eigenvectors(self) -> tuple[sp.csr_array, Vector]:
+        """Return Qᵀ and Λ of the projection's Jacobian."""
+        cones, bases = self.qp.original.cones, []
+        passes = np.where(self.qp.equal | (self.z > 0), 1.0, 0.0)
+        for cone, jacobians in zip(cones, self._projection[1], strict=True):
+            passes[cone.rows], vectors = np.linalg.eigh(jacobians)
+            bases.append(vectors.mT)
+        return block_diagonal(cones, bases, len(passes)), passes
+
+    def next(self) -> ConeIterate:
+        """Return the iterate after one Newton step, shortened or damped until ‖F‖ falls.
+
+        At a kink of Π no such step may exist. Then the most damped one is taken, to get past it.
+        """
+        for damping in DAMPINGS:
+            dx, _, dz = self.linearised(damping)(*self.residuals)
+            trials = (
+                replace(self, x=self.x + length * dx, z=self.z + length * dz) for length in LENGTHS
+            )
+            whole = next(trials)
+            for trial in chain([whole], trials):
+                if trial.error < self.error:
+                    return trial
+        return whole
+
+    def as_point(self) -> QPPoint:
+        """Return the point of the original problem, with 0 for what is 0 but for rounding."""
+        x, y = (np.where(_is_noise(each), 0.0, each) for each in (self.x, self.y))
+        active = ~self.qp.original.is_curved & (self.qp.equal | (y > 0))
+        return self.qp.to_original(self.qp.on_bounds(x, active), y)
+
+
+def _is_noise(values: Vector) -> Mask:
+    return np.abs(values) <= EPS * np.abs(values).max(initial=0.0)
+
+
+def newton(start: ConeIterate, monitor: Monitor) -> QPPoint:
+    """Return the best point that Newton's method reaches from this start."""
+    current = nearest = start
+    points, stalled = [], 0
+    for _ in range(MOST_STEPS):
+        if monitor.out_of_time or stalled >= PATIENCE:
+            break
+        current = current.next()
+        monitor.count_step()
+        stalled = 0 if current.error < PROGRESS * nearest.error else stalled + 1
+        nearest = min(nearest, current, key=lambda iterate: iterate.error)
+        if current.error <= EPS**0.75 * np.linalg.norm(current.z):
+            points.append(current.as_point())
+            tolerance = points[-1].kkt_verdict.tolerance
+            if tolerance < ENOUGH or (
+                tolerance < DEFAULT_TOL and (stalled or current.is_at_rounding)
+            ):
+                break
+    return min(points or [nearest.as_point()], key=lambda point: point.kkt_verdict.tolerance)
+
+
+def refined_with_cones(
+    qp: StandardForm, guess: QPPoint | None, monitor: Monitor
+) -> Iterator[QPPoint]:
+    """Yield ever dearer attempts at the optimum: from the guess, and then from Clarabel's starts.
+
+    If Clarabel finds that there is no optimum, its certificate is yielded as it stands.
+    """
+    variants = Scaled(qp).at_each_size()
+
+    def finished(start: ConeIterate) -> QPPoint:
+        point = newton(start, monitor)
+        outcome = f"the standard form meets tol={point.kkt_verdict.tolerance:.1e}"
+        monitor.record("Newton", len(qp.u), outcome)
+        return point
+
+    if guess is not None:
+        yield finished(ConeIterate.at(variants[0], *variants[0].from_original(guess)))
+    for accuracy, scaled in product(START_ACCURACIES, variants):
+        start = clarabel_start(
+            scaled, monitor, tol_gap_abs=accuracy, tol_gap_rel=accuracy, tol_feas=accuracy
+        )
+        monitor.record("Clarabel", len(qp.u), f"reports {start.status!r}")
+        if "Infeasible" in start.status:
+            yield scaled.to_original(start.x, start.y)
+        elif np.isfinite(start.x).all() and np.isfinite(start.y).all():
+            yield finished(ConeIterate.at(scaled, start.x, start.y, start.slack))
