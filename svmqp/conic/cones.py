@@ -119,8 +119,9 @@ class Exponential(Cone):
     def _ratio(r: Vector, s: Vector, t: Vector) -> Vector:
         """Return ρ = r/s at the nearest point, by Newton's method inside a bracket.
 
-        Write the point as a(ρ, 1, eᵖ) + m(1, 1 − ρ, −e⁻ᵖ). Its first two entries give a and m, which
-        must be positive, and the third is the equation. That is scaled by e^−|ρ| against overflow.
+        Write the point as a(ρ, 1, eᵖ) + m(1, 1 − ρ, −e⁻ᵖ). Its first two entries give a and m,
+        which must be positive, and the third is the equation. That is scaled by e^−|ρ| against
+        overflow.
         """
         with np.errstate(all="ignore"):
             low = np.clip(np.where(r > 0, 1 - s / r, -HUGE), -HUGE, HUGE)
@@ -247,7 +248,8 @@ def _on_curved_face(
     """Return the projection on a cone in three dimensions, given the ray that it lands on.
 
     Here v = a·ray + m·normal. A move along the ray passes through, and one along the normal is
-    lost. A move across both turns the two, at their given rates, and the ray's share of that passes.
+    lost. A move across both turns the two, at their given rates, and the ray's share of that
+    passes.
     """
     lengths = [np.linalg.norm(each, axis=1, keepdims=True) for each in (ray, normal)]
     ray, normal = ray / lengths[0], normal / lengths[1]
@@ -281,7 +283,7 @@ def block_diagonal(cones: Sequence[Cone], blocks: Iterable[Jacobians], length: i
 
 
 def among(cones: Sequence[Cone], kept: Mask, first: int = 0) -> tuple[Cone, ...]:
-    """Return the cones whose rows are kept, renumbered as those rows are when counted from `first`."""
+    """Return the cones whose rows are kept, with the kept rows counted from `first`."""
     place = first + np.cumsum(kept) - 1
     left = (cone.take(kept[cone.rows[:, 0]]) for cone in cones)
     return tuple(replace(cone, rows=place[cone.rows]) for cone in left if len(cone.rows))

@@ -104,7 +104,8 @@ class StandardForm:
         if self.cones:
             kinds = " and ".join(dict.fromkeys(cone.name for cone in self.cones))
             raise NotApplicableError(
-                f"{feature} takes only quadratic programs, and this problem has {kinds} cones. {way_out}."
+                f"{feature} takes only quadratic programs, and this problem has {kinds} cones. "
+                f"{way_out}."
             )
 
     @property

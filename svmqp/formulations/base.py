@@ -231,7 +231,7 @@ class Formulation(ABC):
         return _picking(model.qp, map(str, self.plane_names[0]))
 
     def rule_functions(self, model: Formulation) -> tuple[sp.csr_array, sp.csr_array] | None:
-        """Return the same for a multiclass model: every w, and then the rest of what it predicts by.
+        """Return such functions for a multiclass model: every w, and what else it predicts by.
 
         That is the intercepts, and any other variable with no more entries than there are classes,
         such as thresholds.

@@ -78,7 +78,7 @@ class Typesetter:
         return latex.Layout(goal, cost, tuple(lines), given, notation.symbols)
 
     def _in_cone(self, constraint: cp.Constraint) -> str:
-        """Return a cone's inequality. It holds entry by entry, and a norm is that of each column."""
+        """Return a cone's inequality. It holds for each entry, and a norm is by column."""
         parts = [self._sum(self._terms(each)) for each in constraint.args]
         if isinstance(constraint, cp.SOC):
             return rf"\|{parts[1]}\| \le {parts[0]}"

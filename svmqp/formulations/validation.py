@@ -1,4 +1,4 @@
-"""Refuse what is not a convex problem of ours, with an InputError that names the expression at fault.
+"""Refuse a problem that svmqp does not take, with an InputError that names the part at fault.
 
 Throughout, `what` is the subject of that message, such as "The objective". A checked copy is one
 that the `Rewriter` has put in a form that CVXPY compiles correctly, with no infinite bounds. A

@@ -105,7 +105,7 @@ def test_the_robust_svm_without_a_radius_is_the_svm():
     for C in (1e-4, 1):
         known = svmqp.solve(svmqp.KernelDual(scale(RAW), labels, C))
         for side in (svmqp.Primal, svmqp.Dual):
-            s = svmqp.solve(side(page.Robust(C=C, radius=1e-14), scale(RAW), labels))
+            s = svmqp.solve(side(page.Robust(C=C, radius=0), scale(RAW), labels))
             assert_allclose([*s.w, s.b], [*known.w, known.b], atol=1e-9)
 
 

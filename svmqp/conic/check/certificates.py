@@ -77,7 +77,8 @@ def _normalised_cone(
 ) -> Region:
     """Return the set of z with costᵀz = −1, equalities·z = 0 and inequalities·z ≤ 0.
 
-    There is one inequality for each row of `qp` but its equalities, and they have those rows' cones.
+    There is one inequality for each row of `qp` but its equalities, and they have those rows'
+    cones.
     """
     M = sp.csr_array(sp.vstack([sp.csr_array(cost[None, :]), equalities, inequalities]))
     rows = np.arange(M.shape[0])

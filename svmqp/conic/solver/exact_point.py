@@ -55,7 +55,7 @@ def exact_point(region: Region, monitor: Monitor, hint: Vector | None = None) ->
 
 
 def _near(region: Region, guess: Vector, noise: float, monitor: Monitor) -> Rationals | None:
-    """Return a verified point near the guess. A slack within `noise` of its terms is taken for 0."""
+    """Return a verified point near the guess. A slack within `noise` of its terms counts as 0."""
     slack, sizes = region.b - region.M @ guess, abs(region.M) @ np.abs(guess) + np.abs(region.b)
     for cone in region.cones:
         slack[cone.rows] = np.abs(slack[cone.rows])

@@ -97,14 +97,13 @@ class Moves(NamedTuple):
             return None
         if not program.success:
             raise NotApplicableError(
-                f"The optimum may not be unique, and its range could not be found ({program.message}) "
-                "Scale X and y."
+                "The optimum may not be unique, and its range could not be found. Scale X and y."
             )
         return with_rows(np.zeros(len(cost)), free, program.x * columns * unit)
 
 
 def _linked(M: sp.sparray, is_free: Mask, is_wanted: Mask) -> Mask:
-    """Return the entries of d that a chain of rows of M, through free entries, ties to wanted ones."""
+    """Return the entries of d that rows of M tie to wanted ones, by way of free entries."""
     pattern = sp.csr_array(M != 0, dtype=float) @ sp.diags_array(1.0 * is_free)
     pattern.eliminate_zeros()
     graph = sp.block_array([[None, pattern.T], [pattern, None]])

@@ -19,7 +19,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svmqp.conic.check.point import QPPoint
-from svmqp.conic.cones import block_diagonal
+from svmqp.conic.cones import block_diagonal, tied
 from svmqp.conic.form import StandardForm
 from svmqp.conic.solver.refinement import DEFAULT_TOL
 from svmqp.conic.solver.scaled import BorderedMatrix, Scaled
@@ -41,12 +41,15 @@ Solve = Callable[[Vector, Vector], tuple[Vector, Vector, Vector]]
 
 @dataclass(frozen=True, eq=False)
 class ConeIterate:
-    """A point (x, z) of the scaled problem. The slack is `scale` × (y − z), to give both one size."""
+    """A point (x, z) of the scaled problem. The slack is `scales` × (y − z)."""
 
     qp: Scaled
     x: Vector
     z: Vector
     scale: float
+    """The size of x over that of y."""
+    scales: Vector
+    """The same for each row's slack and multiplier, so that z shows both."""
 
     @classmethod
     def at(cls, qp: Scaled, x: Vector, y: Vector, s: Vector | None = None) -> ConeIterate:
@@ -57,7 +60,19 @@ class ConeIterate:
             np.abs(np.append(y, qp.q)).max(),
         )
         scale = slack_size / y_size if slack_size and y_size else 1 / qp.ratio
-        return cls(qp, x, y - np.where(qp.equal, 0.0, s) / scale, scale)
+        return cls(qp, x, y - np.where(qp.equal, 0.0, s) / scale, scale, np.full(len(y), scale))
+
+    def rebalanced(self) -> ConeIterate:
+        """Return the same point with a scale of its own for each cone that has both s and y.
+
+        A multiplier that is tiny beside the others would otherwise be lost in the rounding of z.
+        """
+        form, y = self.qp.original, self.y
+        s = self.scales * (y - self.z)
+        s_sizes, y_sizes = (tied(form.cones, np.abs(each)) for each in (s, y))
+        has_both = form.is_curved & (s_sizes > 0) & (y_sizes > 0)
+        scales = np.where(has_both, s_sizes / np.where(has_both, y_sizes, 1.0), self.scales)
+        return replace(self, z=y - s / scales, scales=scales)
 
     @cached_property
     def _projection(self) -> tuple[Vector, list[Vector]]:
@@ -75,7 +90,7 @@ class ConeIterate:
     def residuals(self) -> tuple[Vector, Vector]:
         """The two parts of F."""
         qp, x, y = self.qp, self.x, self.y
-        return qp.P @ x + qp.q + qp.A.T @ y, qp.A @ x - qp.u + self.scale * (y - self.z)
+        return qp.P @ x + qp.q + qp.A.T @ y, qp.A @ x - qp.u + self.scales * (y - self.z)
 
     @property
     def error(self) -> float:
@@ -90,15 +105,15 @@ class ConeIterate:
     def linearised(self, damping: float = 0.0) -> Solve:
         """Return the function that gives the (dx, dy, dz) by which F falls by given amounts.
 
-        Π's Jacobian is QΛQᵀ, with Λ between 0 and 1. In the basis Q a row with λ = 0 is inactive, and
-        the others give the symmetric system [P, Aᵀ; A, −scale·(1 − λ)/λ] that a QP's active rows do.
-        `damping` is a regularisation that stays in, as in Levenberg's method.
+        Π's Jacobian is QΛQᵀ, with Λ between 0 and 1. In the basis Q a row with λ = 0 is inactive,
+        and the others give the symmetric system [P, Aᵀ; A, −scale·(1 − λ)/λ] that a QP's active
+        rows do. `damping` is a regularisation that stays in, as in Levenberg's method.
         """
         qp, width = self.qp, len(self.x)
         basis, passes = self._eigenvectors()
         active = passes > NOISE
         basis = sp.csr_array(basis[active])
-        A, softness = basis @ qp.A, self.scale * np.maximum(1 / passes[active] - 1, 0.0)
+        A, softness = basis @ qp.A, self.scales[active] * np.maximum(1 / passes[active] - 1, 0.0)
         softness[passes[active] > 1 - NOISE] = 0.0
         K = sp.block_array([[qp.P, A.T], [A, None]], format="csr")
         shifts = np.repeat([1 / self.scale, -self.scale], [width, active.sum()])
@@ -118,7 +133,7 @@ class ConeIterate:
                 if np.abs(change).max() < EPS**0.5 * np.abs(step).max():
                     break
             dx, dy = step[:width], basis.T @ step[width:]
-            return dx, dy, (1 - damping) * dy + (qp.A @ dx + primal) / self.scale
+            return dx, dy, dy + (qp.A @ dx + primal - damping * self.scale * dy) / self.scales
 
         return solve
 
@@ -143,13 +158,14 @@ class ConeIterate:
             )
             whole = next(trials)
             for trial in chain([whole], trials):
-                if trial.error < self.error:
+                if trial.error < self.error or trial.is_at_rounding:
                     return trial
         return whole
 
     def as_point(self) -> QPPoint:
         """Return the point of the original problem, with 0 for what is 0 but for rounding."""
-        x, y = (np.where(_is_noise(each), 0.0, each) for each in (self.x, self.y))
+        x, y = np.where(_is_noise(self.x), 0.0, self.x), self.y
+        y = np.where(_is_noise(y) & ~self.qp.original.is_curved, 0.0, y)
         active = ~self.qp.original.is_curved & (self.qp.equal | (y > 0))
         return self.qp.to_original(self.qp.on_bounds(x, active), y)
 
@@ -176,6 +192,8 @@ def newton(start: ConeIterate, monitor: Monitor) -> QPPoint:
                 tolerance < DEFAULT_TOL and (stalled or current.is_at_rounding)
             ):
                 break
+            if tolerance >= DEFAULT_TOL and current.is_at_rounding:
+                current = current.rebalanced()
     return min(points or [nearest.as_point()], key=lambda point: point.kkt_verdict.tolerance)
 
 

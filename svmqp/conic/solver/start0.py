@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import clarabel
@@ -12,17 +10,11 @@ import scipy.sparse as sp
 
 from svmqp.conic.cones import Cone, Power, SecondOrder
 from svmqp.conic.solver.scaled import Scaled
+from svmqp.conic.solver.start import _interruptible
 from svmqp.support.arrays import Vector
 from svmqp.support.monitor import Monitor
 
-SETTINGS = {
-    "verbose": False,
-    "max_threads": 1,
-    # Far along the central path, active rows are easier to tell from the others.
-    "tol_gap_abs": 1e-14,
-    "tol_gap_rel": 1e-13,
-    "tol_feas": 1e-11,
-}
+SETTINGS = {"verbose": False, "max_threads": 1}
 
 
 class Start(NamedTuple):
@@ -67,22 +59,3 @@ def _as_clarabels(cone: Cone) -> list[Any]:
         return [clarabel.PowerConeT(alpha) for alpha in cone.alpha]
     is_round = isinstance(cone, SecondOrder)
     return [clarabel.SecondOrderConeT(size) if is_round else clarabel.ExponentialConeT()] * count
-
-
-def _interruptible(solver: Any, monitor: Monitor) -> Any:
-    """Return the solver's result. The time limit and Ctrl-C stop it after its current step.
-
-    It runs in a thread of its own, since it would swallow a KeyboardInterrupt in its callback.
-    """
-    interrupted = threading.Event()
-
-    def should_stop(info: Any) -> bool:
-        monitor.count_step(info.iterations > 0)
-        return interrupted.is_set() or monitor.out_of_time
-
-    solver.set_termination_callback(should_stop)
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            return pool.submit(solver.solve).result()
-        finally:
-            interrupted.set()

@@ -73,7 +73,8 @@ class QPSide:
     def dual(self) -> QPSide:
         """Return the dual: min ½zᵀPz + uᵀy − offset over (y, z), with Pz + Aᵀy = −q and y ≥ 0.
 
-        Only an inequality's y has a sign, a cone's is in the dual cone, and z has the entries of x on which P is not zero.
+        Only an inequality's y has a sign, a cone's is in the dual cone, and z has the entries of x
+        on which P is not zero.
         """
         qp, x, y = self.best.qp, self.best.x, self.best.y
         curved, signed = np.flatnonzero(qp.P.diagonal()), np.flatnonzero(~qp.is_equality)
@@ -93,7 +94,7 @@ class QPSide:
             cones=among(qp.cones, ~qp.is_equality, first=len(x)),
         )
         slack = np.where(qp.is_curved, -self.best.excess, np.maximum(-self.best.excess, 0))
-        inverse = block_diagonal(qp.cones, map(np.linalg.inv, blocks), m)
+        inverse = block_diagonal(qp.cones, (np.linalg.inv(T).astype(float) for T in blocks), m)
         multipliers = np.append(-x, (slack @ inverse)[signed])
         best = QPPoint(form, np.append(y, x[curved]), multipliers)
         return QPSide(best, np.arange(len(multipliers)) < len(x), self.unit, self.tol)
