@@ -18,6 +18,9 @@ from svmqp.support.monitor import Monitor
 PROXIMAL_STEPS, NEWTON_STEPS = 14, 40
 LEAST_PENALTY, MOST_PENALTY = 1e2, 1e9  # of the augmented Lagrangian, in units of `Scaled.ratio`
 REGULARISATION = 1e-10  # lets a degenerate active set be factored; refinement takes it out again
+# With dependent rows, y drifts by the rounding of u over the regularisation, and a tiny multiplier
+# may turn negative. This one converges more slowly, but does not drift.
+STIFF_REGULARISATION = 1e-4
 MOST_REFINEMENTS = 20
 # Backward errors: the best that float64 can reach, and one that is nearly as good.
 ROUNDING_LEVEL, NEAR_BACKWARD_ERROR = 1e-14, 1e-11
@@ -120,13 +123,11 @@ class _ActiveSetSearch:
         """Solve on each guess's active set until one gives the optimum, and record the stage."""
         qp, near = self.qp, 0
         for _, guess in zip(range(MOST_ACTIVE_SETS), guesses, strict=False):
-            x, y = _solve_on_active_set(qp, *guess)
-            if not np.isfinite(x.sum() + y.sum()):
+            if not (tried := self._try(guess, REGULARISATION)):
                 break
-            attempt = _with_exact_zeros(qp, x, y)
-            tolerance, error = attempt.kkt_verdict.tolerance, _backward_error(attempt, qp)
-            if (merit := _Merit(min(tolerance, error), tolerance)) <= self.merit:
-                self.best, self.merit = attempt, merit
+            tolerance, error = tried
+            if self.goes_on and error < CLOSE:
+                self._try(guess, STIFF_REGULARISATION)
             if self.merit.error >= CLOSE:
                 self._fall_back_on(*guess)
             near += self.is_near
@@ -135,6 +136,20 @@ class _ActiveSetSearch:
                 break
         reached = self.best.kkt_verdict.tolerance
         self._monitor.record(method, len(qp.u), f"the standard form meets tol={reached:.1e}")
+
+    def _try(self, guess: Guess, regularisation: float) -> tuple[float, float] | None:
+        """Return the tolerance and the backward error of the guess's solution, if that is finite.
+
+        The solution is kept if it is the best so far.
+        """
+        x, y = _solve_on_active_set(self.qp, *guess, regularisation)
+        if not np.isfinite(x.sum() + y.sum()):
+            return None
+        attempt = _with_exact_zeros(self.qp, x, y)
+        tolerance, error = attempt.kkt_verdict.tolerance, _backward_error(attempt, self.qp)
+        if (merit := _Merit(min(tolerance, error), tolerance)) <= self.merit:
+            self.best, self.merit = attempt, merit
+        return tolerance, error
 
     def _fall_back_on(self, x: Vector, y: Vector, active: Mask) -> None:
         """Keep the guess itself if it is better: a wrong active set's solution can be far off."""
@@ -178,13 +193,15 @@ def _backward_error(point: QPPoint, qp: Scaled) -> float:
     return worst
 
 
-def _solve_on_active_set(qp: Scaled, x: Vector, y: Vector, active: Mask) -> tuple[Vector, Vector]:
+def _solve_on_active_set(
+    qp: Scaled, x: Vector, y: Vector, active: Mask, regularisation: float
+) -> tuple[Vector, Vector]:
     """Return the solution nearest (x, y) of Px + q + Aᵀy = 0 and Ax = u on the active rows.
 
     It is found by iterative refinement on a regularised factor.
     """
     y = np.where(active, y, 0.0)
-    solve = qp.factor(active, *qp.regularisation(REGULARISATION))
+    solve = qp.factor(active, *qp.regularisation(regularisation))
     previous = np.inf
     for _ in range(MOST_REFINEMENTS):
         dual_residual = -(qp.P @ x + qp.q + qp.A.T @ y)

@@ -84,6 +84,9 @@ class Scaled:
             sizes.append(typical(sides[sides < SIZE_FACTOR * sides.min()]))
         if self.P.nnz and self.q.any() and (_distance(np.array(sizes), self._y_size) > 1).all():
             sizes.append(self._y_size)
+        # x cannot be far smaller than a right-hand side that x = 0 misses.
+        missed = np.abs(self.u[self.equal | (self.u < 0)]).max(initial=0.0)
+        sizes = [size for size in sizes if size * SIZE_FACTOR**2 >= missed] or sizes
         variants = [copy.copy(self) for _ in sizes]
         for variant, size in zip(variants, sizes, strict=True):
             variant.size = size

@@ -29,6 +29,7 @@ SETTINGS = {
     "static_regularization_constant": 1e-10,  # its own 1e-8 stalls where multipliers are large
     "iterative_refinement_abstol": 1e-15,
 }
+SUPERNODAL_ENTRIES = 100_000  # with fewer, its simple factorisation is up to four times as fast
 POLL_SECONDS = 0.1  # a wait without a timeout may not notice Ctrl-C
 ZOOMS = (1e-4, 1e-8)  # of the size of y, or of x: what counts as a small multiplier, or slack
 
@@ -75,6 +76,8 @@ def _corrected(
     (x_unit, y_unit), settings = units, clarabel.DefaultSettings()
     for name, value in SETTINGS.items():
         setattr(settings, name, value)
+    if qp.K.nnz < SUPERNODAL_ENTRIES:
+        settings.direct_solve_method = "qdldl"
     equal, below = np.flatnonzero(held), np.flatnonzero(rows & ~held)
     order = np.append(equal, below)
     solver = clarabel.DefaultSolver(
