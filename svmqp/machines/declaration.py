@@ -19,6 +19,7 @@ from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT
 
 # Peak bytes per matrix entry on the direction through CVXPY and OSQP's factorisation, as measured.
 BYTES_PER_ENTRY = 140.0
+MANY_ENTRIES = 2_000_000  # of the constants in the constraints
 F_LABEL = "f"  # marks where a model reads f, which is how its support vectors are found
 W_LABEL = "w"  # marks the sum in a dual that stands for w, so that its norm is written with K
 
@@ -189,8 +190,11 @@ class Declaration:
 
     def compiled_for(self, solver: str) -> tuple[Any, Any, Any]:
         """Return CVXPY's matrices for a solver, its chain of reductions, and what inverts them."""
+        # The default backend is quicker on small problems, but can take ten times the memory.
+        entries = sum(c.value.size for each in self.constraints.values() for c in each.constants())
+        backend = cp.SCIPY_CANON_BACKEND if entries > MANY_ENTRIES else None
         with np.errstate(all="ignore"):  # entries that are not finite are refused later
-            return self._entry_by_entry().get_problem_data(solver)
+            return self._entry_by_entry().get_problem_data(solver, canon_backend=backend)
 
     def _entry_by_entry(self) -> cp.Problem:
         """Return the problem with symmetry as constraints, or CVXPY would keep a triangle."""
