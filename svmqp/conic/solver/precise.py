@@ -17,7 +17,7 @@ from svmqp.conic.solver.ball_newton import (
     TooLarge,
     proximal_steps,
 )
-from svmqp.conic.solver.refinement import DEFAULT_TOL
+from svmqp.conic.solver.refinement import DEFAULT_TOL, is_close
 from svmqp.conic.solver.scaled import Scaled
 from svmqp.conic.solver.tiny_scales import strict_steps
 from svmqp.support.arrays import EPS, Mask, Vector
@@ -55,11 +55,11 @@ class PreciseFinish:
         )
         has_tiny_side = ((qp.u != 0) & (np.abs(qp.u) < TINY * qp.size)).any()
         for is_strict_only in (has_tiny_side, not has_tiny_side):
-            if is_strict_only:
+            if not is_strict_only:
+                self._follow(self._refinements(), "refined on a float64 factor")
+            elif is_close(self._start):
                 steps = strict_steps(qp, self._start, self._monitor)
                 self._follow(steps, "refined where the scales are tiny", DEFAULT_TOL)
-            else:
-                self._follow(self._refinements(), "refined on a float64 factor")
             if self.best.kkt_verdict.tolerance <= DEFAULT_TOL or self._monitor.out_of_time:
                 break
 
