@@ -1,23 +1,30 @@
 """Own models and their derived duals, against Clarabel through CVXPY.
 
-Run as `python benchmarks/models.py [ROWS] [--gaussian | --digits]`. Times are CPU seconds on one
-thread, from a fresh model, so both include CVXPY's compilation. `--digits` times kernel
-Crammer–Singer on 300 digits in 10 classes, written in two ways, and gives svmqp's peak memory.
+Run as `python benchmarks/models.py [ROWS] [--gaussian | --digits | --cones]`. Times are CPU seconds
+on one thread, from a fresh model, so both include CVXPY's compilation.
+
+`--digits` times kernel Crammer–Singer on 300 digits in 10 classes, written in two ways, and gives
+svmqp's peak memory. `--cones` times ten conic models on the breast cancer data, scaled and not.
 """
 
 import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 import svmqp
 from svmqp.machines import Declaration, Multiclass
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 FEATURES, CLASSES = 50, 3
 HEADER = "| Model | svmqp | Clarabel | Ratio | Objectives differ by |"
@@ -86,7 +93,6 @@ def timed(solve, make, repeats):
 
 def digits_with_scores(X, labels, kernel):
     """The gallery's class, which has a variable for each score."""
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
     from gallery import page
 
     return svmqp.Primal(page.CrammerSinger(), X, labels, kernel=kernel, intercept="none")
@@ -126,12 +132,44 @@ def digits_row(build):
     return f"{table_row(build.__name__, ours, peer, s, value)} {peak / 1e9:.2f} |"
 
 
+def conic_problems():
+    """Yield the name of each conic model, and a function that poses it on given rows and signs."""
+    from conic.test_conic_models import MODELS
+    from gallery import CONIC, PRIMALS
+
+    for name in CONIC:
+        yield name, partial(svmqp.Primal, PRIMALS[name].machine)
+    for name, write in MODELS.items():
+
+        def pose(X, y, write=write):
+            plane = svmqp.Plane(X)
+            cost, constraints = write(plane.w, cp.multiply(y, plane.f))
+            return svmqp.Model(cp.Minimize(cost), constraints, plane=plane, y=y)
+
+        yield name, pose
+
+
+def conic_table():
+    X, labels = load_breast_cancer(return_X_y=True)
+    print(f"{HEADER}\n{'|---' * 5}|")
+    ratios = []
+    for (name, pose), (kind, rows) in product(conic_problems(), (("", scale(X)), (", raw", X))):
+        make = partial(pose, rows, signs(labels))
+        ours, s = timed(svmqp.solve, make, 3)
+        peer, value = timed(lambda model: model.problem.solve(cp.CLARABEL), make, 3)
+        print(table_row(name + kind, ours, peer, s, value), flush=True)
+        ratios.append(ours / peer)
+    print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.1f}, worst {max(ratios):.1f}")
+
+
 def table_row(name, ours, peer, solution, value):
     difference = abs(solution.primal_objective / value - 1)
     return f"| {name} | {ours:.2f} | {peer:.2f} | {ours / peer:.1f} | {difference:.0e} |"
 
 
 def main():
+    if "--cones" in sys.argv:
+        return conic_table()
     if "--digits" in sys.argv:
         print(f"{HEADER} Peak GB |\n{'|---' * 6}|")
         with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:

@@ -81,13 +81,15 @@ def in_cone(cone: Cone, v: cp.Expression, *, dual: bool = False) -> cp.Constrain
 
     A vector is read column by column.
     """
-    v = v if v.ndim == 2 else cp.reshape(v, cone.rows.T.shape, order="F")
+    if v.ndim == 1 and len(cone.rows) > 1:
+        v = cp.reshape(v, cone.rows.T.shape, order="F")
     if isinstance(cone, SecondOrder):
         return cp.SOC(v[0], v[1:])
     a, b, c = v[0], v[1], v[2]
     if isinstance(cone, Power):
-        a, b = (a / cone.alpha, b / (1 - cone.alpha)) if dual else (a, b)
-        return cp.PowCone3D(a, b, c, cone.alpha)
+        alpha = cone.alpha.reshape(a.shape)
+        a, b = (a / alpha, b / (1 - alpha)) if dual else (a, b)
+        return cp.PowCone3D(a, b, c, alpha)
     return cp.ExpCone(a - b, -a, c) if dual else cp.ExpCone(a, b, c)
 
 

@@ -33,7 +33,7 @@ from svmqp.support.monitor import Monitor, Progress
 from svmqp.terms.check.rational import as_fraction
 from svmqp.terms.check.weak_duality import above
 
-SUBJECT = "the standard form `to_qp()`, with its float64 entries taken as exact"
+SUBJECT = "the standard form, with its float64 entries taken as exact"
 ROUNDED_KERNEL = "they hold rounded kernel values or features (a Cholesky factor, if implicit)"
 NO_POINT = "no point was found that meets every constraint exactly"
 NO_MULTIPLIERS = "no multipliers were found that are exactly dual feasible"

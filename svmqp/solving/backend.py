@@ -133,9 +133,8 @@ class Backend:
                 y[rows] = result.dual_vars.get(declared.constraints[name].id, np.nan)
         for k, cone in enumerate(qp.cones):
             found = result.dual_vars[declared.constraints[f"cone_{k}"].id]
-            y[cone.rows] = (
-                found.T if isinstance(cone, Power) else np.reshape(found, cone.rows.shape)
-            )
+            found = np.transpose(found) if isinstance(cone, Power) else found
+            y[cone.rows] = np.reshape(found, cone.rows.shape)
         x = np.ravel(result.primal_vars[declared.variables["x"].id])
         return QPPoint(qp, x, y), f"reports {result.status!r}"
 

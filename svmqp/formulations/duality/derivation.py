@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from svmqp.conic.cones import SecondOrder
 from svmqp.conic.form import StandardForm, shape_of
 from svmqp.formulations.compilation import in_cone, unused
 from svmqp.formulations.duality.dualising import BlockMatrix, QPBlock, ReducedPrimal, places_of
@@ -73,14 +75,29 @@ class Derivation:
         """Return a new variable in the shape of the primal variable or constraint `block`."""
         if block.is_named:
             return cp.Variable(shape_of(items[block.name]), name=name)
-        return cp.Variable(block.cone.rows.T.shape if block.cone else block.size, name=name)
+        if block.cone and len(block.cone.rows) > 1:
+            return cp.Variable(block.cone.rows.T.shape, name=name)
+        return cp.Variable(block.size, name=name)
+
+    def _parts(self, rows: QPBlock) -> list[tuple[Index, cp.Expression]]:
+        """Return the multiplier of these rows in its natural parts, each with its rows.
+
+        A second-order cone has the parts t and v, and the other cones have three.
+        """
+        y = self.multipliers[rows.name]
+        if rows.cone is None:
+            return [(np.arange(rows.size), y)]
+        keys: list[Any] = [0, slice(1, None)] if isinstance(rows.cone, SecondOrder) else [0, 1, 2]
+        return [(rows.cone.rows[:, key].ravel(), y[key]) for key in keys]
 
     def _gradient(self, variable: QPBlock) -> list[cp.Expression]:
         """Return the terms of this block of Px + Aᵀy, which is the Lagrangian's gradient less q."""
         pieces = [
-            _product(part.T, self.multipliers[rows.name])
+            _product(M, y)
             for rows, part in self.A.column(variable).items()
             if not rows.exchanged_with
+            for entries, y in self._parts(rows)
+            if (M := sp.csr_array(part)[entries].T).nnz
         ]
         return pieces + [
             _product(part.T, self.copies[name])
@@ -96,9 +113,10 @@ class Derivation:
         """
         reduced = self.reduced
         terms = [
-            -u @ _flat(self.multipliers[rows.name])
+            -u @ _flat(y)
             for rows in reduced.kept_rows
-            if (u := reduced.u[rows.place]).any()
+            for entries, y in self._parts(rows)
+            if (u := reduced.u[rows.place][entries]).any()
         ]
         for variable, curvature in self.squared.items():
             if inner := self._gradient(variable) + _constant(reduced.q[variable.place]):
