@@ -9,7 +9,6 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.conic.cones import SecondOrder
 from svmqp.conic.form import StandardForm, shape_of
 from svmqp.formulations.compilation import in_cone, unused
 from svmqp.formulations.duality.dualising import BlockMatrix, QPBlock, ReducedPrimal, places_of
@@ -82,12 +81,12 @@ class Derivation:
     def _parts(self, rows: QPBlock) -> list[tuple[Index, cp.Expression]]:
         """Return the multiplier of these rows in its natural parts, each with its rows.
 
-        A second-order cone has the parts t and v, and the other cones have three.
+        A cone in three dimensions has three parts. Any other is the (t, v) with ‖v‖ ≤ t.
         """
         y = self.multipliers[rows.name]
         if rows.cone is None:
             return [(np.arange(rows.size), y)]
-        keys: list[Any] = [0, slice(1, None)] if isinstance(rows.cone, SecondOrder) else [0, 1, 2]
+        keys: list[Any] = [0, 1, 2] if rows.cone.rows.shape[1] == 3 else [0, slice(1, None)]
         return [(rows.cone.rows[:, key].ravel(), y[key]) for key in keys]
 
     def _gradient(self, variable: QPBlock) -> list[cp.Expression]:
