@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
+import time
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from svmqp.cli import kit, process
+from svmqp.cli import kit
 from svmqp.cli.kit import description
 from svmqp.cli.machines import machine_named
 from svmqp.cli.models import read_model
@@ -39,6 +43,10 @@ PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|\{([A-Za-z_]\w*)\}")  # {{name
 KERNEL_PARAMETERS = {"gamma": 1.0, "degree": 1, "offset": 0.0, "sigma": 1.0}
 # For a parameter that a case does not have: values that a program will accept and then ignore.
 FILLERS = KERNEL_PARAMETERS | {"C": 1.0, "nu": 0.5, "epsilon": 0.0, "tau": 0.5, "delta": 0.5}
+MOST_BYTES = 32 * 2**20  # of messages, or of an answer; a right answer to the kit is under 1 MiB
+TAIL_BYTES, TAIL_LINES = 600, 5  # enough for the end of a traceback
+POLL_SECONDS = 0.02  # a program can exceed MOST_BYTES by what it writes in this time
+FIRST_WINDOWS_FAULT = 0xC0000000  # there, exit codes from here up stand for what signals are
 
 
 def check(options: Namespace) -> int:
@@ -69,7 +77,7 @@ def verdict(command: CommandLine, case: Case, tol: float, timeout: float) -> Cas
     if found.outcome == "passed" and is_silent and not _can_answer(command, case, timeout):
         reason = f"{run.ending} is no refusal, since it gives no answer on separable rows either."
         found = CaseVerdict(case, "crashed", reason)
-    message = process.printable(found.message.replace(str(output), "{output}"))
+    message = printable(found.message.replace(str(output), "{output}"))
     if run.tail and found.audit is None:
         message += f"  It said: {run.tail}"
     return replace(found, message=message)
@@ -78,7 +86,7 @@ def verdict(command: CommandLine, case: Case, tol: float, timeout: float) -> Cas
 @contextmanager
 def _running(
     command: CommandLine, case: Case, timeout: float
-) -> Iterator[tuple[process.ProcessResult, Path]]:
+) -> Iterator[tuple[ProcessResult, Path]]:
     """Run the program in a temporary folder, and yield how it ended and its output's path."""
     with tempfile.TemporaryDirectory(prefix="svmqp-", ignore_cleanup_errors=True) as folder:
         files, output = kit.case_files(case), Path(folder, "output")
@@ -86,10 +94,10 @@ def _running(
         for path in (data, description_file):
             path.write_bytes(files[path.name])
         paths = {"data": data, "description": description_file, "output": output}
-        yield process.run(command.filled(case, paths), output, timeout), output
+        yield run_program(command.filled(case, paths), output, timeout), output
 
 
-def _has_answered(run: process.ProcessResult, output: Path) -> bool:
+def _has_answered(run: ProcessResult, output: Path) -> bool:
     return run.code == 0 and output.is_file() and output.stat().st_size > 0
 
 
@@ -104,7 +112,7 @@ def _can_answer(command: CommandLine, case: Case, timeout: float) -> bool:
         return _has_answered(run, output)
 
 
-def _judged_run(case: Case, run: process.ProcessResult, output: Path, tol: float) -> CaseVerdict:
+def _judged_run(case: Case, run: ProcessResult, output: Path, tol: float) -> CaseVerdict:
     """Return the verdict on a finished run, with notes on what was not checked or not used."""
     if run.code is None:  # unlike an exit code, this is no way to refuse a case without an answer
         return CaseVerdict(case, "crashed", f"{run.ending}.")
@@ -242,3 +250,76 @@ class CommandLine:
 
 def _braced(names: Sequence[str]) -> str:
     return ", ".join(f"{{{name}}}" for name in names)
+
+
+class ProcessResult(NamedTuple):
+    code: int | None
+    """The exit code, if the program ended of its own accord."""
+    ending: str
+    """How it ended, in words."""
+    tail: str
+    """The end of its standard output and error, as one line."""
+
+
+def run_program(words: Sequence[str], answer: Path, timeout: float) -> ProcessResult:
+    """Run a command that is to write the file `answer`, and return how it ended."""
+    # A file, unlike a pipe, neither fills up nor stays open for as long as some child lives.
+    with tempfile.TemporaryFile() as log:
+        try:
+            process = subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+        except OSError as error:
+            raise InputError(
+                f"Cannot run {words[0]}: {error.strerror}. If it is a script, put its interpreter "
+                "before it."
+            ) from error
+        try:
+            code, ending = _wait(process, log, answer, timeout)
+        finally:
+            _end_with_children(process)
+        return ProcessResult(code, ending, _tail(log))
+
+
+def _wait(
+    process: subprocess.Popen[bytes], log: IO[bytes], answer: Path, timeout: float
+) -> tuple[int | None, str]:
+    """Wait until the program ends or passes a limit. Return its `code` and its `ending`."""
+    deadline = time.monotonic() + timeout
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(POLL_SECONDS)
+        written = os.fstat(log.fileno()).st_size
+        with suppress(OSError):  # there may be no answer yet
+            written = max(written, answer.stat().st_size)
+        if written > MOST_BYTES:
+            return None, f"wrote more than {MOST_BYTES // 2**20} MiB"
+        if (code := process.returncode) is not None:
+            if code < 0:
+                return None, f"ended by signal {-code} ({signal.strsignal(-code)})"
+            if code >= FIRST_WINDOWS_FAULT:
+                return None, f"ended by fault {code:#x}"
+            return code, f"exit code {code}"
+        if time.monotonic() > deadline:
+            return None, f"timed out after {timeout:g} s"
+
+
+def _end_with_children(process: subprocess.Popen[bytes]) -> None:
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):  # macOS's word for a group of zombies
+            os.killpg(process.pid, signal.SIGKILL)
+    elif process.poll() is None:
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+    process.kill()
+    process.wait()
+
+
+def _tail(log: IO[bytes]) -> str:
+    log.seek(max(os.fstat(log.fileno()).st_size - TAIL_BYTES, 0))
+    lines = log.read(TAIL_BYTES).decode(errors="replace").splitlines()
+    return printable(" | ".join([*filter(None, map(str.strip, lines))][-TAIL_LINES:]))
+
+
+def printable(text: str) -> str:
+    """Return the text with spaces for control characters, so that it cannot drive the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sklearn.datasets import load_breast_cancer
+
 import svmqp
 from svmqp.cli import problem
 from svmqp.cli.check import check as check
-from svmqp.cli.demo import demo as demo
 from svmqp.cli.kit import cases as cases
 from svmqp.cli.machines import (
     catalogue,
@@ -254,3 +256,40 @@ def _is_same_file(a: Path, b: Path) -> bool:
 def _is_libsvm_model(path: Path) -> bool:
     with path.open("rb") as file:
         return LIBSVM_MODEL.match(file.read(256)) is not None
+
+
+ROWS: dict[str, Callable[[svmqp.Solution], str]] = {
+    "status": lambda s: s.status,
+    "primal objective": lambda s: f"{s.primal_objective:.12g}",
+    "dual objective": lambda s: f"{s.dual_objective:.12g}",
+    "b": lambda s: f"{s.b:.10g}",
+    "margin width": lambda s: f"{s.margin_width:.10g}",
+    "support vectors": lambda s: str(len(s.support)),
+    "largest KKT residual": lambda s: f"{s.kkt.max:.1e}",
+}
+
+
+def demo(options: Namespace) -> int:
+    X, y = load_breast_cancer(return_X_y=True)
+    soft = svmqp.SoftMarginPrimal(X, y, C=1.0)
+    primal, dual = svmqp.solve(soft), svmqp.solve(svmqp.KernelDual(X, y, C=1.0))
+    raw, comparison = svmqp.solve(soft, refine=False), svmqp.compare(primal, dual)
+    if options.json:
+        results: dict[str, Any] = {
+            "primal": primal,
+            "dual": dual,
+            "raw": raw,
+            "comparison": comparison,
+        }
+        print(to_json({name: result.to_dict() for name, result in results.items()}))
+        return OK
+    table = [("", "primal", "dual", "OSQP alone, on the primal")]
+    table += [(name, cell(primal), cell(dual), cell(raw)) for name, cell in ROWS.items()]
+    print(f"Unscaled breast-cancer data: {len(y)} rows, linear kernel, C = 1\n")
+    for cells in table:
+        print("{:<22}{:<16}{:<16}{}".format(*cells))
+    print(
+        f"\nPrimal and dual {'agree' if comparison.agree else 'disagree'}: their w differ by "
+        f"{comparison.w:.1e} and their α by {comparison.alpha:.1e}."
+    )
+    return OK

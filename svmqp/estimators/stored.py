@@ -22,8 +22,7 @@ from svmqp.support.monitor import Stage
 from svmqp.support.tables import file_indices
 from svmqp.support.threads import numerical_work, one_blas_thread
 from svmqp.terms.check.extended import evaluate
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+from svmqp.terms.instance import Instance, Point
 
 BLOCK_ENTRIES = 2**20  # kernel values held at a time: 8 MB
 FEWEST_ROWS = 512  # in such a block, so that threads can share it

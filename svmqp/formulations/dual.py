@@ -16,7 +16,7 @@ from svmqp.formulations.planes import multiplier_place, picking
 from svmqp.machines.declaration import BYTES_PER_ENTRY, Declaration, Named, Span
 from svmqp.support.arrays import weighted_sum
 from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.point import Point, intercept
+from svmqp.terms.instance import Point, intercept
 
 SUMS = ("balance", "budget")
 

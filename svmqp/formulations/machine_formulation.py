@@ -14,7 +14,7 @@ import numpy as np
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import StandardForm
 from svmqp.data.predictor import FittedPlane, from_plane
-from svmqp.formulations import lowering
+from svmqp.formulations import compilation
 from svmqp.formulations.base import Formulation, QPModel, require_c_svc, require_unmodified
 from svmqp.formulations.compilation import standard_form
 from svmqp.formulations.planes import without_cancellation
@@ -25,9 +25,8 @@ from svmqp.support.arrays import Vector
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT, as_vector
 from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.check.fitted_plane import fitted_plane
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+from svmqp.terms.check.optimal_set import fitted_plane
+from svmqp.terms.instance import Instance, Point
 
 WITHOUT_DECLARING = "Solve with refine=True and strategy='working_set', which declares nothing"
 
@@ -152,7 +151,7 @@ class MachineFormulation(Formulation):
     @cached_property
     def quick_qp(self) -> StandardForm:
         """The standard form in any order of rows and columns, by the fastest way to get it."""
-        return lowering.lowered(self.declaration) or self.qp
+        return compilation.lowered(self.declaration) or self.qp
 
     def dual(self) -> Formulation:
         if not self.has_terms:

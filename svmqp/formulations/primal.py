@@ -19,7 +19,7 @@ from svmqp.kernels import Linear
 from svmqp.machines.declaration import Declaration, Named, Plane, plane_names
 from svmqp.support.arrays import Mask, Vector
 from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.point import Point, intercept
+from svmqp.terms.instance import Point, intercept
 
 OPPOSITE = "_opposite"  # ends the names on the negative side of a two-sided term
 

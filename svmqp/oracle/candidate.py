@@ -17,8 +17,7 @@ from svmqp.support.arrays import ROUNDING, Index, Vector, dense, weighted_sum
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_floats, as_vector
 from svmqp.terms.form import Terms
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+from svmqp.terms.instance import Instance, Point
 
 STRAY_SHARE = 1e-3  # of the largest α: an interior-point solver's zeros are this small
 SIX_DIGITS = 1e-5  # a command line or a file often holds a number no more closely

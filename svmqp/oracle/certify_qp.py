@@ -16,8 +16,7 @@ import scipy.sparse as sp
 from flint import arb, fmpq
 
 from svmqp.conic.check import bounds as proof
-from svmqp.conic.check.bounds import Fractions, fractions, product
-from svmqp.conic.check.certificates import Region
+from svmqp.conic.check.bounds import Fractions, Region, fractions, product
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.cones import tied
 from svmqp.conic.form import StandardForm

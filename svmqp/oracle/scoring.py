@@ -17,8 +17,7 @@ from svmqp.support.errors import InputError
 from svmqp.terms.check import extended
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.form import middle
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point, intercept
+from svmqp.terms.instance import Instance, Point, intercept
 
 FEASIBILITY = 1e-5  # the most that α may be off its constraints, relatively, whatever tol is
 DIAMETER_ROWS = 256  # a unit needs the data's extent only roughly

@@ -26,7 +26,7 @@ from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Mask, Vector
 from svmqp.support.errors import InputError
 from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.check.residuals import KKTResiduals, kkt_residuals
+from svmqp.terms.check.rules import KKTResiduals, kkt_residuals
 
 Row: TypeAlias = dict[str, float]
 """The measures of one iterate by name, without those that need a part it does not give."""

@@ -15,15 +15,14 @@ from svmqp.data.tasks import REGRESSION
 from svmqp.formulations.base import require_unmodified
 from svmqp.kernels import Linear
 from svmqp.oracle.compare import Comparison
-from svmqp.plots import margins, regions, style
+from svmqp.plots import regions, style, subjects
 from svmqp.plots.subjects import one_solution, unpacked
 from svmqp.sensitivity.path import RegularizationPath
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix, Vector, spread
 from svmqp.support.errors import NotApplicableError
 from svmqp.support.inputs import one_of
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+from svmqp.terms.instance import Instance, Point
 
 MOST_LINES = 4  # past this, no reader can tell which line a row belongs on
 PALETTE = style.PALETTE[:4]
@@ -90,7 +89,7 @@ def comparison(
     first = c.solutions[0]
     data = unpacked(first)[1]
     if not by_alpha:
-        name = "f(x)" if first.is_multiclass else margins.decision_name(first)
+        name = "f(x)" if first.is_multiclass else subjects.decision_name(first)
         values = [s.decision_values for s in c.solutions]
     elif first.is_multiclass or data.task == REGRESSION:  # α would hide a wrong sign
         name, values = "dual coefficient", [s.dual_coef for s in c.solutions]
@@ -197,7 +196,7 @@ def complementarity(s: Solution, ax: Axes | None = None, *, legend: bool = True)
     """
     s = one_solution(s, "complementarity")
     require_unmodified(s.formulation, "The plot of α against yf")
-    margins.require_plane(s)
+    subjects.require_plane(s)
     data, unit = s.evaluation.instance, s.evaluation.f_scale
     xs, slopes, signs, names = _horizontal_axis(s)
     factors = signs if data.hard else signs / np.where(data.included, data.costs, 1.0)
@@ -214,7 +213,7 @@ def complementarity(s: Solution, ax: Axes | None = None, *, legend: bool = True)
     per = "" if data.hard else " / C" if data.has_C else " / weight"
     drawn.set(xlabel=names[0], ylabel=names[1] + per)
     straight = s.evaluation.has_kink.all()  # a slope would curve on a logarithmic axis
-    if straight and margins.margins(s.plane) and xs.max() > style.LONG_TAIL * unit:
+    if straight and subjects.margins(s.plane) and xs.max() > style.LONG_TAIL * unit:
         style.keep_margin_in_view(drawn, "x", unit)
     return style.add_legend(drawn, entries, legend)
 
@@ -226,7 +225,7 @@ def _horizontal_axis(s: Solution) -> tuple[Vector, Vector | float, Vector | floa
         return data.y * f, data.y, data.y, ("y f(x)", "α")
     if data.task == REGRESSION:
         return data.y - f, -1.0, 1.0, ("y − f(x)", "dual coefficient")
-    return f, data.machine.objective_scale, 1.0, (margins.decision_name(s), "α")
+    return f, data.machine.objective_scale, 1.0, (subjects.decision_name(s), "α")
 
 
 def _distinct_conditions(

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from svmqp.data.tasks import REGRESSION
 from svmqp.formulations import Formulation
 from svmqp.kernels import Linear, Polynomial
-from svmqp.plots import margins, style
+from svmqp.plots import style, subjects
 from svmqp.plots.subjects import ColumnNames, one_solution, unpacked
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix, Vector, dense, spread
@@ -85,8 +85,8 @@ def _coordinates(s: Solution, columns: ColumnNames) -> tuple[Matrix, Vector, flo
         raise NotApplicableError(
             "lifted shows a boundary between rows, and a regressor has none. Use plot()."
         )
-    margins.require_plane(s)
-    is_plane = margins.decision_is_f(s)
+    subjects.require_plane(s)
+    is_plane = subjects.decision_is_f(s)
     if is_plane and data.explicit and data.features.shape[1] == 3:
         names = [rf"$\varphi_{j}(x)$" for j in (1, 2, 3)]
         if data.kernel == Polynomial(2):
@@ -99,7 +99,7 @@ def _coordinates(s: Solution, columns: ColumnNames) -> tuple[Matrix, Vector, flo
             f"lifted needs two features, or a plane in a φ with three, and these rows have "
             f"{width or 'only a Gram matrix'}. Use plot()."
         )
-    z, offset, name = margins.all_decision_values(s), 0.0, margins.decision_name(s)
+    z, offset, name = subjects.all_decision_values(s), 0.0, subjects.decision_name(s)
     if is_plane:
         z, offset, name = np.append(s.plane.g, z[data.n :] - b), b, r"$w\cdot\varphi(x)$"
     names = [style.feature_name(columns, 0), style.feature_name(columns, 1), name]

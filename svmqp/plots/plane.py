@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from svmqp.kernels.given import Function
-from svmqp.plots import margins, style
+from svmqp.plots import style, subjects
 from svmqp.plots.subjects import ColumnNames
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Vector, dense
@@ -22,10 +22,10 @@ COARSE = 40  # grid points along each axis, for those trials
 def draw_plane(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
     """Draw the rows, the boundary, the margins and the slack over two features."""
     data = s.data
-    X, (has_slack, steps) = dense(data.X), margins.slack(s)
+    X, (has_slack, steps) = dense(data.X), subjects.slack(s)
     rows, counted = style.all_rows(data)
     entries, colours = style.draw_rows(ax, s, *rows.T), style.row_colours(s)[has_slack]
-    is_f = margins.decision_is_f(s)
+    is_f = subjects.decision_is_f(s)
     if has_slack.any() and is_f and data.kernel.weights_in_input_space and s.w_norm > 1e-9:
         ends = X[has_slack] + np.outer(steps, s.w / (s.w @ s.w))
         entries.append(style.draw_slack(ax, s, X[has_slack], ends, colours))
@@ -35,7 +35,7 @@ def draw_plane(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
         ax.scatter(
             X[has_slack, 0], X[has_slack, 1], areas, colours.tolist(), alpha=0.25, linewidths=0
         )
-        label = f"{margins.slack_name(s)}, as area"
+        label = f"{subjects.slack_name(s)}, as area"
         entries.append(style.line_entry(label, marker="o", ms=11, mew=0, ls="", alpha=0.25))
     padding = _padding(s)
     box = style.domain(rows, counted, data.kernel, padding)
@@ -44,7 +44,7 @@ def draw_plane(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
         if data.classes is None and f.max() > 0:
             ax.contourf(*mesh, f, [0, f.max()], colors=style.BLUE, alpha=style.SHADE)
             entries.append(Patch(color=style.BLUE, alpha=style.SHADE, lw=0, label="inside"))
-        levels = sorted([0, *margins.margins(s.plane)])
+        levels = sorted([0, *subjects.margins(s.plane)])
         patterns, widths = zip(*map(_line_look, levels), strict=True)
         ax.contour(
             *mesh, f, levels, colors=style.foreground(), linestyles=patterns, linewidths=widths
@@ -70,21 +70,21 @@ def _padding(s: Solution) -> float:
 
 def draw_decision(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
     """Draw the decision value against the one feature, or against a leading direction."""
-    data, f, (has_slack, steps) = s.data, margins.all_decision_values(s), margins.slack(s)
+    data, f, (has_slack, steps) = s.data, subjects.all_decision_values(s), subjects.slack(s)
     X, counted, curves = data.spanning_rows, style.counted_rows(data, data.included), []
     if style.feature_count(data.X, data.kernel) == 1:
         xs, name = dense(X)[:, 0], style.feature_name(columns, 0)
         if not isinstance(data.kernel, Function):
             box = style.frame(xs[:, None], counted)
             (curve,), ys = style.on_grid(box, s.decision_function)
-            curves = ax.plot(curve, ys, c=style.GREEN, lw=1, label=margins.decision_name(s))
+            curves = ax.plot(curve, ys, c=style.GREEN, lw=1, label=subjects.decision_name(s))
     else:
-        w = s.w if data.kernel.weights_in_input_space and margins.decision_is_f(s) else None
+        w = s.w if data.kernel.weights_in_input_space and subjects.decision_is_f(s) else None
         xs = X @ style.leading_directions(X, 1, counted, w)[:, 0]
         xs -= np.median(xs[counted])
         name = "leading principal direction" + ("" if w is None else " across w")
     entries = style.draw_rows(ax, s, xs, f) + curves + _line_entries(s)
-    levels = margins.margins(s.plane)
+    levels = subjects.margins(s.plane)
     for level in sorted([0, *levels]):
         pattern, width = _line_look(level)
         ax.axhline(level, color=style.foreground(), ls=pattern, lw=width)
@@ -93,7 +93,7 @@ def draw_decision(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
         ends = starts + np.outer(steps, [0, 1])
         entries.append(style.draw_slack(ax, s, starts, ends, style.row_colours(s)[has_slack]))
     limits = np.ravel(style.frame(xs[:, None], counted))
-    ax.set(xlabel=name, ylabel=margins.decision_name(s), xlim=limits)
+    ax.set(xlabel=name, ylabel=subjects.decision_name(s), xlim=limits)
     most, furthest = np.quantile(np.abs(xs[counted]), [0.9, 1])
     if 0 < 20 * most < furthest:  # as with one unscaled, long-tailed column
         # Just past a power of ten, or matplotlib may crowd a tick into the linear part.
@@ -113,9 +113,9 @@ def _line_look(level: float) -> tuple[str, float]:
 def _line_entries(s: Solution) -> list[Artist]:
     name = "boundary" if s.data.classes is None else "f = 0"
     entries: list[Artist] = [style.line_entry(name, lw=1.6)]
-    if levels := margins.margins(s.plane):
+    if levels := subjects.margins(s.plane):
         rho = "±ρ = " if "rho" in s.plane.values else ""
-        entries.append(style.line_entry(f"f = {rho}{margins.named(levels)}", lw=0.9, ls="--"))
+        entries.append(style.line_entry(f"f = {rho}{subjects.named(levels)}", lw=0.9, ls="--"))
     return entries
 
 
@@ -123,7 +123,7 @@ def draw_fit(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
     """Draw a regressor's y and f against the one feature. Unlabelled rows lie on the fit."""
     data = s.data
     X, counted = style.all_rows(data)
-    ys = np.append(data.y, margins.all_decision_values(s)[data.n :])
+    ys = np.append(data.y, subjects.all_decision_values(s)[data.n :])
     box = style.domain(X, counted, data.kernel, 0.02)
     (along,), fit = style.on_grid(box, s.decision_function)
     entries = _draw_tube(ax, s, X[:, 0], ys, along, fit)
@@ -147,13 +147,13 @@ def _draw_tube(
     """Draw the rows at (xs, ys), the fit at (along, fit), the tube around it, and the slack."""
     entries = style.draw_rows(ax, s, xs, ys)
     entries += ax.plot(along, fit, color=style.foreground(), lw=1.6, label="fit")
-    if edges := margins.tube(s.plane):
+    if edges := subjects.tube(s.plane):
         low, high = min(edges[0], 0), max(edges[-1], 0)
         look: Any = {"color": style.BLUE, "alpha": style.SHADE, "lw": 0}
         ax.fill_between(along, fit + low, fit + high, **look)
         ax.plot(along, np.add.outer(fit, edges), color=style.foreground(), lw=0.9, ls="--")
-        entries.append(Patch(label=f"tube, {margins.named(edges)}", **look))
-    has_slack, steps = margins.slack(s)
+        entries.append(Patch(label=f"tube, {subjects.named(edges)}", **look))
+    has_slack, steps = subjects.slack(s)
     rows = np.column_stack([xs, ys])[: s.data.n]
     if has_slack.any():
         ends = rows[has_slack] - np.outer(steps, [0, 1])

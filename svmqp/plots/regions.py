@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from svmqp.data.training_set import TrainingSet
 from svmqp.kernels import Kernel, Linear
-from svmqp.plots import margins, style
+from svmqp.plots import style, subjects
 from svmqp.plots.subjects import ColumnNames, PairSolutions
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index, Mask, Matrix, Vector, dense
@@ -140,7 +140,7 @@ def draw_regions(ax: Axes, subject: PairSolutions | Solution, columns: ColumnNam
 
 def draw_rule(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
     """Shade what a machine's own rule predicts, over the f of its one or two planes."""
-    rows, f = RowsOfPlanes(s), margins.all_decision_values(s)
+    rows, f = RowsOfPlanes(s), subjects.all_decision_values(s)
     rows.predict = s.predictions
     names = ("f(x)",) if f.ndim == 1 else ("f(x) of plane 0", "f(x) of plane 1")
     return _draw_shaded(ax, rows, f.reshape(len(f), -1), Linear(), names)

@@ -24,7 +24,7 @@ from svmqp.data.tasks import REGRESSION
 from svmqp.data.training_set import TrainingSet
 from svmqp.kernels import Kernel
 from svmqp.kernels.given import Function
-from svmqp.plots import margins
+from svmqp.plots import subjects
 from svmqp.plots.subjects import ColumnNames
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import (
@@ -123,7 +123,7 @@ def draw_rows(ax: Axes, s: Solution, *coordinates: Vector) -> list[Artist]:
     data, roles = s.data, s.plain_roles
     if data.classes is not None:
         return class_entries(data) + scatter(ax, roles, row_colours(s), coordinates)
-    if data.task == REGRESSION and not margins.tube(s.plane):
+    if data.task == REGRESSION and not subjects.tube(s.plane):
         roles = np.char.replace(roles, "_tube", "_fit")
     return scatter(ax, roles, row_colours(s), coordinates, coloured_legend=True)
 
@@ -172,7 +172,7 @@ def draw_slack(ax: Axes, s: Solution, starts: Matrix, ends: Matrix, shades: Stri
     lines = LineCollection(segments, colors=shades, linewidths=0.8)
     lines.set(alpha=float(np.clip(60 / len(shades), 0.15, 0.8)), rasterized=len(shades) > 2000)
     ax.add_collection(lines, autolim=False)
-    return line_entry(margins.slack_name(s), color=GREY, lw=0.8)
+    return line_entry(subjects.slack_name(s), color=GREY, lw=0.8)
 
 
 def draw_diagonal(ax: Axes, values: Vector) -> Line2D:

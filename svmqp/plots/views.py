@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from svmqp.data.tasks import REGRESSION
 from svmqp.data.training_set import TrainingSet
 from svmqp.oracle.auditing.report import Audit
-from svmqp.plots import margins, plane, regions, style
+from svmqp.plots import plane, regions, style, subjects
 from svmqp.plots.subjects import ColumnNames, PairSolutions, one_solution, unpacked
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix
@@ -59,7 +59,7 @@ def _view(s: Solution, flat: bool) -> Callable[[Axes, Solution, ColumnNames], li
     """Return the function that draws this solution."""
     if s.data.task == REGRESSION:
         return plane.draw_fit if flat else plane.draw_residuals
-    margins.require_plane(s)
+    subjects.require_plane(s)
     return plane.draw_plane if flat else plane.draw_decision
 
 
@@ -89,9 +89,9 @@ def audit(report: Audit, ax: Axes | None = None, *, legend: bool = True) -> Axes
         low, high = style.domain(*style.all_rows(data), data.kernel, max(plane.PADDINGS))
         box = np.maximum(shown[0], low), np.minimum(shown[1], high)
         mesh, f = style.on_grid(box, theirs.decision_function)
-        entries += _draw_candidate(drawn, mesh, f, margins.margins(theirs))
+        entries += _draw_candidate(drawn, mesh, f, subjects.margins(theirs))
     else:
-        name = margins.decision_name(best)
+        name = subjects.decision_name(best)
         entries = style.draw_rows(drawn, best, best.decision_values, theirs.decision_values)
         entries.append(style.draw_diagonal(drawn, best.decision_values))
         if data.task != REGRESSION:

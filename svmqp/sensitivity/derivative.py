@@ -38,7 +38,7 @@ from svmqp.terms.check.optimal_set import (
     preserved_quantities,
     terms_on_margin,
 )
-from svmqp.terms.point import Point
+from svmqp.terms.instance import Point
 
 NEGLIGIBLE_SLOPE = 1e-10  # relative to the magnitudes in it: a smaller slope is rounding error
 

@@ -21,11 +21,9 @@ from svmqp.support.errors import ConvergenceError
 from svmqp.support.monitor import Monitor, Progress
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import centred
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import intercept
+from svmqp.terms.instance import Instance, intercept
 from svmqp.terms.solver.finish import Iterate
-from svmqp.terms.solver.preparation import Coordinates, Merged
-from svmqp.terms.solver.refinement import carried_over
+from svmqp.terms.solver.refinement import Coordinates, Merged, carried_over
 from svmqp.terms.solver.spaces import GramSpace
 from svmqp.terms.solver.working_set import can_factor
 

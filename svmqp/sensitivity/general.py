@@ -21,7 +21,7 @@ from svmqp.conic.form import StandardForm
 from svmqp.conic.solver.optimal_set import Moves, moved, range_of
 from svmqp.conic.solver.refinement import MOST_REFINEMENTS, REGULARISATION
 from svmqp.conic.solver.scaled import Scaled
-from svmqp.conic.solver.tangent import tangent_qp
+from svmqp.conic.solver.semismooth import tangent_qp
 from svmqp.data.predictor import to_plane
 from svmqp.formulations.base import Formulation
 from svmqp.formulations.model import Model

@@ -28,10 +28,9 @@ from svmqp.support.monitor import Monitor, Progress
 from svmqp.support.report import Report, Reported, listing
 from svmqp.support.threads import numerical_work
 from svmqp.terms.form import Terms
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+from svmqp.terms.instance import Instance, Point
 from svmqp.terms.solver.finish import Iterate, finish
-from svmqp.terms.solver.preparation import Coordinates, Merged
+from svmqp.terms.solver.refinement import Coordinates, Merged
 from svmqp.terms.solver.spaces import FeatureSpace, GramSpace
 
 STATES = ("non_support", "free", "bounded")

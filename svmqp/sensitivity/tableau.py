@@ -12,8 +12,7 @@ from svmqp.support.arrays import EPS, Index, Mask, Matrix, Vector
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import centred
 from svmqp.terms.form import Terms
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+from svmqp.terms.instance import Instance, Point
 
 DEPENDENT = 256 * EPS  # a pivot this small against its diagonal entry is rounding error
 FEWEST_EXCHANGES = 200  # the limit is this plus half the terms; past it, a solve is cheaper

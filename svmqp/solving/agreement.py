@@ -18,16 +18,15 @@ from svmqp.conic.solver.refinement import DEFAULT_TOL, NEAR_BACKWARD_ERROR, refi
 from svmqp.conic.solver.scaled import Scaled
 from svmqp.formulations import Formulation
 from svmqp.formulations.base import DerivedDual
+from svmqp.formulations.changes import POSITION, loss_problem
 from svmqp.formulations.compilation import all_blocks, standard_form
-from svmqp.formulations.loss_problem import POSITION, loss_problem
 from svmqp.formulations.rewriting import shown
 from svmqp.machines.declaration import Named
 from svmqp.solving.answers import TermsAnswer
 from svmqp.support.arrays import ROUNDING, Mask, Vector
 from svmqp.support.errors import ConvergenceError, InputError
 from svmqp.support.monitor import Monitor
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import intercept
+from svmqp.terms.instance import Instance, intercept
 from svmqp.terms.solver.refinement import sampling_order
 
 LENIENCY = 100  # times the accuracy that the check found: this looks for slips, not for rounding

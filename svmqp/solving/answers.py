@@ -18,14 +18,11 @@ from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.kernels import Polynomial
 from svmqp.machines.declaration import Named
 from svmqp.support.arrays import EPS, squared_norms
-from svmqp.support.verdict import Verdict
+from svmqp.support.report import Verdict
 from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.check.fitted_plane import fitted_plane
-from svmqp.terms.check.optimal_set import b_interval
-from svmqp.terms.check.residuals import KKTResiduals, kkt_residuals
-from svmqp.terms.check.rules import RawAnswer, check
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+from svmqp.terms.check.optimal_set import b_interval, fitted_plane
+from svmqp.terms.check.rules import KKTResiduals, RawAnswer, check, kkt_residuals
+from svmqp.terms.instance import Instance, Point
 
 NARROW = 1e-12  # of the scale of f: a shorter interval of b is rounding
 RAW_BOUND_SHARE = 1e-5  # of the largest β: the solvers' usual tolerance

@@ -30,7 +30,7 @@ from svmqp.solving.solution import Solution
 from svmqp.support.errors import InputError, MemoryLimitError, NotApplicableError
 from svmqp.support.monitor import Monitor, Progress
 from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.point import Point
+from svmqp.terms.instance import Point
 from svmqp.terms.solver.precise import precise_finish
 from svmqp.terms.solver.refinement import polished, tidied
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.conic.check.certificates import Rationals, descent_rays
+from svmqp.conic.check.bounds import Rationals, descent_rays
 from svmqp.conic.check.point import ROUNDED_P, QPPoint
 from svmqp.conic.form import AUXILIARY, unpacked
 from svmqp.conic.solver.exact_point import exact_point, find_farkas_vector, find_feasible_point
@@ -23,8 +23,7 @@ from svmqp.support.monitor import Monitor, Stage
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.rules import GIVEN_ROUNDING
 from svmqp.terms.check.separability import conflict_witness, find_witness, refuse_with, separates
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+from svmqp.terms.instance import Instance, Point
 
 CLEAR_OF_ROUNDING = 1e-12  # a thousand times what rounding can do to a certificate's rows
 

@@ -29,9 +29,8 @@ from svmqp.support.arrays import Index, Mask, Matrix, Rows, Vector, read_only
 from svmqp.support.errors import InputError, NotApplicableError, refuse_modified
 from svmqp.support.monitor import Stage
 from svmqp.support.objects import as_given
-from svmqp.support.report import Report, Reported
+from svmqp.support.report import Report, Reported, Verdict
 from svmqp.support.threads import numerical_work
-from svmqp.support.verdict import Verdict
 from svmqp.terms.check import optimal_set
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.instance import Instance

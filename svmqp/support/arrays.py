@@ -10,14 +10,6 @@ from numpy.typing import NDArray
 
 from svmqp.support.objects import ObjectRows
 
-Vector: TypeAlias = NDArray[np.float64]
-Matrix: TypeAlias = NDArray[np.float64]
-Index: TypeAlias = NDArray[np.intp]
-Mask: TypeAlias = NDArray[np.bool_]
-# A float64 ndarray or a SciPy csr_array; for a callable kernel, also ObjectRows.
-Rows: TypeAlias = Any
-AnyArray = TypeVar("AnyArray", bound=NDArray[Any])
-
 EPS = 2.0**-52
 # A sum errs by about EPS times the magnitudes in it. Pairwise sums stay within a few of these
 # units, so a difference of up to this many is put down to rounding.
@@ -26,6 +18,21 @@ ROUNDING = ROUNDING_UNITS * EPS
 TINY = 1e-300  # keeps a scale of zero from dividing
 SHORT_RUN = 8  # rows that `weighted_sum` adds one after another
 CENTRE_ROWS = 255  # enough for a median to be typical
+NEARBY = 2.0  # the root is nearly always below this, where few rows have a breakpoint
+
+
+Vector: TypeAlias = NDArray[np.float64]
+
+Matrix: TypeAlias = NDArray[np.float64]
+
+Index: TypeAlias = NDArray[np.intp]
+
+Mask: TypeAlias = NDArray[np.bool_]
+
+# A float64 ndarray or a SciPy csr_array; for a callable kernel, also ObjectRows.
+Rows: TypeAlias = Any
+
+AnyArray = TypeVar("AnyArray", bound=NDArray[Any])
 
 
 def read_only(array: AnyArray) -> AnyArray:
@@ -156,3 +163,37 @@ def _scrambled(values: Vector | Index) -> NDArray[np.uint64]:
     bits *= np.uint64(0x9E3779B97F4A7C15)
     bits ^= bits >> 29
     return bits
+
+
+def line_search(
+    unclipped: Vector,
+    lower: Vector,
+    upper: Vector | float,
+    df: Vector,
+    penalty: Vector | float,
+    decrement: float,
+    curvature: float,
+) -> float:
+    """Return the step length t that minimises the augmented Lagrangian along a Newton step.
+
+    Row i's multiplier is unclippedᵢ − t·penaltyᵢ·dfᵢ, clipped to [lowerᵢ, upperᵢ]. So the
+    derivative in t is piecewise linear, and t is its root. It starts at −decrement. Its slope is
+    `curvature`, plus penaltyᵢ·dfᵢ² for each row that is between its bounds.
+    """
+    speed = penalty * df
+    to_lower, to_upper = (unclipped - lower) / speed, (unclipped - upper) / speed
+    enters, leaves = np.maximum(np.minimum(to_lower, to_upper), 0), np.maximum(to_lower, to_upper)
+    for horizon in (NEARBY, np.inf):
+        rows = np.flatnonzero((enters < horizon) & (leaves > enters))
+        weights, starts, ends = speed[rows] * df[rows], enters[rows], leaves[rows]
+        later, finite = starts > 0, ends < horizon
+        times = np.concatenate([[0.0], starts[later], ends[finite]])
+        jumps = np.concatenate([[weights[~later].sum()], weights[later], -weights[finite]])
+        order = np.argsort(times)
+        times, slopes = times[order], curvature + np.maximum(np.cumsum(jumps[order]), 0)
+        values = np.concatenate([[0.0], np.cumsum(slopes[:-1] * np.diff(times))]) - decrement
+        last = np.searchsorted(values, 0.0) - 1
+        t = times[last] - (values[last] / slopes[last] if slopes[last] > 0 else -np.inf)
+        if t <= horizon and np.isfinite(t):
+            return float(t)
+    return float(times[-1])  # flat from here on

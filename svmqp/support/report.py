@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 import unicodedata
@@ -13,16 +14,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 QUOTED = re.compile(r"((?<!\w)'[^'\n]*')")
+TABLE = "color:inherit;border-collapse:collapse;font-size:90%;margin-left:0"
+CELL = "text-align:left;vertical-align:top;padding:1px 14px 1px 0"
+RULE, GAP = "border-bottom:1px solid rgba(128,128,128,.6)", "padding-top:7px"
+
 SPELLED = {
     **{letter: unicodedata.name(letter).split()[-1].lower() for letter in "αβγδεμνξρστφ"},
     **{"Σ": "sum ", "Φ": "Phi", "−": "-", "≤": "<=", "≥": ">=", "≠": "!=", "≈": "~", "∞": "inf"},
     **{"‖": "|", "×": "x", "·": "*", "…": "...", "²": "^2", "ᵀ": "'", "ᵢ": "_i", "±": "+-"},
 }
-Line: TypeAlias = tuple[str, str]
 
-TABLE = "color:inherit;border-collapse:collapse;font-size:90%;margin-left:0"
-CELL = "text-align:left;vertical-align:top;padding:1px 14px 1px 0"
-RULE, GAP = "border-bottom:1px solid rgba(128,128,128,.6)", "padding-top:7px"
+Line: TypeAlias = tuple[str, str]
 
 
 def printable(text: str) -> str:
@@ -99,3 +101,19 @@ def listing(values: Any, spec: str = "", most: int = 8, total: int | None = None
     total = len(values) if total is None else total
     shown = ", ".join(format(value, spec) for value in values[:most])
     return f"[{shown}{f', … ({total:,} in all)' if total > most else ''}]"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How accurate a point is, and the name of the rule that limits it."""
+
+    tolerance: float
+    """The smallest `tol` at which the point passes; infinite if there is none."""
+    limited_by: str
+
+
+def relative(excess: float, scale: float) -> float:
+    """Return the smallest tol with excess ≤ tol·scale, or ∞ if there is none."""
+    if excess <= 0:
+        return 0.0
+    return float(excess / scale) if math.isfinite(excess) and 0 < scale < math.inf else math.inf

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import KERNELS, MACHINES, SIDES, blobs, declare, task
 
 import svmqp
-from svmqp.formulations.lowering import lowered
+from svmqp.formulations.compilation import lowered
 from svmqp.machines import CSVC
 
 

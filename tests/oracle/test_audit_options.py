@@ -47,7 +47,7 @@ def test_with_the_optimum_and_no_diagnosis_nothing_is_solved(problem, monkeypatc
     s = svmqp.solve(problem)
     flipped = Candidate(w=-s.w, b=-s.b)
     full = audit(problem, flipped)
-    monkeypatch.delattr("svmqp.oracle.reference.solve")
+    monkeypatch.delattr("svmqp.oracle.compare.solve")
     monkeypatch.delattr("svmqp.oracle.causes.hypothesis.solve")
     quick = audit(problem, flipped, optimum=s, diagnose=False)
     assert quick.primal_suboptimality == pytest.approx(full.primal_suboptimality)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import SIDES, blobs, formulate
 
-from svmqp.oracle.osqp_iterates import OSQPRun
+from svmqp.oracle.trace import OSQPRun
 
 
 def from_cold(qp, k, options):

@@ -163,7 +163,7 @@ def test_a_generator_that_reuses_its_array(monkeypatch):
 
     primal = svmqp.SoftMarginPrimal([[-1], [1]], [0, 1], 1)
     optimum = svmqp.solve(primal)
-    monkeypatch.delattr("svmqp.oracle.reference.solve")
+    monkeypatch.delattr("svmqp.oracle.compare.solve")
     w = np.array([2, 4, 5]) / 8
     for steps, most in ((range(5), None), (itertools.count(), 5)):
         t = svmqp.trace(primal, growing(steps), every=2, iterations=most, optimum=optimum)

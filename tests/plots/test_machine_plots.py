@@ -19,7 +19,7 @@ import svmqp
 from svmqp import machines, plots
 from svmqp.machines.base import Classifier, Detector, Regressor, Term
 from svmqp.machines.declaration import Declaration
-from svmqp.plots import margins
+from svmqp.plots import subjects
 
 pytestmark = pytest.mark.usefixtures("close_figures")
 GAUSSIAN = svmqp.Gaussian(gamma=0.5)
@@ -95,7 +95,7 @@ def test_the_tube_is_found_at_any_scale_and_offset(epsilon, power, offset):
     (X, y), scale = sample(EVERY[5], 1), 10.0**power
     machine = machines.EpsilonSVR(C=scale, epsilon=epsilon * scale)
     s = svmqp.solve(svmqp.Dual(machine, X, scale * (y + offset)))
-    assert_allclose(margins.tube(s.plane), [-machine.epsilon, machine.epsilon])
+    assert_allclose(subjects.tube(s.plane), [-machine.epsilon, machine.epsilon])
 
 
 @pytest.mark.parametrize("form", ["sparse", "gram"])

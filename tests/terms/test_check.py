@@ -9,9 +9,8 @@ from support import blobs
 import svmqp
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.extended import evaluate
-from svmqp.terms.check.residuals import kkt_residuals
-from svmqp.terms.check.rules import check
-from svmqp.terms.point import Point
+from svmqp.terms.check.rules import check, kkt_residuals
+from svmqp.terms.instance import Point
 
 NUDGE = 1e-7
 

@@ -14,7 +14,7 @@ from svmqp.conic.check.rules import Sums, kkt_verdict
 from svmqp.conic.form import AUXILIARY, StandardForm
 from svmqp.support.arrays import EPS, Mask, Matrix, Vector
 from svmqp.support.errors import refuse_modified
-from svmqp.support.verdict import Verdict, relative
+from svmqp.support.report import Verdict, relative
 
 ROUNDED_P = "the rounding of the entries of P"
 ROUNDED_FEATURES = "the rounding of the kernel's features or Cholesky factor"

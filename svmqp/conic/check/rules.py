@@ -21,7 +21,7 @@ from svmqp.conic.cones import tied
 from svmqp.conic.form import StandardForm
 from svmqp.support.arrays import EPS, ROUNDING, TINY, Mask, Matrix, Vector
 from svmqp.support.extended import LIMB_BITS, from_limbs, precision, rounded
-from svmqp.support.verdict import Verdict, relative
+from svmqp.support.report import Verdict, relative
 
 Balls: TypeAlias = NDArray[np.object_]
 
@@ -190,9 +190,7 @@ def kkt_verdict(qp: StandardForm, sums: Sums, reported: Sums) -> Verdict:
     error = float(np.abs(sums.x) @ dual_residual + sums.y_sizes @ np.abs(primal_residual))
     reported_error = abs(reported.dual_objective - sums.dual_objective) + sums.unit * abs(qp.offset)
 
-    objective_scale, x_scales = _objective_scale(sums), _variable_scales(qp)
-    gradient_scales = _gradient_scales(qp, sums, x_scales)
-    row_scales = _row_scales(qp, sums, x_scales, gradient_scales, objective_scale)
+    objective_scale, gradient_scales, row_scales = scales_of(qp, sums)
     needed = {
         "stationarity": _worst_ratio(dual_residual, gradient_scales),
         "the constraints": _worst_ratio(primal_residual, row_scales),
@@ -203,6 +201,13 @@ def kkt_verdict(qp: StandardForm, sums: Sums, reported: Sums) -> Verdict:
     }
     rule = max(needed, key=needed.__getitem__)
     return Verdict(max(needed[rule], EPS), rule)  # what is reported is rounded to float64
+
+
+def scales_of(qp: StandardForm, sums: Sums) -> tuple[float, Vector, Vector]:
+    """Return what the objective's error, the dual residual and the primal one are compared with."""
+    of_objective, of_x = _objective_scale(sums), _variable_scales(qp)
+    of_gradient = _gradient_scales(qp, sums, of_x)
+    return of_objective, of_gradient, _row_scales(qp, sums, of_x, of_gradient, of_objective)
 
 
 def _objective_scale(sums: Sums) -> float:

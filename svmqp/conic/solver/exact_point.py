@@ -12,16 +12,10 @@ import scipy.optimize
 import scipy.sparse as sp
 from flint import fmpq, fmpq_mat, nmod_mat
 
-from svmqp.conic.check.certificates import (
-    Rationals,
-    Region,
-    exact_row,
-    farkas_vectors,
-    feasible_points,
-)
+from svmqp.conic.check.bounds import Rationals, Region, exact_row, farkas_vectors, feasible_points
 from svmqp.conic.form import StandardForm
 from svmqp.conic.solver.scaled import Scaled, equilibrated
-from svmqp.conic.solver.start0 import clarabel_start
+from svmqp.conic.solver.start import clarabel_start
 from svmqp.support.arrays import Index, Mask, Vector
 from svmqp.support.extended import rational
 from svmqp.support.monitor import Monitor
@@ -141,7 +135,7 @@ def find_feasible_point(qp: StandardForm, monitor: Monitor) -> Rationals | None:
     """Return a verified feasible point of the QP, or None if none was found."""
     if qp.cones:  # without an objective, Clarabel ends well inside them
         scaled = Scaled(replace(qp, P=0 * qp.P, q=0 * qp.q))
-        inside = clarabel_start(scaled, monitor).x * scaled.columns
+        inside = clarabel_start(scaled, TIGHT, monitor).x * scaled.columns
         return exact_point(feasible_points(qp), monitor, inside)
     for _, relaxed in _relaxations(qp):
         x = exact_point(feasible_points(relaxed), monitor)

@@ -11,8 +11,7 @@ from svmqp.conic.check.point import QPPoint
 from svmqp.conic.solver.interior import central_path
 from svmqp.conic.solver.scaled import Scaled, typical
 from svmqp.conic.solver.start import Guess, clarabel_guesses
-from svmqp.support.arrays import EPS, Mask, Vector
-from svmqp.support.line_search import line_search
+from svmqp.support.arrays import EPS, Mask, Vector, line_search
 from svmqp.support.monitor import Monitor
 
 PROXIMAL_STEPS, NEWTON_STEPS = 14, 40

@@ -23,8 +23,9 @@ from svmqp.conic.cones import block_diagonal, tied
 from svmqp.conic.form import StandardForm
 from svmqp.conic.solver.refinement import DEFAULT_TOL
 from svmqp.conic.solver.scaled import BorderedMatrix, Scaled
-from svmqp.conic.solver.start0 import clarabel_start
-from svmqp.support.arrays import EPS, ROUNDING, Mask, Vector
+from svmqp.conic.solver.start import clarabel_start
+from svmqp.support.arrays import EPS, ROUNDING, TINY, Mask, Vector
+from svmqp.support.errors import NotApplicableError
 from svmqp.support.monitor import Monitor
 
 MOST_STEPS = 100
@@ -35,6 +36,8 @@ MOST_REFINEMENTS, FACTOR_ACCURACY = 8, 1e-11
 NOISE = 64 * EPS  # an eigenvalue of Π's Jacobian, or a share of ‖x‖∞, that counts as 0
 START_ACCURACIES = (1e-8, 1e-12)  # that Clarabel is asked for, in turn
 ENOUGH = 1e-12  # a verdict that needs no further step
+NUDGE, KINK = 1e-9, 1e-3  # a Jacobian that moves by KINK under such a nudge has a jump there
+
 
 Solve = Callable[[Vector, Vector], tuple[Vector, Vector, Vector]]
 
@@ -215,11 +218,59 @@ def refined_with_cones(
     if guess is not None:
         yield finished(ConeIterate.at(variants[0], *variants[0].from_original(guess)))
     for accuracy, scaled in product(START_ACCURACIES, variants):
-        start = clarabel_start(
-            scaled, monitor, tol_gap_abs=accuracy, tol_gap_rel=accuracy, tol_feas=accuracy
-        )
+        start = clarabel_start(scaled, accuracy, monitor)
         monitor.record("Clarabel", len(qp.u), f"reports {start.status!r}")
         if "Infeasible" in start.status:
             yield scaled.to_original(start.x, start.y)
         elif np.isfinite(start.x).all() and np.isfinite(start.y).all():
             yield finished(ConeIterate.at(scaled, start.x, start.y, start.slack))
+
+
+def tangent_qp(point: QPPoint) -> tuple[QPPoint, sp.csr_array]:
+    """Return the optimum of that QP, and the matrix that takes its (x, y) to the original's.
+
+    Each cone's rows are turned into the eigenvectors of the projection's Jacobian. A row with the
+    eigenvalue λ = 0 is dropped, and one with λ = 1 is an equality. Any other may give way by a new
+    variable, at a cost that is quadratic in it, as the cone curves away from its tangent.
+
+    Raises:
+        NotApplicableError: If a cone is about to become active or inactive.
+    """
+    qp, sums, (m, n) = point.qp, point.sums, point.qp.A.shape
+    if not qp.cones:
+        return point, sp.eye_array(n + m, format="csr")
+    passes, bases = np.ones(m), []
+    slack_sizes, y_sizes = (np.maximum(each, TINY) for each in (sums.excess_sizes, sums.y_sizes))
+    z = point.y / y_sizes + sums.excess / slack_sizes
+    for cone in qp.cones:
+        nudge = NUDGE * cone.interior_point()
+        behind, jacobians, ahead = (
+            cone.project_on_dual(z[cone.rows] + k * nudge)[1] for k in (-1, 0, 1)
+        )
+        if np.abs(ahead - behind).max() > KINK:
+            raise NotApplicableError(
+                f"A {cone.name} cone is just becoming active here, so the optimum has a kink. "
+                "Solve at a nearby value, and take the difference."
+            )
+        passes[cone.rows], vectors = np.linalg.eigh(jacobians)
+        bases.append(vectors.mT)
+    kept = np.flatnonzero(passes > NOISE)
+    basis, passes = block_diagonal(qp.cones, bases, m)[kept], passes[kept]
+    soft = np.flatnonzero(passes < 1 - NOISE)
+    give = np.sqrt((1 / passes[soft] - 1) * slack_sizes[kept][soft] / y_sizes[kept][soft])
+    gives = sp.csr_array((-give, (soft, np.arange(len(soft)))), (len(kept), len(soft)))
+    A, y = basis @ qp.A, basis @ point.y
+    u = np.where(qp.is_curved[kept], A @ point.x, qp.u[kept])
+    tangent = StandardForm(
+        P=sp.block_diag([qp.P, sp.eye_array(len(soft))], format="csc"),
+        q=np.append(qp.q, np.zeros(len(soft))),
+        A=sp.hstack([A, gives], format="csc"),
+        l=np.where(qp.is_inequality[kept], -np.inf, u),
+        u=u,
+        offset=qp.offset,
+        sign=qp.sign,
+        variables=qp.variables,
+        rows={},
+    )
+    back = sp.block_diag([sp.eye_array(n, n + len(soft)), basis.T], format="csr")
+    return QPPoint(tangent, np.append(point.x, np.zeros(len(soft))), y), back

@@ -104,10 +104,7 @@ class _Iterate:
 
 def _scales(qp: Scaled, point: _Iterate) -> Vector:
     """Return the scales that the check compares the dual and then the primal residual with."""
-    form, sums = qp.original, qp.to_original(point.x, point.y).sums
-    x_scales = rules._variable_scales(form)
-    of_gradient = rules._gradient_scales(form, sums, x_scales)
-    of_rows = rules._row_scales(form, sums, x_scales, of_gradient, rules._objective_scale(sums))
+    _, of_gradient, of_rows = rules.scales_of(qp.original, qp.to_original(point.x, point.y).sums)
     return np.append(of_gradient * qp.columns, of_rows * qp.rows)
 
 

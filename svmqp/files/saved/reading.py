@@ -30,7 +30,7 @@ from svmqp.files.saved.writing import (
 from svmqp.formulations import Formulation, Model, latex
 from svmqp.formulations.base import DerivedDual, Modified, QPModel
 from svmqp.formulations.compilation import redeclared
-from svmqp.formulations.duality.recovery import Recovery
+from svmqp.formulations.duality.derivation import Recovery
 from svmqp.formulations.planes import PlaneNames
 from svmqp.kernels import Function, Kernel, as_kernel
 from svmqp.kernels.given import COMPARED_ROWS, SAME_VALUES
@@ -48,8 +48,7 @@ from svmqp.support.labels import decoded
 from svmqp.support.monitor import Stage
 from svmqp.support.threads import numerical_work
 from svmqp.terms.check.extended import evaluate
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+from svmqp.terms.instance import Instance, Point
 
 SAME_OPTIMUM = 10  # times tol: how far two verified objectives of one problem may be apart
 CONES = {kind.name: kind for kind in (SecondOrder, Exponential, Power)}

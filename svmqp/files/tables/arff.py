@@ -9,7 +9,7 @@ import pandas as pd
 
 from svmqp.files.cells import LabelType, to_labels
 from svmqp.files.dataset import Dataset, ReadOptions
-from svmqp.files.tables.dataset import from_table
+from svmqp.files.tables.columns import from_table
 from svmqp.files.tables.table import Table, require_size
 from svmqp.support.errors import InputError
 from svmqp.support.tables import NamedColumns

@@ -15,8 +15,7 @@ from svmqp.oracle.candidate import VALUES, Candidate, Finding
 from svmqp.oracle.causes.search import topic
 from svmqp.oracle.foreign import planes
 from svmqp.oracle.foreign.differences import differences, kernel_findings
-from svmqp.oracle.foreign.readers import libsvm_kernel, settings_of
-from svmqp.oracle.foreign.wrappers import under_common_names
+from svmqp.oracle.foreign.readers import libsvm_kernel, settings_of, under_common_names
 from svmqp.solving.solution import Solution
 from svmqp.support.errors import InputError, applicable
 from svmqp.terms.instance import Instance

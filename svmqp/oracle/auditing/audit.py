@@ -14,7 +14,7 @@ from svmqp.oracle.auditing.audit_terms import TermsAuditor
 from svmqp.oracle.auditing.report import Audit, NotFinite
 from svmqp.oracle.candidate import Candidate, Finding
 from svmqp.oracle.causes.hypothesis import Budget
-from svmqp.oracle.reference import reference
+from svmqp.oracle.compare import reference
 from svmqp.solving.solution import Solution
 from svmqp.support.inputs import positive_number
 from svmqp.support.threads import numerical_work

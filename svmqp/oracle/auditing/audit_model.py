@@ -13,8 +13,7 @@ from svmqp.oracle.auditing.audit import audit
 from svmqp.oracle.auditing.report import Audit
 from svmqp.oracle.candidate import Finding
 from svmqp.oracle.foreign.planes import parts_of
-from svmqp.oracle.foreign.readers import READERS, ModelSettings, lineage, settings_of
-from svmqp.oracle.foreign.wrappers import unwrapped
+from svmqp.oracle.foreign.readers import READERS, ModelSettings, lineage, settings_of, unwrapped
 from svmqp.support import inputs, tables
 from svmqp.support.arrays import Rows, Vector
 from svmqp.support.errors import AuditError, InputError

@@ -18,8 +18,8 @@ from svmqp.oracle.auditing.qp_sides import Measured, QPSide, objective_unit
 from svmqp.oracle.auditing.report import Audit, NotFinite
 from svmqp.oracle.candidate import Finding
 from svmqp.oracle.causes import slips
-from svmqp.oracle.causes.explanations import unexplained
 from svmqp.oracle.causes.hypothesis import Budget
+from svmqp.oracle.causes.search import unexplained
 from svmqp.oracle.scoring import FEASIBILITY
 from svmqp.solving.answers import QPAnswer
 from svmqp.solving.solution import Solution

@@ -17,16 +17,16 @@ from svmqp.kernels import Linear
 from svmqp.oracle.auditing.adapters import as_candidate, ruled_out
 from svmqp.oracle.auditing.report import Audit, NotFinite
 from svmqp.oracle.candidate import Claim, Finding, stated_values
-from svmqp.oracle.causes.explanations import explain
 from svmqp.oracle.causes.hypothesis import Budget
+from svmqp.oracle.causes.search import explain
 from svmqp.oracle.compare import w_distance
 from svmqp.oracle.scoring import Score, beta_unit, evaluate, score, with_values
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index
 from svmqp.support.errors import InputError
 from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.check.fitted_plane import fitted_plane
-from svmqp.terms.check.residuals import kkt_residuals
+from svmqp.terms.check.optimal_set import fitted_plane
+from svmqp.terms.check.rules import kkt_residuals
 from svmqp.terms.instance import Instance
 
 BOUND_SHARE = 1e-6  # of the largest α: a candidate's α this close to a bound is on it

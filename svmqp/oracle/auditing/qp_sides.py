@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.conic.check.certificates import feasible_points
+from svmqp.conic.check.bounds import feasible_points
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.cones import among, block_diagonal, tied
 from svmqp.conic.form import StandardForm

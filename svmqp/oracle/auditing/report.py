@@ -13,7 +13,7 @@ from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index
 from svmqp.support.errors import AuditError
 from svmqp.support.report import Report, Reported, listing, plain_values
-from svmqp.terms.check.residuals import KKTResiduals
+from svmqp.terms.check.rules import KKTResiduals
 
 
 @dataclass(frozen=True, eq=False, repr=False)

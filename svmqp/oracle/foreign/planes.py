@@ -16,14 +16,13 @@ from svmqp.formulations.linear_models import crammer_singer, elastic
 from svmqp.kernels import Kernel, Linear
 from svmqp.machines.base import C_of
 from svmqp.oracle.candidate import Candidate, Claim, Finding, has_terms
-from svmqp.oracle.foreign.readers import ModelSettings, lineage
+from svmqp.oracle.foreign.readers import SINGLE_ROUNDING, ModelSettings, lineage
 from svmqp.oracle.scoring import evaluate, plane_objective
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index, Mask, Rows, Vector, dense
 from svmqp.support.errors import InputError
 from svmqp.support.objects import ObjectRows
 
-SINGLE_ROUNDING = 1e-6  # of the largest entry: the model may have seen the rows in float32
 WHOLE = "all"  # names the only part of a model that has no pairs of classes
 COPY = 1e-12  # how far a number moves when it is divided by ρ and multiplied again
 

@@ -20,8 +20,7 @@ from svmqp.support.arrays import (
     weighted_sum,
 )
 from svmqp.terms.form import Terms
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+from svmqp.terms.instance import Instance, Point
 
 FEW_NEIGHBOURS = 100  # a kernel is narrow if no more rows than this make up each score
 

@@ -21,8 +21,7 @@ from svmqp.support.extended import from_limbs, rounded
 from svmqp.terms.check import weak_duality
 from svmqp.terms.check.evaluation import Evaluation, f_scale_of
 from svmqp.terms.exact_terms import ExactTerms
-from svmqp.terms.instance import Instance
-from svmqp.terms.point import Point
+from svmqp.terms.instance import Instance, Point
 
 DECISIVE_LIMBS = 5  # a margin ρ that these cannot tell from 0 is called 0
 

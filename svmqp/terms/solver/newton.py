@@ -11,8 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svmqp.support.arrays import EPS, Mask, Vector, with_rows
-from svmqp.support.line_search import line_search
+from svmqp.support.arrays import EPS, Mask, Vector, line_search, with_rows
 from svmqp.support.monitor import Monitor
 from svmqp.terms.form import Terms
 from svmqp.terms.solver.finish import (
