@@ -65,7 +65,7 @@ def test_links(page):
     for target, _, anchor in (
         t.partition("#") for t in re.findall(r"]\((.*?)\)", page.read_text("utf-8"))
     ):
-        file = page.parent / target
+        file = page.parent / target if target else page
         assert file.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text("utf-8").lower(), re.MULTILINE)

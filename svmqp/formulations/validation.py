@@ -15,7 +15,9 @@ import scipy.sparse as sp
 from cvxpy.atoms import PSD_ATOMS
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.atom import Atom
+from cvxpy.atoms.suppfunc import SuppFuncAtom
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
+from cvxpy.transforms.partial_optimize import PartialProblem
 from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components
 
@@ -46,6 +48,8 @@ LEAST_ROWS = 16  # allow for at least this many, since a small matrix's entries 
 # The curvature that each kind of constraint needs of its expression.
 CURVATURES = {Inequality: CONVEX, NonPos: CONVEX, NonNeg: CONCAVE, Equality: AFFINE, Zero: AFFINE}
 
+# What these hold is out of the Rewriter's reach, so it could be compiled wrongly unseen.
+NESTED_PROBLEMS = (PartialProblem, cp.transforms.indicator, SuppFuncAtom, cp.perspective)
 COMPILE_ERRORS = (cp.SolverError, cp.DCPError, ValueError, NotImplementedError)
 
 
@@ -202,6 +206,12 @@ def _require_convex(what: str, expression: cp.Expression, sense: int) -> None:
     for node in nodes(expression):
         if isinstance(node, tuple(PSD_ATOMS)):
             raise InputError(SEMIDEFINITE.format(f"{what}, because of {shown(node)},"))
+        if isinstance(node, NESTED_PROBLEMS):
+            raise InputError(
+                f"{what} is not supported, because of {type(node).__name__} in "
+                f"{shown(expression)}, which hides a problem of its own. Write out its variables "
+                "and constraints in the model."
+            )
 
 
 def _is_true_form(node: cp.QuadForm) -> bool:

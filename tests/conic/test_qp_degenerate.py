@@ -50,6 +50,10 @@ def test_ctrl_c_stops_clarabel(monkeypatch):
             time.sleep(0.5)
 
     monkeypatch.setattr(Monitor, "count_step", count_step)
-    with pytest.raises(KeyboardInterrupt):
-        svmqp.solve(flow(0, 0.0), strategy="working_set")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            svmqp.solve(flow(0, 0.0), strategy="working_set")
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert len(steps) < 5

@@ -265,16 +265,15 @@ x = cp.Variable(4, name="x")
         (x[0] * x[1], [], r"not convex.* x\[0\] \* x\[1\]"),
         (cp.quad_form(x, cp.psd_wrap(np.diag([1, 1, 1, -1e-3]))), [], "indefinite"),
         (0, [x >= 0, cp.abs(x) == 1], r"'constraint_1' is not convex.* abs\(x\)"),
-        (cp.sum(x + cp.exp(x)), [], r"quadratic programs, because of exp\(x\)"),
-        (0, [cp.sum_squares(x) <= 1], r"because of quad_over_lin\(x"),
-        (0, [cp.SOC(x[0], x)], "SOC constraint on x"),
+        (cp.lambda_max(cp.diag(x)), [], r"because of lambda_max.*is semidefinite"),
+        (0, [cp.diag(x) >> 0], "'constraint_0' is semidefinite"),
         (cp.Variable(name="k", integer=True), [], "k is integer"),
         (cp.sum(x), [x >= np.array([0, -np.inf, 0, np.inf])], "NaN or inf"),
         (cp.Parameter(name="p") * x[0], [], "parameter p"),
         (1, [], "no variables"),
     ],
 )
-def test_what_is_no_convex_qp_is_refused_by_name(cost, constraints, message):
+def test_what_svmqp_does_not_take_is_refused_by_name(cost, constraints, message):
     with pytest.raises(svmqp.InputError, match=message):
         svmqp.solve(cp.Problem(cp.Minimize(cost), constraints))
 

@@ -107,9 +107,8 @@ def test_raw_other_solvers_pickles_and_workers():
     [
         (lambda w: {"penalty": -cp.norm1(w)}, "not convex"),
         (lambda w: {"constraints": {"c": cp.sum_squares(w) >= 1}}, "'c' is not convex"),
-        (lambda w: {"constraints": {"c": cp.norm2(w) <= 1}}, "quadratic programs"),
-        (lambda w: {"penalty": cp.sum(cp.exp(w))}, "quadratic programs"),
-        (lambda w: {"constraints": {"c": w == cp.Variable(6, integer=True)}}, "quadratic programs"),
+        (lambda w: {"penalty": cp.lambda_max(cp.diag(w))}, "semidefinite"),
+        (lambda w: {"constraints": {"c": w == cp.Variable(6, integer=True)}}, "is integer"),
         (lambda w: {"penalty": cp.abs(w)}, "scalar"),
         (lambda w: {"constraints": {"margin": w >= 0}}, "taken"),
         (lambda w: {"constraints": [w >= 0]}, "dict"),

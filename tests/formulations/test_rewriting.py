@@ -59,7 +59,6 @@ def test_a_zeroth_power_is_one_in_each_entry():
 @pytest.mark.parametrize("side", [lambda model: model, svmqp.Model.dual], ids=["primal", "dual"])
 def test_a_wrong_compilation_is_not_optimal(side, monkeypatch):
     monkeypatch.setattr(rewriting, "_respelled", lambda node: node)
-    monkeypatch.setattr("svmqp.formulations.validation._beyond_qp", lambda *_, **__: None)
     x = cp.Variable(4, name="x")
     model = svmqp.Model(cp.Minimize(cp.sum(x**0) + cp.sum_squares(x)), [x >= 1])
     with pytest.raises(svmqp.InputError, match="that is 8, and the compiled one is 5"):

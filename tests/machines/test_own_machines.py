@@ -113,7 +113,7 @@ def test_a_slip_in_the_terms(side, slip):
         (lambda plane: plane.b / 100, "slope in b"),
         (lambda plane: 1e-3, "and the primal's"),
         (lambda plane: cp.norm1(plane.variables["w"]), "may use only"),
-        (lambda plane: cp.sum(cp.logistic(plane.f)), "quadratic programs"),
+        (lambda plane: cp.sum(cp.logistic(plane.f)), "another slope"),
     ],
 )
 def test_a_primal_with_more_in_it(extra, message):

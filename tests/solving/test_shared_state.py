@@ -61,7 +61,7 @@ def test_other_threads_can_limit_blas_after_a_solve(two_blas_threads):
 
 FORK_WHILE_LOCKED = """
 import os, signal, sys, threading, svmqp
-from svmqp.solving.adapter import one_at_a_time
+from svmqp.solving.backend import _one_at_a_time
 from svmqp.support.extended import precision
 from svmqp.support.threads import one_blas_thread
 
@@ -69,7 +69,7 @@ def work():
     return svmqp.certify(svmqp.solve(svmqp.KernelDual([[0], [2]], [0, 1]))).upper
 
 def hold():
-    with one_at_a_time, precision(100), one_blas_thread():
+    with _one_at_a_time, precision(100), one_blas_thread():
         held.set()
         threading.Event().wait()
 
