@@ -15,8 +15,10 @@ import scipy.sparse as sp
 from cvxpy.atoms import PSD_ATOMS
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.atom import Atom
+from cvxpy.atoms.perspective import PerspectiveAtom
 from cvxpy.atoms.suppfunc import SuppFuncAtom
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
+from cvxpy.transforms.indicator import indicator
 from cvxpy.transforms.partial_optimize import PartialProblem
 from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components
@@ -49,7 +51,7 @@ LEAST_ROWS = 16  # allow for at least this many, since a small matrix's entries 
 CURVATURES = {Inequality: CONVEX, NonPos: CONVEX, NonNeg: CONCAVE, Equality: AFFINE, Zero: AFFINE}
 
 # What these hold is out of the Rewriter's reach, so it could be compiled wrongly unseen.
-NESTED_PROBLEMS = (PartialProblem, cp.transforms.indicator, SuppFuncAtom, cp.perspective)
+NESTED_PROBLEMS = (PartialProblem, indicator, SuppFuncAtom, PerspectiveAtom)
 COMPILE_ERRORS = (cp.SolverError, cp.DCPError, ValueError, NotImplementedError)
 
 
