@@ -184,3 +184,17 @@ def test_the_kit_has_cases_for_a_multiclass(machine, counts):
 def test_the_kit_says_what_it_cannot_make(name):
     with pytest.raises(svmqp.InputError, match=r"only X and y.*assert_optimal.*(extra|unlabelled)"):
         testing.cases(machine=getattr(page, name))
+
+
+def test_a_proof_is_tight_though_most_exact_repairs_are_ill_conditioned():
+    """On a long graph, solving for the largest entries alone moves the multipliers by 0.5."""
+    rows, y = make_moons(200, noise=0.08, random_state=0)
+    known = np.r_[np.flatnonzero(y)[:3], np.flatnonzero(y == 0)[:3]]
+    near = kneighbors_graph(rows, 6)
+    L = sp.csr_array(laplacian(near.maximum(near.T)))
+    plane, xi = svmqp.Plane(rows, kernel=svmqp.Gaussian(gamma=4)), cp.Variable(6, name="xi")
+    cost = cp.sum(xi) + 0.01 * plane.norm_squared + cp.quad_form(plane.f, L, assume_PSD=True)
+    margin = cp.multiply(2 * y[known] - 1, plane.f[known]) >= 1 - xi
+    model = svmqp.Model(cp.Minimize(cost), [margin, xi >= 0], plane=plane, y=y)
+    proof = svmqp.certify(svmqp.solve(model))
+    assert proof.upper - proof.lower < 1e-9

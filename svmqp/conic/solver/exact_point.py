@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import scipy.linalg
 import scipy.optimize
 import scipy.sparse as sp
 from flint import fmpq, fmpq_mat, nmod_mat
@@ -198,7 +199,7 @@ def _solve_dense(equations: list[Rationals], z: Rationals) -> bool:
     """Correct z in place to meet a largest independent set of equations. False if too large."""
     if not equations:
         return True
-    unknowns = sorted(set().union(*equations) - {CONSTANT}, key=lambda j: (-abs(z[j]), j))
+    unknowns = _best_first(equations, z)
     residues = nmod_mat([[_residue(e.get(j)) for j in unknowns] for e in equations], PRIME)
     basis = [unknowns[k] for k in _independent_columns(residues)]
     if len(basis) > MOST_RANK:
@@ -209,6 +210,22 @@ def _solve_dense(equations: list[Rationals], z: Rationals) -> bool:
     for j, change in zip(basis, matrix.solve(residuals).entries(), strict=True):
         z[j] -= change
     return True
+
+
+def _best_first(equations: list[Rationals], z: Rationals) -> list[int]:
+    """Return the unknowns in the order of a pivoted QR, with each column scaled by its guess.
+
+    The first ones then make a well conditioned basis, which needs small relative changes.
+    """
+    unknowns = sorted(set().union(*equations) - {CONSTANT})
+    terms = np.zeros((len(equations), len(unknowns)))
+    place = {j: k for k, j in enumerate(unknowns)}
+    for line, equation in zip(terms, equations, strict=True):
+        sizes = {j: entry * z[j] for j, entry in equation.items() if j != CONSTANT}
+        largest = max(map(abs, sizes.values())) or 1
+        line[[place[j] for j in sizes]] = [float(size / largest) for size in sizes.values()]
+    order = scipy.linalg.qr(terms, mode="r", pivoting=True)[1]
+    return sorted((unknowns[k] for k in order), key=lambda j: z[j] == 0)
 
 
 def _independent_columns(matrix: nmod_mat) -> list[int]:
