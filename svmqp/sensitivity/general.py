@@ -62,7 +62,7 @@ class GeneralDerivative(Derivative):
         rates = self._line.rate_of(lambda model, step: _lagrangian(model.qp))
         back, (m, n) = sp.block_diag([self._back, [[1.0]]], format="csr"), self._model.qp.A.shape
         rates = sp.csr_array(back.T @ rates @ back)
-        point = _limit_of_optima(start, rates)
+        point = self._limit_in_cones(start, rates)
         self._rate, self._y = linearised_optimum(point, rates), (self._back @ _joined(point))[n:]
         z = np.append(_joined(point), 1.0)
         self.objective = side * float(z @ (rates @ z)) / 2 + 0.0
@@ -95,6 +95,21 @@ class GeneralDerivative(Derivative):
             len(np.unique(first_identical(data.X, data.y))) < data.n
         ):
             self.notes += ("Rows repeat, so the rate of dual_coef may be one of many.",)
+
+    def _limit_in_cones(self, start: QPPoint, rates: sp.csr_array) -> QPPoint:
+        """Return `_limit_of_optima`. The tangent QP has no inactive cones, so it may leave one."""
+        qp = self._model.qp
+        if not qp.cones:
+            return _limit_of_optima(start, rates)
+        with suppress(InputError):
+            point = _limit_of_optima(start, rates)
+            x, y = np.split(self._back @ _joined(point), [len(qp.q)])
+            if point is start or QPPoint(qp, x, y).kkt_verdict.tolerance <= MOST_ERROR:
+                return point
+        raise NotApplicableError(
+            "A cone starts or ceases to bind that way, as at a radius of 0, or else there is no "
+            f"optimum that way. {BY_SOLVING}"
+        )
 
     def _follow_middle(self, point: QPPoint, rates: sp.csr_array) -> bool:
         """Set δb to the rate of the middle of b's interval, as `solve` does. False if it cannot."""

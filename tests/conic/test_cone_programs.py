@@ -132,3 +132,14 @@ def test_an_unbounded_problem_has_a_ray(seed):
     with pytest.raises(svmqp.UnboundedError) as caught:
         svmqp.solve(blocks.problem(q, blocks.A, blocks.A @ blocks.x + blocks.s))
     assert q @ caught.value.ray["x"] < 0
+
+
+def test_a_far_point_of_an_unbounded_logarithm_is_no_optimum():
+    with pytest.raises(svmqp.ConvergenceError):
+        svmqp.solve(svmqp.Model(cp.Minimize(-cp.log(cp.Variable()))))
+
+
+def test_an_infeasible_problem_that_also_has_a_ray_is_infeasible():
+    t = cp.Variable()
+    with pytest.raises(svmqp.InfeasibleError):
+        svmqp.solve(svmqp.Model(cp.Minimize(t), [cp.exp(t) <= -1]))

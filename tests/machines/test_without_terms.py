@@ -242,3 +242,16 @@ def test_both_sides_choose_the_same_thresholds(machine, intercept):
     primal, dual = (svmqp.solve(s(machine, X[:18], ranks, intercept=intercept)) for s in SIDES)
     assert_allclose(primal.decision_values, dual.decision_values, atol=1e-9)
     assert_array_equal(primal.predict(X), dual.predict(X))
+
+
+def test_the_gallery_on_other_numbers_of_classes():
+    with pytest.raises(svmqp.InputError, match="two classes"):
+        svmqp.solve(svmqp.Primal(page.Twin(), X, np.arange(len(X)) % 3))
+    ordinal = svmqp.solve(svmqp.Primal(page.Ordinal(), X, Y, intercept="none"))
+    assert_allclose(ordinal.primal_objective, svmqp.solve(svmqp.Dual(CSVC(), X, Y)).dual_objective)
+
+
+def test_a_derivative_where_a_cone_starts_to_bind_is_refused_as_such():
+    s = svmqp.solve(svmqp.Primal(page.Robust(radius=0.0), X, Y))
+    with pytest.raises(svmqp.NotApplicableError, match="cone starts"):
+        svmqp.derivative(s, "radius")

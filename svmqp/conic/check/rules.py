@@ -99,10 +99,11 @@ class Sums:
         objective = float(curvature / 2 + x @ qp.q + qp.offset)
         terms = abs(qp.offset) + linear_size + float(x_sizes @ Px_sizes)
         least_objective = VANISHING * terms
-        if qp.cones and abs(objective) <= ROUNDING * (
-            terms := terms + float(y_sizes @ excess_sizes)
-        ):
-            least_objective = CONIC_FLOOR * terms  # float64 cannot tell it from 0
+        if qp.cones:
+            # Only rows that cancel can hide a 0. A huge slack, as in −log(t) far out, hides none.
+            cancels = tied(qp.cones, np.abs(floats(Ax - qp.u))) <= EPS**0.5 * excess_sizes
+            if abs(objective) <= ROUNDING * (terms + y_sizes @ (cancels * excess_sizes)):
+                least_objective = CONIC_FLOOR * (terms + float(y_sizes @ excess_sizes))
         return cls(
             x=floats(x),
             y=floats(y),

@@ -129,6 +129,10 @@ def find_farkas_vector(qp: StandardForm, monitor: Monitor, hint: Vector | None) 
         y = exact_point(farkas_vectors(relaxed), monitor, None if hint is None else hint[rows])
         if y is not None:
             return {int(rows[i]): value for i, value in y.items()}
+    if qp.cones and (qp.q.any() or qp.P.count_nonzero()):  # the hint may be a ray's, and no use
+        scaled = Scaled(bare := replace(qp, P=0 * qp.P, q=0 * qp.q))
+        if "Infeasible" in (start := clarabel_start(scaled, TIGHT, monitor)).status:
+            return find_farkas_vector(bare, monitor, start.y * scaled.rows)
     return None
 
 
