@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 from svmqp.files.libsvm.predictor import LibsvmModel
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.oracle.candidate import Candidate
-from svmqp.solving.pairs import OneAgainstOne, Pair, Pairs
+from svmqp.solving.pairing import Pair, Pairs
+from svmqp.solving.pairs import OneAgainstOne
 from svmqp.solving.solution import Solution
 from svmqp.support.errors import InputError, applicable
 

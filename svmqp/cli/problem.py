@@ -21,7 +21,8 @@ from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.kernels import Kernel
 from svmqp.machines import CSVC
 from svmqp.machines.base import Machine
-from svmqp.solving.pairs import Pairs, formulate_pairs, solve_pairs
+from svmqp.solving.pairing import Names, Pairs, formulate_pairs
+from svmqp.solving.pairs import solve_pairs
 from svmqp.support.errors import InputError
 from svmqp.support.inputs import GIB, positive_number
 from svmqp.support.report import listing
@@ -133,7 +134,7 @@ def formulate(
             "--machine EpsilonSVR. Otherwise pick some with --classes, or check --label."
         )
     pairs = formulate_pairs(make, data.X, data.y, **arguments)
-    return replace(pairs, formulations={k: named(side) for k, side in pairs.formulations.items()})
+    return replace(pairs, names=Names(None, data.features, data.label))
 
 
 def _constructor(

@@ -12,7 +12,7 @@ from svmqp.cli.machines import flag, machine_of, parameter_types
 from svmqp.files.dataset import Dataset
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.sensitivity.grid import parameter_names
-from svmqp.solving.pairs import Pairs
+from svmqp.solving.pairing import Pairs
 from svmqp.support.errors import InputError, NotApplicableError
 
 # C and γ are those of LIBSVM's tools/grid.py, in its order. It has no grid for ν or σ.

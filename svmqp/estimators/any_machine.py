@@ -13,12 +13,10 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from svmqp.estimators.base import KernelEstimator, fold_class_weight
-from svmqp.estimators.stored import Names
 from svmqp.formulations import Primal
 from svmqp.machines.base import Classifier, Machine, Multiclass, Regressor
-from svmqp.solving.driver import solve
-from svmqp.solving.pairs import Pair, Pairs, formulate_pairs, solve_pairs, votes
-from svmqp.solving.solution import Solution
+from svmqp.solving.pairing import Names, Pairs, formulate_pairs
+from svmqp.solving.pairs import solve_and_store, votes
 from svmqp.support import tables
 from svmqp.support.arrays import Matrix, Rows, Vector, dense
 from svmqp.support.errors import InputError
@@ -84,16 +82,10 @@ class MachineEstimator(KernelEstimator):
             extra=_by_name(extra, len(weights)),
             unlabelled=unlabelled,
         )
-        for pair, side in pairs.formulations.items():
-            data = names.given_to(side.instance, pairs.rows[pair])
-            if unlabelled is not None:
-                data.new_rows(unlabelled, "unlabelled")  # refuses columns with other names
-            pairs.formulations[pair] = side.on(data)
-        solutions: Mapping[Pair, Solution]
-        if len(pairs.rows) == 1:
-            solutions = {(0, 1): self._solved(solve, pairs.formulations[0, 1])}
-        else:
-            solutions = self._solved(solve_pairs, pairs).solutions
+        pairs = replace(pairs, names=names)
+        if unlabelled is not None:  # refuse columns with other names
+            pairs.formulation((0, 1)).instance.new_rows(unlabelled, "unlabelled")
+        solutions = dict(self._solved(solve_and_store, pairs))
         self.fit_status_ = int(any(s.status != "optimal" for s in solutions.values()))
         self.rows_, self.solutions_ = pairs.rows, solutions
         return self
@@ -109,8 +101,7 @@ class MachineEstimator(KernelEstimator):
 
     def _pose(self, X: Rows, y: Any, **options: Any) -> Pairs:
         """Return the problems to solve. The `options` are those of `Primal`."""
-        rows, primal = np.arange(len(y)), Primal(self.machine, X, y, **options)
-        return Pairs(np.empty(0), np.empty(0), {(0, 1): rows}, {(0, 1): primal}, len(y))
+        return Pairs.of_one(Primal(self.machine, X, y, **options))
 
     def _decision(self, X: Any) -> Matrix:
         """Return the decision values, with a column for each plane of each solution."""

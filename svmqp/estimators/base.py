@@ -6,6 +6,7 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -16,20 +17,22 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from svmqp import kernels
-from svmqp.estimators.stored import Decisions, Names, PairRows, StoredSolutions
+from svmqp.data.predictor import to_plane
+from svmqp.estimators.decisions import Decisions
 from svmqp.formulations import Dual
 from svmqp.formulations.machine_formulation import MachineFormulation
 from svmqp.kernels.gram import require_finite
 from svmqp.machines.base import Machine
-from svmqp.solving.driver import solve
-from svmqp.solving.pairs import Pair
+from svmqp.solving.batch import StoredPoint
+from svmqp.solving.pairing import Names, Pair, PairRows, Pairs, classes_of_pairs
+from svmqp.solving.pairs import StoredSolutions, solve_and_store
 from svmqp.solving.solution import Solution
 from svmqp.support import inputs, tables
 from svmqp.support.arrays import Index, Matrix, Rows, Vector, read_only, squared_norms
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 from svmqp.support.objects import ObjectRows
 from svmqp.support.tables import numbered_as
-from svmqp.terms.instance import Instance
+from svmqp.terms.instance import Instance, Point
 
 # How scikit-learn validates X. It leaves NaN to `as_rows`, whose error names the row.
 ROWS = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
@@ -175,47 +178,52 @@ class Estimator(KernelEstimator, ABC):
         self.kernel_ = _resolved_kernel(self, self._gamma)
         if own_kernel is not None:
             self.kernel_ = own_kernel
-        positions, solutions = self._solve(X, y, weights)
-        self.fit_status_ = int(any(s.status != "optimal" for s in solutions.values()))
-        steps = [max(1, sum(stage.iterations for stage in s.stages)) for s in solutions.values()]
+        pairs = replace(self._pose(X, y, weights), names=names)
+        solved = self._solved(solve_and_store, pairs)
+        whole = [s for s in solved.answers.values() if isinstance(s, Solution)]
+        for solution in whole:
+            self._require_usable(solution)
+        self.fit_status_ = int(any(s.status != "optimal" for s in whole))
+        answers: dict[Pair, Any] = {
+            pair: StoredPoint(s.evaluation.point, s.tol, s.stages) if isinstance(s, Solution) else s
+            for pair, s in solved.answers.items()
+        }
+        steps = [max(1, sum(stage.iterations for stage in s.stages)) for s in answers.values()]
         self.n_iter_ = np.array(steps, np.int32) if is_classifier(self) else steps[0]
-        self.rows_ = PairRows(positions)
-        self._set_attributes(solutions)
-        stored = StoredSolutions(X, self.rows_, solutions, names)
-        self._decisions, self.solutions_ = Decisions(stored), stored
+        self._set_attributes(solved, {pair: answer.point for pair, answer in answers.items()})
+        self.rows_, self.solutions_ = pairs.rows, StoredSolutions(pairs, answers)
         return self
 
     def _formulate(self, X: Rows, y: Any, **options: Any) -> MachineFormulation:
         return Dual(self._machine(), X, y, memory_limit=self.memory_limit, **options)
 
-    def _solve(self, X: Rows, y: Any, weights: Vector) -> tuple[Index, Mapping[Pair, Solution]]:
-        """Return each row's index among the classes, and the solution of each pair."""
-        dual = self._formulate(X, y, kernel=self.kernel_, sample_weight=weights)
-        return np.zeros(X.shape[0], np.intp), {(0, 1): self._solved(solve, dual)}
+    def _pose(self, X: Rows, y: Any, weights: Vector) -> Pairs:
+        """Return the problems to solve."""
+        return Pairs.of_one(self._formulate(X, y, kernel=self.kernel_, sample_weight=weights))
 
-    def _divisor(self, solution: Solution) -> float:
-        """Return the number that the solution's f is divided by, to give scikit-learn's f."""
-        return 1.0
+    def _require_usable(self, solution: Solution) -> None:
+        """Raise if the solution cannot predict. One from compiled code always can."""
 
-    def _set_attributes(self, solutions: Mapping[Pair, Solution]) -> None:
-        """Set `dual_coef_`, `support_` and the like, in LIBSVM's layout.
+    def _divisors_of(self, points: dict[Pair, Point]) -> Vector:
+        """Return the number that each pair's f is divided by, to give scikit-learn's f."""
+        return np.ones(len(points))
 
-        In the pair (i, j), class i's coefficients go in row j − 1, and class j's in row i.
-        """
-        positions = self.rows_.positions
-        self._divisors = np.array([self._divisor(s) for s in solutions.values()])
-        table = np.zeros((self.rows_.classes - 1, len(positions)))
-        for ((i, j), rows), divisor in zip(self.rows_.items(), self._divisors, strict=True):
-            table_row = np.where(positions[rows] == i, j - 1, i)
-            table[table_row, rows] = solutions[i, j].dual_coef / divisor
-        used = table.any(axis=0)
-        by_class = [np.flatnonzero(used & (positions == c)) for c in range(positions.max() + 1)]
-        self.support_ = np.concatenate(by_class).astype(np.int32)
-        self.n_support_ = np.array([len(rows) for rows in by_class], dtype=np.int32)
-        self.dual_coef_ = table[:, self.support_] + 0.0
-        self.intercept_ = np.array([s.b for s in solutions.values()]) / self._divisors
-        if self.kernel_.weights_in_input_space:
-            self._coef = np.array([s.w for s in solutions.values()]) / self._divisors[:, None]
+    def _set_attributes(self, solved: StoredSolutions, points: dict[Pair, Point]) -> None:
+        """Set `dual_coef_`, `support_` and the like."""
+        pairs, classes = solved.pairs, solved.pairs.rows.classes
+        decisions = self._decisions = Decisions(pairs, points)
+        divisors = self._divisors = self._divisors_of(points)
+        table = np.empty((classes, classes - 1))  # in the layout of the coefficients
+        first, second = classes_of_pairs(classes)
+        table[first, second - 1] = table[second, first] = divisors
+        counts, b = np.diff(decisions.starts), decisions.b + pairs.first.instance.origin
+        self.support_ = decisions.support.astype(np.int32)
+        self.n_support_ = counts[: None if is_classifier(self) else 1].astype(np.int32)
+        self.dual_coef_ = np.ascontiguousarray((decisions.table / table.repeat(counts, 0)).T) + 0.0
+        if isinstance(self.kernel_, kernels.Linear) and decisions.W is not None:
+            W, b = to_plane(self.kernel_, decisions.W, b)
+            self._coef = (W / divisors).T
+        self.intercept_ = b / divisors
 
     # The fitted model
 
@@ -224,9 +232,9 @@ class Estimator(KernelEstimator, ABC):
         check_is_fitted(self)
         if self.kernel_.is_precomputed:
             return np.empty((0, 0))
-        if isinstance(self.solutions_.X, ObjectRows):
-            return self.solutions_.X[self.support_].given()
-        return (self._sparse_type or np.asarray)(self.solutions_.X[self.support_])
+        if isinstance(self.solutions_.pairs.X, ObjectRows):
+            return self.solutions_.pairs.X[self.support_].given()
+        return (self._sparse_type or np.asarray)(self.solutions_.pairs.X[self.support_])
 
     @property
     def coef_(self) -> Matrix:
@@ -236,7 +244,9 @@ class Estimator(KernelEstimator, ABC):
         return read_only(self._coef.copy())
 
     def _first_instance(self) -> Instance:
-        return self.solutions_.instance((0, 1))  # without checking its solution again
+        return self.solutions_.pairs.formulation(
+            (0, 1)
+        ).instance  # without checking its solution again
 
     def _decision(self, X: Any) -> Matrix:
         """Return f on each row for each pair, with scikit-learn's sign and scale."""
@@ -251,8 +261,8 @@ class Estimator(KernelEstimator, ABC):
 
 def fold_class_weight(class_weight: Any, y: Any, weights: Vector) -> Any:
     """Return `class_weight` without the classes that these rows lack, as a fold's may."""
-    labels = np.unique(y[weights > 0]).tolist()
-    if isinstance(class_weight, dict) and all(label in class_weight for label in labels):
+    labels = np.unique(y[weights > 0]).tolist() if isinstance(class_weight, dict) else []
+    if labels and all(label in class_weight for label in labels):
         return {label: class_weight[label] for label in labels}
     return class_weight
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +13,15 @@ from svmqp import machines
 from svmqp.estimators.base import ROWS, Estimator, fold_class_weight
 from svmqp.formulations import KernelDual
 from svmqp.formulations.machine_formulation import MachineFormulation
-from svmqp.solving.pairs import Pair, formulate_pairs, solve_pairs, votes
+from svmqp.solving.pairing import Pair, Pairs, formulate_pairs
+from svmqp.solving.pairs import StoredSolutions, votes
 from svmqp.solving.solution import Solution
 from svmqp.support import inputs
-from svmqp.support.arrays import Index, Matrix, Rows, Vector
+from svmqp.support.arrays import Matrix, Rows, Vector
 from svmqp.support.errors import ConvergenceError, InputError
 from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT
 from svmqp.terms.check.optimal_set import terms_on_margin
+from svmqp.terms.instance import Point
 
 
 class ClassifierEstimator(ClassifierMixin, Estimator):
@@ -43,19 +45,18 @@ class ClassifierEstimator(ClassifierMixin, Estimator):
         inputs.one_of("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
         return X, y
 
-    def _solve(self, X: Rows, y: Any, weights: Vector) -> tuple[Index, Mapping[Pair, Solution]]:
+    def _pose(self, X: Rows, y: Any, weights: Vector) -> Pairs:
         self._machine()  # a bad parameter is no pair's fault
         wanted = fold_class_weight(self.class_weight, y, weights)
         pairs = formulate_pairs(
             self._formulate, X, y, kernel=self.kernel_, sample_weight=weights, class_weight=wanted
         )
         self.classes_, self.class_weight_ = pairs.classes, pairs.class_weights
-        positions = np.where(np.isin(y, pairs.classes), np.searchsorted(pairs.classes, y), -1)
-        return positions, self._solved(solve_pairs, pairs).solutions
+        return pairs
 
-    def _divisor(self, solution: Solution) -> float:
+    def _divisors_of(self, points: dict[Pair, Point]) -> Vector:
         """Return ±1: past two classes, scikit-learn's f is positive for a pair's first class."""
-        return 1.0 if len(self.classes_) == 2 else -1.0
+        return np.full(len(points), 1.0 if len(points) == 1 else -1.0)
 
     def decision_function(self, X: Any) -> Any:
         """Return f for two classes; else each class's votes ("ovr") or each pair's f ("ovo")."""
@@ -154,7 +155,7 @@ class NuSVC(ClassifierEstimator):
     def _machine(self) -> machines.NuSVC:
         return machines.NuSVC(nu=self.nu)
 
-    def _divisor(self, solution: Solution) -> float:
+    def _require_usable(self, solution: Solution) -> None:
         place = "the rows of classes {!r} and {!r}".format(*solution.classes.tolist())
         _refuse_degenerate(solution, place)
         if not (rho := solution.evaluation.values["rho"]) > 0:
@@ -163,7 +164,11 @@ class NuSVC(ClassifierEstimator):
                 "Raise nu, or the time limit if there is one.",
                 solution,
             )
-        return rho * super()._divisor(solution)
+
+    def _divisors_of(self, points: dict[Pair, Point]) -> Vector:
+        machine = self._machine()
+        rho = [machine.values(point.b, math.nan)["rho"] for point in points.values()]
+        return super()._divisors_of(points) * rho
 
 
 class RegressorEstimator(RegressorMixin, Estimator):
@@ -280,10 +285,12 @@ class OneClassSVM(OutlierMixin, Estimator):
     def _validated(self, X: Any, y: Any) -> tuple[Rows, Any]:
         return validate_data(self, X, **ROWS), None
 
-    def _set_attributes(self, solutions: Mapping[Pair, Solution]) -> None:
-        _refuse_degenerate(solutions[0, 1])
-        super()._set_attributes(solutions)
-        answer = solutions[0, 1].evaluation
+    def _require_usable(self, solution: Solution) -> None:
+        _refuse_degenerate(solution)
+
+    def _set_attributes(self, solved: StoredSolutions, points: dict[Pair, Point]) -> None:
+        super()._set_attributes(solved, points)
+        answer = solved[0, 1].evaluation
         self._rounding = answer.rounding_bounds[terms_on_margin(answer)].max(initial=0.0)
         self.offset_ = 0.0 - self.intercept_
 

@@ -97,7 +97,8 @@ class Gram:
         """Call use(row slice, column slice, tile) on each tile, in threads where that pays."""
         cheap_calls = self.thread_safe and not sp.issparse(self.right)
         side = CACHED_TILE if cheap_calls else LARGE_TILE
-        pieces = [(across, self.right[columns[across]]) for across in _slices(len(columns), side)]
+        width = side if upper_only else max(side, side * side // max(len(rows), 1))
+        pieces = [(across, self.right[columns[across]]) for across in _slices(len(columns), width)]
 
         def visit_strip(down: slice) -> None:
             left = self.left[rows[down]]

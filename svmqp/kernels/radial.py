@@ -22,6 +22,7 @@ SAFE_SQUARED_NORM = 64.0
 EXPANSION_UNITS = 64  # rounding errors of ‖x‖² that may be in the expansion
 MANY_REPAIRS = 1 / 16  # of a tile: then all its differences are taken
 NEGLIGIBLE_EXPONENT = -80.0  # solvers stop here, since subnormal numbers are very slow
+FEW_ROWS = 4  # up to here, true differences take less time than preparing an expansion
 FEW_COLUMNS = 16  # up to here, true differences are as fast as repairing an expansion
 
 
@@ -70,7 +71,9 @@ class Radial(Kernel):
             return profile((-self._rate * squared_distances(left, right)).astype(dtype, copy=False))
 
         plain = Gram(A, B, from_differences, nonnegative=True, dtype=dtype)
-        if not self._smooth or sp.issparse(A) or max(len(A), len(B)) * np.finfo(dtype).eps > 1:
+        if not self._smooth or sp.issparse(A) or len(A) <= FEW_ROWS:
+            return plain
+        if max(len(A), len(B)) * np.finfo(dtype).eps > 1:
             return plain
         centre, unit = centre_of(B), math.sqrt(self._rate)
         with np.errstate(over="ignore"):
@@ -207,7 +210,7 @@ class Cauchy(Radial):
 
 def squared_distances(A: Rows, B: Rows) -> Matrix:
     """Return ‖Aᵢ − Bⱼ‖², each with a small relative error however close the rows are."""
-    if not sp.issparse(A) and A.shape[1] <= FEW_COLUMNS:
+    if not sp.issparse(A) and (A.shape[1] <= FEW_COLUMNS or len(A) <= FEW_ROWS):
         return cdist(A, B, "sqeuclidean")
     left, right = (A, B) if sp.issparse(A) else (A - B[0], B - B[0])
     norms = squared_norms(left)[:, None] + squared_norms(right)

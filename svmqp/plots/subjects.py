@@ -13,7 +13,8 @@ from svmqp.data.predictor import FittedPlane
 from svmqp.data.tasks import REGRESSION
 from svmqp.data.training_set import TrainingSet
 from svmqp.formulations import Formulation
-from svmqp.solving.pairs import OneAgainstOne, Pair
+from svmqp.solving.pairing import Pair
+from svmqp.solving.pairs import OneAgainstOne
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import ROUNDING, Index, Mask, Matrix, Vector
 from svmqp.support.errors import InputError, NotApplicableError

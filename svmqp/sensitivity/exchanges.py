@@ -13,11 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from svmqp.support.arrays import Index, Mask, Matrix, Vector
-from svmqp.support.compiled import compiled
+from svmqp.support.compiled import INNER, compiled
 
 NOW, END = 0, 1
-# Only compiled code calls these. An entry from Python takes longer to compile than they do.
-INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 class TableauBasis(NamedTuple):

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from itertools import combinations
+from collections.abc import Mapping
+from dataclasses import dataclass
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from svmqp.formulations.machine_formulation import MachineFormulation
-from svmqp.kernels.given import kernel_for
+from svmqp.solving.answers import TermsAnswer
+from svmqp.solving.batch import StoredPoint, solve_small_pairs
 from svmqp.solving.driver import solve
+from svmqp.solving.pairing import ByPairOfClasses, Pair, Pairs, classes_of_pairs
+from svmqp.solving.settings import Settings
 from svmqp.solving.solution import Solution
-from svmqp.support import inputs, tables
-from svmqp.support.arrays import Index, Matrix, Vector
+from svmqp.support import inputs
+from svmqp.support.arrays import Index, Matrix
 from svmqp.support.errors import ConvergenceError, InputError, NotSeparableError, SvmqpError
+from svmqp.support.monitor import Progress
 from svmqp.support.report import Report, Reported, listing
-from svmqp.support.tables import file_indices
-
-Pair: TypeAlias = tuple[int, int]
+from svmqp.support.threads import numerical_work
+from svmqp.terms.check.extended import evaluate
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,9 +115,15 @@ def votes(f: Matrix, classes: int, break_ties: bool = False) -> Matrix:
 
     `break_ties` adds less than a third of a vote for the summed f, as scikit-learn does.
     """
-    first, second = np.eye(classes)[np.array(np.triu_indices(classes, 1))]
-    wins, confidence = (f > 0) @ second + (f <= 0) @ first, f @ (second - first)
-    return wins + confidence / (3 * (np.abs(confidence) + 1)) if break_ties else wins
+    first, second = classes_of_pairs(classes)
+    lines, size = classes * np.arange(len(f))[:, None], classes * len(f)
+    wins = np.bincount((lines + np.where(f > 0, second, first)).ravel(), minlength=size).astype(
+        float
+    )
+    if break_ties:
+        gains, losses = (np.bincount((lines + k).ravel(), f.ravel(), size) for k in (second, first))
+        wins += (gains - losses) / (3 * (np.abs(gains - losses) + 1))
+    return wins.reshape(len(f), classes)
 
 
 def _summary(s: Solution) -> str:
@@ -123,116 +131,80 @@ def _summary(s: Solution) -> str:
     return f"{s.status}, objective {s.primal_objective:.12g}, gap {s.relative_gap:.1e}, {found}"
 
 
-@dataclass(frozen=True, eq=False)
-class Pairs:
-    """The problems of one against one: `formulations[i, j]` is on the rows `rows[i, j]`."""
+class StoredSolutions(ByPairOfClasses[Solution]):
+    """Each pair's Solution. One that is kept as a point is rebuilt and checked on access."""
 
-    classes: NDArray[Any]
-    class_weights: Vector
-    rows: dict[Pair, Index]
-    formulations: dict[Pair, MachineFormulation]
-    n: int
+    def __init__(self, pairs: Pairs, answers: dict[Pair, Solution | StoredPoint]) -> None:
+        self.pairs, self.answers, self._keys = pairs, answers, answers
+        self._held: WeakValueDictionary[Pair, Solution] = WeakValueDictionary()
 
+    def __getitem__(self, pair: Pair) -> Solution:
+        if isinstance(answer := self.answers[pair], Solution):
+            return answer
+        if (solution := self._held.get(pair)) is None:
+            side = self.pairs.formulation(pair)
+            with numerical_work():
+                found = TermsAnswer(side, evaluate(side.instance, answer.point))
+                solution = self._held[pair] = Solution(found, answer.tol, answer.stages)
+        return solution
 
-def formulate_pairs(
-    formulate: Callable[..., MachineFormulation],
-    X: Any,
-    y: Any,
-    *,
-    kernel: Any = None,
-    sample_weight: Any = None,
-    class_weight: Any = None,
-    extra: Mapping[str, NDArray[Any]] | None = None,
-    whole: bool = False,
-    **options: Any,
-) -> Pairs:
-    """Return a formulation for each pair of classes.
-
-    `formulate` is `partial(Dual, machine)`, `partial(Primal, machine)` or a class such as
-    `KernelDual`. "balanced" counts all classes, and a class with no weight is dropped. Each pair
-    gets its own rows of `extra`. With `whole`, the one problem (0, 1) has all the classes.
-    """
-    tables.require_same_index(X=X, y=y, sample_weight=sample_weight)
-    with tables.naming_rows(X, y, sample_weight):
-        kernel, matrix = kernel_for(X, kernel).read("X", X)
-        labels, classes = inputs.as_classes(y, matrix.shape[0])
-        weights = inputs.as_sample_weights(sample_weight, len(labels))
-    if not weights.any():
-        raise InputError("Every sample weight is zero. Give two classes some weight.")
-    if isinstance(class_weight, Mapping):  # it may name a class that is dropped
-        dropped = np.setdiff1d(classes, labels[weights > 0]).tolist()
-        class_weight = {label: v for label, v in class_weight.items() if label not in dropped}
-    classes = np.unique(labels[weights > 0])
-    if len(classes) < 2:
-        raise InputError("y has one class with any weight. Give rows of two or more classes.")
-    member = labels == classes[:, None]
-    totals = np.array([weights[rows].sum() for rows in member])
-    factors = inputs.class_factors(class_weight, classes.tolist(), totals)
-    if precomputed := kernel.is_precomputed:
-        kernel.gram(matrix, matrix)  # refuses a matrix that is not square
-
-    numbers = range(len(classes))
-    groups = {(0, 1): list(numbers)} if whole else {p: list(p) for p in combinations(numbers, 2)}
-    rows_of = {pair: np.flatnonzero(member[group].any(axis=0)) for pair, group in groups.items()}
-    pairs = Pairs(classes, factors, rows_of, {}, len(labels))
-    index = tables.first_index_of(X, y, sample_weight)
-    for pair, rows in rows_of.items():
-        part = kernel.restrict(matrix, rows), labels[rows]
-        own_index = None if index is None else index[rows]
-        options["class_weight"] = class_weight
-        if class_weight is not None and len(classes) > 2:
-            options["class_weight"] = {classes.item(k): factors[k] for k in groups[pair]}
-        if extra:
-            options["extra"] = {name: values[rows] for name, values in extra.items()}
-        try:
-            with tables.naming_rows(index=own_index):
-                side = formulate(*part, kernel=kernel, sample_weight=weights[rows], **options)
-        except InputError as error:
-            raise _naming(error, pairs, pair) from None
-        named = replace(
-            side.instance,
-            index=own_index,
-            columns=None if precomputed else tables.column_names(X) or file_indices(X),
-            label=tables.series_name(y),
-        )
-        pairs.formulations[pair] = side.on(named)
-    return pairs
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.pairs, self.answers)
 
 
 def solve_pairs(pairs: Pairs, **options: Any) -> OneAgainstOne:
-    """Solve each pair, with the `options` of `solve`. An error names its pair.
+    """Return every pair's Solution, found with the `options` of `solve`. An error names its pair.
 
     A ConvergenceError comes after all pairs are tried. It carries a OneAgainstOne of the best
     attempts, if each pair has one. A NotSeparableError's witness runs over all the rows.
     """
-    solutions, failures = {}, []
-    for pair, formulation in pairs.formulations.items():
-        try:
-            solutions[pair] = solve(formulation, **options)
-        except ConvergenceError as error:
-            failures.append(_naming(error, pairs, pair))
-            if error.solution is None:
+
+    def whole(solutions: StoredSolutions) -> OneAgainstOne:
+        return OneAgainstOne(pairs.classes, pairs.rows, dict(solutions), pairs.n)
+
+    try:
+        return whole(solve_and_store(pairs, **options))
+    except ConvergenceError as error:
+        if isinstance(error.solution, StoredSolutions):
+            error.solution = whole(error.solution)
+        raise
+
+
+def solve_and_store(
+    pairs: Pairs, *, progress: bool | None = None, **options: Any
+) -> StoredSolutions:
+    """Return what `solve_pairs` finds, but make no Solution of a pair until it is asked for.
+
+    Small pairs are solved together in compiled code, and the rest by `solve`.
+    """
+    settings, failures = Settings.validated(**options), []
+    answers: dict[Pair, Any] = dict.fromkeys(pairs.rows)
+    is_one = len(answers) == 1  # then the bar of `solve` says more
+    with Progress(progress, "pairs", len(answers)) as bar:
+        answers |= solve_small_pairs(pairs, settings, bar)
+        for pair in [pair for pair, answer in answers.items() if answer is None]:
+            side = pairs.formulation(pair)
+            try:
+                answers[pair] = solve(side, progress=progress if is_one else False, **options)
+            except ConvergenceError as error:
+                failures.append(pairs.named(error, pair))
+                if error.solution is None:
+                    raise
+                answers[pair] = error.solution
+            except NotSeparableError as error:
+                witness, error.witness = error.witness, np.zeros(pairs.n)
+                error.witness[pairs.rows[pair]] = witness
+                if len(witness) < pairs.n:
+                    error.args = (
+                        f"{error} Rows are numbered within the pair, except in .witness.",
+                    )
+                raise pairs.named(error, pair) from None
+            except SvmqpError as error:  # a machine without terms is only posed when it is solved
+                pairs.named(error, pair)
                 raise
-            solutions[pair] = error.solution
-        except NotSeparableError as error:
-            witness, error.witness = error.witness, np.zeros(pairs.n)
-            error.witness[pairs.rows[pair]] = witness
-            if len(witness) < pairs.n:
-                error.args = (f"{error} Rows are numbered within the pair, except in .witness.",)
-            raise _naming(error, pairs, pair) from None
-        except SvmqpError as error:  # a machine without terms is only posed when it is solved
-            _naming(error, pairs, pair)
-            raise
-    result = OneAgainstOne(pairs.classes, pairs.rows, solutions, pairs.n)
+            bar.advance(not is_one)
+    result = StoredSolutions(pairs, answers)
     if failures:
         count = f"{len(failures)} pairs did not pass. " if len(failures) > 1 else ""
         raise ConvergenceError(f"{count}{failures[0]}", result)
     return result
-
-
-def _naming(error: SvmqpError, pairs: Pairs, pair: Pair) -> SvmqpError:
-    """Return the error, with its pair in front if there are several."""
-    if len(pairs.rows) > 1:
-        first, second = pairs.classes[list(pair)].tolist()
-        error.args = (f"Among the rows of classes {first!r} and {second!r}: {error}",)
-    return error

@@ -8,7 +8,13 @@ from typing import Any
 
 from numba import int64, njit
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
+
+from svmqp.support.arrays import Index, Vector
+from svmqp.support.monitor import announce
+
+# For a function that only compiled code calls: its entry from Python is slow to compile.
+INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 class _OptionalCache(FunctionCache):
@@ -16,9 +22,12 @@ class _OptionalCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(OSError):
-            return super().load_overload(signature, context)
+            if (found := super().load_overload(signature, context)) is not None:
+                return found
+        announce("compiling, which is needed once after installing")
 
     def save_overload(self, signature: Any, result: Any) -> None:
+        announce("")
         with suppress(OSError):
             super().save_overload(signature, result)
 
@@ -35,7 +44,26 @@ def compiled(**options: Any) -> Callable[[Any], Any]:
     return decorate
 
 
+def is_compiled(function: Any) -> bool:
+    """Return whether a `compiled` function is in memory or on disk, so that it runs at once."""
+    with suppress(OSError, AttributeError):  # there is no cache
+        return bool(function.signatures or function._cache._cache_file._load_index())
+    return False
+
+
 inlined = njit(inline="always", error_model="numpy")
+shared = register_jitable  # a plain function that compiled code may call too
+
+
+@compiled(**INNER)
+def group_sum(values: Vector, group: Index, g: int) -> float:
+    """Return the sum of the values in group g, with its rounding errors carried along (Knuth)."""
+    total, lost = 0.0, 0.0
+    for k in range(len(values)):
+        if group[k] == g:
+            before, total = total, total + values[k]
+            lost += (before - (total - (total - before))) + (values[k] - (total - before))
+    return total + lost
 
 
 @intrinsic

@@ -6,6 +6,7 @@ import math
 import sys
 import time
 from collections import Counter
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +15,8 @@ from tqdm import tqdm
 from svmqp.support.errors import InputError
 
 PATIENCE_SECONDS = 2.0
+
+_innermost: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,22 @@ class Progress:
             )
 
     def __enter__(self) -> Self:
+        self._token = _innermost.set(self if self._shown else _innermost.get())
         return self
 
     def __exit__(self, *exception: object) -> None:
+        _innermost.reset(self._token)
         if self._bar is not None:
             self._bar.close()
+
+
+def announce(text: str) -> None:
+    """Show this text at once beside the bar of the work under way, if that has a bar."""
+    if (progress := _innermost.get()) is not None:
+        progress.note, progress._due = text, 0.0
+        progress.advance(0)
+        if progress._bar is not None:
+            progress._bar.refresh()
 
 
 def _is_interactive() -> bool:

@@ -55,12 +55,16 @@ class Instance(TrainingSet):
                 f"{machine.title} has no use for extra or unlabelled. Leave them out, or write a "
                 "machine of your own."
             )
-        with tables.naming_rows(index=data.index):
-            _require_moderate_costs(data)
-        is_balanced = data.has_terms and intercept == "free"
+        return data.fully_validated()
+
+    def fully_validated(self) -> Instance:
+        """Return what `validated` does, after testing the costs and the kernel on the rows too."""
+        with tables.naming_rows(index=self.index):
+            _require_moderate_costs(self)
+        is_balanced = self.has_terms and self.intercept == "free"
         if is_balanced:
-            is_balanced = not np.sum(machine.sums(data.sample.take(data.included)))
-        return data.with_tested_kernel(is_balanced).validated()
+            is_balanced = not np.sum(self.machine.sums(self.sample.take(self.included)))
+        return self.with_tested_kernel(is_balanced).validated()
 
     def validated(self) -> Instance:
         """Return this instance, or raise InputError if its machine cannot be posed on its rows."""

@@ -12,7 +12,7 @@ from pytest import approx
 
 import svmqp
 from svmqp.estimators import SVC
-from svmqp.solving.pairs import formulate_pairs
+from svmqp.solving.pairing import formulate_pairs
 
 X, Y, F = np.array([[0.0], [1], [3], [4]]), [0, 0, 1, 1], [-2, -1, 1, 2]
 NAMES = ["first", "second", "third", "fourth"]

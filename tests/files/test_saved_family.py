@@ -12,7 +12,8 @@ from numpy.testing import assert_array_equal
 import svmqp
 from svmqp import machines
 from svmqp.files.saved.writing import save_pairs
-from svmqp.solving.pairs import formulate_pairs, solve_pairs
+from svmqp.solving.pairing import formulate_pairs
+from svmqp.solving.pairs import solve_pairs
 
 X = np.random.default_rng(0).normal(size=(24, 2))
 Y = np.tile(["c", "a", "unweighted", "b"], 6)

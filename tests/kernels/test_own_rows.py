@@ -12,7 +12,8 @@ from pytest import approx
 import svmqp
 from svmqp import machines
 from svmqp.estimators import SVC, SVR, OneClassSVM
-from svmqp.solving.pairs import formulate_pairs, solve_pairs
+from svmqp.solving.pairing import formulate_pairs
+from svmqp.solving.pairs import solve_pairs
 
 X, Y, F = np.array([[0.0], [1], [3], [4]]), [0, 0, 1, 1], [-2, -1, 1, 2]
 WORDS = ["b", "ab", "aaab", "aaaab"]

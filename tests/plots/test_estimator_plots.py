@@ -14,7 +14,8 @@ from support import blobs
 import svmqp
 from svmqp import estimators, plots
 from svmqp.plots.style import palette
-from svmqp.solving.pairs import formulate_pairs, solve_pairs
+from svmqp.solving.pairing import formulate_pairs
+from svmqp.solving.pairs import solve_pairs
 
 pytestmark = [pytest.mark.usefixtures("close_figures"), pytest.mark.filterwarnings("error")]
 

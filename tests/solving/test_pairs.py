@@ -10,7 +10,8 @@ from sklearn.datasets import load_iris
 
 import svmqp
 from svmqp.machines import CSVC, NuSVC
-from svmqp.solving.pairs import formulate_pairs, solve_pairs, votes
+from svmqp.solving.pairing import formulate_pairs
+from svmqp.solving.pairs import solve_pairs, votes
 
 X, y = (part[::3] for part in load_iris(return_X_y=True))
 

@@ -17,7 +17,8 @@ from svmqp.files.libsvm.rows import first_index
 from svmqp.kernels import Gaussian, Linear, Polynomial
 from svmqp.machines.base import needs_diagonal
 from svmqp.oracle.certify import require_plain_solution
-from svmqp.solving.pairs import OneAgainstOne, Pair
+from svmqp.solving.pairing import Pair
+from svmqp.solving.pairs import OneAgainstOne
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import EPS, Index, Rows, Vector
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError

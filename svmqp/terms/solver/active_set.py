@@ -7,13 +7,15 @@ regular: along a direction of zero curvature, a bound ends the long step.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from scipy.linalg import lapack
 
 from svmqp.support.arrays import EPS, Index, Matrix, Vector
-from svmqp.support.compiled import compiled
+from svmqp.support.compiled import INNER, compiled, group_sum, shared
 from svmqp.terms.solver import smo
-from svmqp.terms.solver.smo import CALL_WORK, ROW_WORK, Block
+from svmqp.terms.solver.smo import CHUNK, ROW_WORK, Block
 
 JITTER, JITTER_MEMBERS = 16 * EPS, 256  # of the diagonal; with more members it grows like a root
 NEWCOMERS = 8  # one violator joins for every so many members
@@ -23,39 +25,109 @@ CONTRACTION = 0.5  # refinement goes on while each step shrinks the error this m
 
 def pivot(block: Block, target: Vector, sums: Vector, budget: float) -> None:
     """Run the active-set method on the block in place, to rounding level or the budget's end."""
-    Q, beta, group, first = block.Q, block.beta, block.group, _first_members(block)
-    size, members, scale = len(first), np.zeros(len(beta), np.intp), float(Q.diagonal().max())
-    members[:size], lift = first, scale / size
-    jitter, b = JITTER * scale * np.sqrt(max(size, JITTER_MEMBERS)), block.b
+    terms, first, b = len(block.beta), _first_members(block), block.b
+    size, members, scale = len(first), np.zeros(terms, np.intp), float(block.Q.diagonal().max())
+    members[:size], lift, jitter = first, scale / size, jitter_for(scale, size)
     if (U := _factor(block, first, lift, jitter)) is None:
         return
-    work, error, fresh = 0.0, np.inf, False
-    while work < budget and not block.monitor.out_of_time:
-        before, db, deficits = beta.copy(), np.zeros(block.groups), sums - block.totals()
-        box = block.lower, block.upper
-        size, steps = newton(
-            U, members, size, block.slopes - b[group], beta, *box, group, deficits, db
+    problem = block.Q, block.slopes, block.beta, block.lower, block.upper, block.group, target, sums
+    while budget > 0 and not block.monitor.out_of_time:
+        if size == len(U):
+            U = np.pad(U, (0, min(int(HEADROOM * size) + 2, terms) - size))
+        size, steps, work, is_done = settle(
+            U, members, size, lift, jitter, *problem, b, min(budget, CHUNK)
         )
-        smo.subtract_rows(block.slopes, Q, beta - before)
         block.monitor.count_step(steps, "active-set")
-        work, b = work + CALL_WORK + steps * change_work(size) + ROW_WORK * size * len(beta), b + db
-        gradient = block.slopes - b[group]
-        previous, error = error, np.abs(gradient[members[:size]]).max()
-        noise = EPS * (np.abs(target).max() + np.abs(b).max() + np.linalg.norm(beta) * scale)
-        violations = np.maximum(gradient * (beta < block.upper), -gradient * (beta > block.lower))
-        violations[members[:size]] = 0
-        if len(joining := np.flatnonzero(violations > 2 * max(error, noise))):
-            joining = joining[np.argsort(-violations[joining])[: 2 + size // NEWCOMERS]]
-            if (needed := size + len(joining)) > len(U):
-                U = np.pad(U, (0, min(int(HEADROOM * needed), len(beta)) - len(U)))
-            members[size:needed] = joining
-            append(U, Q, members, size, len(joining), group, lift, jitter)
-            work += len(joining) * change_work(size) / 3
-            size, error, fresh = needed, np.inf, False
+        budget = 0 if is_done else budget - work
+
+
+@shared
+def jitter_for(scale: float, members: int) -> float:
+    """Return the jitter for so many members, where Q's diagonal is at most `scale`."""
+    return JITTER * scale * math.sqrt(max(members, JITTER_MEMBERS))
+
+
+@compiled()
+def settle(
+    U: Matrix,
+    members: Index,
+    size: int,
+    lift: float,
+    jitter: float,
+    Q: Matrix,
+    slopes: Vector,
+    beta: Vector,
+    lower: Vector,
+    upper: Vector,
+    group: Index,
+    target: Vector,
+    sums: Vector,
+    b: Vector,
+    budget: float,
+) -> tuple[int, int, float, bool]:
+    """Alternate Newton steps on the members with letting violators join, all in place.
+
+    Return the number of members, the steps, the work, and whether rounding level was reached. It
+    stops sooner if the budget ends or U is full.
+    """
+    n, count, work, error, is_fresh = len(beta), 0, 0.0, np.inf, False
+    gradient, change, deficits, db = np.empty(n), np.empty(n), np.empty(len(b)), np.empty(len(b))
+    while work < budget or error < np.inf:
+        for k in range(n):
+            gradient[k], change[k] = slopes[k] - b[group[k]], beta[k]
+        for g in range(len(b)):
+            deficits[g] = sums[g] - group_sum(beta, group, g)
+        size, steps = newton(U, members, size, gradient, beta, lower, upper, group, deficits, db)
+        count, work = count + steps, work + steps * change_work(size) + ROW_WORK * size * n
+        level, norm, scale = 0.0, 0.0, 0.0
+        for g in range(len(b)):
+            b[g] += db[g]
+        for k in range(n):
+            change[k], norm = beta[k] - change[k], norm + beta[k] * beta[k]
+            level, scale = max(level, abs(target[k]) + abs(b[group[k]])), max(scale, Q[k, k])
+        smo.subtract_rows(slopes, Q, change)
+        previous, error, noise = error, 0.0, EPS * (level + math.sqrt(norm) * scale)
+        for k in range(n):  # from here on, `gradient` holds the violations of the others
+            slope = slopes[k] - b[group[k]]
+            gradient[k] = max(slope * (beta[k] < upper[k]), -slope * (beta[k] > lower[k]))
+        for term in members[:size]:
+            error, gradient[term] = max(error, abs(slopes[term] - b[group[term]])), 0.0
+        joining = _worst(gradient, 2 * max(error, noise), members[size:][: 2 + size // NEWCOMERS])
+        if joining and size == len(U):
+            break
+        if joining := min(joining, len(U) - size):
+            append(U, Q, members, size, joining, group, lift, jitter)
+            work += joining * change_work(size) / 3
+            size, error, is_fresh = size + joining, np.inf, False
         elif steps == 1 and not noise < error < CONTRACTION * previous:
-            if fresh:
-                return
-            block.slopes[:], error, fresh = target - Q @ beta, np.inf, True
+            if is_fresh:
+                return size, count, work, True
+            _refresh(slopes, target, Q, beta)
+            error, is_fresh, work = np.inf, True, min(work, budget - 1)
+    return size, count, work, False
+
+
+@compiled(**INNER)
+def _worst(violations: Vector, least: float, found: Index) -> int:
+    """Write the places of the largest violations above `least` to `found`, and return how many."""
+    count = 0
+    for k in range(len(violations) if len(found) else 0):
+        if violations[k] > (least if count < len(found) else violations[found[-1]]):
+            place, count = min(count, len(found) - 1), min(count + 1, len(found))
+            while place and violations[found[place - 1]] < violations[k]:
+                found[place], place = found[place - 1], place - 1
+            found[place] = k
+    return count
+
+
+@compiled(fastmath=True, **INNER)
+def _refresh(slopes: Vector, target: Vector, Q: Matrix, beta: Vector) -> None:
+    """Set slopes = t − Qβ, free of the rounding that the steps have piled up."""
+    for i in range(len(beta)):
+        row, total = Q[i], 0.0
+        for k in range(len(beta)):
+            total += row[k] * beta[k]
+        slopes[i] = target[i] - total
 
 
 def _first_members(block: Block) -> Index:
@@ -76,7 +148,7 @@ def _factor(block: Block, members: Index, lift: float, jitter: float) -> Matrix 
     return None if failed else factor.T
 
 
-@compiled(fastmath={"contract", "reassoc"})
+@compiled(fastmath={"contract", "reassoc"}, **INNER)
 def newton(
     U: Matrix,
     members: Index,
@@ -128,7 +200,7 @@ def newton(
             members[k] = members[k + 1]
 
 
-@compiled(fastmath=True)
+@compiled(fastmath=True, **INNER)
 def _step(U: Matrix, size: int, halves: Matrix, deficits: Vector, db: Vector) -> Vector:
     """Return Newton's δβ and write δb to `db`. The rows of `halves` are U⁻ᵀ·(E, gradient).
 
@@ -153,7 +225,7 @@ def _step(U: Matrix, size: int, halves: Matrix, deficits: Vector, db: Vector) ->
     return step
 
 
-@compiled(fastmath=True)
+@compiled(fastmath=True, **INNER)
 def append(
     U: Matrix,
     Q: Matrix,
@@ -183,7 +255,7 @@ def append(
             U[k, size + c] = column[k]
 
 
-@compiled(fastmath=True)
+@compiled(fastmath=True, **INNER)
 def _remove(U: Matrix, size: int, place: int, carried: Matrix) -> None:
     """Drop a column, and rotate U back to a triangle. U⁻ᵀ·x is kept for the rows of `carried`."""
     for i in range(size):
@@ -206,7 +278,7 @@ def _remove(U: Matrix, size: int, place: int, carried: Matrix) -> None:
             )
 
 
-@compiled(fastmath=True)
+@compiled(fastmath=True, **INNER)
 def _forward(U: Matrix, size: int, right: Matrix) -> None:
     """Solve Uᵀx = r in place, for each row r of `right`."""
     for i in range(size):
@@ -218,7 +290,7 @@ def _forward(U: Matrix, size: int, right: Matrix) -> None:
                 rest[k] -= value * row[k]
 
 
-@compiled(fastmath=True)
+@compiled(fastmath=True, **INNER)
 def _backward(U: Matrix, size: int, x: Vector) -> None:
     """Overwrite x with U⁻¹x."""
     for i in range(size - 1, -1, -1):
@@ -233,6 +305,7 @@ def factor_work(members: int) -> float:
     return members**3 / 130 + 8.0 * members**2
 
 
+@shared
 def change_work(members: int) -> float:
     """Return the predicted work of updating the factor for one member."""
     return 1000 + 0.3 * members**2

@@ -15,7 +15,7 @@ from itertools import pairwise
 import numpy as np
 
 from svmqp.support.arrays import Index, Mask, Matrix, Vector
-from svmqp.support.compiled import bits_of, compiled, inlined
+from svmqp.support.compiled import INNER, bits_of, compiled, inlined, shared
 from svmqp.support.monitor import Monitor
 from svmqp.terms.form import middle
 
@@ -126,6 +126,7 @@ class Block:
         return work
 
 
+@shared
 def step_work(terms: int) -> float:
     """Return the predicted work of one SMO step on so many terms."""
     return 100 + 1.2 * terms
@@ -183,7 +184,7 @@ def climb(
     return step
 
 
-@compiled(fastmath=True)
+@compiled(fastmath=True, **INNER)
 def _steepest(slopes: Vector, may_rise: Vector, baseline: float) -> int:
     """Return the index of the greatest slope above `baseline` among the terms that may rise."""
     best = 0
@@ -192,7 +193,7 @@ def _steepest(slopes: Vector, may_rise: Vector, baseline: float) -> int:
     return best & PLACES
 
 
-@compiled(fastmath=True)
+@compiled(fastmath=True, **INNER)
 def _partner(
     slopes: Vector,
     may_fall: Vector,
@@ -217,7 +218,7 @@ def _ranked(score: float, place: int) -> int:
     return (bits_of(score) & ~PLACES) | place
 
 
-@compiled(fastmath=True)
+@compiled(fastmath=True, **INNER)
 def _shift(slopes: Vector, move: float, row: Vector, other: Vector) -> None:
     """Update the slopes for a step: slopes −= move·(row − other)."""
     for k in range(len(slopes)):

@@ -1,0 +1,104 @@
+"""Time the estimators beside scikit-learn's, on one thread: python benchmarks/estimators.py [PART ...]
+
+The parts are "fit", "others", "predict", "text" and "first".
+"""
+
+import os
+import sys
+import time
+import warnings
+from statistics import geometric_mean
+
+import numpy as np
+import pandas as pd
+from problems import load
+from sklearn import datasets, svm
+from sklearn.preprocessing import scale
+from threadpoolctl import threadpool_limits
+
+from svmqp import estimators
+
+
+def seconds(work, *arguments, total=0.5):
+    """Return the least processor time of one call, out of as many as fit in `total` seconds."""
+    times = []
+    while sum(times) < total or (len(times) < 3 and sum(times) < 10 * total):
+        start = time.process_time()
+        with warnings.catch_warnings(action="ignore"):
+            work(*arguments)
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def table(title, peer, lines):
+    """Print our time and the peer's for each (name, ours, theirs)."""
+    print(f"\n| {title} | svmqp | {peer} | Ratio |\n|---|---|---|---|")
+    ratios = []
+    for name, ours, theirs in lines:
+        ratios.append(ours / theirs)
+        print(
+            f"| {name} | {1e3 * ours:,.2f} ms | {1e3 * theirs:,.2f} ms | {ratios[-1]:.1f} |",
+            flush=True,
+        )
+    print(f"| Geometric mean | | | {geometric_mean(ratios):.1f} |")
+
+
+def letters(rows):
+    frame = pd.read_csv(os.path.join(os.environ["SVMQP_DATA"], "letterdata.csv"))[:rows]
+    return frame.drop(columns="letter").to_numpy(float), frame["letter"].to_numpy(str)
+
+
+def tables():
+    for name in ("iris", "wine", "breast_cancer", "digits"):
+        X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+        yield name.replace("_", " "), X, y
+    yield "8,000 letters", *letters(8000)
+
+
+def both(kind, X, y, **parameters):
+    """Return our seconds to fit, and scikit-learn's."""
+    return [seconds(getattr(module, kind)(**parameters).fit, X, y) for module in (estimators, svm)]
+
+
+def fit():
+    for title, prepare in (("`SVC(C=10)`, standardised", scale), ("As they are", np.asarray)):
+        lines = ((name, *both("SVC", prepare(X), y, C=10)) for name, X, y in tables())
+        table(title, "scikit-learn", lines)
+
+
+def others():
+    X, y = np.random.default_rng(0).normal(size=(150, 5)), np.arange(150) % 50
+    diabetes, targets = map(scale, datasets.load_diabetes(return_X_y=True))
+    digits, labels = datasets.load_digits(return_X_y=True)
+    segment = load("segment.scale", None)
+    cases = [
+        ("150 rows in 50 classes", "SVC", X, y, {"C": 10}),
+        ("Digits, `NuSVC`", "NuSVC", digits, labels, {"nu": 0.2}),
+        ("Digits, linear", "SVC", digits / 16, labels, {"kernel": "linear"}),
+        ("Digits, cubic", "SVC", digits, labels, {"kernel": "poly"}),
+        ("segment.scale, C = 1000", "SVC", segment.dense, segment.targets, {"C": 1000}),
+        ("segment.scale, C = 0.01", "SVC", segment.dense, segment.targets, {"C": 0.01}),
+        ("Diabetes, `SVR`", "SVR", diabetes, targets, {}),
+        ("Diabetes, `NuSVR`", "NuSVR", diabetes, targets, {}),
+        ("Diabetes, `OneClassSVM`", "OneClassSVM", diabetes, None, {}),
+    ]
+    lines = ((name, *both(kind, X, y, **given)) for name, kind, X, y, given in cases)
+    table("Other fits", "scikit-learn", lines)
+
+
+def predict():
+    for title, count in (("Predicting one row", 1), ("Predicting every row", None)):
+        lines = []
+        for name, X, y in tables():
+            models = [module.SVC(C=10).fit(X := scale(X), y) for module in (estimators, svm)]
+            lines.append((name, *(seconds(model.predict, X[:count]) for model in models)))
+        table(title, "scikit-learn", lines)
+
+
+PARTS = {"fit": fit, "others": others, "predict": predict}
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        estimators.SVC().fit(*letters(2000))  # load, or compile, the compiled code
+        for part in sys.argv[1:] or PARTS:
+            PARTS[part]()
