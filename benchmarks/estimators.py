@@ -1,4 +1,4 @@
-"""Time the estimators beside scikit-learn's, on one thread: python benchmarks/estimators.py [PART ...]
+"""Time the estimators on one thread: python benchmarks/estimators.py [PART ...]
 
 The parts are "fit", "others", "predict", "text" and "first".
 """

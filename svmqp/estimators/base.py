@@ -129,6 +129,13 @@ class KernelEstimator(BaseEstimator):
         """Return validated rows to predict on."""
         if not hasattr(self, "n_features_in_"):  # the rows are objects, which the kernel reads
             return self._first_instance().new_rows(X)
+        is_plain = type(X) is np.ndarray and X.dtype == float and X.size > 0
+        if (
+            is_plain
+            and X.shape[1:] == (self.n_features_in_,)
+            and not hasattr(self, "feature_names_in_")
+        ):
+            return inputs.as_rows("X", X)  # scikit-learn would find nothing, and take long
         return inputs.as_rows("X", validate_data(self, _without_nulls(X), reset=False, **ROWS))
 
     def _first_instance(self) -> Instance:

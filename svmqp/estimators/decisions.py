@@ -66,10 +66,12 @@ class Decisions:
         kernel, classes = self.pairs.kernel, self.pairs.rows.classes
         if self.W is not None:
             return kernel.explicit_features(Z) @ self.W
-        K = kernel.against(Z, self.pairs.X, self.support)
+        K = kernel.gram(Z, self.pairs.X).block(None, self.support)
+        if classes == 2:
+            return K @ self.table
         by_class = np.empty((classes, len(K), classes - 1))
         for c in range(classes):
             own = slice(self.starts[c], self.starts[c + 1])
-            np.dot(K[:, own], self.table[own], out=by_class[c])
+            np.matmul(K[:, own], self.table[own], out=by_class[c])
         first, second = classes_of_pairs(classes)
         return (by_class[first, :, second - 1] + by_class[second, :, first]).T

@@ -100,12 +100,6 @@ class Kernel(ABC):
     def gram(self, A: Rows, B: Rows) -> Gram:
         """Return K(A, B) as a lazy matrix, whose entries are computed when they are used."""
 
-    def against(self, Z: Rows, X: Rows, columns: Index) -> Matrix:
-        """Return K(Z, X)[:, columns], for new rows Z and training rows X."""
-        if self.has_exact_values and len(columns):  # the other rows need not be prepared
-            return self.gram(Z, X[columns]).block()
-        return self.gram(Z, X).block(None, columns)
-
     def diagonal(self, X: Rows) -> Vector:
         """Return K(xᵢ, xᵢ) for each row."""
         gram, n = self.gram(X, X), X.shape[0]

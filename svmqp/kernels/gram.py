@@ -98,10 +98,12 @@ class Gram:
         cheap_calls = self.thread_safe and not sp.issparse(self.right)
         side = CACHED_TILE if cheap_calls else LARGE_TILE
         width = side if upper_only else max(side, side * side // max(len(rows), 1))
-        pieces = [(across, self.right[columns[across]]) for across in _slices(len(columns), width)]
+        pieces = [
+            (across, _rows(self.right, columns[across])) for across in _slices(len(columns), width)
+        ]
 
         def visit_strip(down: slice) -> None:
-            left = self.left[rows[down]]
+            left = _rows(self.left, rows[down])
             with np.errstate(all="ignore"):
                 for across, right in pieces:
                     if not upper_only or across.start >= down.start:
@@ -129,6 +131,11 @@ def compact(A: Rows, B: Rows) -> tuple[Rows, Rows]:
     convert = dense if fill > DENSE_FILL else sp.csr_array
     left = convert(A[:, columns])
     return left, left if same else convert(B[:, columns])
+
+
+def _rows(matrix: Rows, places: Index) -> Rows:
+    """Return matrix[places]. For an array, `take` is several times faster."""
+    return matrix.take(places, axis=0) if type(matrix) is np.ndarray else matrix[places]
 
 
 def _slices(length: int, step: int) -> list[slice]:

@@ -53,7 +53,7 @@ def solve_small_pairs(pairs: Pairs, settings: Settings, bar: Progress) -> dict[P
     if not (pairs.kernel.has_exact_values and data.intercept == "free"):
         return {}
     bands = Bands(pairs)
-    if not bands.jobs or not repays("svmqp.terms.solver.batch.solve_all", bands.seconds_by_solve):
+    if not bands.jobs or not repays("svmqp.terms.check.batch.check_all", bands.seconds_by_solve):
         return {}
 
     def run(job: tuple[int, int]) -> dict[Pair, StoredPoint]:
@@ -197,6 +197,4 @@ def solve_together(
     own = np.where(totals == batch.upper[merged], upper, shares * totals)
     beta[live] = np.where(totals == batch.lower[merged], lower, own)
     by_row = beta.reshape(-1, len(sample))
-    return list(
-        zip([by_row[:, part] for part in parts], b, steps.tolist(), needed.tolist(), strict=True)
-    )
+    return list(zip([by_row[:, part] for part in parts], b, steps, needed.tolist(), strict=True))

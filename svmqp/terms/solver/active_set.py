@@ -20,31 +20,35 @@ from svmqp.terms.solver.smo import CHUNK, ROW_WORK, Block
 JITTER, JITTER_MEMBERS = 16 * EPS, 256  # of the diagonal; with more members it grows like a root
 NEWCOMERS = 8  # one violator joins for every so many members
 HEADROOM = 1.25  # by which the factor's array grows when it is full
+DEPENDENT = 16.0  # a member whose pivot is within so many jitters depends on the others
 CONTRACTION = 0.5  # refinement goes on while each step shrinks the error this much
 
 
-def pivot(block: Block, target: Vector, sums: Vector, budget: float) -> None:
-    """Run the active-set method on the block in place, to rounding level or the budget's end."""
-    terms, first, b = len(block.beta), _first_members(block), block.b
+def pivot(block: Block, target: Vector, sums: Vector, budget: float) -> bool:
+    """Run the active-set method on the block in place, to rounding level or the budget's end.
+
+    Return whether it reached an optimum whose members are linearly independent.
+    """
+    terms, b = len(block.beta), block.b
+    first = _first_members(block, b)
     size, members, scale = len(first), np.zeros(terms, np.intp), float(block.Q.diagonal().max())
-    members[:size], lift, jitter = first, scale / size, jitter_for(scale, size)
+    members[:size], lift = first, scale / size
+    jitter = JITTER * scale * math.sqrt(max(size, JITTER_MEMBERS))
     if (U := _factor(block, first, lift, jitter)) is None:
-        return
+        return False
     problem = block.Q, block.slopes, block.beta, block.lower, block.upper, block.group, target, sums
     while budget > 0 and not block.monitor.out_of_time:
-        if size == len(U):
-            U = np.pad(U, (0, min(int(HEADROOM * size) + 2, terms) - size))
         size, steps, work, is_done = settle(
             U, members, size, lift, jitter, *problem, b, min(budget, CHUNK)
         )
         block.monitor.count_step(steps, "active-set")
-        budget = 0 if is_done else budget - work
-
-
-@shared
-def jitter_for(scale: float, members: int) -> float:
-    """Return the jitter for so many members, where Q's diagonal is at most `scale`."""
-    return JITTER * scale * math.sqrt(max(members, JITTER_MEMBERS))
+        if is_done:
+            return bool(U.diagonal()[:size].min() ** 2 > DEPENDENT * jitter)
+        if size == len(U):
+            U, full = np.zeros((min(int(HEADROOM * size) + NEWCOMERS, terms),) * 2), U
+            U[:size, :size] = full
+        budget -= work
+    return False
 
 
 @compiled()
@@ -72,7 +76,7 @@ def settle(
     """
     n, count, work, error, is_fresh = len(beta), 0, 0.0, np.inf, False
     gradient, change, deficits, db = np.empty(n), np.empty(n), np.empty(len(b)), np.empty(len(b))
-    while work < budget or error < np.inf:
+    while True:
         for k in range(n):
             gradient[k], change[k] = slopes[k] - b[group[k]], beta[k]
         for g in range(len(b)):
@@ -94,17 +98,19 @@ def settle(
             error, gradient[term] = max(error, abs(slopes[term] - b[group[term]])), 0.0
         joining = _worst(gradient, 2 * max(error, noise), members[size:][: 2 + size // NEWCOMERS])
         if joining and size == len(U):
-            break
-        if joining := min(joining, len(U) - size):
+            return size, count, work, False
+        if joining:
+            joining = min(joining, len(U) - size)
             append(U, Q, members, size, joining, group, lift, jitter)
             work += joining * change_work(size) / 3
             size, error, is_fresh = size + joining, np.inf, False
+            if work > budget:
+                return size, count, work, False
         elif steps == 1 and not noise < error < CONTRACTION * previous:
             if is_fresh:
                 return size, count, work, True
             _refresh(slopes, target, Q, beta)
-            error, is_fresh, work = np.inf, True, min(work, budget - 1)
-    return size, count, work, False
+            error, is_fresh = np.inf, True
 
 
 @compiled(**INNER)
@@ -130,20 +136,20 @@ def _refresh(slopes: Vector, target: Vector, Q: Matrix, beta: Vector) -> None:
         slopes[i] = target[i] - total
 
 
-def _first_members(block: Block) -> Index:
+def _first_members(block: Block, b: Vector) -> Index:
     """Return the free terms, and for each group without one, the term whose slope is nearest b."""
-    free, distance = np.flatnonzero(block.free), np.abs(block.slopes - block.b[block.group])
-    loose = set(range(block.groups)) - set(block.group[free].tolist())
-    return np.array(
-        [*free, *(np.where(block.group == g, distance, np.inf).argmin() for g in loose)]
-    )
+    members = block.free.nonzero()[0]
+    for g in set(range(block.groups)) - set(block.group[members].tolist()):
+        distance = np.where(block.group == g, np.abs(block.slopes - b[g]), np.inf)
+        members = np.append(members, distance.argmin())
+    return members
 
 
 def _factor(block: Block, members: Index, lift: float, jitter: float) -> Matrix | None:
     """Return U for these members, or None if the factorisation fails."""
     square, group = smo.gather(block.Q, members), block.group[members]
     square += lift if block.groups == 1 else lift * (group[:, None] == group)
-    square[np.diag_indices_from(square)] += jitter
+    square.flat[:: len(square) + 1] += jitter
     factor, failed = lapack.dpotrf(square.T, lower=True, overwrite_a=True, clean=False)
     return None if failed else factor.T
 

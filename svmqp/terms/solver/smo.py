@@ -9,13 +9,13 @@ same problem always takes the same steps.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
 from svmqp.support.arrays import Index, Mask, Matrix, Vector
-from svmqp.support.compiled import INNER, bits_of, compiled, inlined, shared
+from svmqp.support.compiled import INNER, bits_of, compiled, inlined
 from svmqp.support.monitor import Monitor
 from svmqp.terms.form import middle
 
@@ -53,16 +53,9 @@ class Block:
 
     def ends(self) -> tuple[Vector, Vector]:
         """Return each group's greatest slope where β may rise, and its least where β may fall."""
-        rising = np.where(self.beta < self.upper, self.slopes, -np.inf)
-        falling = np.where(self.beta > self.lower, self.slopes, np.inf)
-        parts = [slice(*ends) for ends in pairwise(self.starts)]
-        return (
-            np.array([rising[part].max(initial=-np.inf) for part in parts]),
-            np.array([falling[part].min(initial=np.inf) for part in parts]),
-        )
-
-    def totals(self) -> Vector:
-        return np.array([self.beta[slice(*ends)].sum() for ends in pairwise(self.starts)])
+        top, bottom = np.full(self.groups, -np.inf), np.full(self.groups, np.inf)
+        _extend(top, bottom, self.slopes, self.beta, self.lower, self.upper, self.group)
+        return top, bottom
 
     @property
     def gap(self) -> float:
@@ -72,7 +65,8 @@ class Block:
 
     @property
     def b(self) -> Vector:
-        return middle(*self.ends())
+        top, bottom = self.ends()
+        return b if math.isfinite((b := (top + bottom) / 2).sum()) else middle(top, bottom)
 
     def part(self, places: Index) -> Block:
         """Return the block of these terms, with the others fixed."""
@@ -126,7 +120,23 @@ class Block:
         return work
 
 
-@shared
+@compiled()
+def _extend(
+    top: Vector,
+    bottom: Vector,
+    slopes: Vector,
+    beta: Vector,
+    lower: Vector,
+    upper: Vector,
+    group: Index,
+) -> None:
+    """Raise each group's `top`, and lower its `bottom`, to the values of `Block.ends`."""
+    for k in range(len(beta)):
+        g, slope = group[k], slopes[k]
+        top[g] = slope if beta[k] < upper[k] and not slope <= top[g] else top[g]
+        bottom[g] = slope if beta[k] > lower[k] and not slope >= bottom[g] else bottom[g]
+
+
 def step_work(terms: int) -> float:
     """Return the predicted work of one SMO step on so many terms."""
     return 100 + 1.2 * terms
