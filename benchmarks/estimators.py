@@ -7,15 +7,19 @@ import os
 import sys
 import time
 import warnings
+from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from problems import load
 from sklearn import datasets, svm
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
+import svmqp
 from svmqp import estimators
 
 
@@ -95,7 +99,44 @@ def predict():
         table(title, "scikit-learn", lines)
 
 
-PARTS = {"fit": fit, "others": others, "predict": predict}
+def text_like(rows, columns=47_000, words=100):
+    """Return tf-idf rows of unit length, with words in Zipf's proportions, and noisy labels."""
+    rng = np.random.default_rng(0)
+    odds = 1 / (10.0 + np.arange(columns))
+    drawn = rng.choice(columns, rows * words, p=odds / odds.sum()).astype(np.int32)
+    documents = np.arange(rows, dtype=np.int32).repeat(words)
+    counts = sp.csr_array((np.ones(len(drawn)), (documents, drawn)), (rows, columns))
+    X = sp.csr_array(TfidfTransformer(sublinear_tf=True).fit_transform(counts))
+    scores = X[:, :2000] @ rng.normal(size=2000)
+    return X, scores + rng.normal(0, 0.3 * scores.std(), rows) > np.median(scores)
+
+
+def text():
+    def ours(X, y, **options):
+        return svmqp.solve(svmqp.SoftMarginPrimal(X, y, **options), progress=False)
+
+    ours(*text_like(1000))
+    print(
+        "\n| Rows | Loss | `LinearSVC` | Free intercept | Penalized | None |\n" + "|---" * 6 + "|"
+    )
+    for rows in (5000, 20_000, 200_000):
+        X, y = text_like(rows)
+        for loss in ("hinge", "squared_hinge"):
+            peers = (svm.LinearSVC(loss=loss, fit_intercept=given) for given in (True, False))
+            with_b, without = (seconds(peer.fit, X, y) for peer in peers)
+            ratios = [
+                seconds(partial(ours, loss=loss, intercept=intercept), X, y) / theirs
+                for intercept, theirs in {
+                    "free": with_b,
+                    "penalized": with_b,
+                    "none": without,
+                }.items()
+            ]
+            cells = " | ".join(f"{ratio:.1f}" for ratio in ratios)
+            print(f"| {rows:,} | {loss.replace('_', ' ')} | {with_b:.2f} s | {cells} |", flush=True)
+
+
+PARTS = {"fit": fit, "others": others, "predict": predict, "text": text}
 
 if __name__ == "__main__":
     with threadpool_limits(1):

@@ -81,16 +81,38 @@ def stored_entries(rows: Rows) -> int:
 def squared_norms(rows: Rows) -> Vector:
     with np.errstate(over="ignore"):
         if sp.issparse(rows):
-            return np.asarray(rows.multiply(rows).sum(axis=1))
+            rows = sp.csr_array(rows)
+            return _with_entries(rows, rows.data * rows.data) @ np.ones(rows.shape[1])
         return np.einsum("ij,ij->i", rows, rows)
 
 
 def weighted_sum(rows: Rows, weights: Vector) -> Vector:
-    """Return Σ weightsᵢ·rowsᵢ, added in short runs and then pairwise to limit rounding."""
+    """Return Σ weightsᵢ·rowsᵢ, with a rounding error that hardly grows with their number."""
+    if sp.issparse(rows):
+        return _sparse_weighted_sum(sp.csr_array(rows), weights)
     used = np.flatnonzero(weights)
     starts = np.append(np.arange(0, len(used), SHORT_RUN), len(used))
     runs = sp.csr_array((weights[used], used, starts), shape=(len(starts) - 1, len(weights))) @ rows
-    return np.asarray((runs.tocsc() if sp.issparse(runs) else np.asfortranarray(runs)).sum(axis=0))
+    return np.asfortranarray(runs).sum(axis=0)
+
+
+def _sparse_weighted_sum(rows: Rows, weights: Vector) -> Vector:
+    """Return the same for CSR rows. Each term is split, so that the high parts add up exactly."""
+
+    def column_sums(entries: Vector) -> Vector:
+        return _with_entries(rows, entries).T @ np.ones(len(weights))
+
+    terms = rows.data * np.repeat(weights, np.diff(rows.indptr))
+    ceilings = (4 * column_sums(np.abs(terms))).take(rows.indices)
+    high = terms + ceilings
+    high -= ceilings
+    terms -= high
+    return column_sums(high) + column_sums(terms)
+
+
+def _with_entries(rows: Rows, entries: Vector) -> Rows:
+    """Return a CSR matrix with the pattern of `rows`, which it shares, and other entries."""
+    return sp.csr_array((entries, rows.indices, rows.indptr), rows.shape)
 
 
 def group_sums(group: Index, values: Vector) -> Vector:
@@ -147,11 +169,10 @@ def first_identical(rows: Rows, tags: Vector | Index | None = None) -> Index:
 
 def _hashes(rows: Rows) -> NDArray[np.uint64]:
     """Return a 64-bit hash of each row."""
-    odd = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64) * 2 + 1
-    if sp.issparse(rows):
-        running = np.zeros(rows.nnz + 1, dtype=np.uint64)
-        np.cumsum(_scrambled(rows.data) * odd[rows.indices], out=running[1:])
-        return np.diff(running[rows.indptr])
+    rng = np.random.default_rng(0)
+    if sp.issparse(rows):  # unlike BLAS, this product rounds equal rows alike
+        return _scrambled(rows @ rng.random(rows.shape[1]))
+    odd = rng.integers(2**63, size=rows.shape[1], dtype=np.uint64) * 2 + 1
     step = max(1, 2**15 // rows.shape[1])
     return np.concatenate([_scrambled(rows[i : i + step]) @ odd for i in range(0, len(rows), step)])
 

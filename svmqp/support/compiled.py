@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from numba import int64, njit
+from numba import int64, njit, void
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, register_jitable
 
@@ -70,6 +71,22 @@ def group_sum(values: Vector, group: Index, g: int) -> float:
 def fma(context: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a·b + c, rounded once."""
     return a(a, b, c), lambda context, builder, signature, arguments: builder.fma(*arguments)
+
+
+@intrinsic
+def prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Start to load array[index] into the cache. An index out of range does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # read, keep, data
+        types = [each.type for each in (address, *options)]
+        kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), types)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *options])
+
+    return void(array, index), generate
 
 
 @intrinsic

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from svmqp.machines.base import CURVATURE, Machine, Sample, Term
-from svmqp.support.arrays import ROUNDING, Index, Mask, Vector, without
+from svmqp.support.arrays import ROUNDING, TINY, Index, Mask, Vector, without
 from svmqp.support.errors import InputError
 
 PER_TERM = ("row", "target", "lower", "upper", "ridge", "sign", "two_sided", "group", "weight")
@@ -111,6 +111,14 @@ class Terms:
                 if capacity.sum() >= abs(deficit):
                     break
         return self.clip(beta)
+
+    def spread_over_free(self, beta: Vector) -> Vector:
+        """Return β with each sum's error shared among the free terms, by their room to move."""
+        room = np.minimum(np.minimum(beta - self.lower, self.upper - beta), np.abs(beta).max())
+        if not self.constrained:
+            return beta
+        shares = (self.totals(beta) - self.sums) / np.maximum(self.totals(room), TINY)
+        return self.clip(beta - np.where(room > 0, self.per_term(shares) * room, 0.0))
 
     # Boxes
 

@@ -34,7 +34,8 @@ def test_a_pickle_gives_back_each_solution_without_solving(rows, options, precis
         assert_array_equal(model.rows_[pair], own)
         part = model.kernel_.restrict(rows, own), y[own], model.C
         dual = svmqp.KernelDual(*part, kernel=model.kernel_, sample_weight=weights[own])
-        expected[pair] = svmqp.solve(dual, strategy="working_set")
+        expected[pair] = model.solutions_[pair]
+        assert svmqp.compare(expected[pair], svmqp.solve(dual)).agree
     monkeypatch.delattr("svmqp.solving.driver.run")
     model = pickle.loads(pickle.dumps(model))
     assert list(model.solutions_) == list(expected) and (1, 0) not in model.rows_

@@ -272,12 +272,7 @@ class RawAnswer:
             beta,
         )
         if terms.constrained:
-            to_bound = np.minimum(np.minimum(beta - terms.lower, terms.upper - beta), self._size)
-            totals = np.where(terms.totals(to_bound) > 0, terms.totals(to_bound), 1.0)
-            beta = terms.clip(
-                beta - to_bound * terms.per_term(terms.imbalance(beta, answer.point.b) / totals)
-            )
-            beta = terms.balanced(beta, answer.gradient)
+            beta = terms.balanced(terms.spread_over_free(beta), answer.gradient)
         return Evaluation.of(answer.instance, replace(answer.point, beta=beta, xi=None))
 
     @property

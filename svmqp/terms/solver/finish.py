@@ -101,11 +101,7 @@ def _with_unpinned_intercepts(space: Space, terms: Terms, current: Iterate, free
 
 def rebalanced(space: Space, terms: Terms, current: Iterate) -> Iterate:
     """Return `current` with only its sums corrected, for free rows too dependent to solve for."""
-    to_bound = np.minimum(current.beta - terms.lower, terms.upper - current.beta)
-    beta = current.beta
-    if terms.constrained and to_bound.any():
-        shares = terms.imbalance(beta, current.b) / np.maximum(terms.totals(to_bound), TINY)
-        beta = terms.clip(beta - np.where(to_bound > 0, terms.per_term(shares) * to_bound, 0.0))
+    beta = terms.spread_over_free(current.beta)
     current = replace(current, beta=beta, w=space.settle(current.w, beta))
     return replace(current, error=kkt_error(space, terms, current))
 

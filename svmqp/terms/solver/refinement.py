@@ -30,7 +30,7 @@ from svmqp.terms.form import middle
 from svmqp.terms.instance import Instance, Point
 from svmqp.terms.solver.finish import Iterate
 from svmqp.terms.solver.newton import LARGEST_FEATURE_STEP, ascend, ascend_shrinking, first_step
-from svmqp.terms.solver.spaces import FeatureSpace, GramSpace
+from svmqp.terms.solver.spaces import NARROW, FeatureSpace, GramSpace
 from svmqp.terms.solver.working_set import State, solve_by_working_sets
 
 WITNESS_ROWS, WITNESS_WIDTH = 2000, 150  # a search this small takes milliseconds
@@ -102,6 +102,11 @@ def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
 
     The instance must have no excluded row.
     """
+    if _is_wide_and_sparse(data):
+        point, is_optimal = _by_coordinate_descent(data, guess.point, monitor)
+        if is_optimal:
+            return point
+        guess = replace(guess, point=point)
     coordinates = Coordinates(data)
     terms, current = coordinates.terms, coordinates.to_iterate(guess.point)
     f_scale = data.terms.f_scale
@@ -121,6 +126,24 @@ def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
         result = f"KKT error of {current.error:.2g} rounding units"
         monitor.record(monitor.method, data.n, "out of time" if monitor.cut_short else result)
     return coordinates.to_point(current)
+
+
+def _is_wide_and_sparse(data: Instance) -> bool:
+    """Whether Newton's system would be large both in the rows and in the features."""
+    if not (data.explicit and sp.issparse(Z := data.features)) or data.n <= UNCOMPILED_TERMS:
+        return False
+    width = len(used_columns(Z))
+    return width > NARROW and Z.nnz < DENSE_FILL * data.n * width
+
+
+def _by_coordinate_descent(data: Instance, start: Point, monitor: Monitor) -> tuple[Point, bool]:
+    """Return the point that coordinate descent reaches, and whether it is optimal."""
+    from svmqp.terms.solver.coordinate import descend  # late, since importing Numba is slow
+
+    point, is_optimal = descend(data.features, data.terms, start.beta, start.b, monitor)
+    outcome = "at rounding level" if is_optimal else "handed on to Newton"
+    monitor.record("coordinate descent", data.n, "out of time" if monitor.cut_short else outcome)
+    return point, is_optimal
 
 
 def sampling_order(data: Instance) -> Index:
