@@ -266,6 +266,11 @@ class TrainingSet:
         )
 
     @cached_property
+    def feature_sizes(self) -> Rows:
+        """|Φ|, which sizes the rounding error of a product with Φ."""
+        return abs(self.features)
+
+    @cached_property
     def cholesky(self) -> tuple[Matrix, Index]:
         """A pivoted Cholesky factor of K, and the rows on which it is lower triangular."""
         self.kernel.require_features()

@@ -27,15 +27,15 @@ from svmqp.terms.solver.refinement import Coordinates, Merged, carried_over
 from svmqp.terms.solver.spaces import GramSpace
 from svmqp.terms.solver.working_set import can_factor
 
-SHARED_ROWS = (200, 6000)  # fewer do not repay Numba's import; more are faster by working sets
+MOST_SHARED_ROWS = 6000  # more are faster by working sets
 SHARED_BYTES = 24  # per entry: the true K, |K|, and the solver's K
 
 
 class SharedGram:
     """The Gram matrix of all the rows, computed once for every fold and every machine."""
 
-    def __init__(self, data: Instance) -> None:
-        self.data = data
+    def __init__(self, data: Instance, may_compile: bool) -> None:
+        self.data, self.may_compile = data, may_compile
 
     def can_solve(self, formulation: MachineFormulation) -> bool:
         """Whether this fold can be solved on the shared matrix.
@@ -46,7 +46,7 @@ class SharedGram:
         """
         data, fold = self.data, formulation.instance
         left = replace(fold, memory_limit=data.memory_limit - SHARED_BYTES * data.n**2)
-        fits = SHARED_ROWS[0] <= data.n <= SHARED_ROWS[1] and can_factor(left, len(fold.terms))
+        fits = self.may_compile and data.n <= MOST_SHARED_ROWS and can_factor(left, len(fold.terms))
         return fits and is_built_in(formulation) and not (fold.explicit or fold.hard)
 
     @cached_property

@@ -1,8 +1,8 @@
-"""The fit without each row in turn: unchanged, updated on one factorisation, or solved again."""
+"""The fit without each row in turn: unchanged, updated from the full fit, or solved again."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,16 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from svmqp.data.tasks import REGRESSION
+from svmqp.machines.base import Machine
 from svmqp.sensitivity.grid import Fold, as_machine_formulation
+from svmqp.sensitivity.updates import NewtonUpdates, by_distance
+from svmqp.solving.agreement import is_built_in
 from svmqp.solving.answers import TermsAnswer
 from svmqp.solving.driver import solve_on_own_engine
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Vector, read_only, with_rows
 from svmqp.support.errors import InputError, NotApplicableError, SvmqpError, applicable
 from svmqp.support.monitor import Progress
+from svmqp.support.payback import repays
 from svmqp.support.report import Report, Reported, listing, plain_values
 from svmqp.support.threads import numerical_work
+from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.instance import Instance
+from svmqp.terms.solver.refinement import predicted_seconds
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,10 +34,13 @@ if TYPE_CHECKING:
     from svmqp.sensitivity.tableau import Tableau
 
 BYTES_PER_ENTRY = 56.0  # K, the tableau, four blocks while it is made, and the exchanges
-UNWEIGHTED = ("gram", "features", "diagonal")  # what an instance caches that no weight changes
+NEAR_TERMS = 600  # with explicit features, the tableau has so many besides the free terms
+MOST_EXPLICIT_TERMS = 1500  # with more, Newton's steps in w are faster
+SECONDS_PER_ENTRY = 2e-8  # of K, for a fit without the tableau
+UNWEIGHTED = ("gram", "features", "feature_sizes", "diagonal")  # caches that no weight changes
 METHODS = {
     "unchanged": "the full fit is optimal without the row",
-    "updated": "from the full fit, on one factorisation",
+    "updated": "by a few steps from the full fit",
     "refitted": "by a solve of its own",
 }
 
@@ -87,7 +96,7 @@ class _FitsWithoutRow:
                 "leave_one_out needs a refined, optimal solution. Solve with refine=True."
             )
         needed = BYTES_PER_ENTRY * len(data.terms) ** 2 if data.has_terms else 0.0
-        self.lacks_memory = needed > data.memory_limit
+        self.lacks_memory = needed > data.memory_limit and not data.explicit
 
     @cached_property
     def pins_b(self) -> bool:
@@ -95,10 +104,38 @@ class _FitsWithoutRow:
         return bool(not terms.constrained or terms.totals(self.full.evaluation.free).all())
 
     @cached_property
-    def tableau(self) -> Tableau:
-        from svmqp.sensitivity.tableau import Tableau  # it needs Numba
+    def tableau(self) -> Tableau | None:
+        """The fastest way to a nearby fit. None if it would be too large, or not repay Numba."""
+        data, start = self.data, self.full.evaluation
+        near, count = np.arange(len(data.terms)), int(start.free.sum()) + NEAR_TERMS
+        if data.explicit and count < len(near):
+            near = np.sort(by_distance(start)[:count])
+        is_large = data.explicit and len(near) > MOST_EXPLICIT_TERMS
+        fits = start.active.sum() if self.rows_are_independent else data.n
+        seconds = fits * (predicted_seconds(0) + SECONDS_PER_ENTRY * len(near) ** 2)
+        if is_large or BYTES_PER_ENTRY * len(near) ** 2 > data.memory_limit:
+            return None
+        if not repays("svmqp.sensitivity.exchanges.follow", seconds):
+            return None
+        from svmqp.sensitivity.tableau import Tableau
 
-        return Tableau(self.full.evaluation)
+        return Tableau(start, near)
+
+    @cached_property
+    def newton(self) -> NewtonUpdates:
+        return NewtonUpdates(self.full.evaluation)
+
+    def _attempts(self, data: Instance) -> Iterator[Evaluation]:
+        if self.tableau is not None:
+            yield from self.tableau.attempts(data)
+        if data.explicit or (self.tableau is None and not self.lacks_memory):
+            yield from self.newton.attempts(data)
+
+    @cached_property
+    def rows_are_independent(self) -> bool:
+        """Whether leaving out a row is known to change no other row's terms, and no sum."""
+        data = self.data
+        return is_built_in(self.formulation) and not (data.is_balanced or data.terms.sums.any())
 
     def without(self, row: int) -> tuple[Solution, Any, str]:
         """Return the verified optimum without this row, its decision there, and the method used."""
@@ -115,12 +152,17 @@ class _FitsWithoutRow:
 
     def _with_weight_zero(self, row: int) -> tuple[Solution, str]:
         """Return the optimum of the terms with this row's weight at 0, and the method used."""
+        is_unused = not self.data.by_row(self.full.evaluation.point.beta)[:, row].any()
+        if is_unused and self.rows_are_independent and self.pins_b:
+            return self.full, "unchanged"
         data, tol = _without(self.data, row), self.full.tol
         if self._is_unchanged(data):
             return self.full, "unchanged"
         formulation = self.formulation.on(data)
-        for answer in () if self.lacks_memory else self.tableau.attempts(data):
-            if (fit := Solution(TermsAnswer(formulation, answer), tol)).status == "optimal":
+        for answer in self._attempts(data):
+            if (
+                fit := Solution(TermsAnswer(formulation, answer, enough=tol), tol)
+            ).status == "optimal":
                 return fit, "updated"
         fit = solve_on_own_engine(formulation, tol=tol, start=self.full, progress=False)
         return fit, "refitted"
@@ -158,6 +200,8 @@ def _require_solvable(data: Instance, row: int) -> None:
         )
     if data.included.sum() == 1:
         raise InputError(f"{start}: it is the only row with any weight. Give two rows or more.")
+    if type(data.machine).validate is Machine.validate:  # it accepts any rows
+        return
     try:
         data.machine.validate(_without(data, row).rows_for_primal)
     except InputError as error:

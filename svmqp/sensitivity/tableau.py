@@ -8,7 +8,8 @@ import numpy as np
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
 from svmqp.sensitivity.exchanges import END, TableauBasis, Trajectory, add_rows, follow
-from svmqp.support.arrays import EPS, Index, Mask, Matrix, Vector
+from svmqp.sensitivity.updates import b_may_be_unpinned
+from svmqp.support.arrays import EPS, Index, Mask, Matrix, Vector, without
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.check.optimal_set import centred
 from svmqp.terms.form import Terms
@@ -17,7 +18,6 @@ from svmqp.terms.instance import Instance, Point
 DEPENDENT = 256 * EPS  # a pivot this small against its diagonal entry is rounding error
 FEWEST_EXCHANGES = 200  # the limit is this plus half the terms; past it, a solve is cheaper
 ROUNDS = 5  # the first reaches the new optimum, and the others remove its rounding error
-NEAR_BOUND = 1e-7  # of the largest β: a term this near a bound may really be on it
 
 
 class Tableau:
@@ -28,14 +28,17 @@ class Tableau:
     Otherwise it is 1/curvature, and that multiplier stays where it is.
     """
 
-    def __init__(self, start: Evaluation) -> None:
-        data, terms = start.instance, start.terms
-        self.start, self.K = start, data.gram.square(np.arange(data.n))
+    def __init__(self, start: Evaluation, near: Index) -> None:
+        """Make the tableau of the terms `near`. Without explicit features, those must be all."""
+        data, terms = start.instance, start.terms.take(near, start.point.beta)
+        self.start, self.near = start, near
+        rows, places = np.unique(terms.row, return_inverse=True)
+        self.K = data.gram.square(rows)
         typical = float(np.median(data.diagonal[data.included])) or 1.0
         self.penalty = typical if terms.constrained else 1 / terms.curvature
-        M = self._bordered(terms)
+        M = self._bordered(terms, places)
         least_pivots, self.basic = DEPENDENT * M.diagonal(), np.zeros(len(M), bool)
-        independent, factor = _independent(M, _candidates(start))
+        independent, factor = _independent(M, _candidates(start)[near])
         _sweep(M, independent, factor)
         self.basic[independent] = True
         for b in range(len(terms), len(M)) if terms.constrained else ():
@@ -46,9 +49,9 @@ class Tableau:
         made = np.zeros(1, np.intp)
         self.basis = TableauBasis(M, self.basic.copy(), terms.group, least_pivots, *record, made)
 
-    def _bordered(self, terms: Terms) -> Matrix:
+    def _bordered(self, terms: Terms, places: Index) -> Matrix:
         size, groups = len(terms), len(terms.sums)
-        M = np.pad(np.tile(self.K, [size // len(self.K)] * 2), (0, groups))
+        M = np.pad(self.K[np.ix_(places, places)], (0, groups))
         E = 1.0 * (terms.group[:, None] == np.arange(groups))
         M[:size, :size] += self.penalty * E @ E.T
         M[np.arange(size), np.arange(size)] += terms.ridge
@@ -64,47 +67,52 @@ class Tableau:
         sizes = np.maximum(start.sizes * (start.roundoff / EPS), np.abs(start.g))
         answer, before = Evaluation(data, point, start.g, sizes), start.terms
         for _ in range(ROUNDS):
-            path, sum_errors = (
-                self._trajectory(answer, before),
-                _sum_errors(terms, answer.point.beta),
-            )
-            if not follow(self.basis, path, answer.rounding_errors, sum_errors):
+            path, step = self._trajectory(answer, before)
+            sum_errors = _sum_errors(terms, answer.point.beta)
+            if not follow(self.basis, path, answer.rounding_errors[self.near], sum_errors):
                 return
-            answer, before = self._moved(answer, path.steps[END], sum_errors), terms
+            step[self.near], b_step = np.split(path.steps[END], [len(self.near)])
+            answer, before = self._moved(answer, step, b_step, sum_errors), terms
             settled = answer.balanced or not terms.constrained
             if settled and (answer.violations <= answer.rounding_bounds).all():
-                if _b_may_be_unpinned(answer):
+                if b_may_be_unpinned(answer):
                     return
                 yield centred(answer)
 
-    def _trajectory(self, answer: Evaluation, before: Terms) -> Trajectory:
-        """Return the line from the boxes `before` to the answer's. Bounded terms follow them."""
-        terms, beta = answer.terms, answer.point.beta
-        arrays, size = np.zeros((4, 2, len(self.basic))), len(terms)
+    def _trajectory(self, answer: Evaluation, before: Terms) -> tuple[Trajectory, Vector]:
+        """Return the line from the boxes `before` to the answer's. Bounded terms follow them.
+
+        The second result is the step of each term that is not in the tableau.
+        """
+        data, terms, beta, near = answer.instance, answer.terms, answer.point.beta, self.near
+        arrays, size = np.zeros((4, 2, len(self.basic))), len(near)
         path = Trajectory(*arrays[:, :, :size])
         goal = terms.clip(beta)
         for bounds, old, new in (
             (path.lower, before.lower, terms.lower),
             (path.upper, before.upper, terms.upper),
         ):
-            bounds[:] = np.where(terms.included, old, beta) - beta, new - beta
+            bounds[:] = (np.where(terms.included, old, beta) - beta)[near], (new - beta)[near]
             goal = np.where((beta == old) & np.isfinite(new), new, goal)
-        path.steps[END] = np.where(self.basis.basic[:size], 0.0, goal - beta)
-        path.residuals[:] = answer.gradient
+        path.steps[END] = np.where(self.basis.basic[:size], 0.0, (goal - beta)[near])
+        path.residuals[:], others = answer.gradient[near], without(goal - beta, near)
+        if others.any():
+            g = data.by_term(data.features @ (data.row_sums(others) @ data.features))
+            path.residuals[END] -= (g + self.penalty * terms.per_term(terms.totals(others)))[near]
         path = Trajectory(*arrays)
-        shortfalls = terms.sums - terms.totals(beta)
-        path.residuals[END, size:] = shortfalls * (
-            np.abs(shortfalls) > _sum_errors(terms, beta) / 2
-        )
-        return path
+        shortfalls = terms.sums - terms.totals(beta + others)
+        is_significant = np.abs(shortfalls) > _sum_errors(terms, beta) / 2
+        path.residuals[END, size:] = shortfalls * is_significant
+        return path, others
 
-    def _moved(self, answer: Evaluation, steps: Vector, sum_errors: Vector) -> Evaluation:
-        """Return the answer after `steps`.
+    def _moved(
+        self, answer: Evaluation, step: Vector, b_step: Vector, sum_errors: Vector
+    ) -> Evaluation:
+        """Return the answer after these steps in β and in the multipliers.
 
         f is updated by the step itself, and so loses nothing to the rounding of a large β.
         """
         data, terms, point = answer.instance, answer.terms, answer.point
-        step, b_step = steps[: len(terms)], steps[len(terms) :]
         b = point.b + b_step + self.penalty * terms.totals(step)
         below, above = step - (terms.lower - point.beta), (terms.upper - point.beta) - step
         distances = np.minimum(below, above)
@@ -129,13 +137,6 @@ class Tableau:
 def _sum_errors(terms: Terms, beta: Vector) -> Vector:
     """Return the rounding error of each group's sum."""
     return 4 * EPS * terms.totals(np.abs(beta))
-
-
-def _b_may_be_unpinned(answer: Evaluation) -> bool:
-    """Whether b rests only on terms that are barely free. Its interval may then be wide."""
-    terms, least = answer.terms, NEAR_BOUND * np.abs(answer.point.beta).max()
-    clearly_free = terms.totals(np.minimum(*answer.distances_to_bounds) > least)
-    return terms.constrained and bool(((clearly_free == 0) & (terms.totals(answer.free) > 0)).any())
 
 
 def _candidates(start: Evaluation) -> Mask:

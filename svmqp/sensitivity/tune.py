@@ -34,9 +34,11 @@ from svmqp.support.arrays import Matrix, read_only
 from svmqp.support.errors import InputError, SvmqpError
 from svmqp.support.inputs import positive_number
 from svmqp.support.monitor import Progress
+from svmqp.support.payback import repays
 from svmqp.support.report import Report, Reported
 from svmqp.support.threads import numerical_work
 from svmqp.terms.instance import Instance
+from svmqp.terms.solver.refinement import UNCOMPILED_TERMS, predicted_seconds
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,8 +83,11 @@ def tune(
     require_job_count(n_jobs)
     data = formulation.instance
     cells, score = ParameterGrid.of(data, grid), Scorer.of(data, scoring)
-    search = GridSearch(formulation, folds_of(data, cv, groups), score, positive_number("tol", tol))
-    count = 1 if search.folds is None else len(search.folds)
+    folds, tol = folds_of(data, cv, groups), positive_number("tol", tol)
+    count = 1 if folds is None else len(folds)
+    seconds = count * len(cells.machines) * predicted_seconds(data.n)
+    may_compile = data.n > UNCOMPILED_TERMS or repays("svmqp.terms.solver.smo.climb", seconds)
+    search = GridSearch(formulation, folds, score, tol, may_compile)
     with Progress(progress, "fits", count * len(cells.machines)) as bar:
         outcomes = _run_jobs(search, cells, n_jobs, bar, count)
     fold_scores, failures = np.full((*cells.shape, count), np.nan), {}
@@ -107,6 +112,7 @@ class GridSearch:
     folds: list[Fold] | None
     score: Scorer
     tol: float
+    may_compile: bool
 
     def run(
         self,
@@ -120,7 +126,10 @@ class GridSearch:
         except InputError as error:
             return dict.fromkeys(machines, error)
 
-        gram, outcomes = SharedGram(data), dict[Cell, Any]({cell: [] for cell in machines})
+        gram, outcomes = (
+            SharedGram(data, self.may_compile),
+            dict[Cell, Any]({cell: [] for cell in machines}),
+        )
         with numerical_work():
             for k, fold in enumerate(self.folds or [None]):
                 fits = None if fold is None else FoldFits(self.formulation, gram, fold, self.tol)

@@ -75,10 +75,12 @@ class TermsAnswer(Answer):
     evaluation: Evaluation
     own_names: tuple[Named, Named] = field(default=({}, {}), kw_only=True)
     """The values and multipliers that only the primal of a user's own machine has names for."""
+    enough: float = field(default=0.0, kw_only=True)
+    """See `check`."""
 
     @cached_property
     def verdict(self) -> Verdict:
-        return check(self.evaluation)
+        return check(self.evaluation, self.enough)
 
     @cached_property
     def planes(self) -> tuple[FittedPlane]:

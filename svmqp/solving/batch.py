@@ -27,11 +27,11 @@ from svmqp.support.payback import repays
 from svmqp.support.threads import in_parallel, numerical_work
 from svmqp.terms.form import terms_of
 from svmqp.terms.instance import Point
+from svmqp.terms.solver.refinement import predicted_seconds
 
 BAND_ROWS = 400
 MOST_TERMS, MOST_EXPLICIT_TERMS = 1500, 700  # a larger problem is faster by `solve`
 BYTES_PER_ENTRY = 64.0  # of a job's Gram matrix: its blocks, its magnitudes, and the solver's copy
-SECONDS_PER_PAIR, SECONDS_PER_TERM = 5e-3, 4e-5  # that `solve` would take
 LOOSEST = 1e-9  # whatever `tol` is, an answer that is worse is left to `solve` to polish
 MODERATE = 1e100  # costs past this, or its inverse, need the care that `solve` takes
 
@@ -96,7 +96,7 @@ class Bands:
             side = min(size + 2 * BAND_ROWS, pairs.n * len(data.suffixes))
             if sizes[i] + sizes[j] <= most and BYTES_PER_ENTRY * side**2 <= data.memory_limit:
                 self.jobs[bands[i], bands[j]].append((i, j))
-                self.seconds_by_solve += SECONDS_PER_PAIR + SECONDS_PER_TERM * size
+                self.seconds_by_solve += predicted_seconds(size)
 
     @cached_property
     def _grams(self) -> list[Gram]:

@@ -49,7 +49,7 @@ class Evaluation:
         if point.w is None:
             g, sizes = _kernel_scores(instance, instance.row_sums(point.beta))
         else:
-            g, sizes = instance.features @ point.w, abs(instance.features) @ np.abs(point.w)
+            g, sizes = instance.features @ point.w, instance.feature_sizes @ np.abs(point.w)
         return cls(instance, point, g, sizes, bound_tolerance)
 
     def with_b(self, b: Vector) -> Evaluation:
@@ -102,7 +102,7 @@ class Evaluation:
     @cached_property
     def w_of_beta_sizes(self) -> Vector:
         """Σ|βₖφₖ|, which sizes the rounding error of `w_of_beta`."""
-        return np.abs(self.dual_coef) @ abs(self.instance.features)
+        return np.abs(self.dual_coef) @ self.instance.feature_sizes
 
     @property
     def w_error_bound(self) -> Vector:

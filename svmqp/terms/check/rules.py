@@ -38,7 +38,7 @@ PROBES = 4  # random patterns of signs for the rounding errors
 INDEPENDENT = 1e-12  # a free row that adds less than this to the others' span counts as dependent
 
 
-def check(answer: Evaluation) -> Verdict:
+def check(answer: Evaluation, enough: float = 0.0) -> Verdict:
     """Return the smallest `tol` at which the answer passes, and the rule that needs it.
 
     To `check_conditions` it adds two rules for a Gram matrix whose entries came rounded:
@@ -48,9 +48,10 @@ def check(answer: Evaluation) -> Verdict:
     2. For an answer with extra digits, ε|c|ᵀ|K||c| ≤ UNDETERMINED·|D|, since more digits cannot
        restore those that K has lost.
 
-    Where one fails, `tol` must be at least its ratio.
+    Where one fails, `tol` must be at least its ratio. A `tol` below `enough` may be overestimated,
+    up to `enough`, which saves time.
     """
-    verdict = check_conditions(answer)
+    verdict = check_conditions(answer, enough)
     # A ridge makes any rows separable, so an answer that depends on it does not solve K's problem.
     ridge_share = relative(answer.instance.ridge_effect(answer.dual_coef), answer.f_scale)
     if ridge_share:
@@ -70,7 +71,7 @@ def check(answer: Evaluation) -> Verdict:
     return Verdict(max(share, verdict.tolerance), GIVEN_ROUNDING) if explained else verdict
 
 
-def check_conditions(answer: Evaluation) -> Verdict:
+def check_conditions(answer: Evaluation, enough: float = 0.0) -> Verdict:
     """Return the verdict of the KKT conditions: the largest `tol` that any rule below needs.
 
     Before them, all values must be finite, and cᵀKc ≥ −8ε|c|ᵀ|K||c|.
@@ -86,7 +87,7 @@ def check_conditions(answer: Evaluation) -> Verdict:
             "stationarity in b": _intercept(answer),
             "the margin conditions": max(_margins(answer), _margin_differences(answer)),
             "stationarity in w": _weights(answer),
-            BEYOND_FLOAT64: _resolution(answer),
+            BEYOND_FLOAT64: _resolution(answer, enough),
             GAP: _gap(answer),
         }
     rule = max(needed, key=needed.__getitem__)
@@ -137,7 +138,7 @@ def _margin_differences(answer: Evaluation) -> float:
     if not terms.constrained or answer.scale == answer.f_scale or answer.point.limbs is not None:
         return 0.0
     if answer.point.w is not None:  # it carries the rounding of Σβφ, even where it is 0
-        sizes = abs(answer.instance.features) @ answer.w_of_beta_sizes
+        sizes = answer.instance.feature_sizes @ answer.w_of_beta_sizes
     distance = np.where(
         terms.included, np.abs(terms.target - terms.per_term(answer.point.b)), np.inf
     )
@@ -161,7 +162,7 @@ def _weights(answer: Evaluation) -> float:
     return relative(excess.max(), math.sqrt(answer.w_norm_squared))
 
 
-def _resolution(answer: Evaluation) -> float:
+def _resolution(answer: Evaluation, enough: float) -> float:
     """Rounding is small enough for the other rules to mean something.
 
     On every term, e ≤ tol·max(f_scale, |u|), where e is at least the `inherited_error`.
@@ -173,7 +174,7 @@ def _resolution(answer: Evaluation) -> float:
     included, errors = answer.terms.included, answer.rounding_errors
     sizes = np.maximum(answer.f_scale, np.abs(answer.deviations))
     if answer.has_own_w:
-        harmless = NEGLIGIBLE * answer.instance.by_row(sizes).min(axis=0)
+        harmless = max(NEGLIGIBLE, enough) * answer.instance.by_row(sizes).min(axis=0)
         errors = np.maximum(errors, answer.instance.by_term(inherited_error(answer, harmless)))
     worst = np.argmax(np.where(included, np.nan_to_num(errors / sizes), -1.0))
     spread = max(answer.scale, answer.variation)
@@ -201,7 +202,7 @@ def inherited_error(answer: Evaluation, harmless: Vector) -> Vector:
     """
     data, terms = answer.instance, answer.terms
     features, w_error = data.features, answer.w_error_bound
-    bound = abs(features) @ w_error
+    bound = data.feature_sizes @ w_error
     free = np.flatnonzero(answer.free)
     if (bound <= harmless).all() or (features.shape[1] > WIDEST and sp.issparse(features)):
         return bound

@@ -12,12 +12,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import scipy.linalg
 
-from svmqp.support.arrays import TINY, Mask, Matrix, Vector, spread, squared_norms
+from svmqp.support.arrays import Matrix, Vector
 from svmqp.support.monitor import Monitor
 from svmqp.terms.form import Terms
 from svmqp.terms.solver.active_set import change_work, factor_work, pivot
+from svmqp.terms.solver.conjugate import (
+    descend,
+    product_work,
+)
 from svmqp.terms.solver.finish import (
     NEARLY_SETTLED,
     SETTLED,
@@ -26,14 +29,8 @@ from svmqp.terms.solver.finish import (
     noise,
     sum_rounding_error,
 )
-from svmqp.terms.solver.smo import CALL_WORK, Block, step_work
+from svmqp.terms.solver.smo import WORTH_COMPACTING, Block, step_work
 
-SKETCH_TERMS, SKETCH_SHARE = 200, 50  # at least so many, or one term in so many
-SKETCH_RIDGE = 1e-4  # keeps the sketch's corner regular, in single precision too
-NEARLY_DIAGONAL = 1.05  # the corner's sum over its trace
-BYTE_WORK = 0.035  # a product reads half of Q, from main memory
-GUESSES = 25
-FIRST_GOAL, GUESS_GAIN = 0.05, 0.2  # while the free set changes, each solve is a little finer
 STAGE_GROWTH = 1.6  # of the work, between two looks at whether to go on
 CHANGES_POWER = 0.75  # about F·(gap/f_scale)^¾/2 of F free terms are still in the wrong role
 PIVOT_PATIENCE = 30  # times the predicted work, before Newton's method takes over
@@ -42,6 +39,9 @@ RESTARTS = 8  # of SMO from fresh slopes; each wins back what rounding, or float
 SINGLE_GAIN, DOUBLE_GAIN = 1e-6, 1e-13  # by which the gap can shrink between two restarts
 FEWEST_PRODUCTS = 50  # that conjugate gradients are likely to need
 DAMPED_TERMS, GOOD_DAMPING, DAMPED_PATIENCE = 900, 1e-3, 10  # a ridge, as a share of the diagonal
+NEWTON_GAP, NEWTON_SWEEPS = 0.01, 4  # with a ridge, SMO goes this far before Newton's steps
+NEAR_GAPS = 4.0  # those steps leave out the terms that are further from the margin
+AMPLE_DAMPING = 0.1  # with a larger ridge, a sketch preconditions well enough
 KNOWN_SET, STEADY_RATE = 0.02, 2.0  # the share of undecided terms; SMO's work over a factor's
 
 
@@ -50,10 +50,7 @@ def roughly(
 ) -> Iterate:
     """Return β improved until the gap is about tol. `g` is Kβ, and K is overwritten."""
     block = _as_block(K, terms, beta, g, monitor)
-    budget = ROUGH_SWEEPS * len(beta) * step_work(len(beta))
-    if _is_damped(block, terms) and (found := descend(block, _ridge(terms), tol, budget)):
-        return _as_iterate(found, terms)
-    block.climb(tol, budget)
+    block.climb(tol, ROUGH_SWEEPS * len(beta) * step_work(len(beta)))
     return _as_iterate(block, terms)
 
 
@@ -97,12 +94,12 @@ def _without_factoring(
 
     Return the block, and the predicted work of the active-set method, or 0 if it is not needed.
     """
-    size, damped, tried = len(block.beta), _is_damped(block, terms), False
-    stage, spent, gap = size * step_work(size), 0.0, block.gap
-    if damped and (
-        found := descend(block, _ridge(terms), tol, factor_work(size) * DAMPED_PATIENCE)
-    ):
-        return found, 0.0
+    size, tried = len(block.beta), False
+    stage, spent = size * step_work(size), 0.0
+    if _is_damped(terms, block.Q.diagonal()):
+        spent = block.climb(max(tol, NEWTON_GAP * f_scale), NEWTON_SWEEPS * stage)
+        _newton_near_margin(block, terms, tol, may_factor)
+    gap = block.gap
     while gap > tol and not block.monitor.out_of_time:
         work, before = block.climb(tol, stage), gap
         spent, gap, free = spent + work, block.gap, int(block.free.sum())
@@ -125,10 +122,29 @@ def _without_factoring(
     return block, 0.0
 
 
-def _is_damped(block: Block, terms: Terms) -> bool:
+def _is_damped(terms: Terms, diagonal: Vector) -> bool:
     """Whether a ridge, as under a squared loss, keeps a large Q well conditioned."""
-    damping = np.median(terms.ridge) / block.Q.diagonal().max()
-    return len(terms) > DAMPED_TERMS and bool(damping >= GOOD_DAMPING)
+    damping = float(np.median(terms.ridge) / diagonal.max())
+    return len(terms) > DAMPED_TERMS and damping >= GOOD_DAMPING
+
+
+def needs_factor(terms: Terms, diagonal: Vector) -> bool:
+    """Whether there is a ridge, but too small a one for a sketch of Q to precondition well."""
+    return 0 < float(np.median(terms.ridge) / diagonal.max()) < AMPLE_DAMPING
+
+
+def _newton_near_margin(block: Block, terms: Terms, tol: float, may_factor: bool) -> None:
+    """Improve the block in place, by Newton steps that each change the whole free set."""
+    ridge, distance = _ridge(terms), np.abs(block.slopes - block.b[block.group])
+    near = np.flatnonzero(block.free | (distance < NEAR_GAPS * block.gap))
+    is_compacted = may_factor and len(near) < WORTH_COMPACTING * len(ridge)
+    places = near if is_compacted else np.arange(len(ridge))
+    part = block.part(near) if is_compacted else block
+    is_cheap = factor_work(int(block.free.sum())) < FEWEST_PRODUCTS * product_work(part.Q)
+    by_factor = may_factor and (is_cheap or needs_factor(terms, block.Q.diagonal()))
+    budget = DAMPED_PATIENCE * factor_work(len(places))
+    if block.gap > tol and (found := descend(part, ridge[places], tol, budget, by_factor)):
+        block.adopt(places, found.beta)
 
 
 def _ridge(terms: Terms) -> Vector:
@@ -181,115 +197,3 @@ def _error(terms: Terms, current: Iterate, g: Vector, sizes: Vector) -> float:
     )
     # The steps stop at the noise of a typical term, and b is the middle of what they leave.
     return float(max((violations / noise(terms, current, sizes)).max() / 2, sum_errors.max()))
-
-
-def descend(block: Block, ridge: Vector, tol: float, budget: float) -> Block | None:
-    """Return a copy of the block with a gap of about tol, or None if the budget runs out.
-
-    It is a primal-dual active-set method: guess the free set, solve on it by conjugate gradients,
-    and guess again.
-    """
-    block = replace(block, beta=block.beta.copy(), slopes=block.slopes.copy())
-    products = int(budget / product_work(block.Q))
-    # A free term's β is its deviation over its ridge; without one, K's diagonal sets the scale.
-    curvature = np.where(ridge > 0, ridge, np.maximum(block.Q.diagonal(), TINY))
-    groups = np.eye(block.groups)[block.group]
-    sums, b, free, sketch = block.beta @ groups, block.b, block.free, _Sketch(block, ridge)
-    goal = FIRST_GOAL * min(block.gap, float(np.abs(block.beta * curvature).max()))
-    for guess in range(GUESSES):
-        trial = block.beta + (block.slopes - b[block.group]) / curvature
-        inside = np.minimum(trial - block.lower, block.upper - trial) * curvature
-        # A term within tol of leaving its bound stays on it, so that rounding cannot cycle.
-        free, before = np.where(free, block.free & (inside > 0), inside > tol / 2), free
-        if not (free @ groups).all() or products <= 0 or block.monitor.out_of_time:
-            return None
-        ends = np.where(trial - block.lower < block.upper - trial, block.lower, block.upper)
-        block.adopt(np.flatnonzero(~free), ends[~free])
-        goal = tol if guess and np.array_equal(free, before) else max(tol, goal * GUESS_GAIN)
-        b, used = _conjugate_gradients(
-            block, free, groups, sums, sketch.inverse_on(free), goal / 4, products
-        )
-        products -= used + 1
-        if (block.free | ~free).all() and block.gap <= tol:
-            return block
-    return None
-
-
-def _conjugate_gradients(
-    block: Block,
-    free: Mask,
-    groups: Matrix,
-    sums: Vector,
-    precondition: Callable[[Vector], Vector],
-    goal: float,
-    most: int,
-) -> tuple[Vector, int]:
-    """Equalise the free slopes in each group, in place. Return b and the number of products.
-
-    The directions are projected so that each group keeps its sum.
-    """
-    symv, E = scipy.linalg.get_blas_funcs("symv", [block.Q]), groups * free[:, None]
-    along = np.array([precondition(column) for column in E.T])
-    inverse = np.linalg.inv(along @ E)
-
-    def move(direction: Vector, length: Callable[[Vector], float]) -> None:
-        size = np.abs(direction).max() or 1.0  # float32 has a short range too
-        effect = size * symv(1.0, block.Q.T, direction / size).astype(float)
-        step = length(effect)
-        block.beta += step * direction
-        block.slopes -= step * effect
-        block.monitor.count_step(kind="conjugate-gradient")
-
-    move((inverse @ (sums - block.beta @ groups)) @ along, lambda effect: 1.0)
-    direction, previous, b = np.zeros(len(free)), 1.0, np.zeros(block.groups)
-    for count in range(most):  # noqa: B007
-        for _ in range(2):  # the second pass removes what the first one rounded
-            b = b + inverse @ (along @ (block.slopes - groups @ b))
-        residual = (block.slopes - groups @ b) * free
-        if not np.abs(residual).max() > goal or block.monitor.out_of_time:
-            break
-        steepest = precondition(residual)
-        r_dot_z = float(residual @ steepest)
-        direction, previous = steepest + r_dot_z / previous * direction, r_dot_z
-        direction -= (inverse @ (direction @ E)) @ along
-        move(direction, lambda effect: r_dot_z / float(direction @ effect))  # noqa: B023
-    return b, count + 1
-
-
-class _Sketch:
-    """A preconditioner Q ≈ UUᵀ + a diagonal, with Nyström's U. A nearly diagonal Q needs no U."""
-
-    def __init__(self, block: Block, ridge: Vector) -> None:
-        chosen = spread(len(ridge), max(SKETCH_TERMS, len(ridge) // SKETCH_SHARE))
-        diagonal = block.Q.diagonal()
-        corner = block.Q[np.ix_(chosen, chosen)] - np.diag(ridge[chosen])
-        self._U = np.zeros((len(ridge), 0), block.Q.dtype)
-        if np.abs(corner).sum() > NEARLY_DIAGONAL * corner.trace():
-            strip = block.Q[chosen]
-            strip[np.arange(len(chosen)), chosen] -= ridge[chosen]
-            corner[np.diag_indices_from(corner)] += SKETCH_RIDGE * corner.max()
-            self._U = strip.T @ scipy.linalg.inv(np.linalg.cholesky(corner)).T.astype(strip.dtype)
-        self._rest = np.maximum(diagonal - squared_norms(self._U), SKETCH_RIDGE * diagonal.max())
-        self._core, self._counted = np.eye(self._U.shape[1]), np.zeros(len(ridge), bool)
-
-    def inverse_on(self, free: Mask) -> Callable[[Vector], Vector]:
-        """Return the preconditioner's inverse on the free terms, by Woodbury's identity."""
-        U, weights = self._U, free / self._rest
-        if U.shape[1] == 0:
-            return lambda r: weights * r
-        for sign, changed in ((1, free & ~self._counted), (-1, self._counted & ~free)):
-            part = U[changed] / np.sqrt(self._rest[changed, None])
-            self._core += sign * (part.T @ part)
-        self._counted, core = free, scipy.linalg.lu_factor(self._core)
-
-        def solve(r: Vector) -> Vector:
-            size = np.abs(r).max() or 1.0
-            smooth = scipy.linalg.lu_solve(core, (weights * r / size).astype(U.dtype) @ U)
-            return weights * (r - size * (U @ smooth.astype(U.dtype)).astype(float))
-
-        return solve
-
-
-def product_work(Q: Matrix) -> float:
-    """Return the predicted work of one product with Q."""
-    return CALL_WORK + BYTE_WORK * Q.nbytes

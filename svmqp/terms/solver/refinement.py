@@ -128,6 +128,11 @@ def refined_point(data: Instance, guess: Guess, monitor: Monitor) -> Point:
     return coordinates.to_point(current)
 
 
+def predicted_seconds(terms: int) -> float:
+    """Return roughly how long a small problem takes to solve and check without compiled code."""
+    return 5e-3 + 3e-5 * terms
+
+
 def _is_wide_and_sparse(data: Instance) -> bool:
     """Whether Newton's system would be large both in the rows and in the features."""
     if not (data.explicit and sp.issparse(Z := data.features)) or data.n <= UNCOMPILED_TERMS:

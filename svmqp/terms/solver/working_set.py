@@ -283,7 +283,8 @@ def solved_exactly(state: State, working: Index, monitor: Monitor) -> Iterate:
         return found.error > SETTLED and not monitor.cut_short
 
     monitor.switch_to("block descent", size)
-    if not can_factor(data, size) or (state.mostly_free and size > UNFACTORED_TERMS):
+    is_large = size > UNFACTORED_TERMS and not block.needs_factor(part, data.diagonal)
+    if not can_factor(data, size) or (state.mostly_free and is_large):
         found = block.exactly(state.single.square(working), part, found, streamed, f_scale, monitor)
     if goes_on():
         require_block(data, int(part.free(found.beta).sum()), size, BYTES_PER_ENTRY)
