@@ -4,7 +4,9 @@ The parts are "fit", "others", "predict", "text" and "first".
 """
 
 import os
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from functools import partial
@@ -136,7 +138,33 @@ def text():
             print(f"| {rows:,} | {loss.replace('_', ' ')} | {with_b:.2f} s | {cells} |", flush=True)
 
 
-PARTS = {"fit": fit, "others": others, "predict": predict, "text": text}
+FIRST_USES = {
+    "`SVC().fit` on iris": "SVC().fit(*load_iris(return_X_y=True))",
+    "`tune` on 333 rows, 9 cells": "svmqp.tune(dual, {'C': [0.1, 1, 10], 'gamma': [0.01, 0.1, 1]})",
+    "`leave_one_out` on 333 rows": "svmqp.leave_one_out(svmqp.solve(dual))",
+    "`SVC().fit` on 2,000 rows, which compiles": "SVC().fit(*make_classification(2000))",
+}
+FIRST_USE = """
+import time, svmqp, svmqp.sensitivity.tune
+from sklearn.datasets import load_iris, make_classification
+from svmqp.estimators import SVC
+X, y = make_classification(333, 4, random_state=0)
+dual, start = svmqp.KernelDual(X, y, kernel=svmqp.Gaussian(gamma=0.25)), time.perf_counter()
+{}
+print(f"{{time.perf_counter() - start:.2f}}", end="")
+"""
+
+
+def first():
+    print("\n| First use after installing | Seconds |\n|---|---|")
+    for name, code in FIRST_USES.items():
+        with tempfile.TemporaryDirectory() as empty:
+            command = [sys.executable, "-c", FIRST_USE.format(code)]
+            fresh = os.environ | {"NUMBA_CACHE_DIR": empty}
+            print(f"| {name} | {subprocess.check_output(command, env=fresh, text=True)} |")
+
+
+PARTS = {"first": first, "fit": fit, "others": others, "predict": predict, "text": text}
 
 if __name__ == "__main__":
     with threadpool_limits(1):

@@ -1,6 +1,6 @@
 """Time the grid that users search, on one thread: python benchmarks/grid.py [PART ...] [FIGURE.png]
 
-The parts are "classifier", "machines" and "cliffs".
+The parts are "classifier", "machines", "cliffs" and "squared".
 """
 
 import sys
@@ -106,11 +106,23 @@ def cliffs():
     line(
         "20,000 × 20, γ = 1, C = 10; `SVC`", cells(make, [peer], *sample("20,000 × 20"), [10], [0])
     )
-    for name, gamma in {"a5a": 0.05, "10,000 × 20": 0.05, "magic_telescope.csv": 0.1}.items():
-        problem = load(name, None)
-        losses = [machines.CSVC(loss=loss) for loss in ("squared_hinge", "hinge")]
-        times = [[[seconds(ours, machine, problem.X, problem.y, gamma)]] for machine in losses]
-        line(f"Squared hinge on {name}; the hinge", np.array(times))
+
+
+def squared_hinge():
+    print("\n| Data | C = 0.1 | C = 1 | C = 32 |\n|---|---|---|---|")
+    sets = dict.fromkeys(["german.numer", "svmguide1", "spam.csv", "a5a"])
+    for name, rows in (sets | {"magic_telescope.csv": 8000}).items():
+        X, y = sample(name, rows)
+        ratios = [
+            np.divide(
+                *(
+                    seconds(ours, machines.CSVC(C=C, loss=loss), X, y, 1 / X.shape[1])
+                    for loss in ("squared_hinge", "hinge")
+                )
+            )
+            for C in (0.1, 1, 32)
+        ]
+        print(f"| {name}, {len(y):,} rows |", *(f"{ratio:.1f} |" for ratio in ratios), flush=True)
 
 
 def draw(found, path):
@@ -130,7 +142,12 @@ def draw(found, path):
     figure.savefig(path, dpi=90)
 
 
-PARTS = {"classifier": classifier, "machines": other_machines, "cliffs": cliffs}
+PARTS = {
+    "classifier": classifier,
+    "machines": other_machines,
+    "cliffs": cliffs,
+    "squared": squared_hinge,
+}
 
 if __name__ == "__main__":
     figures = [word for word in sys.argv[1:] if word.endswith(".png")]

@@ -1,5 +1,10 @@
 from hypothesis import Phase, settings
 
+from svmqp.support import payback
+
+# Whether compiled code runs must not depend on which tests came before.
+payback.WORTH_LOADING = payback.WORTH_COMPILING = 0
+
 settings.register_profile(
     "seeded",
     derandomize=True,

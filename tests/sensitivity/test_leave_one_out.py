@@ -14,6 +14,8 @@ import svmqp
 from svmqp import machines
 from svmqp.machines import Classifier, Declaration, Detector, Term
 from svmqp.sensitivity import tableau
+from svmqp.sensitivity.leave_one_out import _FitsWithoutRow
+from svmqp.support.threads import numerical_work
 
 GAUSSIAN = svmqp.Gaussian(gamma=0.5)
 
@@ -266,3 +268,39 @@ def test_balanced_is_worked_out_without_the_row(machine, weights):
     X, y = data(machine, 14)
     y[:5] = 0
     agreeing(machine, X, y, kernel=GAUSSIAN, class_weight="balanced", sample_weight=weights)
+
+
+@pytest.mark.parametrize("kernel", [GAUSSIAN, svmqp.Linear()], ids=repr)
+@pytest.mark.parametrize(
+    "machine", [machines.CSVC(), machines.NuSVC(), machines.EpsilonSVR()], ids=repr
+)
+def test_without_compiled_code(machine, kernel, monkeypatch):
+    monkeypatch.setattr("svmqp.sensitivity.leave_one_out.repays", lambda *_: False)
+    assert "updated" in agreeing(machine, *data(machine), kernel=kernel).methods
+
+
+@pytest.mark.parametrize(
+    ("machine", "options"),
+    [
+        (machines.CSVC(), {}),
+        (machines.CSVC(), {"class_weight": "balanced"}),
+        (machines.CSVC(), {"intercept": "penalized"}),
+        (machines.CSVC(loss="squared_hinge"), {}),
+        (machines.NuSVC(nu=0.7), {}),
+        (machines.EpsilonSVR(), {}),
+    ],
+    ids=repr,
+)
+def test_a_linear_fit_on_many_rows_is_updated_without_a_gram_matrix(machine, options):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 4))
+    y = X[:, 0] + rng.normal(size=4000)
+    y = y > 0.3 if isinstance(machine, machines.Classifier) else y
+    full = svmqp.solve(svmqp.Primal(machine, X, y, memory_limit=2**26, **options))
+    fits = _FitsWithoutRow(full)
+    for row in full.support[:6]:
+        with numerical_work():
+            _, decision, method = fits.without(row)
+        rest = svmqp.Primal(machine, np.delete(X, row, 0), np.delete(y, row), **options)
+        assert decision == pytest.approx(svmqp.solve(rest).decision_function(X[[row]])[0], abs=1e-9)
+        assert method == "updated"

@@ -120,7 +120,7 @@ def test_where_no_cache_can_be_written(tmp_path):
 
 @pytest.mark.parametrize(
     ("loss", "used", "unused"),
-    [("hinge", "SMO", "conjugate"), ("squared_hinge", "conjugate-gradient", "SMO")],
+    [("hinge", "SMO", "conjugate"), ("squared_hinge", "conjugate-gradient", "active-set")],
 )
 def test_stages_name_the_steps_that_were_taken(loss, used, unused):
     X, y = make_classification(2000, 8, random_state=0)
