@@ -58,9 +58,19 @@ def main(count, cells):
             )
 
 
+def many_rows():
+    X, y = sample("10,000 × 20")
+    found, seconds = ours(X, y, None, 1.0)
+    support = len(found.solution.support)
+    print(
+        f"Linear, 10,000 × 20, {support:,} support vectors: {seconds:.0f} s, {found.refits} refitted\n"
+    )
+
+
 if __name__ == "__main__":
     counts = [int(word) for word in sys.argv[1:] if word.isdigit()]
     grid = [(g, c) for g in GAMMAS for c in COSTS] if "--all" in sys.argv else CELLS
     with threadpool_limits(1):
         ours(*sample("german.numer", 600), 0.05, 100)  # load, or compile, each compiled part once
+        many_rows()
         main(counts[0] if counts else 20, grid + LINEAR)

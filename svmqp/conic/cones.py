@@ -247,9 +247,9 @@ def _on_curved_face(
 ) -> tuple[Matrix, Jacobians]:
     """Return the projection on a cone in three dimensions, given the ray that it lands on.
 
-    Here v = a·ray + m·normal. A move along the ray passes through, and one along the normal is
-    lost. A move across both turns the two, at their given rates, and the ray's share of that
-    passes.
+    Here v = a·ray + m·normal. The Jacobian has the eigenvalue 1 along the ray, and 0 along the
+    normal. At right angles to both it has p/(p + q), where p and q are the rates at which a·ray and
+    m·normal turn that way.
     """
     lengths = [np.linalg.norm(each, axis=1, keepdims=True) for each in (ray, normal)]
     ray, normal = ray / lengths[0], normal / lengths[1]

@@ -115,7 +115,7 @@ class MachineEstimator(KernelEstimator):
 
 
 class MachineClassifier(ClassifierMixin, MachineEstimator):
-    """A scikit-learn classifier from any machine for labels, with or without terms.
+    """A scikit-learn classifier from any machine for labels, with or without `terms`.
 
     A `Classifier` on more than two classes is fitted one against one, as `solutions_[i, j]` on the
     rows `rows_[i, j]`. A `Multiclass` is fitted whole, as `solution_`, and uses its own `decide`.
@@ -153,7 +153,7 @@ class MachineClassifier(ClassifierMixin, MachineEstimator):
         return pairs
 
     def decision_function(self, X: Any) -> Any:
-        """Return each class's score, whose largest is predicted; of two, the second less the first.
+        """Return a score for each class; the highest wins. For two classes it is their difference.
 
         A `Classifier` gives f for two classes, and else votes, with ties broken by the summed f.
         A `Multiclass` gives each class's f. If it has its own rule, the score is 1 for the class
@@ -178,7 +178,7 @@ class MachineRegressor(RegressorMixin, MachineEstimator):
     """A scikit-learn regressor from any machine for real targets. Its optimum is `solution_`.
 
     Args:
-        machine: A `machines.Regressor`, with or without terms, such as `machines.EpsilonSVR()`.
+        machine: A `machines.Regressor`, with or without `terms`, such as `machines.EpsilonSVR()`.
         kernel, intercept, tol, time_limit, memory_limit, verbose: As in `MachineClassifier`.
     """
 

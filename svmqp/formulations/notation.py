@@ -35,8 +35,8 @@ class Known(NamedTuple):
 class Notation:
     """The symbols of one formula. No two things get the same one.
 
-    A number is written in the machine's parameters only if it moves with them. `other` is the
-    notation of the same formula at other values of the parameters, which tells that.
+    A constant is written as, say, 1/C only if it changes with C in that way. This is tested against
+    `other`, the notation of the same formula at other values of the parameters.
 
     Attributes:
         unknowns: The symbol of each variable, by its name.

@@ -1,8 +1,9 @@
-"""The derivative of a machine without terms, from the standard form of its primal.
+"""The derivative of a machine that has no `terms`, from the standard form of its primal.
 
-With z = (x, y, 1), the Lagrangian is ½zᵀMz for M = [P, Aᵀ, q; A, 0, −u; qᵀ, −uᵀ, 2·offset]. The
-rate δM comes from posing the machine again. The objective's rate is then ½zᵀδMz, and that of (x, y)
-solves the linearised KKT conditions. Any cones are first replaced by their tangent QP.
+With z = (x, y, 1), the Lagrangian is ½zᵀMz for M = [P, Aᵀ, q; A, 0, −u; qᵀ, −uᵀ, 2·offset]. Its
+derivative δM, called its rate here, is found by building the problem again at nearby parameters and
+taking differences. The objective's rate is then ½zᵀδMz, and that of (x, y) solves the linearised
+KKT conditions. Any cones are first replaced by their tangent QP.
 """
 
 from __future__ import annotations
@@ -223,7 +224,7 @@ def _active_rows(point: QPPoint) -> tuple[Mask, Mask]:
 
 
 def _limit_of_optima(point: QPPoint, rates: sp.csr_array) -> QPPoint:
-    """Return the optimum that those of the moved problems tend to.
+    """Return the limit of the perturbed problem's optimum, as the perturbation goes to 0.
 
     Where there are many, that is the x with the least rate of the Lagrangian, and the y with the
     greatest. Each is found by a linear program.
@@ -332,7 +333,7 @@ class _Line:
     def rate_of(self, read: Callable[[Formulation, float], Any]) -> sp.csr_array:
         """Return the rate of the matrix `read(model, step)`, by verified one-sided differences.
 
-        A step is accepted if twice that step gives the same rate, and so does the shortest.
+        A step h is accepted if the differences at h, at 2h and at the shortest step agree.
         """
         start, shortest = sp.csr_array(read(self._at(0.0), 0.0)), SHORT * self._near
 

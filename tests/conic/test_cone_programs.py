@@ -143,3 +143,16 @@ def test_an_infeasible_problem_that_also_has_a_ray_is_infeasible():
     t = cp.Variable()
     with pytest.raises(svmqp.InfeasibleError):
         svmqp.solve(svmqp.Model(cp.Minimize(t), [cp.exp(t) <= -1]))
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        lambda x: (cp.Minimize(x[1]), [cp.norm(x) <= 1, x[0] >= 1]),
+        lambda x: (cp.Minimize(cp.square(x[1] - 1)), [cp.norm(cp.hstack([x[0], 1])) <= x[0]]),
+    ],
+    ids=["no interior", "infeasible by no margin"],
+)
+def test_a_problem_without_kkt_multipliers_is_not_called_optimal(problem):
+    with pytest.raises(svmqp.ConvergenceError):
+        svmqp.solve(svmqp.Model(*problem(cp.Variable(2, name="x"))))

@@ -36,6 +36,7 @@ LEAST_CURVATURE = 1e-6
 # With cones there are no more digits than float64 to fall back on. So this takes the place of
 # VANISHING, and at the default tol a sum that cancels must be right to 10⁻¹³ of its terms.
 CONIC_FLOOR = 1e-4
+FAR = 10.0  # times a cone's right-hand side: the most that this floor can be
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +105,9 @@ class Sums:
             cancels = tied(qp.cones, np.abs(floats(Ax - qp.u))) <= EPS**0.5 * excess_sizes
             if abs(objective) <= ROUNDING * (terms + y_sizes @ (cancels * excess_sizes)):
                 least_objective = CONIC_FLOOR * (terms + float(y_sizes @ excess_sizes))
+                # Huge multipliers, as where the constraints have no interior, excuse nothing.
+                reach = terms - linear_size + float(np.abs(qp.q).sum() * x_sizes.max())
+                least_objective = min(least_objective, reach or math.inf)
         return cls(
             x=floats(x),
             y=floats(y),
@@ -287,8 +291,10 @@ def _row_scales(
         largest_y[rows] = largest_y[rows].max(initial=0.0)
     by_objective = np.where(largest_y > 0, objective_scale / largest_y, 0.0)
     sides, moves = (tied(qp.cones, each) for each in (np.abs(qp.u), abs(qp.A) @ changes))
-    scales = _least_nonzero(sides, moves, by_objective)
-    return np.where(scales < np.inf, np.maximum(scales, sums.floor * sums.excess_sizes), 0.0)
+    scales, least = _least_nonzero(sides, moves, by_objective), sums.floor * sums.excess_sizes
+    if qp.cones:  # or a far enough point would seem to meet ‖(x, 1)‖ ≤ x
+        least = np.where(qp.is_curved & (sides > 0), np.minimum(least, FAR * sides), least)
+    return np.where(scales < np.inf, np.maximum(scales, least), 0.0)
 
 
 def _least_nonzero(*scales: Vector | float) -> Vector:

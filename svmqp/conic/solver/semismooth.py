@@ -50,9 +50,9 @@ class ConeIterate:
     x: Vector
     z: Vector
     scale: float
-    """The size of x over that of y."""
+    """The ratio of x's size to y's."""
     scales: Vector
-    """The same for each row's slack and multiplier, so that z shows both."""
+    """That ratio for each row, so that neither s nor y is lost to rounding in z."""
 
     @classmethod
     def at(cls, qp: Scaled, x: Vector, y: Vector, s: Vector | None = None) -> ConeIterate:
@@ -227,11 +227,13 @@ def refined_with_cones(
 
 
 def tangent_qp(point: QPPoint) -> tuple[QPPoint, sp.csr_array]:
-    """Return the optimum of that QP, and the matrix that takes its (x, y) to the original's.
+    """Return the optimum of a QP that matches the conic problem to second order at `point`.
+
+    The second result is the matrix that takes that QP's (x, y) to the original's.
 
     Each cone's rows are turned into the eigenvectors of the projection's Jacobian. A row with the
-    eigenvalue λ = 0 is dropped, and one with λ = 1 is an equality. Any other may give way by a new
-    variable, at a cost that is quadratic in it, as the cone curves away from its tangent.
+    eigenvalue λ = 0 is dropped, and one with λ = 1 is an equality. Any other gets a slack variable
+    with a quadratic cost, which stands for the cone's curvature.
 
     Raises:
         NotApplicableError: If a cone is about to become active or inactive.

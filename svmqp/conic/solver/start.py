@@ -47,7 +47,7 @@ def clarabel_guesses(qp: Scaled, monitor: Monitor) -> Iterator[Guess]:
     """Yield Clarabel's x and y with the rows that look active, and then corrections of them.
 
     A row whose multiplier and slack are both tiny may be active or not. So each correction
-    magnifies the small multipliers, or the small slacks. The `far` rows are left out.
+    magnifies the small multipliers, or the small slacks. Very loose constraints are left out.
     """
     x, y, rows = np.zeros(len(qp.q)), np.zeros(len(qp.u)), ~qp.far
     x_size, y_size = qp.size, qp.ratio * qp.size
@@ -89,7 +89,7 @@ def _corrected(
 
 
 def clarabel_start(qp: Scaled, accuracy: float, monitor: Monitor) -> Start:
-    """Return Clarabel's answer to a problem with cones, without its `far` rows."""
+    """Return Clarabel's answer to a problem with cones, without its very loose constraints."""
     x, y, units = np.zeros(len(qp.q)), np.zeros(len(qp.u)), (qp.size, qp.ratio * qp.size)
     options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy)
     return _solved(qp, x, y, qp.equal, ~qp.far, units, options, monitor)
