@@ -171,7 +171,7 @@ def test_the_kit_judges_a_solver_of_an_own_machine():
 
 
 @pytest.mark.parametrize(
-    ("machine", "counts"), [(page.Twin, {2}), (page.Ordinal, {3}), (page.CrammerSinger, {2, 3})]
+    ("machine", "counts"), [(page.Twin, {2}), (page.Ordinal, {2, 3}), (page.CrammerSinger, {2, 3})]
 )
 def test_the_kit_has_cases_for_a_multiclass(machine, counts):
     cases = testing.cases("easy", "gaussian", machine=machine)

@@ -1,5 +1,6 @@
 import json
 from dataclasses import dataclass
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -207,9 +208,10 @@ def test_a_wrong_update_is_never_returned(monkeypatch):
 def test_past_the_memory_limit_it_refits(monkeypatch):
     X, y = data(machines.CSVC(), 200)
     X += 3 * y[:, None]
-    expected = svmqp.leave_one_out(svmqp.solve(svmqp.SoftMarginPrimal(X, y, 10)))
+    dual = partial(svmqp.KernelDual, X, y, 10, kernel=GAUSSIAN)
+    expected = svmqp.leave_one_out(svmqp.solve(dual()))
     monkeypatch.delattr(tableau, "Tableau")
-    found = svmqp.leave_one_out(svmqp.solve(svmqp.SoftMarginPrimal(X, y, 10, memory_limit=1e6)))
+    found = svmqp.leave_one_out(svmqp.solve(dual(memory_limit=1e6), strategy="working_set"))
     assert found.decision == pytest.approx(expected.decision)
     assert found.refits > 0 == expected.refits
     assert "memory_limit" in str(found)

@@ -54,7 +54,9 @@ def test_tune_does_not(machine, cv, osqp_runs):
 
 def test_leave_one_out_does_not_when_it_refits(osqp_runs, monkeypatch):
     solution = svmqp.solve(svmqp.KernelDual(X, y), strategy="working_set")
-    monkeypatch.setattr("svmqp.sensitivity.tableau.Tableau.attempts", lambda self, data: [])
+    monkeypatch.setattr(
+        "svmqp.sensitivity.leave_one_out._FitsWithoutRow._attempts", lambda self, data: []
+    )
     assert svmqp.leave_one_out(solution).refits > 0
     assert not osqp_runs
 

@@ -1,6 +1,7 @@
 """Small pairs that are solved and checked together in compiled code."""
 
 import os
+import runpy
 import subprocess
 import sys
 from collections import Counter
@@ -18,6 +19,7 @@ import svmqp
 from svmqp import estimators
 from svmqp.kernels.gram import Gram
 from svmqp.support import monitor
+from svmqp.support.compiled import compiled
 from svmqp.terms.check.batch import Batch, check_all
 from svmqp.terms.solver.batch import solve_all
 
@@ -133,9 +135,8 @@ def test_small_work_after_installing_compiles_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("wanted", [True, False])
-def test_compiling_shows_in_the_bar(wanted, capsys):
-    from svmqp.support.compiled import compiled
-
+def test_compiling_shows_in_the_bar(wanted, capsys, tmp_path):
+    (script := tmp_path / "new.py").write_text("def successor(x):\n    return x + 1")
     with monitor.Progress(wanted, "fits"), monitor.Progress(False, "steps"):
-        assert compiled()(eval("lambda x: x + 1"))(1) == 2
+        assert compiled()(runpy.run_path(str(script))["successor"])(1) == 2
     assert ("compiling" in capsys.readouterr().err) == wanted
