@@ -63,7 +63,7 @@ def many_rows():
     found, seconds = ours(X, y, None, 1.0)
     support = len(found.solution.support)
     print(
-        f"Linear, 10,000 rows, {support:,} support vectors: {seconds:.0f} s, {found.refits} refits\n"
+        f"Linear, 10,000 rows, {support:,} in the support: {seconds:.0f} s, {found.refits} refits\n"
     )
 
 

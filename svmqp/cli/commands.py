@@ -7,6 +7,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ from svmqp.cli.models import (
     scores,
 )
 from svmqp.cli.pairwise import (
+    Posed,
     Solved,
     Trained,
     all_true,
@@ -47,6 +49,7 @@ from svmqp.cli.pairwise import (
 from svmqp.cli.parser import FAILED, NO_CONVERGENCE, OK
 from svmqp.files.dataset import Dataset
 from svmqp.files.json_io import one_field, to_json
+from svmqp.files.libsvm import ranges
 from svmqp.files.libsvm.conversion import svm_type_of
 from svmqp.files.libsvm.liblinear import LiblinearModel
 from svmqp.files.libsvm.predictor import LibsvmModel
@@ -55,21 +58,16 @@ from svmqp.machines.base import Machine
 from svmqp.support.atomic import writable
 from svmqp.support.errors import InputError
 
-LIBSVM_MODEL = re.compile(rb"\s*svm_type\s+\w+\s+kernel_type\s")
+LIBSVM_MODEL = re.compile(r"\s*svm_type\s+\w+\s+kernel_type\s")
 
 
 def solve(options: Namespace) -> int:
     _require_safe_outputs(options)
     data, posed = problem.pose(options)
-    if options.save_libsvm:  # refuse what the format cannot hold, before a long solve
-        for side in formulations_of(posed).values():
-            svm_type_of(side.instance)
+    _require_format_holds(options, posed)
     result = problem.solved(options, posed)
     try:
-        if options.save:
-            result.save(options.save)
-        if options.save_libsvm:
-            svmqp.write_libsvm_model(result, options.save_libsvm)
+        _save(options, lambda: result)
     finally:  # a failure to save must not lose the result
         _show(options, result, data)
     return OK if result.status == "optimal" else NO_CONVERGENCE
@@ -80,15 +78,26 @@ def tune(options: Namespace) -> int:
 
     _require_safe_outputs(options)
     data, posed, grid = tuning.pose_search(options)
-    choices = problem.given(options, ("scoring", "tol", "progress"))
-    cv = tuning.splitter(options, posed)
-    result = svmqp.tune(posed, grid, cv=cv, n_jobs=options.jobs, **choices)
+    _require_format_holds(options, posed)
+    result = tuning.search(options, posed, grid)
     try:
-        if options.save:
-            result.best.save(options.save)
+        _save(options, lambda: result.best)
     finally:  # a failure to save must not lose the result
         _show(options, result, data)
     return OK
+
+
+def _require_format_holds(options: Namespace, posed: Posed) -> None:
+    """Refuse what a LIBSVM model cannot hold, before a long solve."""
+    for side in formulations_of(posed).values() if options.save_libsvm else ():
+        svm_type_of(side.instance)
+
+
+def _save(options: Namespace, result: Callable[[], Solved]) -> None:
+    if options.save:
+        result().save(options.save)
+    if options.save_libsvm:
+        svmqp.write_libsvm_model(result(), options.save_libsvm)
 
 
 def compare(options: Namespace) -> int:
@@ -230,9 +239,11 @@ def _saved(options: Namespace, path: str) -> Solved:
 def _require_safe_outputs(options: Namespace) -> None:
     """Raise unless each output can be written, and without --force replaces only its own kind."""
     in_use = [Path(options.data).resolve()]
+    scales = ranges.beside(options.save_libsvm) if options.save_libsvm and options.scale else None
     for path, kind, is_of_kind in (
         (options.save, "a saved solution", is_saved_solution),
-        (options.save_libsvm, "a LIBSVM model", _is_libsvm_model),
+        (options.save_libsvm, "a LIBSVM model", partial(_starts_with, LIBSVM_MODEL)),
+        (scales, "a range file", partial(_starts_with, ranges.START)),
     ):
         if path is None:
             continue
@@ -253,9 +264,9 @@ def _is_same_file(a: Path, b: Path) -> bool:
     return a.samefile(b) if a.exists() and b.exists() else a == b
 
 
-def _is_libsvm_model(path: Path) -> bool:
+def _starts_with(start: re.Pattern[str], path: Path) -> bool:
     with path.open("rb") as file:
-        return LIBSVM_MODEL.match(file.read(256)) is not None
+        return start.match(file.read(256).decode("latin-1")) is not None
 
 
 ROWS: dict[str, Callable[[svmqp.Solution], str]] = {

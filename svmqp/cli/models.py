@@ -21,6 +21,7 @@ from svmqp.files.json_io import parse_candidates
 from svmqp.files.libsvm.liblinear import LiblinearModel
 from svmqp.files.libsvm.model import PARSERS, first_word
 from svmqp.files.libsvm.predictor import LibsvmModel
+from svmqp.files.libsvm.ranges import beside, read_ranges
 from svmqp.files.libsvm.rows import with_width
 from svmqp.files.text import read_text
 from svmqp.kernels import Kernel
@@ -63,7 +64,7 @@ def is_archive(path: str) -> bool:
 def problem_of(options: Namespace, model: Trained | list[Candidate]) -> tuple[Machine, Kernel]:
     """Return the machine and the kernel to audit on. The model supplies what the options omit.
 
-    It also fills in `options.intercept`.
+    It also fills in `options.intercept` and `options.scale`.
     """
     if isinstance(model, list):
         return machine_of(options), problem.kernel_of(options)
@@ -85,6 +86,7 @@ def problem_of(options: Namespace, model: Trained | list[Candidate]) -> tuple[Ma
     else:
         data = solutions_of(model)[0, 1].formulation.instance  # a user's own Model has none
         own, kernel, intercept = data.machine, data.kernel, data.intercept
+        options.scale = options.scale or (data.scaling and data.scaling.kind)
     options.intercept = options.intercept or intercept
     return machine_of(options, own), problem.kernel_of(options, kernel)
 
@@ -116,8 +118,20 @@ def audit_against_rest(
 
 def rows_to_predict(options: Namespace, model: Trained) -> Dataset:
     """Return the data file, lined up with the model's features."""
+    ranges = beside(options.model)
+    if options.range and not isinstance(model, LibsvmModel):
+        raise InputError("A saved solution holds its own scaling, if any. Leave out --range.")
+    if isinstance(model, LibsvmModel) and options.range is None and ranges.exists():
+        raise InputError(
+            f"{ranges} says that the model was trained on scaled rows. Give --range to scale "
+            f"{options.data} by it, or --no-range if that file is scaled already."
+        )
     if not (isinstance(model, LibsvmModel) and model.kernel.is_precomputed):
-        return problem.read(options, like=model)
+        data = problem.read(options, like=model)
+        if not (options.range and isinstance(model, LibsvmModel)):
+            return data
+        columns = range(model.features.start, model.features.start + data.X.shape[1])
+        return replace(data, X=read_ranges(ranges, columns)(as_rows("X", data.X)))
     # The model does not say how many training rows there were, so the file keeps its own width.
     data = problem.read(Namespace(**vars(options) | {"zero_based": True}), like=model)
     if not (sp.issparse(data.X) and np.count_nonzero(data.X.indices == 0) == data.X.shape[0]):
@@ -145,6 +159,8 @@ def _decision(solution: Solution, X: Rows) -> NDArray[np.float64]:
     data = solution.data
     if X.shape[1] <= data.X.shape[1]:
         return solution.decision_function(X)
+    if data.scaling is not None:  # it takes a constant feature to 0
+        return solution.decision_function(with_width(X, data.X.shape[1]))
     if not data.kernel.is_of_inner_products:
         f = [
             _widened(plane, X.shape[1]).decision_function(as_rows("Z", X))

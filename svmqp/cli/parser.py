@@ -26,7 +26,7 @@ COMMANDS = {  # each one's summary, then its examples
     ),
     "tune": (
         "choose parameters by cross-validation, by default on LIBSVM's grid of C and γ",
-        "svmqp tune heart_scale --save best.npz",
+        "svmqp tune penguins.csv --label species --drop-incomplete --scale standard -o best.npz",
         "svmqp tune heart_scale --grid C=0.1,1,10 --grid gamma=2^-7,2^-5 --cv loo",
         "svmqp tune houses.csv --label price --machine NuSVR --nu 0.5 --jobs -1",
     ),
@@ -122,7 +122,7 @@ def build_parser(quick: bool = False, classes: int | str = "+") -> argparse.Argu
     for name, command in commands.items():
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         if name in ON_DATA:
-            command.add_argument("data", metavar="DATA", help="a LIBSVM-format, CSV or TSV file")
+            command.add_argument("data", metavar="DATA", help="a table, or a LIBSVM or ARFF file")
             _add_data_options(command.add_argument_group("reading the data"), classes)
             _add_machine_options(command, quick)
         if name in ON_DATA and name != "predict":
@@ -160,6 +160,11 @@ def build_parser(quick: bool = False, classes: int | str = "+") -> argparse.Argu
     add("--force", action="store_true", help="replace files of the same names")
     _add_check_options(commands["check"])
     commands["predict"].add_argument("--decision", action="store_true", help="print f(x) as well")
+    commands["predict"].add_argument(
+        "--range",
+        action=argparse.BooleanOptionalAction,
+        help="whether to scale the rows by the file MODEL.range, beside a LIBSVM model",
+    )
     return parser
 
 
@@ -179,6 +184,8 @@ def _add_data_options(group: Group, classes: int | str) -> None:
     add = group.add_argument
     add("--label", metavar="COLUMN", help="the label or target column, by name or by number from 1")
     add("--drop", metavar="COLUMN", nargs="+", action="extend", help="columns to leave out")
+    add("--categorical", metavar="COLUMN", nargs="+", action="extend", help="columns of codes")
+    add("--sheet", metavar="NAME", help="a workbook's sheet")
     add("--classes", metavar="LABEL", nargs=classes, help="keep the rows of these classes")
     add("--drop-incomplete", action="store_true", default=None, help="leave out rows with gaps")
     add("--format", metavar="NAME", help="such as libsvm, table or arff (default: by content)")
@@ -223,6 +230,11 @@ def _add_problem_options(group: Group, command: str) -> None:
     add("--sigma", type=float, help="the width σ, for gaussian and cauchy")
     add("--degree", type=int, help="for polynomial")
     add("--offset", "--coef0", type=float, help="for linear and polynomial (default: 0)")
+    add(
+        "--scale",
+        choices=["standard", "minmax"],
+        help="bring each feature to mean 0 and variance 1, or to [-1, 1]; saved with the model",
+    )
     add("--intercept", choices=INTERCEPTS, help="(default: free)")
     add("--class-weight", metavar="WEIGHTS", help="'balanced', or such as yes=3,no=1")
     add("--memory-limit", type=float, metavar="GIB", help="(default: 4)")
@@ -239,7 +251,7 @@ def _add_tuning_options(group: Group) -> None:
     add("--tol", type=float, help="the check's tolerance (default: 1e-9)")
     add("--progress", action=argparse.BooleanOptionalAction, help="on standard error")
     add("--save", "-o", metavar="FILE", help="save the best cell's solution on all rows, as .npz")
-    group.set_defaults(save_libsvm=None)
+    add("--save-libsvm", metavar="FILE", help="write that solution as a LIBSVM model")
 
 
 def folds(text: str) -> int | str:

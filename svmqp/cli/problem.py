@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 import svmqp
 from svmqp.cli.machines import machine_of
 from svmqp.cli.pairwise import Posed, Solved, Trained
+from svmqp.data.scaling import Scaling
+from svmqp.data.training_set import BYTES_PER_FEATURE
 from svmqp.files.cells import matching
 from svmqp.files.dataset import Dataset, targets_of
 from svmqp.formulations.machine_formulation import MachineFormulation
@@ -24,13 +26,15 @@ from svmqp.machines.base import Machine
 from svmqp.solving.pairing import Names, Pairs, formulate_pairs
 from svmqp.solving.pairs import solve_pairs
 from svmqp.support.errors import InputError
-from svmqp.support.inputs import GIB, positive_number
+from svmqp.support.inputs import DEFAULT_MEMORY_LIMIT, GIB, as_rows, positive_number, require_memory
 from svmqp.support.report import listing
 from svmqp.support.tables import KernelValues
 
 READING = (
     "label",
     "drop",
+    "categorical",
+    "sheet",
     "classes",
     "drop_incomplete",
     "format",
@@ -47,6 +51,7 @@ POSING = (
     "kernel",
     *PARAMETERS,
     "intercept",
+    "scale",
     "class_weight",
     "memory_limit",
 )
@@ -121,20 +126,31 @@ def formulate(
     if options.memory_limit is not None:
         arguments["memory_limit"] = positive_number("--memory-limit", options.memory_limit) * GIB
 
+    X, scaling = data.X, None
+    if options.scale:
+        if kernel.is_precomputed:
+            raise InputError("--scale does not apply to kernel values. Leave it out.")
+        needed, limit = BYTES_PER_FEATURE * math.prod(X.shape), arguments.get("memory_limit")
+        work = f"Scaling {X.shape[0]:,} × {X.shape[1]:,} values, zeros too,"
+        require_memory(needed, limit or DEFAULT_MEMORY_LIMIT, work, "Leave out --scale")
+        scaling = Scaling.of(options.scale, rows := as_rows("X", X))
+        X = scaling(rows)
+
     def named(side: MachineFormulation) -> MachineFormulation:
-        """Attach the column names, so that new files can line up with a saved solution."""
-        return side.of(replace(side.instance, columns=data.features, label=data.label, index=None))
+        """Attach what lets new files line up with a saved solution."""
+        names: dict[str, Any] = {"columns": data.features, "label": data.label, "index": None}
+        return side.of(replace(side.instance, scaling=scaling, **names))
 
     if len(labels) <= 2:
-        return named(make(data.X, data.y, **arguments))
+        return named(make(X, data.y, **arguments))
     if len(labels) > MOST_CLASSES or (labels.dtype.kind == "f" and options.classes is None):
         raise InputError(
             f"{data.source} has {len(labels):,} labels, {listing([*map(repr, labels.tolist())])}: "
             f"classes are whole numbers or text, and at most {MOST_CLASSES}. For regression give "
             "--machine EpsilonSVR. Otherwise pick some with --classes, or check --label."
         )
-    pairs = formulate_pairs(make, data.X, data.y, **arguments)
-    return replace(pairs, names=Names(None, data.features, data.label))
+    pairs = formulate_pairs(make, X, data.y, **arguments)
+    return replace(pairs, first=named(pairs.first), names=Names(None, data.features, data.label))
 
 
 def _constructor(

@@ -12,6 +12,7 @@ import scipy.linalg
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from svmqp.data.scaling import Scaling
 from svmqp.data.tasks import Task
 from svmqp.kernels import Kernel, Polynomial
 from svmqp.kernels.base import BYTES_PER_FACTOR_ENTRY, pivoted_cholesky, rows_like
@@ -33,6 +34,7 @@ from svmqp.support.arrays import (
 )
 from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.support.objects import ObjectRows
+from svmqp.support.report import listing
 
 INTERCEPTS = ("free", "none", "penalized")
 BYTES_PER_FEATURE = 40.0  # the features, and the copies that a solve makes of them
@@ -68,6 +70,8 @@ class TrainingSet:
     """Further data by name, with one entry for each row."""
     unlabelled: Rows | None = None
     """Rows without y. The plane spans them too."""
+    scaling: Scaling | None = None
+    """What has been applied to X, and will be to new rows."""
 
     @staticmethod
     def read(
@@ -178,6 +182,10 @@ class TrainingSet:
     def row_name(self, row: int) -> str:
         return tables.row_name(self.index, row)
 
+    def row_listing(self, rows: Any) -> str:
+        """Return some rows as text for a report: by their labels, if X had an index."""
+        return listing(rows if self.index is None else [*map(repr, self.index[rows].tolist())])
+
     def take(self, rows: Index, weights: Vector | None = None) -> Self:
         """Return some of the rows, with their present weights or new ones. Unlabelled ones stay."""
         return replace(
@@ -214,7 +222,7 @@ class TrainingSet:
                 f"{name} has the columns {list(names or ())}, but the model was trained on "
                 f"{list(self.columns)}. Pass the same columns in the same order."
             )
-        return rows
+        return rows if self.scaling is None else self.scaling(rows)
 
     def require_memory(self, needed: float, work: str, way_out: str) -> None:
         inputs.require_memory(needed, self.memory_limit, work, way_out)

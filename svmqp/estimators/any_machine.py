@@ -13,10 +13,14 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from svmqp.estimators.base import KernelEstimator, fold_class_weight
+from svmqp.estimators.decisions import Decisions
 from svmqp.formulations import Primal
+from svmqp.kernels.gram import require_finite
 from svmqp.machines.base import Classifier, Machine, Multiclass, Regressor
+from svmqp.solving.agreement import is_built_in
 from svmqp.solving.pairing import Names, Pairs, formulate_pairs
 from svmqp.solving.pairs import solve_and_store, votes
+from svmqp.solving.solution import Solution
 from svmqp.support import tables
 from svmqp.support.arrays import Matrix, Rows, Vector, dense
 from svmqp.support.errors import InputError
@@ -85,9 +89,11 @@ class MachineEstimator(KernelEstimator):
         pairs = replace(pairs, names=names)
         if unlabelled is not None:  # refuse columns with other names
             pairs.formulation((0, 1)).instance.new_rows(unlabelled, "unlabelled")
-        solutions = dict(self._solved(solve_and_store, pairs))
-        self.fit_status_ = int(any(s.status != "optimal" for s in solutions.values()))
-        self.rows_, self.solutions_ = pairs.rows, solutions
+        solved = self._solved(solve_and_store, pairs)
+        self._whole = [s for s in solved.answers.values() if isinstance(s, Solution)]
+        self.fit_status_ = int(any(s.status != "optimal" for s in self._whole))
+        self._decisions = Decisions(pairs, solved.points) if is_built_in(pairs.first) else None
+        self.rows_, self.solutions_ = pairs.rows, solved
         return self
 
     def _require_kind(self) -> None:
@@ -108,6 +114,8 @@ class MachineEstimator(KernelEstimator):
         check_is_fitted(self)
         with tables.naming_rows(X):
             Z, columns = self._new_rows(X), []
+            if self._decisions is not None:
+                return require_finite(self._decisions(Z), np.arange(Z.shape[0]))
             for pair, s in self.solutions_.items():
                 own = Z[:, self.rows_[pair]] if s.data.kernel.is_precomputed else Z
                 columns.append(s.decision_function(own))
@@ -159,9 +167,9 @@ class MachineClassifier(ClassifierMixin, MachineEstimator):
         A `Multiclass` gives each class's f. If it has its own rule, the score is 1 for the class
         that the rule picks and else 0, and `solution_.decision_function` has the planes' f.
         """
-        f, first = self._decision(X), self.solutions_[0, 1]
-        if not first.is_multiclass:
-            for solution in self.solutions_.values():
+        f = self._decision(X)
+        if self._decisions is not None or not (first := self._whole[0]).is_multiclass:
+            for solution in self._whole:
                 solution.predictions(f[:0, 0])  # refuses a pair that has no classifier
             return f[:, 0] if f.shape[1] == 1 else votes(f, len(self.classes_), break_ties=True)
         if not first.predicts_largest_f:

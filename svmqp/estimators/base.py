@@ -197,7 +197,7 @@ class Estimator(KernelEstimator, ABC):
         }
         steps = [max(1, sum(stage.iterations for stage in s.stages)) for s in answers.values()]
         self.n_iter_ = np.array(steps, np.int32) if is_classifier(self) else steps[0]
-        self._set_attributes(solved, {pair: answer.point for pair, answer in answers.items()})
+        self._set_attributes(solved, solved.points)
         self.rows_, self.solutions_ = pairs.rows, StoredSolutions(pairs, answers)
         return self
 

@@ -62,7 +62,8 @@ def to_numbers(
             )
         raise InputError(
             f"{place(bad[0])} holds {cell[:40]!r}, which is not a finite number. "
-            f"Write it as a plain number, or leave the column out with {option('drop')}."
+            f"Write it as a plain number, leave the column out with {option('drop')}, or make a "
+            f"0/1 column of each value with {option('categorical')}."
         )
     return values.reshape(cells.shape), mark
 

@@ -59,6 +59,7 @@ class ReadOptions:
     like: Template | None
     label: str | int | None
     drop: list[str | int] | None
+    categorical: list[str | int] | None
     drop_incomplete: bool | None
     header: bool | None
     delimiter: str | None

@@ -12,8 +12,9 @@ from svmqp.files.libsvm.dataset import is_libsvm, read_libsvm
 from svmqp.files.libsvm.predictor import REGRESSORS, LibsvmModel
 from svmqp.files.libsvm.rows import is_unlabelled
 from svmqp.files.tables.arff import is_arff, read_arff
+from svmqp.files.tables.binary import PARQUET, WORKBOOK, as_csv, binary_format
 from svmqp.files.tables.delimited import read_delimited
-from svmqp.files.text import read_text
+from svmqp.files.text import as_text, read_bytes
 from svmqp.machines.base import needs_diagonal
 from svmqp.solving.pairs import OneAgainstOne
 from svmqp.solving.solution import Solution
@@ -36,7 +37,7 @@ class DataFormat(NamedTuple):
     """Whether the text itself shows that there is no y."""
 
 
-COLUMN_OPTIONS = ("label", "drop", "drop_incomplete")
+COLUMN_OPTIONS = ("label", "drop", "categorical", "drop_incomplete")
 LAYOUT_OPTIONS = ("header", "delimiter", "decimal")
 INDEX_OPTIONS = ("zero_based", "n_features")
 FORMAT_OPTIONS = (*COLUMN_OPTIONS, *INDEX_OPTIONS, *LAYOUT_OPTIONS)
@@ -64,8 +65,12 @@ def read_data(
     zero_based: bool | None = None,
     n_features: int | None = None,
     targets: str | None = None,
+    categorical: Sequence[str | int] = (),
+    sheet: str | None = None,
 ) -> Dataset:
-    """Read LIBSVM format, ARFF, CSV or TSV, plain or compressed. docs/files.md has the rules.
+    """Read LIBSVM format, ARFF, CSV, TSV, Parquet or a workbook. docs/files.md has the rules.
+
+    A text column with few values becomes a 0/1 column for each value.
 
     Args:
         path: The file.
@@ -83,6 +88,8 @@ def read_data(
         n_features: Pad LIBSVM rows with zeros to this width.
         targets: What y is: "classes", "numbers" or "none". It follows `like`, or else is
             "classes", or "none" for LIBSVM format without labels.
+        categorical: Further columns to read as categories, such as numeric codes.
+        sheet: The name of a workbook's sheet, if several have data.
 
     Returns:
         A Dataset, which unpacks as X, y. Its `notes` list every choice that was made.
@@ -90,7 +97,19 @@ def read_data(
     Raises:
         InputError: If the file is unreadable or ambiguous, or an option does not apply to it.
     """
-    text = read_text(path)
+    content, categorical = read_bytes(path), _as_list(categorical)
+    stored_as = binary_format(content)
+    if sheet is not None and stored_as != WORKBOOK:
+        raise InputError(
+            f"{path} is no workbook, so it has no sheets. Leave out {option('sheet')}."
+        )
+    if stored_as:
+        text, declared = as_csv(content, str(path), sheet)
+        format, delimiter, decimal = format or "table", ",", decimal or "."
+        header, categorical = stored_as == PARQUET or header, categorical + declared
+    else:
+        text = as_text(content, path)
+    del content
     template = None if like is None else _template_of(like)
     if format is None:
         format = next(name for name, each in FORMATS.items() if each.matches(text))
@@ -111,7 +130,8 @@ def read_data(
         classes=classes,
         like=template,
         label=label,
-        drop=([drop] if isinstance(drop, str | int) else list(drop)) or None,
+        drop=_as_list(drop) or None,
+        categorical=categorical or None,
         drop_incomplete=drop_incomplete or None,
         header=header,
         delimiter=delimiter,
@@ -125,7 +145,12 @@ def read_data(
                 f"{path} is {kind.description}, to which {option(name)} does not apply. "
                 f"Leave it out, or correct the format with {option('format')}."
             )
-    return kind.read(text, options)
+    data = kind.read(text, options)
+    return replace(data, notes=(stored_as, *data.notes[1:])) if stored_as else data
+
+
+def _as_list(columns: Sequence[str | int]) -> list[str | int]:
+    return [columns] if isinstance(columns, str | int) else list(columns)
 
 
 def _template_of(like: object) -> Template:

@@ -24,10 +24,18 @@ DAMAGED_FILE = (OSError, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipF
 
 def read_text(path: FilePath) -> str:
     """Return the unpacked and decoded text, with every line ending as a newline."""
+    return as_text(read_bytes(path), path)
+
+
+def read_bytes(path: FilePath) -> bytes:
     try:
-        content = Path(path).read_bytes()
+        return Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def as_text(content: bytes, path: FilePath) -> str:
+    """Return what `read_text` does, from the bytes of the file at `path`."""
     content = _unpacked(content, str(path))
     # Statistics of prose misjudge a table of numbers, so no sample is scored: the library then
     # takes the first encoding in which all of the bytes are valid.

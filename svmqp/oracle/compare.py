@@ -19,7 +19,7 @@ from svmqp.solving.solution import Solution
 from svmqp.support.arrays import ROUNDING, Index, read_only, same_rows
 from svmqp.support.errors import ConvergenceError, InputError
 from svmqp.support.inputs import positive_number
-from svmqp.support.report import Report, Reported, listing, plain_values
+from svmqp.support.report import Report, Reported, plain_values
 
 FINER = 100  # the reference is at least this much closer to the optimum than `tol`
 FULL_ACCURACY = 1e-9  # or as close as `solve` comes by default
@@ -83,10 +83,12 @@ class Comparison(Reported):
         ]
         lines += [
             ("alpha", f"{self.alpha:.1e}{self.alpha_note}"),
-            ("support only in a", listing(self.support_only_a)),
-            ("support only in b", listing(self.support_only_b)),
         ]
         lines = lines if first.planes else lines[:1]
+        for name, rows in (("a", self.support_only_a), ("b", self.support_only_b)):
+            lines += (
+                [(f"support only in {name}", first.data.row_listing(rows))] if first.planes else []
+            )
         sides = [
             (name, f"{type(s.formulation).__name__}, objective {s.primal_objective:.12g}")
             for name, s in (("a", first), ("b", second))

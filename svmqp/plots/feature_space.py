@@ -75,7 +75,7 @@ def lifted(s: Solution, ax: Axes | None = None, *, legend: bool = True) -> Axes:
         if cube_normal[:2].any()
         else -60,
     )
-    return style.add_legend(drawn, entries, legend, gap=0.06)
+    return style.add_legend(drawn, entries, legend)
 
 
 def _coordinates(s: Solution, columns: ColumnNames) -> tuple[Matrix, Vector, float, list[str]]:

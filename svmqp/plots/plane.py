@@ -39,7 +39,7 @@ def draw_plane(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
         entries.append(style.line_entry(label, marker="o", ms=11, mew=0, ls="", alpha=0.25))
     padding = _padding(s)
     box = style.domain(rows, counted, data.kernel, padding)
-    mesh, f = style.on_grid(box, s.decision_function)
+    mesh, f = style.on_grid(box, s.plane.decision_function)
     if s.w_norm or np.ptp(f):
         if data.classes is None and f.max() > 0:
             ax.contourf(*mesh, f, [0, f.max()], colors=style.BLUE, alpha=style.SHADE)
@@ -62,7 +62,7 @@ def _padding(s: Solution) -> float:
     if data.classes is None and not isinstance(data.kernel, Function):
         for padding in PADDINGS:
             box = style.frame(*style.all_rows(data), padding)
-            f = style.on_grid(box, s.decision_function, COARSE)[1]
+            f = style.on_grid(box, s.plane.decision_function, COARSE)[1]
             if max(f[[0, 1, -2, -1]].max(), f[:, [0, 1, -2, -1]].max()) < 0:
                 return padding
     return style.PADDING
@@ -76,7 +76,7 @@ def draw_decision(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
         xs, name = dense(X)[:, 0], style.feature_name(columns, 0)
         if not isinstance(data.kernel, Function):
             box = style.frame(xs[:, None], counted)
-            (curve,), ys = style.on_grid(box, s.decision_function)
+            (curve,), ys = style.on_grid(box, s.plane.decision_function)
             curves = ax.plot(curve, ys, c=style.GREEN, lw=1, label=subjects.decision_name(s))
     else:
         w = s.w if data.kernel.weights_in_input_space and subjects.decision_is_f(s) else None
@@ -125,7 +125,7 @@ def draw_fit(ax: Axes, s: Solution, columns: ColumnNames) -> list[Artist]:
     X, counted = style.all_rows(data)
     ys = np.append(data.y, subjects.all_decision_values(s)[data.n :])
     box = style.domain(X, counted, data.kernel, 0.02)
-    (along,), fit = style.on_grid(box, s.decision_function)
+    (along,), fit = style.on_grid(box, s.plane.decision_function)
     entries = _draw_tube(ax, s, X[:, 0], ys, along, fit)
     style.set_view(ax, style.frame(X, counted, 0.02), columns)
     ax.set_ylabel(_target_name(s))

@@ -15,7 +15,7 @@ from svmqp.support.errors import InputError
 from svmqp.support.inputs import as_vector, positive_integer
 
 if TYPE_CHECKING:
-    from svmqp.sensitivity.tune import Tuning
+    from svmqp.sensitivity.tuning import Tuning
 
 VISIBLE_RANGE = 8  # times the distance from the best score to the median
 MOST_TICKS = 12
@@ -34,7 +34,7 @@ def tuning(result: Tuning, ax: Axes | None = None) -> Axes:
     Raises:
         InputError: `result` is something else.
     """
-    from svmqp.sensitivity.tune import Tuning  # here, so that other plots need no scikit-learn
+    from svmqp.sensitivity.tuning import Tuning
 
     if not isinstance(result, Tuning):
         raise InputError(f"This plot takes the result of svmqp.tune, not {type(result).__name__}.")

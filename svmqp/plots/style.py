@@ -65,6 +65,7 @@ LONG_TAIL = 12  # margins, past which an axis turns logarithmic
 NOT_SUPPORT = ("non_support", "excluded")
 WITHOUT_SLACK = ("support", "free", "bounded_on_margin")
 POINTS = {1: 600, 2: 160}  # along each axis, by the number of features
+LEGEND_LINES = 11  # from so many entries on, a legend has another column
 PADDING = 0.08  # around the rows, as a share of their range
 
 Box = tuple[Vector, Vector]  # the lower and the upper corner
@@ -197,11 +198,11 @@ def line_entry(label: str, **style: Any) -> Line2D:
     return Line2D([], [], label=label, **style)
 
 
-def add_legend(ax: Axes, entries: Sequence[Artist], wanted: bool, gap: float = 0.02) -> Axes:
-    """Put a legend beside the axes, where it hides nothing, if `wanted`. Return the axes."""
-    if wanted:
-        place: Any = {"loc": "upper left", "bbox_to_anchor": (1 + gap, 1), "borderaxespad": 0}
-        ax.legend(handles=entries, frameon=False, fontsize="small", **place)
+def add_legend(ax: Axes, entries: Sequence[Artist], wanted: bool) -> Axes:
+    """Put a legend inside the axes, where it hides least, if `wanted`. Return the axes."""
+    if wanted and entries:
+        look: Any = {"fontsize": "x-small", "framealpha": 0.8, "labelspacing": 0.3}
+        ax.legend(handles=entries, loc="best", ncols=1 + len(entries) // LEGEND_LINES, **look)
     return ax
 
 

@@ -39,8 +39,25 @@ class PairSolutions(NamedTuple):
     predict: Callable[[Matrix], NDArray[Any]]
 
 
-def unpacked(given: object) -> tuple[Solution | PairSolutions, TrainingSet, ColumnNames]:
-    """Return what there is to draw, its training set (the first pair's), and the columns' names."""
+def unpacked(
+    given: object, in_own_units: bool = False
+) -> tuple[Solution | PairSolutions, TrainingSet, ColumnNames]:
+    """Return what there is to draw, its training set (the first pair's), and the columns' names.
+
+    Of a pipeline that is its last step, on the rows that this step sees.
+    """
+    subject, data, columns = _unpacked(given)
+    if data.scaling is None or in_own_units:
+        return subject, data, columns
+    if isinstance(subject, PairSolutions):
+        predict, inverse = subject.predict, data.scaling.inverse
+        subject = subject._replace(predict=lambda Z: predict(inverse(Z)))
+    return subject, data, tuple(f"{name}, scaled" for name in columns or ())
+
+
+def _unpacked(given: Any) -> tuple[Solution | PairSolutions, TrainingSet, ColumnNames]:
+    while hasattr(given, "steps"):
+        given = given[-1]
     if isinstance(given, Solution):
         if not given.planes:
             raise NotApplicableError(
@@ -98,10 +115,7 @@ def _fitted_estimator(given: object) -> KernelEstimator:
         )
     advice = "Give one of those."
     if hasattr(given, "fit"):  # another library's estimator
-        advice = (
-            "Fit one from svmqp.estimators. Of a pipeline give the last step, and of a search "
-            "its best_estimator_."
-        )
+        advice = "Fit one from svmqp.estimators. Of a search, give its best_estimator_."
     raise InputError(
         f"This plot takes a Solution or a fitted svmqp estimator, not {name}. {advice}"
     )

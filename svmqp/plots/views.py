@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -11,7 +12,7 @@ from matplotlib.axes import Axes
 from svmqp.data.tasks import REGRESSION
 from svmqp.data.training_set import TrainingSet
 from svmqp.oracle.auditing.report import Audit
-from svmqp.plots import plane, regions, style, subjects
+from svmqp.plots import plane, regions, slices, style, subjects
 from svmqp.plots.subjects import ColumnNames, PairSolutions, one_solution, unpacked
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix
@@ -19,12 +20,28 @@ from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of
 
 
-def solution(s: object, ax: Axes | None = None, *, view: str = "auto", legend: bool = True) -> Axes:
+def solution(
+    s: object,
+    ax: Any = None,
+    y: Any = None,
+    *,
+    X: Any = None,
+    features: Sequence[Any] | None = None,
+    view: str = "auto",
+    legend: bool = True,
+) -> Axes:
     """Draw the rows by role, with the boundary and margins or the fit and tube, and the slack.
 
+    With rows, as in `solution(pipeline, X, y, features=("length", "mass"))`, it draws them over two
+    features in their own units, on what is predicted when the other features are typical.
+
     Args:
-        s: A Solution, a one-against-one result or a fitted svmqp estimator.
+        s: A Solution, a one-against-one result, a fitted svmqp estimator or a pipeline that ends
+            in one.
         ax: The axes to draw on. By default a new figure is made.
+        X, y: Rows as the model takes them, and their targets. X may stand in the place of `ax`.
+        features: Two columns, by name or by position from 0. The others are held at their median,
+            or their most common category. Only a pipeline needs X for this.
         view: "auto" draws over the features if they fit in a plane. Otherwise, or with "decision",
             a classifier or detector shows its decision value against a leading direction, a
             regressor y − f against f, and more than two classes each row's least margin. Every
@@ -41,6 +58,11 @@ def solution(s: object, ax: Axes | None = None, *, view: str = "auto", legend: b
             neither features nor planes that fit in two dimensions.
     """
     auto = one_of("view", view, ("auto", "decision")) == "auto"
+    if not isinstance(ax, Axes | None):
+        ax, X = None, ax
+    if X is not None or features is not None:
+        drawn = style.axes(ax)
+        return style.add_legend(drawn, slices.draw_slice(drawn, s, X, y, features), legend)
     subject, data, columns = unpacked(s)
     if isinstance(subject, PairSolutions) or subject.is_multiclass:
         flat = auto and style.feature_count(data.X, data.kernel) in (1, 2)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import numbers
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,6 +29,7 @@ from svmqp.support.errors import InputError, NotApplicableError
 from svmqp.terms.instance import Instance
 
 MOST_CELLS = 100_000  # more is likely to be a mistake
+SEVERAL = "parameters"  # the name of the one axis of a list of grids
 COLUMNS = ("objective", "relative_gap", "kkt", "support_size", "seconds", "error")
 
 
@@ -36,41 +37,61 @@ Cell: TypeAlias = tuple[int, ...]  # an index into each parameter's list of valu
 
 
 @dataclass(frozen=True, eq=False)
-class ParameterGrid:
-    """Each parameter's values, and the machine and the kernel of each combination of them."""
+class Cells:
+    """The combinations of parameters in a grid. A list of grids has one axis, over all of them."""
 
     values: dict[str, list[Any]]
+
+    @staticmethod
+    def read(given: Any) -> Cells:
+        """Return the cells of a dict from names to values, or of a list of such dicts."""
+        if isinstance(given, list | tuple) and len(given) > 1:
+            parts = [
+                Cells.read(dict(sorted(g.items())) if isinstance(g, dict) else g) for g in given
+            ]
+            return Cells({SEVERAL: [part.parameters(cell) for part in parts for cell in part]})
+        given = given[0] if isinstance(given, list | tuple) and given else given
+        if not isinstance(given, Mapping) or not given:
+            raise InputError('The grid must map names to values, such as {"C": [0.1, 1, 10]}.')
+        cells = Cells({name: _listed(name, entry) for name, entry in given.items()})
+        if (count := np.prod(cells.shape, dtype=float)) > MOST_CELLS:
+            raise InputError(f"The grid has {count:,.0f} cells. Keep to {MOST_CELLS:,}.")
+        return cells
+
+    @property
+    def shape(self) -> Cell:
+        return tuple(map(len, self.values.values()))
+
+    def __iter__(self) -> Iterator[Cell]:
+        return iter(np.ndindex(self.shape))
+
+    def parameters(self, cell: Cell) -> dict[str, Any]:
+        chosen = {name: v[k] for (name, v), k in zip(self.values.items(), cell, strict=True)}
+        return dict(chosen.get(SEVERAL, chosen))
+
+
+@dataclass(frozen=True, eq=False)
+class ParameterGrid(Cells):
+    """The cells, with the machine and the kernel of each."""
+
     machines: dict[Cell, Machine]
     kernels: dict[Cell, Kernel]
 
     @classmethod
     def of(cls, data: Instance, given: Any) -> ParameterGrid:
         """Return the user's grid. Raise InputError for a name or value that no rows suit."""
-        if not isinstance(given, Mapping) or not given:
-            raise InputError('The grid must map names to values, such as {"C": [0.1, 1, 10]}.')
-        values = {name: _listed(name, entry) for name, entry in given.items()}
-        owners = {name: _owner(data, name) for name in values}
-        if len({(owners[k], k.removeprefix(f"{owners[k]}__")) for k in values}) < len(values):
-            raise InputError(f"The grid names one parameter twice, in {list(values)}. Keep one.")
-        grid = cls(values, {}, {})
-        if (count := np.prod(grid.shape, dtype=float)) > MOST_CELLS:
-            raise InputError(f"The grid has {count:,.0f} cells. Keep to {MOST_CELLS:,}.")
-        for cell in np.ndindex(grid.shape):
+        grid, owner_of = cls(Cells.read(given).values, {}, {}), cache(partial(_owner, data))
+        for cell in grid:
             changes: dict[str, dict[str, Any]] = {"machine": {}, "kernel": {}}
-            for name, value in grid.parameters(cell).items():
-                changes[owners[name]][name.removeprefix(f"{owners[name]}__")] = value
+            for name, value in (chosen := grid.parameters(cell)).items():
+                changes[owner_of(name)][name.removeprefix(f"{owner_of(name)}__")] = value
+            if sum(map(len, changes.values())) < len(chosen):
+                raise InputError(f"The grid names one parameter twice, in {[*chosen]}. Keep one.")
             grid.machines[cell] = _changed(data.machine, changes["machine"])
             grid.kernels[cell] = _changed(data.kernel, changes["kernel"])
             if (C := C_of(grid.machines[cell])) is not None:  # a user's machine need not check it
                 inputs.positive_number("C", C, infinite=True)
         return grid
-
-    @property
-    def shape(self) -> Cell:
-        return tuple(map(len, self.values.values()))
-
-    def parameters(self, cell: Cell) -> dict[str, Any]:
-        return {name: v[k] for (name, v), k in zip(self.values.items(), cell, strict=True)}
 
     def by_kernel(self) -> list[list[Cell]]:
         """Return the cells in lists that share a Gram matrix, each sorted for warm starts."""
@@ -79,8 +100,8 @@ class ParameterGrid:
             groups.setdefault(repr(kernel), []).append(cell)
 
         def sort_key(cell: Cell) -> list[Any]:
-            pairs = zip(self.parameters(cell).values(), cell, strict=True)
-            return [value if isinstance(value, int | float) else k for value, k in pairs]
+            pairs = zip(self.values.values(), cell, strict=True)
+            return [values[k] if isinstance(values[k], int | float) else k for values, k in pairs]
 
         return [sorted(cells, key=sort_key) for cells in groups.values()]
 
@@ -166,38 +187,47 @@ class Fold(NamedTuple):
 
 def folds_of(data: Instance, cv: Any, groups: Any) -> list[Fold] | None:
     """Return the folds that GridSearchCV would make, or None for leave-one-out."""
+    tables.require_equal_indexes({"X": data.index, "groups": tables.index_of(groups)})
+    # A count of folds gets ±1, since StratifiedKFold refuses labels like 0.5.
+    y = data.targets if _is_splitter(cv) else data.y
+    folds = splits(cv, data.X, y, groups, data.classes is not None)
+    return folds and [_validated(data, k, fold) for k, fold in enumerate(folds)]
+
+
+def _is_splitter(cv: Any) -> bool:
+    return hasattr(cv, "split") and not isinstance(cv, str)
+
+
+def splits(cv: Any, X: Any, y: Any, groups: Any, is_classifier: bool) -> list[Fold] | None:
+    """Return the same for any X and y that scikit-learn takes."""
     from sklearn.model_selection import check_cv  # slow to import, and only `tune` needs it
 
-    is_splitter = hasattr(cv, "split") and not isinstance(cv, str)
-    tables.require_equal_indexes({"X": data.index, "groups": tables.index_of(groups)})
-    if groups is not None and not is_splitter:
+    if groups is not None and not _is_splitter(cv):
         raise InputError("Only a splitter uses groups. Give one, such as cv=GroupKFold(5).")
     if isinstance(cv, str) and cv == "loo":
         return None
-    if isinstance(cv, str) or not (is_splitter or isinstance(cv, numbers.Integral | Iterable)):
+    if isinstance(cv, str) or not (_is_splitter(cv) or isinstance(cv, numbers.Integral | Iterable)):
         raise InputError(
             "cv must be a count of folds, a scikit-learn splitter, (train, test) pairs or 'loo', "
             f"not {cv!r}."
         )
-    labels = data.targets if is_splitter else data.y  # StratifiedKFold refuses labels like 0.5
+    n, folds = X.shape[0] if hasattr(X, "shape") else len(X), []
     try:
-        splitter = check_cv(cv, data.y, classifier=data.classes is not None)
-        splits = [(train, test) for train, test in splitter.split(data.X, labels, groups)]
+        for train, test in check_cv(cv, y, classifier=is_classifier).split(X, y, groups):
+            folds.append(Fold(*(np.arange(n)[np.asarray(rows)].ravel() for rows in (train, test))))
     except (TypeError, ValueError) as error:
-        raise InputError(f"cv cannot split these {data.n:,} rows: {error}") from error
-    if not splits:
-        raise InputError("cv gave no folds. If it is a generator, it may have been used up.")
-    return [_validated(data, k, *split) for k, split in enumerate(splits)]
-
-
-def _validated(data: Instance, k: int, train: Any, test: Any) -> Fold:
-    """Return fold k. Raise InputError if it has nothing to train on or score, or lacks a class."""
-    try:
-        fold = Fold(*(np.arange(data.n)[np.asarray(rows)].ravel() for rows in (train, test)))
+        raise InputError(f"cv cannot split these {n:,} rows: {error}") from error
     except IndexError as error:
         raise InputError(
-            f"Fold {k} must be two non-empty lists of row numbers below {data.n:,}: {error}."
+            f"Fold {len(folds)} must be two non-empty lists of row numbers below {n:,}: {error}."
         ) from error
+    if not folds:
+        raise InputError("cv gave no folds. If it is a generator, it may have been used up.")
+    return folds
+
+
+def _validated(data: Instance, k: int, fold: Fold) -> Fold:
+    """Return fold k. Raise InputError if it has nothing to train on or score, or lacks a class."""
     for rows, use in zip(fold, ("train on", "score"), strict=True):
         if not data.included[rows].any():
             raise InputError(f"Fold {k} has no row with any weight to {use}. Use other folds.")

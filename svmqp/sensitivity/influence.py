@@ -110,7 +110,8 @@ def _one_by_one(
             columns.append(along(change, row).decision_function(Z))
         except NotApplicableError as error:
             raise NotApplicableError(
-                f"f has no rate in the weight of row {row}: {str(error).split(', so ')[0]}. "
+                f"f has no rate in the weight of {data.row_name(row)}: "
+                f"{str(error).split(', so ')[0]}. "
                 "Use derivative(solution, 'sample_weight', direction) for what has one."
             ) from None
         bar.advance()

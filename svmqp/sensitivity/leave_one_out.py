@@ -22,7 +22,7 @@ from svmqp.support.arrays import Vector, read_only, with_rows
 from svmqp.support.errors import InputError, NotApplicableError, SvmqpError, applicable
 from svmqp.support.monitor import Progress
 from svmqp.support.payback import repays
-from svmqp.support.report import Report, Reported, listing, plain_values
+from svmqp.support.report import Report, Reported, plain_values
 from svmqp.support.threads import numerical_work
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.instance import Instance
@@ -238,9 +238,9 @@ class LeaveOneOut(Reported):
         """What the fit without row i predicts for xᵢ."""
         if self._degenerate:
             raise NotApplicableError(
-                f"Without any one of the rows {listing(self._degenerate)}, {self._data.machine!r} "
-                "has w = 0 and ρ = 0, so it predicts nothing. A larger nu or another kernel may "
-                "give a classifier."
+                f"Without any one of the rows {self._data.row_listing(self._degenerate)}, "
+                f"{self._data.machine!r} has w = 0 and ρ = 0, so it predicts nothing. A larger nu "
+                "or another kernel may give a classifier."
             )
         return read_only(self._predictions)
 
@@ -285,7 +285,8 @@ class LeaveOneOut(Reported):
 
     def _report(self) -> Report:
         if self._degenerate:
-            error = f"none: w = 0 and ρ = 0 without any one of the rows {listing(self._degenerate)}"
+            rows = self._data.row_listing(self._degenerate)
+            error = f"none: w = 0 and ρ = 0 without any one of the rows {rows}"
         else:
             error = f"{self.error:.6g}"
         fits = [

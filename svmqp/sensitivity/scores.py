@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from svmqp.data.tasks import DETECTION
+from svmqp.data.tasks import DETECTION, REGRESSION, Task
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import ROUNDING, Index, Rows, Vector, with_rows
 from svmqp.support.errors import InputError
@@ -95,19 +95,19 @@ class Scorer:
     scorer: Callable[..., float]
 
     @classmethod
-    def of(cls, data: Instance, scoring: Any) -> Scorer:
+    def of(cls, task: Task, title: str, scoring: Any) -> Scorer:
         """Return the scorer for `scoring`. None means accuracy, or R² in regression."""
         if scoring is None:
-            if data.task == DETECTION:
+            if task == DETECTION:
                 raise InputError(
-                    f"{data.machine.title} has no y, so it has no default score. Give scoring: "
+                    f"{title} has no y, so it has no default score. Give scoring: "
                     "'accuracy' is the share of held-out rows taken as normal, which always "
                     "favours a wider region; a callable (model, X, y) can judge otherwise."
                 )
-            scoring = "r2" if data.classes is None else "accuracy"
+            scoring = "r2" if task == REGRESSION else "accuracy"
         if callable(scoring):
             return cls(getattr(scoring, "__name__", repr(scoring)), scoring)
-        if scoring not in get_scorer_names():
+        if not isinstance(scoring, str) or scoring not in get_scorer_names():
             raise InputError(
                 "scoring must be a callable (model, X, y) or one of scikit-learn's names, such as "
                 f"'accuracy', 'roc_auc', 'r2' or 'neg_mean_squared_error', not {scoring!r}."
@@ -122,10 +122,14 @@ class Scorer:
         is_even = np.ptp(weights) <= ROUNDING * weights.max()
         model = HeldOut(data.X[rows], decision[kept], predictions[kept], data.classes)
         options = {} if is_even else {"sample_weight": weights}
+        return self.of_model(model, model.X, data.targets[rows], **options)
+
+    def of_model(self, model: Any, X: Any, y: Any, **options: Any) -> float:
+        """Return a fitted model's score on the rows X."""
         try:
-            value = float(self.scorer(model, model.X, data.targets[rows], **options))
+            value = float(self.scorer(model, X, y, **options))
         except (AttributeError, TypeError, ValueError) as error:
-            arguments = "model, X, y" if is_even else "model, X, y, sample_weight=w"
+            arguments = "model, X, y, sample_weight=w" if options else "model, X, y"
             raise InputError(
                 f"The score {self.name} failed ({error}). It is called as "
                 f"scoring({arguments}), with predict and decision_function."

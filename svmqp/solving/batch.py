@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -20,7 +22,7 @@ from svmqp.machines.base import Machine, Sample
 from svmqp.solving.agreement import is_built_in
 from svmqp.solving.pairing import Pair, Pairs
 from svmqp.solving.settings import Settings
-from svmqp.support.arrays import Index, Matrix, Vector, first_identical
+from svmqp.support.arrays import Index, Matrix, Vector, first_identical, same_rows
 from svmqp.support.errors import InputError
 from svmqp.support.monitor import Progress, Stage
 from svmqp.support.payback import repays
@@ -31,9 +33,23 @@ from svmqp.terms.solver.refinement import predicted_seconds
 
 BAND_ROWS = 400
 MOST_TERMS, MOST_EXPLICIT_TERMS = 1500, 700  # a larger problem is faster by `solve`
+MOST_SHARED_TERMS = 6000  # the same, where the Gram matrix serves many fits
 BYTES_PER_ENTRY = 64.0  # of a job's Gram matrix: its blocks, its magnitudes, and the solver's copy
 LOOSEST = 1e-9  # whatever `tol` is, an answer that is worse is left to `solve` to polish
 MODERATE = 1e100  # costs past this, or its inverse, need the care that `solve` takes
+
+
+_shared: ContextVar[list[Bands] | None] = ContextVar("shared", default=None)
+
+
+@contextmanager
+def sharing_grams() -> Iterator[None]:
+    """Let each fit inside reuse the last one's Gram matrices, if they are the same."""
+    token = _shared.set([])
+    try:
+        yield
+    finally:
+        _shared.reset(token)
 
 
 class StoredPoint(NamedTuple):
@@ -81,12 +97,18 @@ class Bands:
         self.C = data.C if data.has_C else 1.0
         costs = self.C * self.weights[pairs.sample_weights > 0]
         counts = np.bincount(positions + 1, minlength=pairs.rows.classes + 1)[1:]
-        most = (MOST_EXPLICIT_TERMS if self.is_explicit else MOST_TERMS) // len(data.suffixes)
+        shared = _shared.get() if BYTES_PER_ENTRY * pairs.n**2 <= data.memory_limit else None
+        most = MOST_TERMS if shared is None else MOST_SHARED_TERMS
+        most = (MOST_EXPLICIT_TERMS if self.is_explicit else most) // len(data.suffixes)
         is_small = (counts <= most) & (1 / MODERATE < costs.min() <= costs.max() < MODERATE)
         band = (np.cumsum(counts * is_small) - counts) // BAND_ROWS
         band[counts == 0] = band[0]  # a machine without classes
         self._band_of_row = np.where(is_small[positions] & (positions >= 0), band[positions], -1)
         self._own_blocks: dict[tuple[int, int], Matrix] = {}
+        self._kept: dict[tuple[int, int], tuple[Index, list[Matrix]]] | None = None
+        if shared is not None:
+            self._kept = shared[0]._kept if shared and self._has_grams_of(shared[0]) else {}
+            shared[:] = [self]
 
         self.jobs: dict[tuple[int, int], list[Pair]] = defaultdict(list)
         self.seconds_by_solve = 0.0
@@ -97,6 +119,11 @@ class Bands:
             if sizes[i] + sizes[j] <= most and BYTES_PER_ENTRY * side**2 <= data.memory_limit:
                 self.jobs[bands[i], bands[j]].append((i, j))
                 self.seconds_by_solve += predicted_seconds(size)
+
+    def _has_grams_of(self, other: Bands) -> bool:
+        is_alike = np.array_equal(self._band_of_row, other._band_of_row)
+        ours, theirs = self.pairs, other.pairs
+        return is_alike and ours.kernel == theirs.kernel and same_rows(ours.X, theirs.X)
 
     @cached_property
     def _grams(self) -> list[Gram]:
@@ -129,7 +156,8 @@ class Bands:
     def solved(self, job: tuple[int, int], machine: Machine, tol: float) -> dict[Pair, StoredPoint]:
         """Return the optimum of each of a job's pairs that passes the check."""
         pairs, data, started = self.pairs, self.pairs.first.instance, time.perf_counter()
-        own_rows, matrices = self._matrices(job)
+        kept = {} if self._kept is None else self._kept
+        own_rows, matrices = kept[job] = kept.get(job) or self._matrices(job)
         place = np.zeros(pairs.n, np.intp)
         place[own_rows] = np.arange(len(own_rows))
         parts = [pairs.rows[pair] for pair in self.jobs[job]]

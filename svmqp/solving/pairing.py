@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import combinations
@@ -41,9 +41,6 @@ class ByPairOfClasses(Mapping[Pair, Value]):
     def __len__(self) -> int:
         return len(self._keys)
 
-    def __contains__(self, pair: object) -> bool:
-        return pair in self._keys
-
     def copy(self) -> dict[Pair, Value]:
         return dict(self)
 
@@ -54,15 +51,25 @@ class ByPairOfClasses(Mapping[Pair, Value]):
 class PairRows(ByPairOfClasses[Index]):
     """The training rows of each pair. A single problem is the pair (0, 1)."""
 
-    def __init__(self, positions: Index) -> None:
+    def __init__(self, positions: Index, labels: Sequence[Any] = ()) -> None:
+        self._numbers = {label: k for k, label in enumerate(labels) if isinstance(label, str)}
         self.positions = positions
         """Each row's place among the classes, or −1 if its class was dropped."""
         self.classes = max(int(positions.max()) + 1, 2)
         self._keys = dict.fromkeys(combinations(range(self.classes), 2))
 
+    def numbered(self, pair: Any) -> Pair:
+        """Return a pair's key (i, j), given that key or two text labels in either order."""
+        if pair in self._keys:
+            return pair
+        if isinstance(pair, tuple) and all(label in self._numbers for label in pair):
+            numbers: Any = tuple(sorted(self._numbers[label] for label in pair))
+            if numbers in self._keys:
+                return numbers
+        raise KeyError(pair)
+
     def __getitem__(self, pair: Pair) -> Index:
-        if pair not in self._keys:
-            raise KeyError(pair)
+        pair = self.numbered(pair)
         return ((self.positions == pair[0]) | (self.positions == pair[1])).nonzero()[0]
 
 
@@ -188,7 +195,7 @@ def formulate_pairs(
     if kernel.is_precomputed:
         kernel.gram(matrix, matrix)  # refuses a matrix that is not square
 
-    rows = PairRows(np.minimum(positions, 0) if whole else positions)
+    rows = PairRows(np.minimum(positions, 0) if whole else positions, classes.tolist())
     names, first = Names.of(X, y, sample_weight), rows[0, 1]
     if class_weight is not None and len(rows) > 1:
         class_weight = {classes.item(k): factors[k] for k in (0, 1)}

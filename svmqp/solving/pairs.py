@@ -24,6 +24,7 @@ from svmqp.support.monitor import Progress
 from svmqp.support.report import Report, Reported, listing
 from svmqp.support.threads import numerical_work
 from svmqp.terms.check.extended import evaluate
+from svmqp.terms.instance import Point
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,7 +140,7 @@ class StoredSolutions(ByPairOfClasses[Solution]):
         self._held: WeakValueDictionary[Pair, Solution] = WeakValueDictionary()
 
     def __getitem__(self, pair: Pair) -> Solution:
-        if isinstance(answer := self.answers[pair], Solution):
+        if isinstance(answer := self.answers[pair := self.pairs.rows.numbered(pair)], Solution):
             return answer
         if (solution := self._held.get(pair)) is None:
             side = self.pairs.formulation(pair)
@@ -147,6 +148,15 @@ class StoredSolutions(ByPairOfClasses[Solution]):
                 found = TermsAnswer(side, evaluate(side.instance, answer.point))
                 solution = self._held[pair] = Solution(found, answer.tol, answer.stages)
         return solution
+
+    @property
+    def points(self) -> dict[Pair, Point]:
+        """Each pair's β, b and w, for a machine with terms."""
+        items = self.answers.items()
+        return {pair: (s.evaluation if isinstance(s, Solution) else s).point for pair, s in items}
+
+    def __contains__(self, pair: object) -> bool:
+        return pair in self.pairs.rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.pairs, self.answers)

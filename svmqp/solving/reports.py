@@ -96,6 +96,10 @@ def _plane(s: Solution) -> list[Line]:
     elif data.task == CLASSIFICATION:
         negative, positive = data.labels.tolist()
         lines.append(("labels", f"{positive!r} where f > 0, else {negative!r}"))
+    if data.scaling is not None:
+        lines.append(
+            ("scaling", f"{data.scaling.kind}; new rows get it too, and w is in its units")
+        )
     if isinstance(data.kernel, Linear):
         weights = [f"{value:.6g}" for value in s.w[:6]]
         if isinstance(data.columns, tuple):
@@ -115,7 +119,7 @@ def _support(s: Solution) -> list[Line]:
     if s.qp_point is None and len(s.support):
         by_role = sorted(Counter(s.roles[s.support].tolist()).items())
         count += ": " + ", ".join(f"{number:,} {role}" for role, number in by_role)
-    return [("support vectors", count), ("support rows", listing(s.support))]
+    return [("support vectors", count), ("support rows", s.data.row_listing(s.support))]
 
 
 def _named(s: Solution) -> dict[str, list[Line]]:

@@ -50,7 +50,9 @@ def as_libsvm_model(result: Any) -> LibsvmModel:
     if data.classes is not None:
         return _from_pairs(data.classes, {(0, 1): np.arange(data.n)}, {(0, 1): solution})
     svm_type, (beta, vectors, b, _) = svm_type_of(data), _expansion(solution)
-    return LibsvmModel(data.kernel, (), -b, beta, vectors, _features(data), svm_type)
+    return LibsvmModel(
+        data.kernel, (), -b, beta, vectors, _features(data), svm_type, scaling=data.scaling
+    )
 
 
 def svm_type_of(data: Instance) -> str:
@@ -103,6 +105,7 @@ def _from_pairs(
         vectors=sp.vstack(blocks, format="csr")[kept],
         features=_features(data),
         svm_type=svm_type,
+        scaling=data.scaling,
         counts=tuple(np.bincount(owner[kept], minlength=len(order)).tolist()),
     )
 

@@ -19,6 +19,7 @@ from svmqp.files.libsvm.predictor import (
     LibsvmModel,
     file_kernel,
 )
+from svmqp.files.libsvm.ranges import beside, write_ranges
 from svmqp.files.libsvm.rows import MAX_INDEX, parse_libsvm, row_texts, with_width
 from svmqp.files.text import read_text
 from svmqp.kernels import Gaussian, Kernel, Linear, Polynomial
@@ -151,6 +152,8 @@ def _last_line_is_whole(body: str, last_index: int) -> bool:
 def write_libsvm_model(solution: Any, path: FilePath, *, zero_based: bool | None = None) -> None:
     """Write a model that LIBSVM loads, with every digit kept.
 
+    If the solution has a scaling, svm-scale's range file is written beside it, as `path`.range.
+
     Args:
         solution: A Solution, a one-against-one result or a fitted svmqp estimator.
         path: The file to write.
@@ -186,6 +189,8 @@ def write_libsvm_model(solution: Any, path: FilePath, *, zero_based: bool | None
     body = [" ".join([*map(repr, coefficients), row, ""]) for coefficients, row in table]
     with replacing(path) as draft:
         draft.write_bytes("\n".join([*head, "SV", *body, ""]).encode())
+        if model.scaling is not None:
+            write_ranges(model.scaling, model.features, beside(path))
 
 
 def _kernel_fields(kernel: Kernel) -> dict[str, Any]:

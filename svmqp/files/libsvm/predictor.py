@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from svmqp.data.scaling import Scaling
 from svmqp.data.training_set import TrainingSet
 from svmqp.files.libsvm.rows import first_index, support_rows, with_width
 from svmqp.kernels import Kernel, Linear, Precomputed
@@ -56,6 +57,8 @@ class LibsvmModel:
     svm_type: str = "c_svc"
     counts: tuple[int, ...] = ()
     """How many of the vectors, which come class by class, belong to each of `labels`."""
+    scaling: Scaling | None = None
+    """For a model that is being written: what was applied to its training rows."""
 
     @property
     def classes(self) -> NDArray[Any] | None:

@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.cones import Exponential, Power, SecondOrder
 from svmqp.conic.form import StandardForm
+from svmqp.data.scaling import Scaling
 from svmqp.data.tasks import DETECTION, TASKS
 from svmqp.data.training_set import TrainingSet
 from svmqp.files.saved.writing import (
@@ -86,7 +87,8 @@ def load(path: FilePath, *, kernel: Any = None, machine: Any = None) -> Any:
                     f"version {LATEST_VERSION}. Upgrade svmqp."
                 )
             with numerical_work():
-                arrays = dict(archive)
+                arrays: dict[str, Any] = dict(archive)
+                version = arrays["version"] = int(arrays.get("layout", version))
                 if version >= 4:
                     return read_model_solution(arrays, kernel, machine)
                 read = _pairs if version == 3 else _solution
@@ -219,6 +221,9 @@ def read_instance(
     data = replace(data, origin=float(arrays.get("origin", 0.0)))
     data = replace(data, class_weights=tuple(header.get("class_weights", data.class_weights)))
     data = replace(data, is_balanced=header.get("balanced", False))
+    if "scaling" in header:
+        low, high = (as_vector("The saved scaling", v, X.shape[1]) for v in arrays["scaling"])
+        data = replace(data, scaling=Scaling(header["scaling"], low, high))
     if "features" in arrays:
         data.__dict__["cholesky"] = arrays["features"], arrays["pivots"]
     for name, found in samples_of_code(data).items():

@@ -1,7 +1,7 @@
 """Write a solution as one .npz file, with no pickle. docs/files.md specifies each entry.
 
 A machine with terms is saved as its point on those, in version 1 or 2. Anything else is saved as
-its standard form and a point of that, in version 4 or later.
+its standard form and a point of that, in version 4, 5 or 6. Version 7 adds a scaling to any.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from svmqp.support.labels import encoded
 from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.instance import Instance
 
-FORMAT, LATEST_VERSION = "svmqp solution", 6
+FORMAT, LATEST_VERSION = "svmqp solution", 7
 
 FORMULATIONS = {  # subclasses first
     name: getattr(formulations, name)
@@ -64,6 +64,10 @@ def save_pairs(result: OneAgainstOne, path: FilePath) -> None:
 
 
 def write(arrays: dict[str, Any], path: FilePath) -> None:
+    if any(
+        name.rpartition("/")[2] == "scaling" for name in arrays
+    ):  # an older svmqp would pass it over
+        arrays = arrays | {"version": 7, "layout": arrays["version"]}
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, **arrays)
         file.flush()
@@ -135,6 +139,8 @@ def instance_entries(data: TrainingSet, has_w: bool) -> tuple[dict[str, Any], di
     }
     arrays = {"y": data.y, "weights": data.weights, "memory_limit": data.memory_limit}
     arrays |= samples_of_code(data)
+    if data.scaling is not None:
+        header["scaling"], arrays["scaling"] = data.scaling.kind, np.array(data.scaling[1:])
     if data.is_balanced:
         header["balanced"] = True
     if data.class_weights != (1, 1):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,15 @@ import pandas as pd
 
 from svmqp.files.cells import NUMERIC, is_missing, matching, option, whole_numbers_or_text
 from svmqp.files.dataset import Dataset, ReadOptions, Template, notes_on_targets, rows_of_classes
+from svmqp.files.tables.categories import (
+    Categories,
+    categories_of,
+    columns_behind,
+    gaps_in,
+    indicators,
+    is_categorical,
+    require_one_spelling,
+)
 from svmqp.files.tables.table import Table
 from svmqp.support.errors import InputError
 from svmqp.support.report import listing
@@ -22,6 +32,11 @@ MOST_CLASSES = 1000  # in a column that is taken for the label without being nam
 def from_table(table: Table, options: ReadOptions) -> Dataset:
     """Return a table's features as a DataFrame X and its label column as y, on the wanted rows."""
     source, targets, classes, like = options.source, options.targets, options.classes, options.like
+    trained = (
+        columns_behind(like.features, table) if like and isinstance(like.features, tuple) else {}
+    )
+    if like and trained:
+        options = replace(options, like=replace(like, features=tuple(trained), width=len(trained)))
     label, features = choose_columns(table, options)
     if not features:
         raise InputError(
@@ -35,15 +50,26 @@ def from_table(table: Table, options: ReadOptions) -> Dataset:
     if left_out := [column for column in table.cells.columns if column not in cells.columns]:
         notes.append(f"left out the columns {listing(left_out)}")
     notes += [f"{name!r} is used as a feature" for name in features if name.casefold() == "id"]
-    numeric = [*features, label] if label and targets == "numbers" else features
+    stated = _find_columns(table, options.categorical or ())
+    known: Categories = {
+        name: values for name, values in zip(features, trained.values(), strict=False) if values
+    }
+    if like is None:
+        known = {
+            name: list(table.label_type(name).names)
+            for name in features
+            if name in stated or is_categorical(table, name)
+        }
+    numeric = [name for name in features if name not in known]
+    numeric += [label] if label and targets == "numbers" else []
     label_type = None
     if label is not None and (targets == "classes" or classes is not None):
         label_type = table.label_type(label, like.classes if like else ())
     if options.drop_incomplete:
-        gaps = pd.DataFrame(is_missing(cells[numeric]), cells.index, numeric)
-        if label_type:
-            gaps[label] = label_type.missing(cells[label])
-        cells = cells[_complete_rows(gaps, source, notes)]
+        gaps = {name: is_missing(cells[name]) for name in numeric}
+        gaps |= {name: gaps_in(cells[name], values) for name, values in known.items()}
+        gaps |= {label: label_type.missing(cells[label])} if label and label_type else {}
+        cells = cells[_complete_rows(pd.DataFrame(gaps, cells.index), source, notes)]
     if label_type:
         if (missing := label_type.missing(cells[label])).any():
             raise InputError(
@@ -51,20 +77,32 @@ def from_table(table: Table, options: ReadOptions) -> Dataset:
                 f"Fill it in, or leave out such rows with {option('drop_incomplete')}."
             )
         labels = label_type.read(cells[label])
+        if label not in stated and labels.dtype.kind == "U":
+            require_one_spelling(set(labels), label_type.names, f"{source}, column {label!r}")
         keep = rows_of_classes(labels, options, notes)
         cells, labels = cells.iloc[keep], labels[keep]
         if classes and labels.dtype.kind == "U" and not (like and label_type.is_text):
             labels = whole_numbers_or_text(labels)  # the only words may have been left out
         y = labels if targets == "classes" else None
     values, mark = table.numbers(cells[numeric])
-    if len(numeric) > len(features):
+    if label in numeric:
         values, y = values[:, :-1], values[:, -1].copy()
     notes += notes_on_targets(y, targets, labelled=label is not None)
     if mark == ",":
         notes.append("decimal commas")
-    names = list(like.features) if like and like.features else features
-    X = pd.DataFrame(values, columns=names, copy=False)
-    return Dataset(X, y, source, tuple(names), tuple(notes), label, targets)
+    X = pd.DataFrame(values, columns=numeric[: values.shape[1]], copy=False)
+    if known:
+        if like is None:
+            known = {name: categories_of(table, cells[name], name in stated) for name in known}
+        parts = (indicators(table, cells[k], known[k]) if k in known else X[k] for k in features)
+        X = pd.concat(parts, axis=1)
+        notes += [f"{name!r} became 0/1 columns for {listing(v)}" for name, v in known.items()]
+    if like and like.features:
+        X.columns = list(like.features)
+    elif X.columns.has_duplicates:
+        name = X.columns[X.columns.duplicated()][0]
+        raise InputError(f"{source} would have two features named {name!r}. Rename that column.")
+    return Dataset(X, y, source, tuple(X.columns), tuple(notes), label, targets)
 
 
 def _complete_rows(gaps: pd.DataFrame, source: str, notes: list[str]) -> pd.Series:

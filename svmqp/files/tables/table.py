@@ -43,7 +43,7 @@ class Table:
 
     source: str
     cells: pd.DataFrame
-    """Stripped text or finite float64 joined_to the column names, by the file's own row numbers."""
+    """Stripped text or finite float64 under the column names, by the file's own row numbers."""
     positions: list[int]
     """Each column's number in the file, from 1."""
     delimiter: str
@@ -71,6 +71,8 @@ class Table:
 
     def numbers(self, cells: pd.DataFrame) -> tuple[Matrix, str]:
         """Return the values of some of the cells, and their decimal mark."""
+        if cells.columns.empty:
+            return np.empty(cells.shape), "."
         if text := [name for name in cells.columns if self.label_type(name).is_text]:
             raise InputError(
                 f"{self.source}, column {text[0]!r} is declared to hold dates or categories, which "

@@ -12,7 +12,7 @@ from svmqp.oracle.candidate import Finding
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index
 from svmqp.support.errors import AuditError
-from svmqp.support.report import Report, Reported, listing, plain_values
+from svmqp.support.report import Report, Reported, plain_values
 from svmqp.terms.check.rules import KKTResiduals
 
 
@@ -77,6 +77,9 @@ class Audit(Reported):
             "kkt": self.kkt and self.kkt.to_dict(),
         }
 
+    def _listing(self, rows: Any) -> str:
+        return self.optimum.data.row_listing(rows)
+
     def _report(self) -> Report:
         lines = [("optimum", f"{self.optimum.dual_objective:.12g}")]
         for name in ("primal_suboptimality", "dual_suboptimality", "w_distance"):
@@ -84,10 +87,14 @@ class Audit(Reported):
                 lines.append((name.replace("_", " "), f"{value:.1e}"))
         for name in ("support_missing", "support_extra", "prediction_differences"):
             if (rows := getattr(self, name)) is not None:
-                lines.append((name.replace("_", " "), listing(rows) if len(rows) else "none"))
+                lines.append((name.replace("_", " "), self._listing(rows) if len(rows) else "none"))
         residuals = []
         for name, value in (self.kkt.to_dict() if self.kkt else {}).items():
-            where = f"  rows {self.worst_rows[name]}" if self.worst_rows.get(name) else ""
+            where = (
+                f"  rows {self._listing(self.worst_rows[name])}"
+                if self.worst_rows.get(name)
+                else ""
+            )
             residuals.append((name, f"{value:.1e}{where}"))
         sections = {
             "": lines,

@@ -17,7 +17,8 @@ from svmqp.terms.solver import active_set, smo
 
 NEGLIGIBLE = 1e-35  # of the diagonal: taken as 0, since subnormal numbers are very slow
 ROUGH_GAP, SWEEPS = 1e-3, 4  # SMO stops at this share of the first gap, or so many steps per term
-MOST_WORK = 2e8  # of the active-set method, in the units of `smo`
+FEW_TERMS, SHRINKING_SWEEPS = 1000, 12  # on more terms SMO shrinks, and may then take longer
+MOST_WORK, MOST_FACTORS = 2e8, 4  # for the active-set method: in the units of `smo`, and in factors
 
 
 def solve_all(batch: Batch, K: Matrix) -> tuple[Vector, Matrix, list[int]]:
@@ -33,10 +34,14 @@ def solve_all(batch: Batch, K: Matrix) -> tuple[Vector, Matrix, list[int]]:
         )
         arrays = block.slopes, block.beta, lower, upper
         _set_up(Q, K, row, ridge, *arrays, group, sums.copy())
-        monitor.steps = smo.climb(
-            Q, *arrays, block.starts, ROUGH_GAP * block.gap, SWEEPS * len(row)
-        )
-        if active_set.pivot(block, target, sums, MOST_WORK):
+        monitor.steps, tol, size = 0, ROUGH_GAP * block.gap, len(row)
+        if size > FEW_TERMS:
+            block.climb(tol, SHRINKING_SWEEPS * size * smo.step_work(size))
+        else:
+            monitor.steps = smo.climb(Q, *arrays, block.starts, tol, SWEEPS * size)
+        if active_set.pivot(
+            block, target, sums, MOST_WORK + MOST_FACTORS * active_set.factor_work(size)
+        ):
             _snap(block.beta, lower, upper)
             b[p] = block.b
         steps.append(monitor.steps)
