@@ -66,7 +66,8 @@ def tuning(result: Tuning, ax: Axes | None = None) -> Axes:
         )
         star, crosses, frame = (best[shown[1]], best[shown[0]]), failed, drawn.transData
         entries = []
-    entries += drawn.plot(*star, "*", color="white", mec="black", markersize=15, label="best")
+    marker = drawn.plot(*star, "*", color="white", mec="black", markersize=15, label="best")
+    entries += marker if len(shown) == 1 else []  # on a heat map, it would look like a second one
     if len(failed[0]):
         entries += drawn.plot(
             *crosses, "x", color=style.foreground(), transform=frame, label="failed"

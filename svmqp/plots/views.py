@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,25 @@ from svmqp.support.errors import InputError
 from svmqp.support.inputs import one_of
 
 
+def _rows_may_come_second(plot: Callable[..., Axes]) -> Callable[..., Axes]:
+    """Let a plot be called as plot(model, X, y), as well as plot(model, ax)."""
+
+    @wraps(plot)
+    def called(s: object, *rest: Any, **options: Any) -> Axes:
+        if len(rest) in (1, 2) and not isinstance(rest[0], Axes | None):
+            return plot(s, **dict(zip("Xy", rest, strict=False)), **options)
+        return plot(s, *rest, **options)
+
+    return called
+
+
+@_rows_may_come_second
 def solution(
     s: object,
-    ax: Any = None,
-    y: Any = None,
+    ax: Axes | None = None,
     *,
     X: Any = None,
+    y: Any = None,
     features: Sequence[Any] | None = None,
     view: str = "auto",
     legend: bool = True,
@@ -39,7 +53,7 @@ def solution(
         s: A Solution, a one-against-one result, a fitted svmqp estimator or a pipeline that ends
             in one.
         ax: The axes to draw on. By default a new figure is made.
-        X, y: Rows as the model takes them, and their targets. X may stand in the place of `ax`.
+        X, y: Rows as the model takes them, and their targets. They may come right after `s`.
         features: Two columns, by name or by position from 0. The others are held at their median,
             or their most common category. Only a pipeline needs X for this.
         view: "auto" draws over the features if they fit in a plane. Otherwise, or with "decision",
@@ -58,8 +72,6 @@ def solution(
             neither features nor planes that fit in two dimensions.
     """
     auto = one_of("view", view, ("auto", "decision")) == "auto"
-    if not isinstance(ax, Axes | None):
-        ax, X = None, ax
     if X is not None or features is not None:
         drawn = style.axes(ax)
         return style.add_legend(drawn, slices.draw_slice(drawn, s, X, y, features), legend)

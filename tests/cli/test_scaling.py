@@ -12,7 +12,7 @@ from sklearn.datasets import dump_svmlight_file, load_wine
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
-from support import HERE, public_data
+from support import HERE, data_path
 
 import svmqp
 from svmqp.cli import main
@@ -82,6 +82,6 @@ def test_a_saved_file_of_version_7():
 
 
 def test_the_guide_of_hsu_chang_and_lin(run):
-    path = public_data("svmguide1")
+    path = data_path("svmguide1")
     run(f"tune {path} --scale minmax --grid C=2,32 --gamma 2 --cv 2 -o m.npz")
     assert run(f"predict m.npz {path}.t")["accuracy"] >= 0.965

@@ -55,7 +55,7 @@ def test_a_saved_model_keeps_the_categories(read, tmp_path):
     with pytest.raises(svmqp.InputError, match="no column 'sex'"):
         read(frame.drop(columns="sex"), like=model)
     with pytest.raises(svmqp.InputError, match="'Auk' and 'auk'"):
-        read(frame.replace("auk", "Auk"), like=model)
+        read(frame.replace("auk", "Auk"), like=model, label="label")
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_binary_tables_read_like_csv(read, tmp_path, suffix):
 
 
 def test_parquet_keeps_its_types(tmp_path):
-    columns = {"x": np.float32([0.1, 0.2]), "on": [True, False], "code": pd.Categorical([3, 4])}
+    columns = {"x": np.float32([0.1, 0.2]), "on": [True, False], "code": pd.Categorical(["3", "4"])}
     pd.DataFrame(columns | {"label": [0, 1]}).to_parquet(path := tmp_path / "t.parquet")
     assert svmqp.read_data(path).X.iloc[0].tolist() == [float(np.float32(0.1)), 1, 1, 0]
 
