@@ -61,9 +61,11 @@ def test_labels_follow_their_declaration(read, declared, cells, labels):
 @pytest.mark.parametrize(("declared", "cell"), [("date 'ddMMyy'", "240599"), ("{2.1,2.10}", "2.1")])
 def test_dates_and_categories_are_not_read_as_their_digits(read, declared, cell):
     text = declaring([f"d {declared}", "x real", "t real"], [f"{cell},1,2.5"])
-    for label in ("t", "d"):
+    for label in ("t", "d") if "date" in declared else ("d",):
         with pytest.raises(svmqp.InputError, match=r"column 'd' is declared.*--drop"):
             read(text, label=label, targets="numbers")
+    if "date" not in declared:
+        assert read(text, label="t", targets="numbers").X.tolist() == [[1, 0, 1]]
     X, y = read(text, drop="d", targets="numbers")
     assert (X.tolist(), y.tolist()) == ([[1]], [2.5])
 

@@ -132,15 +132,15 @@ def test_a_users_machine_is_tuned_and_a_lost_job_loses_one_cell(monkeypatch):
     class Own(machines.CSVC):
         pass
 
-    def dying(self, kernel, cells, run=search.GridSearch.run):
+    def dying(job, cells, run=search._run):
         if (1,) in cells:
             raise OSError("the worker is gone")
-        return run(self, kernel, cells)
+        return run(job, cells)
 
     X, y, _ = rows(30)
     grid = {"C": [1, 2, 3]}
     expected = svmqp.tune(svmqp.KernelDual(X, y), grid, cv=2).scores
-    monkeypatch.setattr(search.GridSearch, "run", dying)
+    monkeypatch.setattr(search, "_run", dying)
     with joblib.parallel_config(backend="threading"):
         found = svmqp.tune(svmqp.Dual(Own(), X, y), grid, cv=2, n_jobs=2)
     assert list(found.failures) == [(1,)]
@@ -185,9 +185,9 @@ def test_the_command_uses_libsvms_grid_and_saves_the_best(tmp_path, capsys):
     found = json.loads(capsys.readouterr().out)
     assert found["grid"] == {"C": [2.0**k for k in range(-5, 16, 2)], "gamma": [0.5]}
     assert found["best_params"]["C"] == svmqp.load(saved).formulation.C
-    data.write_text(data.read_text() + "1,2,maybe\n")
-    assert main(words) == 2
-    assert "two classes" in capsys.readouterr().err
+    data.write_text(data.read_text() + "1,2,7\n2,2,7\n")
+    assert main(words) == 0
+    assert json.loads(capsys.readouterr().out)["grid"] == found["grid"]
 
 
 def test_a_score_does_not_depend_on_the_neighbours_where_f_is_rounding():
