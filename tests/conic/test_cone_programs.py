@@ -156,3 +156,10 @@ def test_an_infeasible_problem_that_also_has_a_ray_is_infeasible():
 def test_a_problem_without_kkt_multipliers_is_not_called_optimal(problem):
     with pytest.raises(svmqp.ConvergenceError):
         svmqp.solve(svmqp.Model(*problem(cp.Variable(2, name="x"))))
+
+
+@pytest.mark.parametrize("centre", [1e-17, 1e-12, 1e-8, 1e-7, 1e-6])
+def test_a_tiny_constant_in_a_cone_asks_for_no_more_than_float64_holds(centre):
+    x, cost = cp.Variable(3, name="x"), np.array([1.0, 2.0, 2.0])
+    s = svmqp.solve(svmqp.Model(cp.Minimize(cp.norm(x - centre)), [cost @ x >= 3]))
+    assert s.primal_objective == pytest.approx(1 - 5 * centre / 3, rel=1e-12)

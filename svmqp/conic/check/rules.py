@@ -36,7 +36,7 @@ LEAST_CURVATURE = 1e-6
 # With cones there are no more digits than float64 to fall back on. So this takes the place of
 # VANISHING, and at the default tol a sum that cancels must be right to 10⁻¹³ of its terms.
 CONIC_FLOOR = 1e-4
-FAR = 10.0  # times a cone's right-hand side: the most that this floor can be
+FAR = 10.0  # times the constants of a cone and of the tight rows: the most that this floor can be
 
 
 @dataclass(frozen=True, eq=False)
@@ -293,7 +293,9 @@ def _row_scales(
     sides, moves = (tied(qp.cones, each) for each in (np.abs(qp.u), abs(qp.A) @ changes))
     scales, least = _least_nonzero(sides, moves, by_objective), sums.floor * sums.excess_sizes
     if qp.cones:  # or a far enough point would seem to meet ‖(x, 1)‖ ≤ x
-        least = np.where(qp.is_curved & (sides > 0), np.minimum(least, FAR * sides), least)
+        is_tight = np.abs(sums.excess) <= EPS**0.5 * sums.excess_sizes
+        most = FAR * np.maximum(sides, np.abs(qp.u[is_tight]).max(initial=0.0))
+        least = np.where(qp.is_curved & (sides > 0), np.minimum(least, most), least)
     return np.where(scales < np.inf, np.maximum(scales, least), 0.0)
 
 
