@@ -45,7 +45,7 @@ def program(line, cases, tight):
     name, *options = line.split()
     words = [name, *options, *(["-e", str(TIGHT)] if tight else []), "{data}", "{output}"]
     command = CommandLine.of(words, cases, kernels=set(), hard_margin=False)
-    return [check.verdict(command, case, TOL, TIMEOUT) for case in cases]
+    return [check.verdict(command, case, TOL, TIMEOUT, outputs={}) for case in cases]
 
 
 def svm_train(machine, tight):

@@ -6,6 +6,11 @@ from svmqp import Candidate, Gaussian
 
 
 def smo(case, bug=None, steps=200_000):
+    *_, last = smo_iterates(case, bug, steps, every=steps)
+    return last
+
+
+def smo_iterates(case, bug=None, steps=200_000, every=1):
     y, C, K = case.y, case.C, case.gram
     if bug == "first label is positive":
         y = y * y[0]
@@ -16,12 +21,19 @@ def smo(case, bug=None, steps=200_000):
     if bug == "float32 cache":
         K = K.astype(np.float32).astype(float)
     low, high = np.minimum(C * y, 0), np.maximum(C * y, 0)
-    beta, gradient = np.zeros(len(y)), y.copy()
-    for _ in range(5 if bug == "few iterations" else steps):
-        i = np.argmax(np.where(beta < high, gradient, -np.inf))
-        gain = np.where(beta > low, gradient[i] - gradient, 0)
+    beta, gradient, active = np.zeros(len(y)), y.copy(), np.ones(len(y), bool)
+    active[-1] = bug != "skipped last row"
+    for count in range(1, 6 if bug == "few iterations" else steps):
+        rising, falling = active & (beta < high), active & (beta > low)
+        if bug == "wrong working set":
+            falling &= beta != 0
+            falling[np.argmin(y)] |= not beta.any()
+        i = np.argmax(np.where(rising, gradient, -np.inf))
+        gain = np.where(falling & rising.any(), gradient[i] - gradient, 0)
         if gain.max() < 1e-10:
             break
+        if bug == "no unshrinking" and count % 3 == 0:
+            active &= (falling & (gain >= 0)) | (rising & (gradient >= gradient[falling].min()))
         curvature = K[i, i] + K.diagonal() - 2 * K[i]
         j = np.argmax(np.maximum(gain, 0) ** 2 / np.maximum(curvature, 1e-12))
         if bug == "no guard on curvature":
@@ -35,14 +47,19 @@ def smo(case, bug=None, steps=200_000):
             own = min(gain[j] / max(curvature[j], 1e-12), high[i] - beta[i])
         beta[i] += own
         beta[j] -= step
-        gradient -= own * K[i] - step * K[j]
+        change = own * K[i] - step * K[j]
+        if bug == "stale gradient":  # rows whose α has reached C are no longer updated
+            change[np.abs(beta) == C] = 0
+        gradient -= change
+        if count % every == 0:
+            yield Candidate(dual_coef=beta)
     else:
         if np.isinf(C):
             raise RuntimeError("not separable")
     b = (gradient[beta < high].max() + gradient[beta > low].min()) / 2
     if bug == "b averaged over all support vectors":
         b = gradient[beta != 0].mean()
-    return Candidate(dual_coef=beta, b=-b if bug == "returns rho" else b)
+    yield Candidate(dual_coef=beta, b=-b if bug == "returns rho" else b)
 
 
 def pegasos(case, steps, bug=None):

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import math
-import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
-import time
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import IO, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from svmqp.cli import kit
 from svmqp.cli.kit import description
@@ -27,6 +23,7 @@ from svmqp.cli.machines import machine_named
 from svmqp.cli.models import read_model
 from svmqp.cli.pairwise import Trained
 from svmqp.cli.parser import FAILED, OK, PLACEHOLDERS
+from svmqp.cli.process import MOST_BYTES, ProcessResult, printable, run_program
 from svmqp.files.json_io import one_field, to_json
 from svmqp.files.libsvm.liblinear import LiblinearModel
 from svmqp.files.libsvm.predictor import LibsvmModel
@@ -36,17 +33,15 @@ from svmqp.support.errors import InputError
 from svmqp.support.inputs import positive_number
 from svmqp.support.report import listing
 from svmqp.testing import Case
-from svmqp.testing.checks import CaseVerdict, Verdicts, judged
+from svmqp.testing.checks import judged, on_each
+from svmqp.testing.shrinking import SECONDS, smallest
+from svmqp.testing.verdicts import CaseVerdict, Verdicts
 
 SKIP = 77  # the exit code by which a program declines a case, as in Automake and Meson
 PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|\{([A-Za-z_]\w*)\}")  # {{name}} is plain {name}
 KERNEL_PARAMETERS = {"gamma": 1.0, "degree": 1, "offset": 0.0, "sigma": 1.0}
 # For a parameter that a case does not have: values that a program will accept and then ignore.
 FILLERS = KERNEL_PARAMETERS | {"C": 1.0, "nu": 0.5, "epsilon": 0.0, "tau": 0.5, "delta": 0.5}
-MOST_BYTES = 32 * 2**20  # of messages, or of an answer; a right answer to the kit is under 1 MiB
-TAIL_BYTES, TAIL_LINES = 600, 5  # enough for the end of a traceback
-POLL_SECONDS = 0.02  # a program can exceed MOST_BYTES by what it writes in this time
-FIRST_WINDOWS_FAULT = 0xC0000000  # there, exit codes from here up stand for what signals are
 
 
 def check(options: Namespace) -> int:
@@ -57,22 +52,62 @@ def check(options: Namespace) -> int:
     # The program has a session of its own, so it ends with us only if we unwind.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        progress = tqdm(cases, unit="case", leave=False, disable=None)
-        verdicts = Verdicts(tuple(verdict(command, case, tol, limit) for case in progress))
+        outputs: dict[str, bytes] = {}
+        judge = partial(verdict, command, tol=tol, timeout=limit, outputs=outputs)
+        verdicts = on_each(judge, cases, None)
+        failures, small = verdicts.failures, None
+        if options.shrink and failures:
+            small = judge(smallest(partial(judge, diagnose=False), failures[0].case, SECONDS, None))
+            failures.append(small)
     finally:
         signal.signal(signal.SIGTERM, previous)
-    print(to_json(verdicts.to_dict()) if options.json else verdicts)
+    _print(options, verdicts, failures, small)
+    if options.keep and failures:
+        files = kit.files_with_optima([each.case for each in failures])
+        files |= {
+            f"{v.case.id}.output": outputs[v.case.id] for v in failures if v.case.id in outputs
+        }
+        kit.write(Path(options.keep), files, options.force)
+        print(f"svmqp: The files of the failed cases are in {options.keep}.", file=sys.stderr)
     if all(one.outcome == "skipped" for one in verdicts):
         print("svmqp: Every case was skipped, so the check does not pass.", file=sys.stderr)
     return OK if verdicts.passed else FAILED
 
 
-def verdict(command: CommandLine, case: Case, tol: float, timeout: float) -> CaseVerdict:
-    """Run the program on one case, and return the verdict on its answer."""
+def _print(
+    options: Namespace, verdicts: Verdicts, failures: list[CaseVerdict], small: CaseVerdict | None
+) -> None:
+    """Print the verdicts, then the audits of the failures and the shrunk case, if asked for."""
+    if options.json:
+        shrunk = None if small is None else small.to_dict() | {"python": small.case.to_python()}
+        print(to_json(verdicts.to_dict() | ({"shrunk": shrunk} if options.shrink else {})))
+        return
+    print(verdicts)
+    for each in failures if options.audit else ():
+        if each.audit is not None:
+            print(f"\n{each.case.id}: {each.audit}")
+    if small is not None:
+        rows = kit.case_files(small.case)[f"{small.case.id}.libsvm"].decode()
+        print(f"\nThe smallest case found, {small.case.id}: {small.outcome} {small.message}")
+        print(f"\n{rows}\n{small.case.to_python()}")
+
+
+def verdict(
+    command: CommandLine,
+    case: Case,
+    tol: float,
+    timeout: float,
+    outputs: dict[str, bytes],
+    diagnose: bool = True,
+) -> CaseVerdict:
+    """Run the program on one case, and return the verdict. Put what it wrote in `outputs`."""
     if obstacle := command.obstacle(case):
         return CaseVerdict(case, "skipped", obstacle)
     with _running(command, case, timeout) as (run, output):
-        found = _judged_run(case, run, output, tol)
+        found = _judged_run(case, run, output, tol, diagnose)
+        outputs.pop(case.id, None)
+        if not found and output.is_file() and output.stat().st_size <= MOST_BYTES:
+            outputs[case.id] = output.read_bytes()
         is_silent = not _has_answered(run, output)
     if found.outcome == "passed" and is_silent and not _can_answer(command, case, timeout):
         reason = f"{run.ending} is no refusal, since it gives no answer on separable rows either."
@@ -112,17 +147,21 @@ def _can_answer(command: CommandLine, case: Case, timeout: float) -> bool:
         return _has_answered(run, output)
 
 
-def _judged_run(case: Case, run: ProcessResult, output: Path, tol: float) -> CaseVerdict:
+def _judged_run(
+    case: Case, run: ProcessResult, output: Path, tol: float, diagnose: bool
+) -> CaseVerdict:
     """Return the verdict on a finished run, with notes on what was not checked or not used."""
     if run.code is None:  # unlike an exit code, this is no way to refuse a case without an answer
-        return CaseVerdict(case, "crashed", f"{run.ending}.")
+        error = "timeout" if run.ending.startswith("timed out") else run.ending
+        return CaseVerdict(case, "crashed", f"{run.ending}.", error=error)
     if run.code == SKIP:
         return CaseVerdict(case, "skipped", "the program declined.")
     if not _has_answered(run, output):
-        return judged(case, None, tol, f"{run.ending}." if run.code else "wrote no {output}.")
+        reason = f"{run.ending}." if run.code else "wrote no {output}."
+        return replace(judged(case, None, tol, reason), error=run.ending)
     try:
         answer, unused = _answer(output)
-        found = judged(case, answer, tol, "its {output} holds no part of an answer.")
+        found = judged(case, answer, tol, "its {output} holds no part of an answer.", diagnose)
     except Exception as error:  # an unreadable answer fails its own case, not the whole check
         cause = (
             "" if isinstance(error, InputError) else f"unusable answer, {type(error).__name__}: "
@@ -145,8 +184,7 @@ def _answer(output: Path) -> tuple[Trained | Candidate | None, list[str]]:
         return model, unused
     if len(model) != 1:
         raise InputError(f"A case takes one candidate, but there are {len(model)}.")
-    is_given = any(part is not None for part in vars(model[0]).values())
-    return model[0] if is_given else None, unused
+    return model[0] if model[0].given else None, unused
 
 
 def _other_problem(model: Trained | Candidate | None, case: Case, passed: bool) -> str:
@@ -250,76 +288,3 @@ class CommandLine:
 
 def _braced(names: Sequence[str]) -> str:
     return ", ".join(f"{{{name}}}" for name in names)
-
-
-class ProcessResult(NamedTuple):
-    code: int | None
-    """The exit code, if the program ended of its own accord."""
-    ending: str
-    """How it ended, in words."""
-    tail: str
-    """The end of its standard output and error, as one line."""
-
-
-def run_program(words: Sequence[str], answer: Path, timeout: float) -> ProcessResult:
-    """Run a command that is to write the file `answer`, and return how it ended."""
-    # A file, unlike a pipe, neither fills up nor stays open for as long as some child lives.
-    with tempfile.TemporaryFile() as log:
-        try:
-            process = subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-            )
-        except OSError as error:
-            raise InputError(
-                f"Cannot run {words[0]}: {error.strerror}. If it is a script, put its interpreter "
-                "before it."
-            ) from error
-        try:
-            code, ending = _wait(process, log, answer, timeout)
-        finally:
-            _end_with_children(process)
-        return ProcessResult(code, ending, _tail(log))
-
-
-def _wait(
-    process: subprocess.Popen[bytes], log: IO[bytes], answer: Path, timeout: float
-) -> tuple[int | None, str]:
-    """Wait until the program ends or passes a limit. Return its `code` and its `ending`."""
-    deadline = time.monotonic() + timeout
-    while True:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(POLL_SECONDS)
-        written = os.fstat(log.fileno()).st_size
-        with suppress(OSError):  # there may be no answer yet
-            written = max(written, answer.stat().st_size)
-        if written > MOST_BYTES:
-            return None, f"wrote more than {MOST_BYTES // 2**20} MiB"
-        if (code := process.returncode) is not None:
-            if code < 0:
-                return None, f"ended by signal {-code} ({signal.strsignal(-code)})"
-            if code >= FIRST_WINDOWS_FAULT:
-                return None, f"ended by fault {code:#x}"
-            return code, f"exit code {code}"
-        if time.monotonic() > deadline:
-            return None, f"timed out after {timeout:g} s"
-
-
-def _end_with_children(process: subprocess.Popen[bytes]) -> None:
-    if sys.platform != "win32":
-        with suppress(ProcessLookupError, PermissionError):  # macOS's word for a group of zombies
-            os.killpg(process.pid, signal.SIGKILL)
-    elif process.poll() is None:
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
-    process.kill()
-    process.wait()
-
-
-def _tail(log: IO[bytes]) -> str:
-    log.seek(max(os.fstat(log.fileno()).st_size - TAIL_BYTES, 0))
-    lines = log.read(TAIL_BYTES).decode(errors="replace").splitlines()
-    return printable(" | ".join([*filter(None, map(str.strip, lines))][-TAIL_LINES:]))
-
-
-def printable(text: str) -> str:
-    """Return the text with spaces for control characters, so that it cannot drive the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)

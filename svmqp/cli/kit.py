@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-import svmqp
 from svmqp.cli.machines import machine_named
 from svmqp.cli.parser import OK
 from svmqp.cli.problem import KERNEL_ALIASES, PARAMETERS
@@ -27,19 +26,33 @@ KERNEL_TYPE = {"linear": 0, "polynomial": 1, "gaussian": 2}
 
 
 def cases(options: Namespace) -> int:
-    """Write each case and its optimum. If a file is in the way, write none."""
+    """Write each case and its optimum."""
     folder, kernels = Path(options.folder), kernels_of(options)
     wanted = [case for case in chosen(options) if not kernels or kernel_name(case) in kernels]
     if not wanted:
         raise InputError("None of the chosen cases has that kernel. Leave out a filter.")
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Name a folder.")
+    write(folder, files_with_optima(wanted), options.force)
+    summary = f"{folder} has the {len(wanted)} case(s), as ID.libsvm, ID.json and ID.optimum.json."
+    listed = {"folder": str(folder), "cases": [description(case) for case in wanted]}
+    print(to_json(listed) if options.json else summary)
+    return OK
+
+
+def files_with_optima(wanted: list[Case]) -> dict[str, bytes]:
+    """Return the data, description and optimum of each case, by file name."""
     files: dict[str, bytes] = {}
     for case in wanted:
         files |= case_files(case) | {f"{case.id}.optimum.json": _json_file(_optimum(case))}
+    return files
+
+
+def write(folder: Path, files: dict[str, bytes], force: bool) -> None:
+    """Write the files into the folder. If another file is in the way, write none."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder.")
     new = [name for name, content in files.items() if not _has_content(folder / name, content)]
     taken = [name for name in new if (folder / name).exists() or (folder / name).is_symlink()]
-    if taken and not options.force:
+    if taken and not force:
         raise InputError(
             f"{folder} already has other files named {listing(taken, most=3)}, so nothing was "
             "written. Name another folder, or give --force to replace them."
@@ -48,10 +61,6 @@ def cases(options: Namespace) -> int:
     for name in new:
         with replacing(folder / name) as draft:
             draft.write_bytes(files[name])
-    summary = f"{folder} has the {len(wanted)} case(s), as ID.libsvm, ID.json and ID.optimum.json."
-    listed = {"folder": str(folder), "cases": [description(case) for case in wanted]}
-    print(to_json(listed) if options.json else summary)
-    return OK
 
 
 def chosen(options: Namespace) -> list[Case]:
@@ -112,7 +121,7 @@ def case_files(case: Case) -> dict[str, bytes]:
 def _optimum(case: Case) -> dict[str, Any]:
     """Return a case's verified optimum, or the proof that it is not separable."""
     try:
-        found = svmqp.solve(case.formulation).to_dict()
+        found = case.optimum.to_dict()
     except NotSeparableError as error:
         return {"status": "not_separable", "witness": error.witness}
     return {name: value for name, value in found.items() if name != "stages"}  # timings would vary

@@ -284,6 +284,11 @@ def _add_check_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("the program", description).add_argument
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for each case (default: 60)")
     add("--hard-margin", action="store_true", help="it takes inf for {C}")
+    add = command.add_argument_group("when a case fails").add_argument
+    add("--audit", action="store_true", help="print the whole audit of each failed case")
+    add("--shrink", action="store_true", help="cut the first one down to a few rows, and print it")
+    add("--keep", metavar="DIR", help="write their data, optimum and the program's output there")
+    add("--force", action="store_true", help="let --keep replace files of the same names")
 
 
 def _add_solver_options(group: Group) -> None:

@@ -49,6 +49,7 @@ class Candidate:
         radius_squared: Likewise.
         values: A dict by the names of a formulation's variables, as in a Solution.
         multipliers: A dict by the names of its constraints.
+        seconds: For `trace`: how long the solver had run when it reached this iterate.
     """
 
     w: Any = None
@@ -62,16 +63,21 @@ class Candidate:
     radius_squared: Any = None
     values: Any = None
     multipliers: Any = None
+    seconds: Any = None
 
     def __post_init__(self) -> None:
         # A solver may go on changing its arrays, as it does between the iterates of a trace.
         vars(self).update({name: _copied(part) for name, part in vars(self).items()})
 
     @property
+    def given(self) -> set[str]:
+        """The names of the parts of an answer that it has."""
+        return {name for name, part in vars(self).items() if part is not None} - {"seconds"}
+
+    @property
     def is_by_name(self) -> bool:
         """Whether it gives `values` or `multipliers`, and nothing else."""
-        given = {name for name, part in vars(self).items() if part is not None}
-        return bool(given) and given <= {"values", "multipliers"}
+        return bool(self.given) and self.given <= {"values", "multipliers"}
 
 
 @dataclass(frozen=True)
@@ -87,12 +93,22 @@ class Finding:
         """Its code or, if that is "ambiguous", the codes of its alternatives."""
         return tuple(each["code"] for each in self.details.get("alternatives", [vars(self)]))
 
+    @property
+    def label(self) -> str:
+        """Its name in a report. An error without a known cause need not be an early stop."""
+        return "unexplained" if self.code == "not_converged" else self.code
+
+    @property
+    def summary(self) -> str:
+        """Its label or, if it is ambiguous, its alternatives."""
+        return " or ".join(dict.fromkeys(self.causes)) if self.code == "ambiguous" else self.label
+
     def with_note(self, note: str) -> Finding:
         """Return a copy with one more sentence in its message."""
         return replace(self, message=f"{self.message} {note}")
 
     def __str__(self) -> str:
-        return f"{self.code}: {self.message}"
+        return f"{self.label}: {self.message}"
 
 
 @dataclass(frozen=True, eq=False)

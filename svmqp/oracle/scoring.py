@@ -66,7 +66,7 @@ def score(claim: Claim, optimum: Evaluation) -> Score:
             excess = 0.0 if own else (terms.totals(clipped) - terms.sums) @ optimum.point.b
             value -= float(excess)  # keeps it a lower bound
         dual = _relative_excess(best - value - rounding, unit)
-    if claim.has_plane:
+    if claim.has_plane or claim.has_w:
         evaluation = evaluate(data, claim, optimum)
         primal = _relative_excess(plane_objective(evaluation) - best - rounding, unit)
         missed = evaluation.slack_signs * evaluation.deviations - evaluation.rounding_bounds

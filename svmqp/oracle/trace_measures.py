@@ -32,7 +32,8 @@ Row: TypeAlias = dict[str, float]
 """The measures of one iterate by name, without those that need a part it does not give."""
 
 SUPPORT_SHARE = 1e-6  # of the optimum's largest multiplier: an iterate's zeros are seldom exact
-OVERFLOWED: Row = {"primal_suboptimality": np.inf, "dual_suboptimality": np.inf, "kkt": np.inf}
+ERRORS = ("primal_suboptimality", "dual_suboptimality", "infeasibility")
+OVERFLOWED: Row = dict.fromkeys((*ERRORS, "kkt"), np.inf)
 
 
 class OnTerms:
@@ -87,10 +88,10 @@ class OnTerms:
         except InputError:  # the data is valid, so the iterate's size made Kβ overflow
             return OVERFLOWED
         row = {"primal_suboptimality": result.primal, "dual_suboptimality": result.dual}
+        row["infeasibility"] = result.margin if found is None else max(result.box, result.equality)
         if found is not None:
-            found = replace(
-                found, bound_tolerance=self._support_threshold
-            )  # ξ is then as f implies it
+            # With a tolerance on the bounds, ξ is taken as f implies it.
+            found = replace(found, bound_tolerance=self._support_threshold)
             row |= _residuals(kkt_residuals(found))
             row |= _support_counts(self._support(found), self.support)
         return {name: value for name, value in row.items() if value is not None}
@@ -146,6 +147,9 @@ class OnStandardForm:
         if qp.sign < 0:  # "primal" is the side that minimises
             names.reverse()
         row = {k: side.suboptimality for k, side in zip(names, (own, other), strict=True) if side}
+        primal, dual = (own, other) if qp.sign > 0 else (other, own)
+        if side := dual or primal:
+            row["infeasibility"] = float(side.violations.max(initial=0.0))
         if own and other:
             row |= _residuals(QPPoint(qp, x, y).residuals())
         if _finite(sizes := self._support_sizes(x, y)):  # else it needs the side that is left out

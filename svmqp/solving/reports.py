@@ -27,13 +27,17 @@ DICT_KEYS = (
 
 
 def as_frame(s: Solution) -> pd.DataFrame:
-    """Return each row's target, decision value, α, slack, role and residuals, where they apply."""
     import pandas as pd
 
+    return pd.DataFrame(columns_of(s), index=s.data.index)
+
+
+def columns_of(s: Solution) -> dict[str, Any]:
+    """Return each row's target, decision value, α, slack, role and residuals, where they apply."""
     data = s.data
     if s.is_multiclass:
         columns = MULTICLASS.columns(s.decision_values, s.class_numbers, s.classes)  # type: ignore[arg-type]
-        return pd.DataFrame(columns | {"role": s.plain_roles}, index=data.index)
+        return columns | {"role": s.plain_roles}
     columns = data.task.columns(s.decision_values, data.y, data.classes)
     columns |= applicable(s, ["alpha", "dual_coef"] if data.classes is None else ["alpha"])
     if isinstance(data, Instance) and data.has_C:
@@ -43,7 +47,7 @@ def as_frame(s: Solution) -> pd.DataFrame:
     columns |= applicable(s, ["xi"]) | {"role": s.plain_roles} | applicable(s, ["on_margin"])
     if s.qp_point is None:
         columns |= s.kkt.per_row
-    return pd.DataFrame(columns, index=data.index)
+    return columns
 
 
 def as_dict(s: Solution) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -13,8 +14,11 @@ from svmqp.formulations import Formulation, HardMarginPrimal, Primal, SoftMargin
 from svmqp.kernels import Kernel, Linear
 from svmqp.machines import CSVC
 from svmqp.machines.base import Machine
+from svmqp.oracle.exact import exact
+from svmqp.solving.driver import solve
+from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix, Vector
-from svmqp.support.errors import InputError
+from svmqp.support.errors import InputError, NotSeparableError, SvmqpError, applicable
 from svmqp.support.inputs import (
     DEFAULT_MEMORY_LIMIT,
     as_vector,
@@ -22,6 +26,8 @@ from svmqp.support.inputs import (
     positive_number,
     require_memory,
 )
+
+READABLE = 10**9  # a fraction with a larger denominator says less than its decimals
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,11 +71,54 @@ class Case:
         return SoftMarginPrimal(X, y, self.C, kernel=kernel, loss=self.loss, intercept=intercept)
 
     @property
+    def optimum(self) -> Solution:
+        """The verified optimum. Give it to `svmqp.exact` for fractions."""
+        return solve(self.formulation)
+
+    def to_python(self) -> str:
+        """Return code that rebuilds this case as `case`, with its optimum in a comment.
+
+        The optimum is in fractions where the kernel allows. Import a machine of your own first.
+        """
+        arguments = [
+            f"id={self.id!r}",
+            f"tags=frozenset({sorted(self.tags)})",
+            f"X=np.array({self.X.tolist()})",
+            f"y={None if self.y is None else f'np.array({self.y.tolist()})'}",
+            f"C={'np.inf' if math.isinf(self.C) else float(self.C)}",
+            f"kernel=svmqp.{self.kernel!r}",
+            f"loss={self.loss!r}",
+            f"intercept={self.intercept!r}",
+        ]
+        if self.template is not None:
+            module = "" if self.template.is_own else "svmqp.machines."
+            arguments.append(f"template={module}{self.machine!r}")
+        lines = ["import numpy as np", "import svmqp", "", "case = svmqp.testing.Case("]
+        lines += [*(f"    {argument}," for argument in arguments), ")"]
+        return "\n".join([*lines, *(f"# {line}" for line in _optimum_in_words(self))])
+
+    @property
     def __name__(self) -> str:  # pytest names a parameter by this
         return self.id
 
     def __repr__(self) -> str:
         return self.id
+
+
+def _optimum_in_words(case: Case) -> list[str]:
+    """Return a heading, then a line for each of the optimum's dual_coef, w and b that it has."""
+    try:
+        optimum: Any = case.optimum
+    except NotSeparableError:
+        return ["No plane separates the classes, so there is no optimum."]
+    heading = "The verified optimum:"
+    with suppress(SvmqpError):
+        fractions = exact(optimum)
+        if max(part.denominator for part in (*fractions.dual_coef, fractions.b)) < READABLE:
+            optimum, heading = fractions, "The exact optimum:"
+    parts = applicable(optimum, ["dual_coef", "w", "b"])
+    shown = {name: str(np.asarray(part).astype(str).tolist()) for name, part in parts.items()}
+    return [heading, *(f"  {name} = " + text.replace("'", "") for name, text in shown.items())]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -143,6 +143,7 @@ def classification() -> Iterator[Recipe]:
     yield Recipe("polynomial", "easy", plane, 0.5, Polynomial(2, gamma=0.5, offset=1))
     yield Recipe("laplacian", "easy", plane, 2.0, Laplacian(gamma=0.5))
     yield Recipe("cauchy", "easy", plane, 2.0, Cauchy(sigma=1.5))
+    yield from _with_vectors_at_the_ends(X, y, -y * (X - 1).sum(axis=1))
     yield Recipe("hard_margin", "easy", apart, HARD, LINEAR)
     xor = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [-1, 1, 1, -1]
     yield Recipe("xor", "easy", xor, HARD, Polynomial(2, offset=1))
@@ -196,6 +197,7 @@ def regression() -> Iterator[Recipe]:
     yield Recipe("polynomial", "easy", curve, 0.5, Polynomial(3, gamma=0.5, offset=1), nu=0.7)
     yield Recipe("laplacian", "easy", curve, 2.0, Laplacian(gamma=0.5))
     yield Recipe("cauchy", "easy", curve, 2.0, Cauchy(sigma=1.5))
+    yield from _with_vectors_at_the_ends(X, y, np.abs(y - 3 - X.sum(axis=1) / math.sqrt(3)))
     yield Recipe("no_tube", "degenerate", (X, y), 1.0, GAUSSIAN, nu=1.0, epsilon=0.0)
     yield Recipe("exact_line", "degenerate", (line, [1, 3, 5, 7]), 10.0, LINEAR)
     yield Recipe("constant_targets", "zero_optimum", (line, [2] * 4), 1.0, LINEAR)
@@ -239,6 +241,20 @@ def detection() -> Iterator[Recipe]:
         ("wide", "wide", _clouds(12, 400, gap=1.0, seed=4)[0], LINEAR, 0.5),
     ):
         yield Recipe(name, kind, (rows, None), 1 / (nu * len(rows)), kernel, nu)  # SVDD's C is 1/νn
+    for recipe in _with_vectors_at_the_ends(X + 2, None, -X.sum(axis=1)):
+        yield recipe._replace(C=1 / (recipe.nu * len(X)))
+
+
+def _with_vectors_at_the_ends(X: Matrix, y: Vector | None, oddness: Vector) -> Iterator[Recipe]:
+    """Yield easy cases that begin and end with the two oddest rows, which are support vectors.
+
+    A loop that misses its first or last row then gives a wrong answer.
+    """
+    second, first = np.argsort(oddness)[-2:]
+    order = [second, *np.delete(np.arange(len(X)), [first, second]), first]
+    data = X[order], None if y is None else y[order]
+    for kernel in (LINEAR, GAUSSIAN, Polynomial(2, gamma=0.5, offset=1)):
+        yield Recipe(f"ends_{type(kernel).__name__.lower()}", "easy", data, 1.0, kernel)
 
 
 def _wave(n: int, d: int, seed: int) -> tuple[Matrix, Vector]:

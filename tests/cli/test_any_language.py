@@ -196,8 +196,8 @@ def test_a_gaussian_may_be_stated_by_its_width():
 def test_svm_train(run):
     result = run(f"check --machine all --tag easy --kernel poly --json -- {SVM_TRAIN}")
     passed = [name for name, outcome in outcomes(result).items() if outcome == "passed"]
-    others = ("EpsilonSVR", "NuSVC", "NuSVR", "OneClass")
-    assert passed == ["polynomial", *(f"{name}_polynomial" for name in others)]
+    machines = ("", "EpsilonSVR_", "NuSVC_", "NuSVR_", "OneClass_")
+    assert passed == [f"{name}{ends}polynomial" for name in machines for ends in ("", "ends_")]
     report = run(f"check --case gaussian --case offset_5000 -- {SVM_TRAIN}", code=1)
     assert "1 passed, 1 failed" in report and "float32_kernel" in report
 
@@ -206,7 +206,7 @@ def test_svm_train(run):
 def test_liblinear_train(run):
     command = "liblinear-train -s 2 -B 1 -e 1e-8 -c {C} {data} {output}"
     own = "--loss squared_hinge --intercept penalized"
-    assert run(f"check --tag easy {own} --json -- {command}")["counts"]["passed"] == 3
+    assert run(f"check --tag easy {own} --json -- {command}")["counts"]["passed"] == 4
     assert own in run(f"check --case overlap -- {command}", code=1)
     rough = "liblinear-train -B 1 -c {C} {data} {output}"  # its file states the squared hinge
     assert "plain_hinge" not in run(f"check --case offset_5000 {own} -- {rough}", code=1)
@@ -219,3 +219,18 @@ def test_liblinear_train(run):
 def test_a_pass_says_what_it_left_out(run, answer, words):
     program = python(f"out.write_text({json.dumps(answer)!r})")
     assert words in run("check --case two_points --", *program)
+
+
+def test_a_failure_is_shrunk_kept_and_audited(run):
+    always_zero = python(
+        "n = len(open(sys.argv[3]).readlines()); out.write_text('{\"alpha\": %s}' % ([0] * n))"
+    )
+    report = run("check --case overlap --shrink --audit --keep failed --", *always_zero, code=1)
+    assert "KKT residuals" in report and "case = svmqp.testing.Case(" in report
+    kept = {path.name for path in Path("failed").iterdir()}
+    ends = (".libsvm", ".json", ".optimum.json", ".output")
+    assert kept >= {name + end for name in ("overlap", "overlap_shrunk") for end in ends}
+    assert len(Path("failed/overlap_shrunk.libsvm").read_text().splitlines()) == 2
+    Path("failed/overlap.json").write_text("mine")
+    assert "--force" in run("check --case overlap --keep failed --", *always_zero, code=2)
+    assert Path("failed/overlap.json").read_text() == "mine"

@@ -53,7 +53,7 @@ def test_slacks_get_their_best_values():
     assert report.w_distance == pytest.approx(0.25)
     assert report.not_checked[0].startswith("xi: not given")
     assert (report.kkt, report.dual_suboptimality) == (None, None)
-    with pytest.raises(svmqp.AuditError, match="not_converged"):
+    with pytest.raises(svmqp.AuditError, match="unexplained"):
         report.raise_if_failed()
 
 

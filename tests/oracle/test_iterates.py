@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import SIDES, blobs, formulate
 
-from svmqp.oracle.trace import OSQPRun
+from svmqp.oracle.osqp_run import OSQPRun
 
 
 def from_cold(qp, k, options):
@@ -27,7 +27,7 @@ def unscaled(side):
 @pytest.mark.parametrize("side", SIDES)
 def test_each_iterate_is_that_of_a_cold_run_of_its_length(side):
     qp, wanted = unscaled(side).to_qp(), [1, 2, 49, 50, 51, 100, 101, 333]
-    points = dict(OSQPRun(qp, {}, 600).points(wanted))
+    points = {k: point for k, _, point in OSQPRun(qp, {}, 600).points(wanted)}
     assert list(points) == [*wanted, 600]
     for k, point in points.items():
         cold = from_cold(qp, k, {})
@@ -55,7 +55,7 @@ def test_each_iterate_is_that_of_a_cold_run_of_its_length(side):
 )
 def test_with_any_options(side, k, options):
     qp = unscaled(side).to_qp()
-    point = dict(OSQPRun(qp, options, 120).points(range(1, 120)))[k]
+    point = [*OSQPRun(qp, options, 120).points(range(1, 120))][k - 1][2]
     assert np.array_equal(point.x, from_cold(qp, k, options).x)
 
 
@@ -63,7 +63,7 @@ def test_by_default_it_is_the_run_that_cvxpy_makes():
     X, y = blobs(30)
     dual = formulate("dual", X, y, 1)
     run = OSQPRun(dual.to_qp(), {}, None)
-    ((_, last),) = run.points([])
+    ((_, _, last),) = run.points([])
     dual.problem.solve(cp.OSQP, polishing=False)
     assert (run.length, run.status) == (dual.problem.solver_stats.num_iters, "solved")
     assert np.array_equal(last.x, dual.variables["alpha"].value)
@@ -73,4 +73,4 @@ def test_a_false_claim_of_infeasibility_still_has_iterates():
     qp = formulate("primal", [[-1], [-1e-5], [1e-5], [1]], [0, 0, 1, 1], None).to_qp()
     run = OSQPRun(qp, {}, None)
     assert "infeasible" in run.status
-    assert all(np.abs(point.x).max() < 1e6 for _, point in run.points([1]))
+    assert all(np.abs(point.x).max() < 1e6 for *_, point in run.points([1]))

@@ -141,7 +141,7 @@ def test_candidates_in_closed_form():
     ]
     t, nan = svmqp.trace(svmqp.KernelDual([[-1], [1]], [0, 1], 1), candidates), np.nan
     expected = {
-        "primal_suboptimality": [2.0625, nan, nan, 3, np.inf, 0],
+        "primal_suboptimality": [2.0625, 1.25, 35, 3, np.inf, 0],
         "dual_suboptimality": [nan, 0.25, 1, 1, np.inf, 0],
         "dual_feasibility": [nan, 0, 2, 0, nan, 0],
         "support_missing": [nan, 0, 0, 2, nan, 0],

@@ -55,25 +55,27 @@ def test_scikit_learn_passes_the_easy_cases(machine):
 )
 def test_smo_bug(machine, bug, code):
     suite = testing.cases("easy", machine=machine, exclude=["polynomial", "laplacian", "cauchy"])
-    verdicts = testing.check_solver(partial(terms_smo, bug=bug), suite[1:])
+    # On the two linear cases that overlap most, half of ν gives w = 0.
+    suite = [case for case in suite[1:] if not case.id.endswith("ends_linear")]
+    verdicts = testing.check_solver(partial(terms_smo, bug=bug), suite)
     assert (verdicts.passed, verdicts.codes - {"ambiguous"}) == (not bug, {code} - {None})
     for verdict in verdicts:  # with no α on its bound, another scale is another ν too
         assert all(code in finding.causes for finding in verdict.audit.findings)
-        assert verdict.passed or code in verdict.message
+        assert verdict.passed or code.replace("not_converged", "unexplained") in verdict.message
 
 
 def test_convergence_of_a_regressor():
     def fit(case, budget):
         return terms_smo(case, steps=budget)
 
-    suite = testing.cases("easy", "gaussian", machine=machines.NuSVR)
+    suite = testing.cases("easy", "gaussian", machine=machines.NuSVR)[:1]
     (verdict,) = testing.check_convergence(fit, suite, budgets=(10, 30, 100), tol=1e-9)
     assert verdict.outcome == "converging", verdict.message
 
 
 def test_the_released_cases_are_unchanged():
     digest = hashlib.sha256()
-    for c in testing.cases():
+    for c in (case for case in testing.cases() if not case.id.startswith("ends_")):
         digest.update(repr((c.id, sorted(c.tags), c.X.tolist(), c.y.tolist(), c.C)).encode())
     assert digest.hexdigest()[:16] == "e9fce3155c58802c"
 

@@ -26,6 +26,7 @@ TASK_NOUNS: dict[Task, str] = {
     REGRESSION: "a regressor",
     DETECTION: "a novelty detector",
 }
+KERNEL_MODEL = ("dual_coef_", "support_", "kernel", "_gamma", "degree", "coef0")
 FILE_TASKS = {"one_class": DETECTION, "epsilon_svr": REGRESSION, "nu_svr": REGRESSION}
 
 
@@ -97,7 +98,7 @@ def _from_estimator(model: Any, data: TrainingSet) -> tuple[Candidate, list[Find
     """Do `as_candidate` for a model with scikit-learn's attributes."""
     _require_fitted_to(model, data)
     settings, findings = settings_of(model, data.n), []
-    if hasattr(model, "dual_coef_"):
+    if all(hasattr(model, name) for name in (["dual_coef_"] if settings else KERNEL_MODEL)):
         kernel: Kernel | None
         if settings:
             kernel = settings.kernel
@@ -108,6 +109,11 @@ def _from_estimator(model: Any, data: TrainingSet) -> tuple[Candidate, list[Find
         rows = planes.support_rows(model, data.X, data.included, labels)
         ((_, answer),) = planes.expansions(model, rows, kernel if kernel == data.kernel else None)
         findings += planes.misnumbering(model, rows, data.n)
+    elif not hasattr(model, "coef_"):
+        raise InputError(
+            f"This {type(model).__name__} has no coef_, and not all of {', '.join(KERNEL_MODEL)}. "
+            "Give its answer as a svmqp.Candidate."
+        )
     elif isinstance(data.kernel, Linear):
         answer = Candidate(w=model.coef_, b=model.intercept_)
     else:
@@ -132,11 +138,10 @@ def _require_fitted_to(model: Any, data: TrainingSet) -> None:
             f"this {type(model).__name__} is neither. For a pipeline or a search, use audit_model."
         )
     marks: dict[str, Task] = {"classes_": CLASSIFICATION, "offset_": DETECTION}
-    _require_task(
-        next((task for mark, task in marks.items() if hasattr(model, mark)), REGRESSION), data
-    )
+    unmarked = REGRESSION if hasattr(model, "get_params") else data.task  # a bare plane fits any
+    _require_task(next((task for k, task in marks.items() if hasattr(model, k)), unmarked), data)
     if hasattr(model, "classes_") and not np.array_equal(model.classes_, data.labels):
         raise InputError(
-            f"The model has the classes {model.classes_.tolist()}, but the problem has "
+            f"The model has the classes {np.asarray(model.classes_).tolist()}, but the problem has "
             f"{data.labels.tolist()}. Fit it on the same two labels, or use audit_model."
         )

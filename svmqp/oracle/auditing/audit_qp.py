@@ -21,6 +21,7 @@ from svmqp.oracle.causes import slips
 from svmqp.oracle.causes.hypothesis import Budget
 from svmqp.oracle.causes.search import unexplained
 from svmqp.oracle.scoring import FEASIBILITY
+from svmqp.solving import reports
 from svmqp.solving.answers import QPAnswer
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index
@@ -70,6 +71,7 @@ class QPAuditor:
             primal_suboptimality=primal.suboptimality if primal else None,
             dual_suboptimality=dual.suboptimality if dual else None,
             worst_error=self._worst_error,
+            declared=tuple(finding.code for finding in self._claim.faults),
         )
         if values is None:
             return report
@@ -142,7 +144,10 @@ def _with_planes(report: Audit, model: Formulation, point: QPPoint) -> Audit:
     else:
         difference = theirs.w_features - ours.w_features
     plane = theirs.plane if len(theirs.planes) == 1 else None
-    return replace(report, w_distance=float(np.linalg.norm(difference)), plane=plane)
+    by_row = reports.columns_of(theirs)
+    if report.kkt is None:  # then the point has the optimum's multipliers, not the candidate's
+        by_row = {name: values for name, values in by_row.items() if name.startswith("decision")}
+    return replace(report, w_distance=float(np.linalg.norm(difference)), plane=plane, by_row=by_row)
 
 
 def _primal_violations(measured: Measured, best: QPPoint, tol: float) -> Iterator[Finding]:

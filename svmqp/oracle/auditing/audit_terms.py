@@ -25,7 +25,7 @@ from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Index
 from svmqp.support.errors import InputError
 from svmqp.terms.check.evaluation import Evaluation
-from svmqp.terms.check.optimal_set import fitted_plane
+from svmqp.terms.check.optimal_set import fitted_plane, roles
 from svmqp.terms.check.rules import kkt_residuals
 from svmqp.terms.instance import Instance
 
@@ -78,6 +78,7 @@ class TermsAuditor:
                 primal_suboptimality=errors.primal,
                 dual_suboptimality=errors.dual,
                 worst_error=errors.worst,
+                declared=tuple(finding.code for finding in self._declared),
             )
             if not claim.has_w:
                 return report
@@ -102,8 +103,6 @@ class TermsAuditor:
             yield f"{spread}: not given, so the best one for this plane is used"
         if not claim.has_w:
             yield "w: not given, so b is judged with the optimal w"
-        elif not claim.has_plane:
-            yield "primal objective: neither w nor b is given"
         for name in self._unused:
             yield f"{name}: this machine does not solve for it, so it is not used"
         for name in ("values", "multipliers"):
@@ -141,6 +140,7 @@ def _with_plane(report: Audit, evaluation: Evaluation) -> Audit:
         w_distance=to_input_space * w_distance(plane, report.optimum.plane)[0],
         prediction_differences=_prediction_differences(evaluation, report.optimum),
         plane=plane,
+        by_row={"decision": plane.decision_values},
     )
 
 
@@ -181,8 +181,11 @@ def _with_alpha(report: Audit, evaluation: Evaluation) -> Audit:
     if ((missing | extra) & optimum.on_margin).any() and not optimum.alpha_unique:
         missing, extra = missing & ~optimum.on_margin, extra & ~optimum.on_margin
         not_checked += ("support on the margin: α is not unique there",)
+    data, coef = evaluation.instance, evaluation.dual_coef
+    by_row = {"alpha": data.task.alpha(coef, data.y), "dual_coef": coef, "role": roles(evaluation)}
     return replace(
         report,
+        by_row=report.by_row | by_row,
         kkt=kkt,
         worst_rows=worst,
         support_missing=np.flatnonzero(missing),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from svmqp.conic.check.point import QPResiduals
 from svmqp.data.predictor import FittedPlane
@@ -14,6 +14,9 @@ from svmqp.support.arrays import Index
 from svmqp.support.errors import AuditError
 from svmqp.support.report import Report, Reported, plain_values
 from svmqp.terms.check.rules import KKTResiduals
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +53,10 @@ class Audit(Reported):
     """The largest of the relative suboptimalities and violations."""
     violations: dict[str, float] = field(default_factory=dict)
     """For an own or modified model, each constraint's largest relative violation."""
+    declared: tuple[str, ...] = ()
+    """The codes of the findings that were read from a model's settings, not from its numbers."""
+    by_row: dict[str, Any] = field(default_factory=dict)
+    """The candidate's columns of `to_frame`."""
 
     def __bool__(self) -> bool:
         return self.passed
@@ -69,9 +76,20 @@ class Audit(Reported):
 
         return plots.audit(self, ax, **options)
 
+    def to_frame(self) -> pd.DataFrame:
+        """Return a DataFrame with each row's α, decision value f and role beside the optimum's.
+
+        The optimum's columns begin with "optimal_". What the candidate does not give is NaN.
+        """
+        best = self.optimum.to_frame()
+        frame = best.filter(["label", "y"]).copy()
+        for name in best.filter(regex="^(alpha|dual_coef|decision|role)"):
+            frame[name], frame[f"optimal_{name}"] = self.by_row.get(name, math.nan), best[name]
+        return frame
+
     def to_dict(self) -> dict[str, Any]:
         """Return the findings and the measures as plain Python values."""
-        return plain_values(vars(self), but=("plane", "worst_error")) | {
+        return plain_values(vars(self), but=("plane", "worst_error", "declared", "by_row")) | {
             "optimum": self.optimum.dual_objective,
             "findings": [vars(finding) for finding in self.findings],
             "kkt": self.kkt and self.kkt.to_dict(),
@@ -98,7 +116,7 @@ class Audit(Reported):
             residuals.append((name, f"{value:.1e}{where}"))
         sections = {
             "": lines,
-            "Findings": [(finding.code, finding.message) for finding in self.findings],
+            "Findings": [(finding.label, finding.message) for finding in self.findings],
             "Relative violations": [(k, f"{value:.1e}") for k, value in self.violations.items()],
             "KKT residuals": residuals,
             "Not checked": [(text.partition(": ")[::2]) for text in self.not_checked],

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
+from svmqp.data.tasks import REGRESSION
 from svmqp.kernels import Cauchy, Gaussian, Kernel, Laplacian, Linear, Polynomial
 from svmqp.oracle.candidate import Claim, Finding, loss_of
 from svmqp.oracle.causes.hypothesis import (
@@ -36,6 +37,7 @@ from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.instance import COST_RANGE, Instance
 
 SAME_C, SAME_FACTOR = 1e-6, 0.05  # as closely as each is found
+NEAR_THE_LARGEST = 0.98
 DECADES = 8  # how far C is searched, up and down
 SOLVED_OCTAVES = 4  # and a parameter, where each try takes a solve
 FEWEST_VALUES, FEWEST_ROWS = 4, 10  # to tell a kernel by α's values, or by its support alone
@@ -90,6 +92,46 @@ def ignored_weights(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
         if (weights != data.weights).any():
             finding = Finding("weights_ignored", f"It solves the problem with {text}.")
             yield Hypothesis([finding], replace(claim), replace(data, weights=weights))
+
+
+def standardized_features(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Guess that each column was given mean 0 and variance 1, as R's libraries do by default.
+
+    In regression they do the same to y. A linear answer may be in either set of units.
+    """
+    data = optimum.evaluation.instance
+    if not _has_plain_rows(data) or data.n < FEWEST_ROWS:
+        return
+    X, mean = np.asarray(data.X), np.mean(data.X, axis=0)
+    for ddof in (1, 0):
+        deviation = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0, ddof=ddof), 1.0)
+        rival = replace(data, X=(X - mean) / deviation)
+        message = "It solves the problem with each feature standardized. Turn its scaling off."
+        finding = Finding("standardized_features", message)
+        yield Hypothesis([finding], replace(claim), rival)
+        if claim.w is not None and isinstance(data.kernel, Linear):
+            b = None if claim.b is None else claim.b + claim.w @ mean
+            yield Hypothesis([finding], replace(claim, w=claim.w * deviation, b=b), rival)
+        if data.task == REGRESSION and np.ptp(data.y):
+            y = (data.y - data.y.mean()) / data.y.std(ddof=ddof)
+            finding = finding.with_note("It standardizes y too.")
+            yield Hypothesis([finding], replace(claim), replace(rival, y=y, origin=0.0))
+
+
+def float32_data(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Guess that X and y were rounded to float32, as OpenCV does."""
+    data = optimum.evaluation.instance
+    if _has_plain_rows(data):
+        X, y = (np.asarray(part, np.float32).astype(float) for part in (data.X, data.y))
+        if (X != data.X).any() or (y != data.y).any():
+            message = "It solves the problem with the data rounded to float32. Centre the data."
+            rival = replace(data, X=X, y=y)
+            yield Hypothesis([Finding("float32_data", message)], replace(claim), rival)
+
+
+def _has_plain_rows(data: Instance) -> bool:
+    """Whether X is a dense table of features, and not a Gram matrix or objects."""
+    return isinstance(data.X, np.ndarray) and data.kernel.has_exact_values
 
 
 def other_parameter(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
@@ -158,7 +200,13 @@ def other_C(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
         return
     unit, guesses = data.with_machine(C=1.0), []
     if claim.coef is not None:
-        guesses.append(_bound_ratio(claim, unit, wrong_side=0.0))
+        largest, optimal = (
+            _bound_ratio(each, unit, wrong_side=0.0)
+            for each in (claim, Claim(coef=optimum.evaluation.point.beta))
+        )
+        # Where no optimal α reaches C, a bound at about the largest of them changes nothing.
+        if not (optimal < data.C and NEAR_THE_LARGEST * optimal < largest < data.C):
+            guesses.append(largest)
     if not data.hard and (claim.coef is None or data.terms.ridge.any()):
         guesses.append(_C_with_the_same_loss(evaluate(data, claim), optimum))
     for C in guesses:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -59,6 +60,7 @@ class Cause:
 
 # The simplest first.
 CAUSES = (
+    Cause(slips.rounded_output, {"rounded_output": "digits"}, as_second=False, misreads_alpha=True),
     Cause(slips.flipped_labels, {"labels_flipped": "signs"},
           as_first=True, as_second=False, misreads_alpha=True),
     Cause(slips.coefficient_signs, {"alpha_signed": "signs", "dual_coef_sign": "signs"},
@@ -71,9 +73,11 @@ CAUSES = (
     Cause(slips.wrong_scale, {"wrong_scale": "scale"},
           as_first=True, confounded=True, misreads_alpha=True),
     Cause(slips.float32_kernel, as_second=False),
+    Cause(rivals.float32_data, {"float32_data": "data"}, as_second=False),
     Cause(slips.row_order, {"row_order": "rows"}, misreads_alpha=True),
     Cause(rivals.ignored_weights, {"weights_ignored": "weights"}, as_first=True, confounded=True),
     Cause(rivals.other_variant, rivals.VARIANT_TOPICS, as_first=True, confounded=True),
+    Cause(rivals.standardized_features, {"standardized_features": "data"}, flexible=True),
     Cause(rivals.other_degree, {"wrong_degree": "kernel"}, flexible=True),
     Cause(rivals.other_C, as_first=True, confounded=True),
     Cause(rivals.other_parameter, {"wrong_nu": "wrong_nu"},
@@ -86,6 +90,7 @@ CAUSES = (
 
 TOPICS |= {code: name for cause in CAUSES for code, name in cause.topics.items()}
 
+KERNEL_CODES = {code for code, name in TOPICS.items() if name == "kernel"}
 MISREAD = {code for cause in CAUSES if cause.misreads_alpha for code in cause.topics}
 
 
@@ -335,6 +340,18 @@ def _merge_ties(explanations: list[list[Finding]]) -> list[Finding]:
     return [*found, Finding("ambiguous", message, {"alternatives": alternatives})]
 
 
+def narrowed(findings: Iterable[Finding], holds: Callable[[Finding], bool]) -> tuple[Finding, ...]:
+    """Return the findings that hold. An ambiguous one keeps the explanations that wholly do."""
+    kept: list[Finding] = []
+    for finding in findings:
+        groups = defaultdict(list)
+        for each in finding.details.get("alternatives", [vars(finding) | {"group": 0}]):
+            groups[each["group"]].append(Finding(each["code"], each["message"], each["details"]))
+        if possible := [group for group in groups.values() if all(map(holds, group))]:
+            kept += [finding] if len(possible) == len(groups) else _merge_ties(possible)
+    return tuple(kept)
+
+
 def _optimum_of_settings(declared: list[Finding], optimum: Solution) -> tuple[Solution, set[str]]:
     """Return the optimum with the loss and intercept that the model was set to use.
 
@@ -357,7 +374,14 @@ def unexplained(error: float, budget: Budget) -> Finding:
     if not budget.seconds:
         message = f"Its error is {error:.1e}. No cause was looked for; diagnose=True does that."
         return Finding("undiagnosed", message)
-    message = f"An error of {error:.1e} is unexplained. It stopped early, or has another fault."
+    return unexplained_error(error)
+
+
+def unexplained_error(error: float) -> Finding:
+    message = (
+        f"No known cause explains its error of {error:.1e}. If more iterations do not help, the "
+        "solver has a bug: testing.shrink finds a small case that shows it."
+    )
     return Finding("not_converged", message)
 
 

@@ -6,21 +6,25 @@ Each cause yields hypotheses: the claim with that slip undone.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from svmqp.data.tasks import DETECTION, REGRESSION
+from svmqp.kernels import Linear
 from svmqp.oracle.candidate import Claim, Finding
 from svmqp.oracle.causes.hypothesis import EXACT, FAR_BETTER, NO_ERROR, PLAUSIBLE, Hypothesis
 from svmqp.oracle.scoring import evaluate, is_feasible, score, stated_b
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import Matrix, Vector
 from svmqp.support.errors import InputError
+from svmqp.terms.form import Terms
 
 SAME = 1e-3  # as closely as a candidate's mean, sum or scale is known
+DIGITS = range(2, 11)  # that a program may print its answer with
 ABOVE_ROUNDING, FLOAT32_FACTOR = 1e3, 5  # float32 is blamed for a real error that it mostly removes
 
 # These two and `intercept_wrong` are also found by the audit on the standard form.
@@ -40,6 +44,53 @@ def intercept_wrong(given: float | Vector, needed: float | Vector) -> Finding:
 def _read_as(claim: Claim, code: str, message: str, **details: Any) -> Hypothesis:
     """Return the hypothesis that this corrected claim is optimal, with its one finding."""
     return Hypothesis([Finding(code, message, details)], claim)
+
+
+def rounded_output(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
+    """Guess that the numbers were printed with too few digits.
+
+    The corrected claim is the point nearest to the optimum that would be printed like this one.
+    """
+    best, data = optimum.evaluation, optimum.evaluation.instance
+    parts = (claim.w, claim.b, claim.coef, claim.spread)
+    numbers = np.hstack([part for part in parts if part is not None])
+    for style, words in (("f", "decimals"), ("g", "significant digits")):
+        fitting = (k for k in DIGITS if all(float(f"{x:.{k}{style}}") == x for x in numbers))
+        if (digits := next(fitting, None)) is None:
+            continue
+        near = partial(_printed_alike, digits, style)
+        w = "w" if isinstance(data.kernel, Linear) else "w_features"
+        beta = None if claim.coef is None else claim.beta(data)
+        corrected = Claim(
+            None if claim.w is None else near(claim.w, getattr(optimum, w)),
+            None if claim.b is None else float(near(claim.b, optimum.b)),
+            None
+            if beta is None
+            else _with_its_sums(best.terms, partial(near, beta), best.point.beta),
+            None
+            if claim.spread is None
+            else float(near(claim.spread, best.values[data.machine.spread or ""])),
+        )
+        message = f"It is right but for being rounded to {digits} {words}. Print all 17 digits."
+        yield _read_as(corrected, "rounded_output", message, digits=digits)
+
+
+def _printed_alike(digits: int, style: str, printed: Any, wanted: Any) -> Any:
+    """Return the numbers nearest to `wanted` that round to `printed`, in this format."""
+    magnitude = 0 if style == "f" else np.floor(np.log10(np.abs(printed))) + 1
+    half_unit = 10.0 ** (magnitude - digits) / 2
+    return np.clip(wanted, printed - half_unit, printed + half_unit)
+
+
+def _with_its_sums(terms: Terms, nearest: Callable[[Vector], Vector], wanted: Vector) -> Vector:
+    """Return `nearest(wanted)`, moved to meet the equality constraints as far as it allows."""
+    beta = nearest(wanted)
+    if not terms.constrained:
+        return beta
+    deficits = terms.sums - terms.totals(beta)
+    room = nearest(np.where(terms.per_term(deficits) > 0, terms.upper, terms.lower)) - beta
+    shares = np.nan_to_num(deficits / terms.totals(room)).clip(0, 1)
+    return beta + terms.per_term(shares) * room
 
 
 def flipped_labels(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
