@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest lint
+.PHONY: demo docs test test-lowest lint
 
 demo: .venv/installed
 	$(BIN)/svmqp demo
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto

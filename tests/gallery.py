@@ -6,7 +6,7 @@ import types
 from pathlib import Path
 
 page = sys.modules["gallery_page"] = types.ModuleType("gallery_page")
-text = (Path(__file__).parents[1] / "docs" / "gallery.md").read_text(encoding="utf-8")
+text = (Path(__file__).parents[1] / "docs/guides/gallery.md").read_text(encoding="utf-8")
 code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.S))
 exec(re.sub(r"^print\(.*\n", "", code, flags=re.M), vars(page))
 

@@ -1,54 +1,44 @@
 """The manual's examples and the notebooks run, and the manual keeps up with the package."""
 
-import os
 import re
-import shlex
-import subprocess
 import sys
-from pathlib import Path
 
+import manual
 import nbclient
 import nbformat
 import pytest
-from support import HERE
+from manual import PAGES, ROOT, run
 
 import svmqp
-from svmqp.cli import main
 
-ROOT = HERE.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d*)?(?:e[-+]?\d+)?")
+ROUNDING = 1e-6  # smaller numbers in an output are residuals, which differ between processors
 
 
-def run(command, folder):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"MPLBACKEND": "agg", "PATH": path}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+def words_and_numbers(output):
+    output = re.sub(r"[\d.]+ s\b", "some seconds", output)
+    numbers = [float(number.replace(",", "")) for number in NUMBER.findall(output)]
+    return NUMBER.sub("#", output).split(), numbers
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python_examples(page, tmp_path):
-    code = blocks(page, "python")
-    (tmp_path / "test_example.py").write_text(code, "utf-8")
-    run(
-        [sys.executable, *(["-m", "pytest"] if "def test_" in code else []), "test_example.py"],
-        tmp_path,
-    )
+@pytest.mark.parametrize("page", [p for p in PAGES if manual.examples(p)], ids=manual.name)
+def test_examples_print_what_the_page_shows(page, tmp_path):
+    for example, output in zip(manual.examples(page), manual.outputs(page, tmp_path), strict=True):
+        if example["output"] is not None:
+            shown, printed = words_and_numbers(example["output"]), words_and_numbers(output)
+            assert printed[0] == shown[0]
+            assert printed[1] == pytest.approx(shown[1], rel=0.06, abs=ROUNDING)
 
 
-def test_shell_examples(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    for line in blocks(ROOT / "docs/command-line.md", "sh").splitlines():
-        if line.startswith("svmqp "):  # in this process, which has done the imports
-            assert main(shlex.split(line)[1:]) == 0, line
-        else:
-            run(["bash", "-ec", line], tmp_path)
-    assert '"passed": true' in capsys.readouterr().out
+def test_the_readme_quotes_the_declaration_as_it_stands():
+    (quoted,) = re.findall(r"```py\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    assert quoted in (ROOT / "svmqp/machines/c_svc.py").read_text("utf-8")
+
+
+def test_the_pages_that_the_source_names_exist():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "svmqp").rglob("*.py"))
+    pages = re.findall(r"docs/\S+\.md", source)
+    assert pages and [page for page in pages if not (ROOT / page).exists()] == []
 
 
 @pytest.mark.filterwarnings("default")  # the kernel client's own
@@ -60,7 +50,7 @@ def test_notebook(path):
     assert '"output_type": "error"' not in nbformat.writes(notebook)  # widgets swallow errors
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PAGES, ids=manual.name)
 def test_links(page):
     for target, _, anchor in (
         t.partition("#") for t in re.findall(r"]\((.*?)\)", page.read_text("utf-8"))
@@ -73,7 +63,7 @@ def test_links(page):
 
 
 def test_every_public_name_is_in_the_reference():
-    reference = (ROOT / "docs/reference.md").read_text("utf-8")
+    reference = (ROOT / "docs/reference/index.md").read_text("utf-8")
     assert [name for name in svmqp.__all__ if not re.search(rf"[`.]{name}\b", reference)] == []
 
 

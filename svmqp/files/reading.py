@@ -68,7 +68,7 @@ def read_data(
     categorical: Sequence[str | int] = (),
     sheet: str | None = None,
 ) -> Dataset:
-    """Read LIBSVM format, ARFF, CSV, TSV, Parquet or a workbook. docs/files.md has the rules.
+    """Read LIBSVM format, ARFF, CSV, TSV, Parquet or a workbook. See docs/reference/data.md.
 
     A text column with few values becomes a 0/1 column for each value.
 

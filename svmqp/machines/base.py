@@ -107,7 +107,7 @@ class Formula(NamedTuple):
 class Machine(ABC):
     """A loss with its parameters. It holds no data, so it can be posed on any rows.
 
-    Only `primal` is required. docs/machines.md shows how to write one.
+    Only `primal` is required. docs/guides/own-machine.md shows how to write one.
     """
 
     prediction_task: ClassVar[Task]

@@ -1,7 +1,8 @@
 """`certify`: bounds on the optimum that hold whatever the rounding.
 
 `certify_terms` and `certify_qp` each choose good points for one form of the problem, and pass them
-to that form's small checker. Only the checkers need to be trusted. docs/proofs.md has the proofs.
+to that form's small checker. Only the checkers need to be trusted.
+docs/mathematics/proofs.md has the proofs.
 """
 
 from __future__ import annotations

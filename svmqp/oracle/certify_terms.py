@@ -54,7 +54,7 @@ def _problem_to_prove(data: Instance) -> tuple[str, float, float]:
     the upper bound is raised to cover it. Otherwise δ is the shift, and the proof is for K + δI.
     """
     if data.kernel.has_exact_values:
-        return "the exact kernel, on the float64 data, parameters, bounds and sums", 0.0, 0.0
+        return "the exact kernel, with the data and parameters as stored in float64", 0.0, 0.0
     data.require_memory(
         BYTES_PER_ENTRY * data.n**2, "Proving the Gram matrix", "Certify a smaller problem"
     )

@@ -81,17 +81,15 @@ class Comparison(Reported):
         lines = [
             (name, f"{getattr(self, name):.1e}") for name in ("objective", "w", "b", "decision")
         ]
-        lines += [
-            ("alpha", f"{self.alpha:.1e}{self.alpha_note}"),
-        ]
+        lines.append(("alpha", f"{self.alpha:.1e}{self.alpha_note}"))
         lines = lines if first.planes else lines[:1]
-        for name, rows in (("a", self.support_only_a), ("b", self.support_only_b)):
+        for name, rows in (("first", self.support_only_a), ("second", self.support_only_b)):
             lines += (
                 [(f"support only in {name}", first.data.row_listing(rows))] if first.planes else []
             )
         sides = [
             (name, f"{type(s.formulation).__name__}, objective {s.primal_objective:.12g}")
-            for name, s in (("a", first), ("b", second))
+            for name, s in (("first", first), ("second", second))
         ]
         verdict = "agree" if self.agree else "disagree"
         return Report(

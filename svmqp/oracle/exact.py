@@ -65,7 +65,7 @@ def exact(solution: Solution) -> ExactSolution:
         An ExactSolution, whose KKT conditions have been tested exactly.
 
     Raises:
-        InputError: `solution` is not a Solution, or is past the size limits in docs/proofs.md.
+        InputError: `solution` is not a Solution, or the problem is too large for fractions.
         NotApplicableError: The kernel is of another kind, or the model is not such a machine.
         ConvergenceError: No exact optimum was reached within the limit on work.
     """

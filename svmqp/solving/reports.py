@@ -24,6 +24,7 @@ DICT_KEYS = (
     "status", "precision", "primal_objective", "dual_objective", "relative_gap", "classes", "w",
     "b", "b_interval", "w_norm", "margin_width", "support", "alpha", "xi", "roles",
 )  # fmt: skip
+CHECKS = ("check", "own primal", "witness search")  # stages that test, and do not solve
 
 
 def as_frame(s: Solution) -> pd.DataFrame:
@@ -89,8 +90,20 @@ def as_report(s: Solution) -> Report:
     if s.assumptions:
         sections["Assumed"] = [("kernel", text) for text in s.assumptions]
     sections["KKT residuals"] = [(name, f"{value:.1e}") for name, value in s.kkt.to_dict().items()]
-    sections["Stages"] = [(one.name, str(one).removeprefix(f"{one.name}: ")) for one in s.stages]
+    sections["Stages"] = _stages(s)
     return Report(f"{s.formulation!r}: {s.status}", sections)
+
+
+def _stages(s: Solution) -> list[Line]:
+    """Return the methods that ran. How each one ended matters only if the answer is not optimal."""
+    if s.status != "optimal":
+        return [(one.name, str(one).removeprefix(f"{one.name}: ")) for one in s.stages]
+    methods = dict.fromkeys(one.name for one in s.stages if one.name not in CHECKS)
+    seconds = sum(one.seconds for one in s.stages)
+    return [
+        ("solved by", f"{', then '.join(methods)}, in {seconds:.3f} s"),
+        ("check", f"passed at tol={s.tol:g}"),
+    ]
 
 
 def _plane(s: Solution) -> list[Line]:

@@ -1,6 +1,6 @@
 """The proofs, in exact fractions: bounds on a minimum, and that a problem has none.
 
-docs/proofs.md has the proof. Only this file and `oracle.semidefinite` need to be trusted.
+See docs/mathematics/proofs.md. Only this file and `oracle.semidefinite` need to be trusted.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 Each residual, plus the rounding error of computing it, must be within tol of a scale. No scale
 grows with the terms that cancel in its residual, so rounding counts against an answer and never for
-it. docs/general-solver.md states the rules for users. |·| is taken entry by entry.
+it. docs/mathematics/general-solver.md has the rules too. |·| is taken entry by entry.
 """
 
 from __future__ import annotations

@@ -95,7 +95,7 @@ class PreciseFinish:
                 return
 
     def _record(self, method: str) -> None:
-        outcome = f"{method}; the standard form meets tol={self.best.kkt_verdict.tolerance:.1e}"
+        outcome = f"{method}; reached a relative error of {self.best.kkt_verdict.tolerance:.1e}"
         self._monitor.record("precise finish", len(self._qp.u), outcome)
 
     def _as_point(self, step: Step) -> QPPoint:

@@ -134,7 +134,7 @@ class _ActiveSetSearch:
             if done or near > PATIENCE or self._monitor.out_of_time:
                 break
         reached = self.best.kkt_verdict.tolerance
-        self._monitor.record(method, len(qp.u), f"the standard form meets tol={reached:.1e}")
+        self._monitor.record(method, len(qp.u), f"reached a relative error of {reached:.1e}")
 
     def _try(self, guess: Guess, regularisation: float) -> tuple[float, float] | None:
         """Return the tolerance and the backward error of the guess's solution, if that is finite.

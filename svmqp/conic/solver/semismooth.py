@@ -211,7 +211,7 @@ def refined_with_cones(
 
     def finished(start: ConeIterate) -> QPPoint:
         point = newton(start, monitor)
-        outcome = f"the standard form meets tol={point.kkt_verdict.tolerance:.1e}"
+        outcome = f"reached a relative error of {point.kkt_verdict.tolerance:.1e}"
         monitor.record("Newton", len(qp.u), outcome)
         return point
 

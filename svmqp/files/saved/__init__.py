@@ -1,1 +1,1 @@
-"""Write and read saved solutions. docs/files.md specifies the formats."""
+"""Write and read saved solutions. docs/reference/saved.md specifies the formats."""

@@ -1,4 +1,4 @@
-"""Read a saved solution of any format version. docs/files.md specifies it."""
+"""Read a saved solution of any format version. docs/reference/saved.md specifies it."""
 
 from __future__ import annotations
 

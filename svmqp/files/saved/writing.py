@@ -1,4 +1,4 @@
-"""Write a solution as one .npz file, with no pickle. docs/files.md specifies each entry.
+"""Write a solution as one .npz file, with no pickle, as docs/reference/saved.md specifies.
 
 A machine with terms is saved as its point on those, in version 1 or 2. Anything else is saved as
 its standard form and a point of that, in version 4, 5 or 6. Version 7 adds a scaling to any.

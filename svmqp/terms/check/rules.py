@@ -1,7 +1,7 @@
 """The check that defines "optimal": the KKT conditions, allowing for rounding and nothing else.
 
 Each rule is an inequality in `tol`, and its function returns the smallest `tol` at which it holds.
-A rule without `tol` returns 0 or ∞. docs/mathematics.md states the rules too.
+A rule without `tol` returns 0 or ∞. docs/mathematics/check.md states the rules too.
 
 The symbols are those of `Terms` and `Evaluation`:
     g = w·φ(x), and m is the sum of the magnitudes that make up g

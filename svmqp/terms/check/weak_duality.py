@@ -1,4 +1,4 @@
-"""Rigorous bounds on the optimum by weak duality, from any point. docs/proofs.md has the proof.
+"""Rigorous bounds on the optimum by weak duality, from any point. See docs/mathematics/proofs.md.
 
 Every quantity is a fraction, or a ball that holds its exact value. Only this file, `exact_terms`,
 `kernels.balls` and, for a user's kernel, `semidefinite` need to be trusted.
