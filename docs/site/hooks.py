@@ -27,6 +27,7 @@ RESULTS = (
     "testing.verdicts.Verdicts",
     "testing.verdicts.CaseVerdict",
 )
+PROMISE = "Only what [the interface](../reference/index.md) lists is sure to stay as it is."
 FORMULA = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.DOTALL)
 
 
@@ -60,7 +61,7 @@ def _docstring_pages():
         names = getattr(svmqp, module).__all__
         groups[f"svmqp.{module}"] = [f"{module}.{name}" for name in names]
     return {
-        f"api/{title.lower()}.md": f"# {title}\n" + "".join(f"\n::: svmqp.{n}\n" for n in names)
+        f"api/{title.lower()}.md": "\n\n::: svmqp.".join([f"# {title}\n\n{PROMISE}", *names])
         for title, names in groups.items()
     }
 
@@ -75,7 +76,8 @@ def on_page_content(content, **_):
 
     def typeset(found):
         display = "block" if found[1] == "div" else "inline"
-        formula = convert(html.unescape(found[2]), display=display)
+        latex = html.unescape(found[2]).replace("{aligned}", "{split}")  # which it can convert
+        formula = convert(latex, display=display)
         return f'<{found[1]} class="formula">{formula}</{found[1]}>'
 
     return FORMULA.sub(typeset, content)
