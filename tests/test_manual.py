@@ -53,7 +53,7 @@ def test_notebook(path):
 @pytest.mark.parametrize("page", PAGES, ids=manual.name)
 def test_links(page):
     for target, _, anchor in (
-        t.partition("#") for t in re.findall(r"]\((.*?)\)", page.read_text("utf-8"))
+        t.partition("#") for t in re.findall(r"]\((?!https:)(.*?)\)", page.read_text("utf-8"))
     ):
         file = page.parent / target if target else page
         assert file.exists()

@@ -218,9 +218,10 @@ def _active_rows(point: QPPoint) -> tuple[Mask, Mask]:
     """Return the rows without slack, and those of them that a multiplier or an equality holds."""
     qp, units, forces = point.qp, Scaled(point.qp).columns, point.sums.gradient_sizes
     sizes = abs(qp.A) @ units * np.abs(point.x / units).max() + np.abs(qp.u)
-    is_active = qp.is_equality | (-point.excess <= ON_BOUND * sizes)
+    noise = np.clip(point.kkt_verdict.tolerance, ON_BOUND, MOST_ERROR)  # as exact as the point is
+    is_active = qp.is_equality | (-point.excess <= noise * sizes)
     shares = point.y * (abs(qp.A) @ (1 / np.where(forces > 0, forces, np.inf)))
-    return is_active, qp.is_equality | (is_active & (shares > ON_BOUND))
+    return is_active, qp.is_equality | (is_active & (shares > noise))
 
 
 def _limit_of_optima(point: QPPoint, rates: sp.csr_array) -> QPPoint:

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+TIE = 1e-12  # planes whose f differ by less than this share are level
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution(Reported):
@@ -291,6 +293,9 @@ class Solution(Reported):
 
     def _decided(self, f: Matrix) -> Index:
         """Return each row's class number: by a Multiclass's own rule, or else the largest f."""
+        # Rounding must not decide a tie for the lead, or the primal and the dual could disagree.
+        lead = f.max(axis=1, keepdims=True)
+        f = np.where(f >= lead - TIE * np.abs(f).max(axis=1, keepdims=True), lead, f)
         if not (isinstance(self.data, Instance) and isinstance(self.data.machine, Multiclass)):
             return f.argmax(axis=1)
         numbers, count = (

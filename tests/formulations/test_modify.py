@@ -94,8 +94,8 @@ def test_raw_other_solvers_pickles_and_workers():
     primal = svmqp.SoftMarginPrimal(X, Y)
     modified = primal.modify(**changes("new variable", primal))
     s = svmqp.solve(modified)
-    plain = {"acceleration_lookback": 0}  # with acceleration, SCS may hit the optimum exactly
-    raw = svmqp.solve(modified, refine=False, solver="SCS", solver_options=plain)
+    rough = {"tol_gap_abs": 1e-5, "tol_gap_rel": 1e-5}  # an interior point is never the optimum
+    raw = svmqp.solve(modified, refine=False, solver="CLARABEL", solver_options=rough)
     assert raw.status == "inaccurate"
     assert_allclose(raw.w, s.w, atol=1e-3)
     for other in (pickle.loads(pickle.dumps(s)), *svmqp.solve_many([modified] * 2, n_jobs=2)):

@@ -71,6 +71,13 @@ def test_the_sides_differ_at_a_breakpoint(side):
     assert rates == pytest.approx([0, 2])
 
 
+@pytest.mark.parametrize("steps", [40, 50, 60, 70, 80, 100])
+def test_a_breakpoint_is_found_wherever_osqp_stops(steps):
+    problem = svmqp.Primal(Hinge(C=0.5), [[-1.0, 0], [1, 0]], [0, 1])
+    s = svmqp.solve(problem, solver_options={"max_iter": steps, "eps_abs": 1e-9, "eps_rel": 1e-9})
+    assert [svmqp.derivative(s, "C", side=side).w[0] for side in (1, -1)] == pytest.approx([0, 2])
+
+
 def test_b_follows_the_middle_of_its_interval_or_jumps():
     solutions = pair(0.01)
     assert "b is not unique" in assert_same(solutions, "C").notes[0]

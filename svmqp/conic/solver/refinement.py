@@ -23,10 +23,7 @@ STIFF_REGULARISATION = 1e-4
 MOST_REFINEMENTS = 20
 # Backward errors: the best that float64 can reach, and one that is nearly as good.
 ROUNDING_LEVEL, NEAR_BACKWARD_ERROR = 1e-14, 1e-11
-ENOUGH, DEFAULT_TOL = (
-    1e-12,
-    1e-9,
-)  # the same two levels for the verdict; the second is the default tol
+ENOUGH, DEFAULT_TOL = 1e-12, 1e-9  # the same two levels for the check's tolerance
 PATIENCE = 2  # more active sets that are tried once the best point is nearly optimal
 NOISE = 16 * EPS
 NOISE_LEVELS = (1e-13, NOISE, EPS**1.5)  # shares of the largest entry, below which one may be 0
@@ -105,9 +102,22 @@ class _ActiveSetSearch:
         self.qp, self._monitor = qp, monitor
         self.merit = _Merit(error=np.inf, tolerance=np.inf)
         if guess is not None and is_close(self.best):
+            self.follow("active set", self._active_sets_of_guess())
+
+    def _active_sets_of_guess(self) -> Iterator[Guess]:
+        """Yield the rows that look active, and then also those that their solution just violates.
+
+        At a degenerate optimum, an active row can have no multiplier, and so look inactive.
+        """
+        qp = self.qp
+        x, y = qp.from_original(self.best)
+        active = qp.equal | (y > qp.ratio * np.maximum(qp.u - qp.A @ x, 0))
+        while True:
+            yield x, y, active
             x, y = qp.from_original(self.best)
-            active = qp.equal | (y > qp.ratio * np.maximum(qp.u - qp.A @ x, 0))
-            self.follow("active set", [(x, y, active)])
+            if not self.is_near or not (violated := ~active & (qp.A @ x > qp.u)).any():
+                return
+            active = active | violated
 
     @property
     def goes_on(self) -> bool:
