@@ -34,9 +34,10 @@ from svmqp.support.inputs import positive_number
 from svmqp.support.report import listing
 from svmqp.testing import Case
 from svmqp.testing.checks import judged, on_each
-from svmqp.testing.shrinking import SECONDS, smallest
+from svmqp.testing.shrinking import smallest
 from svmqp.testing.verdicts import CaseVerdict, Verdicts
 
+SHRINKING_SECONDS = 25.0
 SKIP = 77  # the exit code by which a program declines a case, as in Automake and Meson
 PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|\{([A-Za-z_]\w*)\}")  # {{name}} is plain {name}
 KERNEL_PARAMETERS = {"gamma": 1.0, "degree": 1, "offset": 0.0, "sigma": 1.0}
@@ -57,16 +58,16 @@ def check(options: Namespace) -> int:
         verdicts = on_each(judge, cases, None)
         failures, small = verdicts.failures, None
         if options.shrink and failures:
-            small = judge(smallest(partial(judge, diagnose=False), failures[0].case, SECONDS, None))
+            quick = partial(judge, diagnose=False)
+            case = smallest(quick, failures[0].case, limit, SHRINKING_SECONDS, None)
+            *_, small = Verdicts.of([*verdicts, judge(case)])  # few rows fit false causes too
             failures.append(small)
     finally:
         signal.signal(signal.SIGTERM, previous)
     _print(options, verdicts, failures, small)
     if options.keep and failures:
         files = kit.files_with_optima([each.case for each in failures])
-        files |= {
-            f"{v.case.id}.output": outputs[v.case.id] for v in failures if v.case.id in outputs
-        }
+        files |= {f"{v.case.id}.output": outputs.get(v.case.id, b"") for v in failures}
         kit.write(Path(options.keep), files, options.force)
         print(f"svmqp: The files of the failed cases are in {options.keep}.", file=sys.stderr)
     if all(one.outcome == "skipped" for one in verdicts):

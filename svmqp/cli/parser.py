@@ -162,7 +162,9 @@ def build_parser(quick: bool = False, classes: int | str = "+") -> argparse.Argu
     add("folder", metavar="DIR", help="the folder to write to; it is made if need be")
     add("--force", action="store_true", help="replace files of the same names")
     _add_check_options(commands["check"])
-    commands["predict"].add_argument("--decision", action="store_true", help="print f(x) as well")
+    commands["predict"].add_argument(
+        "--decision", action="store_true", help="print f(x) as well, for each pair of classes"
+    )
     commands["predict"].add_argument(
         "--range",
         action=argparse.BooleanOptionalAction,

@@ -58,7 +58,7 @@ def to_numbers(
         if cell.casefold() in MISSING:
             raise InputError(
                 f"{place(bad[0])} is missing ({cell!r}). Fill it in, or leave out such rows with "
-                f"{option('drop_incomplete')} or the column with {option('drop')}."
+                f"{option('drop_incomplete')} or, in training, the column with {option('drop')}."
             )
         raise InputError(
             f"{place(bad[0])} holds {cell[:40]!r}, which is not a finite number. "

@@ -104,8 +104,8 @@ def read_data(
             f"{path} is no workbook, so it has no sheets. Leave out {option('sheet')}."
         )
     if stored_as:
-        text, declared = as_csv(content, str(path), sheet)
-        format, delimiter, decimal = format or "table", ",", decimal or "."
+        text, declared = as_csv(content, str(path), sheet, "," if decimal == "," else ".")
+        format, delimiter = format or "table", ","
         header, categorical = stored_as == PARQUET or header, categorical + declared
     else:
         text = as_text(content, path)

@@ -122,10 +122,12 @@ class Trace(Reported):
         return plots.trace(self, *others, **options)
 
     def _report(self) -> Report:
+        bad = self.first_bad_step
         about = [
             ("optimum", f"{self.optimum.dual_objective:.12g}"),
             ("its support", f"{self.optimal_support_size:,} {self.support_of}"),
             *([("OSQP reports", self.status)] if self.status else []),
+            *([("first bad step", f"{bad:,}")] if bad and not self.status else []),
             ("if infeasible", self.infeasible_iterates),
         ]
         steps = [

@@ -46,9 +46,8 @@ class Cells:
     def read(given: Any) -> Cells:
         """Return the cells of a dict from names to values, or of a list of such dicts."""
         if isinstance(given, list | tuple) and len(given) > 1:
-            parts = [
-                Cells.read(dict(sorted(g.items())) if isinstance(g, dict) else g) for g in given
-            ]
+            grids = (dict(sorted(g.items())) if isinstance(g, dict) else g for g in given)
+            parts = [Cells({}) if grid == {} else Cells.read(grid) for grid in grids]
             return Cells({SEVERAL: [part.parameters(cell) for part in parts for cell in part]})
         given = given[0] if isinstance(given, list | tuple) and given else given
         if not isinstance(given, Mapping) or not given:
@@ -192,6 +191,10 @@ def folds_of(data: Instance, cv: Any, groups: Any) -> list[Fold] | None:
     y = data.targets if _is_splitter(cv) else data.y
     folds = splits(cv, data.X, y, groups, data.classes is not None)
     return folds and [_validated(data, k, fold) for k, fold in enumerate(folds)]
+
+
+def leaving_one_out(n: int) -> Iterator[Fold]:
+    return (Fold(np.delete(np.arange(n), row), np.array([row])) for row in range(n))
 
 
 def _is_splitter(cv: Any) -> bool:

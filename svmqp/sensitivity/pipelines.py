@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 
-from svmqp.sensitivity.grid import Cell, Fold
-from svmqp.sensitivity.scores import Scorer
+from svmqp.sensitivity.grid import Cell, Fold, leaving_one_out
+from svmqp.sensitivity.scores import HeldOut, Scorer
 from svmqp.solving.batch import sharing_grams
 from svmqp.support.errors import InputError
 
@@ -43,7 +44,7 @@ class EstimatorSearch:
     settings: dict[Cell, dict[str, Any]]
     X: Any
     y: Any
-    folds: list[Fold]
+    folds: list[Fold] | None
     score: Scorer
     tol: float | None
 
@@ -63,7 +64,7 @@ class EstimatorSearch:
         return self.model_at(cell).fit(self.X, self.y)
 
     def groups(self) -> list[list[Cell]]:
-        """Return the cells in lists that differ only in the loss."""
+        """Return the cells in lists that differ only in the parameters OF_THE_LOSS, such as C."""
         prefix = f"{self.model.steps[-1][0]}__" if isinstance(self.model, Pipeline) else ""
         groups: dict[Hashable, list[Cell]] = {}
         for cell, settings in self.settings.items():
@@ -77,9 +78,25 @@ class EstimatorSearch:
 
     def scorers(self, cells: list[Cell]) -> Generator[Callable[[Cell], float]]:
         """Yield for each fold the function that scores any of these cells, which are a group."""
-        for fold in self.folds:
+        if self.folds is None:
+            yield self._score_without_each_row
+        for fold in self.folds or ():
             with sharing_grams():
                 yield FoldOfSteps(self, fold).score
+
+    def _score_without_each_row(self, cell: Cell) -> float:
+        """Return a cell's one score on all its leave-one-out predictions."""
+        n, decisions, predictions = np.shape(self.X if self.y is None else self.y)[0], [], []
+        for fold in leaving_one_out(n):
+            model, X, _ = FoldOfSteps(self, fold).fitted(cell)
+            predictions.append(model.predict(X))
+            decisions.append(getattr(model, "decision_function", model.predict)(X))
+        if len({each.shape for each in decisions}) > 1:
+            raise InputError("Leave-one-out needs two rows of each class. Leave out the rare one.")
+        y = np.ones(n) if self.y is None else self.y
+        classes = np.unique(y) if is_classifier(self.model) else None
+        held_out = HeldOut(self.X, np.concatenate(decisions), np.concatenate(predictions), classes)
+        return self.score.of_model(held_out, self.X, y)
 
 
 class FoldOfSteps:
@@ -101,6 +118,21 @@ class FoldOfSteps:
         return X, y
 
     def score(self, cell: Cell) -> float:
+        return self._search.score.of_model(*self.fitted(cell))
+
+    def fitted(self, cell: Cell) -> tuple[Any, Any, Any]:
+        """Return a cell's model, fitted to the training rows, with the held-out X and y."""
+        try:
+            model = self._trained(cell)
+        except InputError as error:
+            if re.search(r"\brow \d", str(error)):
+                error.args = (f"{error} That number counts only this fold's training rows.",)
+            raise
+        X, y = self._part(model, self._fold.test)
+        normal = np.ones(len(self._fold.test))  # a detector's rows count as normal
+        return model, X, normal if y is None else y
+
+    def _trained(self, cell: Cell) -> Any:
         model = self._search.model_at(cell)
         X, y = self._part(model, self._fold.train)
         if isinstance(model, Pipeline) and len(model) > 1:
@@ -112,6 +144,4 @@ class FoldOfSteps:
             model[-1].fit(X, y)
         else:
             model.fit(X, y)
-        X, y = self._part(model, self._fold.test)
-        normal = np.ones(len(self._fold.test))  # a detector's rows count as normal
-        return self._search.score.of_model(model, X, normal if y is None else y)
+        return model

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
@@ -12,7 +13,6 @@ from typing import Any, TypeAlias
 import joblib
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
-from sklearn.model_selection import LeaveOneOut
 from sklearn.utils import indexable
 
 from svmqp.data.scaling import Scaling
@@ -27,6 +27,7 @@ from svmqp.sensitivity.grid import (
     as_machine_formulation,
     folds_of,
     formulation_for,
+    leaving_one_out,
     splits,
     with_kernel,
 )
@@ -98,8 +99,6 @@ def tune(
     data = formulation.instance
     cells, score = ParameterGrid.of(data, grid), Scorer.of(data.task, data.title, scoring)
     folds = folds_of(data, cv, groups)
-    if folds is None and data.scaling is not None:  # each fit has a scaling of its own
-        folds = folds_of(data, LeaveOneOut(), None)
     seconds = len(folds or [None]) * len(cells.machines) * predicted_seconds(data.n)
     may_compile = data.n > UNCOMPILED_TERMS or repays("svmqp.terms.solver.smo.climb", seconds)
     search = GridSearch(formulation, cells, folds, score, tol, may_compile)
@@ -129,10 +128,10 @@ def tune_estimator(
     if X is None or (y is None and task != DETECTION):
         raise InputError(f"A {name} holds no rows. Give them to tune, as X= and y=.")
     score, is_classes = Scorer.of(task, name, scoring), task == CLASSIFICATION
-    folds = splits(cv, X, y, groups, is_classes) or splits(LeaveOneOut(), X, y, None, is_classes)
+    folds = splits(cv, X, y, groups, is_classes)
     own_tol = None if tol == DEFAULT_TOL else tol
-    X, y = indexable(X, y)
-    search = EstimatorSearch(model, settings, X, y, folds or [], score, own_tol)
+    X, y = copy.deepcopy(indexable(X, y))  # `best` is fitted later
+    search = EstimatorSearch(model, settings, X, y, folds, score, own_tol)
     for cell in cells:  # a wrong name is the caller's fault, not a cell's
         search.model_at(cell)
     return _tuned(search, cells, name, n_jobs, progress)
@@ -202,21 +201,31 @@ class GridSearch:
         whole = with_kernel(self.formulation.instance, self.grid.kernels[cells[0]])
         gram = SharedGram(whole, self.may_compile)
         with numerical_work():
-            folds: Sequence[Fold | None] | None = self.folds
-            for fold in folds or [None]:
-                if fold is not None and whole.scaling is not None:
-                    # Scaling the scaled rows again undoes what the held-out ones did to them.
-                    X = Scaling.of(whole.scaling.kind, whole.X[fold.train])(whole.X)
-                    gram = SharedGram(replace(whole, X=X, scaling=None), self.may_compile)
-                fits = None if fold is None else FoldFits(self.formulation, gram, fold, self.tol)
-                yield partial(self._score, gram.data, fits)
+            if self.folds is None:
+                yield partial(self._score_without_each_row, gram)
+            for fold in self.folds or ():
+                yield partial(self._score, gram.data, self._fits(gram, fold))
 
-    def _score(self, data: Instance, fits: FoldFits | None, cell: Cell) -> float:
-        """Return a cell's score on the fold of `fits`, or by leave-one-out if that is None."""
-        machine = self.grid.machines[cell]
-        if fits is not None:
-            solution, decision = fits.fit(machine)
-            return self.score(data, fits.fold.test, decision, solution.predictions(decision))
+    def _fits(self, gram: SharedGram, fold: Fold) -> FoldFits:
+        if (data := gram.data).scaling is not None:
+            # Scaling the scaled rows again undoes what the held-out ones did to them.
+            X = Scaling.of(data.scaling.kind, data.X[fold.train])(data.X)
+            gram = SharedGram(replace(data, X=X, scaling=None), self.may_compile)
+        return FoldFits(self.formulation, gram, fold, self.tol)
+
+    def _score(self, data: Instance, fits: FoldFits, cell: Cell) -> float:
+        """Return a cell's score on the fold of `fits`."""
+        solution, decision = fits.fit(self.grid.machines[cell])
+        return self.score(data, fits.fold.test, decision, solution.predictions(decision))
+
+    def _score_without_each_row(self, gram: SharedGram, cell: Cell) -> float:
+        """Return a cell's one score on all its leave-one-out predictions."""
+        data, machine = gram.data, self.grid.machines[cell]
+        if data.scaling is not None:  # each fit has a scaling of its own, so none can be updated
+            fits = (self._fits(gram, fold).fit(machine) for fold in leaving_one_out(data.n))
+            found = [(decision, solution.predictions(decision)) for solution, decision in fits]
+            decision, predictions = map(np.concatenate, zip(*found, strict=True))
+            return self.score(data, np.arange(data.n), decision, predictions)
         whole = solve_on_own_engine(
             formulation_for(self.formulation, data, machine), tol=self.tol, progress=False
         )

@@ -22,7 +22,7 @@ from svmqp.terms.solver.refinement import carried_over
 from svmqp.terms.solver.spaces import FeatureSpace, GramSpace, Space
 
 NEAR_TERMS = (200, 2000)  # so many may move besides the free ones, in the first try and the second
-LONGER_STEP = 1e3  # than from a cold start
+LONGER_STEP = 1e3  # the first step is this many times that of a cold start
 MOST_STEPS = 20  # on one Hessian
 NEAR_BOUND = 1e-7  # of the largest β: a term this near a bound may really be on it
 
@@ -70,7 +70,7 @@ class NewtonUpdates:
         return self.space.system(terms, free, terms.ridge[free], final=False)
 
     def _on_first_factor(self, data: Instance) -> Iterator[Evaluation]:
-        """Yield the optimum of a smooth loss, if steps on the full fit's Hessian converge."""
+        """Yield the optimum of a smooth loss, if steps on the original fit's Hessian converge."""
         terms, w, b, size = data.terms, self.start.w_features, self.start.point.b, np.inf
         for _ in range(MOST_STEPS if self.start.free.any() else 0):
             beta = terms.response(terms.target - self.space.scores(w) - terms.per_term(b))

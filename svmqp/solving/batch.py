@@ -53,7 +53,7 @@ def sharing_grams() -> Iterator[None]:
 
 
 class StoredPoint(NamedTuple):
-    """What a Solution has besides its problem."""
+    """A solved point, with its tolerance and its stages."""
 
     point: Point
     tol: float
@@ -102,7 +102,7 @@ class Bands:
         most = (MOST_EXPLICIT_TERMS if self.is_explicit else most) // len(data.suffixes)
         is_small = (counts <= most) & (1 / MODERATE < costs.min() <= costs.max() < MODERATE)
         band = (np.cumsum(counts * is_small) - counts) // BAND_ROWS
-        band[counts == 0] = band[0]  # a machine without classes
+        band[counts == 0] = band[0]  # a regressor or detector has an empty second class
         self._band_of_row = np.where(is_small[positions] & (positions >= 0), band[positions], -1)
         self._own_blocks: dict[tuple[int, int], Matrix] = {}
         self._kept: dict[tuple[int, int], tuple[Index, list[Matrix]]] | None = None
@@ -127,7 +127,7 @@ class Bands:
 
     @cached_property
     def _grams(self) -> list[Gram]:
-        """K, and if it can have terms that cancel, the sum of their magnitudes."""
+        """K and, for a kernel of inner products, the kernel on |X|, which bounds K's rounding."""
         kernel, X = self.pairs.kernel, self.pairs.X
         return [kernel.gram(Z, Z) for Z in ([X, abs(X)] if kernel.is_of_inner_products else [X])]
 

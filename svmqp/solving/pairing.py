@@ -101,7 +101,7 @@ class Pairs:
     names: Names
     extra: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     _tested: dict[Pair, Kernel] = field(default_factory=dict)
-    """The kernel of each pair that has been validated. A user's may need a repair for each."""
+    """Each validated pair's kernel. A user's kernel may be repaired differently for each pair."""
 
     @classmethod
     def of_one(cls, side: MachineFormulation) -> Pairs:

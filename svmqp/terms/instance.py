@@ -190,6 +190,12 @@ class Point:
     limbs: tuple[Matrix, Matrix] | None = None
     """β and b with more digits, as in `support.extended`. The fields above are then rounded."""
 
+    def dual_coef(self, instance: Instance) -> Vector:
+        """Return the sum of β on each row. α − α* may cancel, so any extra digits are used."""
+        if self.limbs is None or len(self.beta) == instance.n:
+            return instance.row_sums(self.beta)
+        return np.sum([*map(instance.row_sums, self.limbs[0])], axis=0)
+
     def predictor(self, instance: Instance) -> Predictor:
         """Return the function f that this point defines, with all its digits."""
         coef_limbs = None
@@ -200,7 +206,7 @@ class Point:
                 coef_limbs = to_limbs([*coef, np.mean(from_limbs(b))], len(beta))
         return Predictor(
             data=instance,
-            dual_coef=instance.row_sums(self.beta),
+            dual_coef=self.dual_coef(instance),
             b=float(self.b.mean()),
             w=self.w,
             coef_limbs=coef_limbs,

@@ -145,8 +145,9 @@ def planted(
 ) -> PlantedCase:
     """Return a linear C-SVC case that is built to have a known optimum.
 
-    It chooses α with Σαy = 0 and margins m with Σαm = ‖w‖², puts each row at its margin along w,
-    and shifts the rows across w until their Σαyx vanishes there. Then every KKT condition holds.
+    It chooses α with Σαy = 0, and each row's margin m = yf with Σαm = ‖w‖². That fixes each row's
+    position along w. The rows are then shifted at right angles to w until Σαyx = w, so that every
+    KKT condition holds.
 
     Args:
         n: The number of rows.
@@ -154,7 +155,7 @@ def planted(
         C: The cost of slack, or infinity for a hard margin.
         w: The optimal weights. By default they have a random direction.
         b: The optimal intercept.
-        n_free: The number of rows with 0 < α < C, at least 2. By default d + 1, or up to n/2.
+        n_free: The number of rows with 0 < α < C, at least 2. By default min(d + 1, n/2).
         n_bounded: The even number of rows with α = C. By default about a fifth of the others.
         seed: The seed of the random numbers.
         memory_limit: The most bytes to use.

@@ -5,19 +5,20 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from svmqp.support.arrays import Index
+from svmqp.support.arrays import Index, dense
 from svmqp.support.errors import InputError
-from svmqp.support.inputs import positive_number
+from svmqp.support.inputs import as_floats, positive_number
 from svmqp.support.monitor import Progress
 from svmqp.testing.case import Case
 from svmqp.testing.checks import is_inseparable, run_once, seconds_allowed
 from svmqp.testing.verdicts import CaseVerdict
 
-SECONDS = 25.0
+SLOWER, LEAST_SECONDS = 10, 2.0  # a smaller case may take this many times as long, or this long
 FEW_ROWS, DRAWS = 10, 12  # random subsets have up to this many rows, with this many of each size
 LAST_DRAWS = 1000  # before settling for more than FEW_ROWS
 DECIMALS = (0, 1, 2)
@@ -28,8 +29,8 @@ def shrink(
     case: Case,
     *,
     tol: float = 1e-3,
-    timeout: float | None = 5.0,
-    time_limit: float = SECONDS,
+    timeout: float | None = 60.0,
+    time_limit: float = 25.0,
     progress: bool | None = None,
 ) -> Case:
     """Return a case with fewer rows and columns, and rounder numbers, on which `fit` still fails.
@@ -57,24 +58,35 @@ def shrink(
         raise InputError("case must be one Case, such as the `case` of a failed verdict.")
     tol, limit = positive_number("tol", tol), seconds_allowed(timeout)
     seconds = positive_number("time_limit", time_limit, infinite=True)
-    return smallest(lambda c: run_once(fit, c, tol, limit, diagnose=False), case, seconds, progress)
+    return smallest(partial(run_once, fit, tol=tol, diagnose=False), case, limit, seconds, progress)
 
 
 def smallest(
-    judge: Callable[[Case], CaseVerdict], case: Case, seconds: float, progress: bool | None
+    judge: Callable[..., CaseVerdict],
+    case: Case,
+    timeout: float | None,
+    seconds: float,
+    progress: bool | None,
 ) -> Case:
     """Return the simplest case found on which `judge` reports the same failure as on `case`."""
-    deadline = time.perf_counter() + seconds
-    if verdict := judge(case):
+    # A planted optimum does not hold for other rows, so keep only what any Case has.
+    parts = {field.name: getattr(case, field.name) for field in fields(Case)}
+    parts["id"] = f"{case.id.removesuffix('_shrunk')}_shrunk"
+    parts["X"] = as_floats("case.X", dense(case.X))
+    parts["y"] = None if case.y is None else np.asarray(case.y)
+    best, before, started = Case(**parts), None, time.perf_counter()
+    if verdict := judge(replace(best, id=case.id), timeout=timeout):
         raise InputError(
             f"The outcome on {case.id} is {verdict.outcome!r}, so there is nothing to shrink. "
             "Give a case that fails, and the same tol."
         )
-    wanted = verdict.failure, is_inseparable(case)
+    wanted, now = (verdict.failure, is_inseparable(case)), time.perf_counter()
+    deadline = now + seconds
+    timeout = timeout and min(timeout, max(SLOWER * (now - started), LEAST_SECONDS))
     tried: set[tuple[Any, ...]] = set()
 
     def still_fails(trial: Case) -> bool:
-        key = trial.X.shape, trial.X.tobytes(), np.asarray(trial.y, float).tobytes()
+        key = trial.X.shape, trial.X.tobytes(), repr(np.asarray(trial.y).tolist())
         if key in tried or time.perf_counter() > deadline:
             return False
         tried.add(key)
@@ -84,12 +96,9 @@ def smallest(
             trial.formulation  # noqa: B018  # it may have lost a class, or be too small for ν
         except InputError:
             return False
-        return judge(trial).failure == wanted[0] and is_inseparable(trial) == wanted[1]
+        failure = judge(trial, timeout=timeout).failure
+        return failure == wanted[0] and is_inseparable(trial) == wanted[1]
 
-    # A planted optimum does not hold for other rows, so keep only what any Case has.
-    parts = {field.name: getattr(case, field.name) for field in fields(Case)}
-    parts["id"] = f"{case.id.removesuffix('_shrunk')}_shrunk"
-    best, before = Case(**parts), None
     with Progress(progress, "cases") as bar:
         while best is not before:
             before = best
@@ -117,7 +126,7 @@ def _fewer_rows(case: Case) -> Iterator[Case]:
 
 
 def _random_rows(case: Case) -> Iterator[Case]:
-    """Yield small subsets of the rows. A fault may show there, though no one row can be spared."""
+    """Yield small subsets of the rows. A fault may show there, even if no one row can go."""
     n, rng = len(case.X), np.random.default_rng(0)
     sizes = np.repeat(range(2, min(n, FEW_ROWS + 1)), DRAWS)
     for size in [*sizes, *[FEW_ROWS] * (LAST_DRAWS if n > FEW_ROWS else 0)]:
@@ -130,7 +139,7 @@ def _fewer_columns(case: Case) -> Iterator[Case]:
 
 def _rounder(case: Case) -> Iterator[Case]:
     """Yield the case with X or y rounded: first as a whole, and then one number at a time."""
-    for name in ("X",) if case.y is None else ("X", "y"):
+    for name in ("X", "y") if np.asarray(case.y).dtype.kind == "f" else ("X",):
         values = getattr(case, name)
         for place in (..., *np.ndindex(values.shape)):
             for decimals in DECIMALS:

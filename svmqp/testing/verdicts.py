@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from svmqp.oracle.auditing.report import Audit
 from svmqp.oracle.candidate import Finding
 from svmqp.oracle.causes.search import KERNEL_CODES, narrowed, unexplained_error
@@ -16,7 +18,8 @@ from svmqp.support.report import Report, Reported
 from svmqp.testing.case import Case
 
 TELLING_ROWS = 10  # the answer to a smaller case fits many other problems too
-CONSISTENT = 1 / 3  # the share of cases that must show a cause: on the others it may do no harm
+CONSISTENT = 1 / 3  # a cause is kept if this share of the cases that could show it do
+SAME_RULE = 0.1  # two cases give the same rule for a wrong C if they agree to this share
 # These are measured on the answer itself, or show only on some data, so no case refutes them.
 SELF_EVIDENT = {
     "not_converged", "undiagnosed", "non_finite", "intercept_wrong", "margin_wrong",
@@ -53,13 +56,6 @@ class CaseVerdict:
         if self.audit is None:
             return (self.error,) if self.error == "timeout" else ()
         return self.audit.codes
-
-    @property
-    def causes(self) -> set[str]:
-        """The same codes, with the alternatives in place of "ambiguous"."""
-        return {
-            code for f in (() if self.audit is None else self.audit.findings) for code in f.causes
-        }
 
     @property
     def failure(self) -> tuple[str, str]:
@@ -146,7 +142,9 @@ def _with_consistent_causes(verdict: CaseVerdict, everyone: list[CaseVerdict]) -
         if finding.code in SELF_EVIDENT or finding.code in report.declared:
             return True
         witnesses = [other for other in everyone if _can_tell(other, finding, verdict.case)]
-        return sum(finding.code in v.causes for v in witnesses) >= CONSISTENT * len(witnesses)
+        return sum(_shows(v, finding, verdict.case) for v in witnesses) >= CONSISTENT * len(
+            witnesses
+        )
 
     findings = narrowed(report.findings, holds)
     if findings == report.findings:
@@ -154,6 +152,23 @@ def _with_consistent_causes(verdict: CaseVerdict, everyone: list[CaseVerdict]) -
     revised = replace(report, findings=findings or (unexplained_error(report.worst_error),))
     message = verdict.message.replace(causes_in_words(report), causes_in_words(revised), 1)
     return replace(verdict, audit=revised, message=message)
+
+
+def _shows(other: CaseVerdict, finding: Finding, case: Case) -> bool:
+    """Return whether `other` has this cause too. A wrong C must follow the same rule in both."""
+    findings = () if other.audit is None else other.audit.findings
+    causes = [each for f in findings for each in f.details.get("alternatives", [vars(f)])]
+    alike = [cause["details"] for cause in causes if cause["code"] == finding.code]
+    if finding.code != "wrong_C":
+        return bool(alike)
+    rules = _rules(finding.details["C"], case)
+    return any(np.isclose(_rules(d["C"], other.case), rules, SAME_RULE, 0).any() for d in alike)
+
+
+def _rules(used: float, case: Case) -> list[float]:
+    """Return what is constant if the solver uses a multiple of 1, C, C/n, Cn, 1/C or 1/(Cn)."""
+    C, n = case.C, len(case.X)
+    return [used, used / C, used / C * n, used / C / n, used * C, used * C * n]
 
 
 def _can_tell(other: CaseVerdict, finding: Finding, case: Case) -> bool:

@@ -3,13 +3,15 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import svm
 from sklearn.datasets import dump_svmlight_file, load_wine
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.metrics import f1_score
+from sklearn.model_selection import GridSearchCV, LeaveOneOut, StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from support import HERE, data_path
@@ -48,12 +50,26 @@ def test_each_fold_learns_its_own_scaling(run, kind, file, y):
     assert run(f"audit {file} --model m.npz")["passed"]
 
 
+@pytest.mark.parametrize(("file", "y"), [("3.txt", Y), ("2.txt", Y == 1)], ids=["3", "2"])
+def test_leave_one_out_scores_all_its_predictions_at_once(run, file, y):
+    found = run(f"tune {file} --scale minmax --gamma 1 --grid C=1 --cv loo --scoring f1_macro")
+    steps = make_pipeline(SCALERS["minmax"], svm.SVC(gamma=1, tol=1e-8))
+    predictions = cross_val_predict(steps, X, y, cv=LeaveOneOut())
+    assert found["best_score"] == pytest.approx(f1_score(y, predictions, average="macro"))
+
+
+def test_only_a_stale_range_file_of_ours_is_removed(run):
+    run("solve 3.txt --scale minmax --save-libsvm m")
+    run("solve 3.txt --save-libsvm m")
+    assert not Path("m.range").exists()
+    Path("m.range").write_text("x\n-1 1\n1 0 2\n")  # as svm-scale writes it
+    run("solve 3.txt --save-libsvm m")
+    assert Path("m.range").exists()
+
+
 def test_other_machines_and_commands(run):
     assert run("compare 3.txt --scale standard")["agree"]
     run("tune 2.txt --machine OneClass --scale minmax --gamma 1 --grid nu=.1,.5 --scoring accuracy")
-    assert (
-        len(run("tune 2.txt --scale minmax --gamma 1 --grid C=1 --cv loo")["fold_scores"][0]) == 178
-    )
     run("solve 3.txt --machine EpsilonSVR --scale standard -o m.npz")
     peer = make_pipeline(StandardScaler(), svm.SVR(kernel="linear", tol=1e-8)).fit(X, Y)
     assert_allclose(run("predict m.npz 3.txt")["predictions"], peer.predict(X), atol=1e-4)

@@ -122,9 +122,9 @@ def test_binary_tables_read_like_csv(read, tmp_path, suffix):
 
 
 def test_parquet_keeps_its_types(tmp_path):
-    columns = {"x": np.float32([0.1, 0.2]), "on": [True, False], "code": pd.Categorical(["3", "4"])}
+    columns = {"x": np.float32([0.1, 0.2]), "on": [True, False], "code": pd.Categorical([3, 4])}
     pd.DataFrame(columns | {"label": [0, 1]}).to_parquet(path := tmp_path / "t.parquet")
-    assert svmqp.read_data(path).X.iloc[0].tolist() == [float(np.float32(0.1)), 1, 1, 0]
+    assert svmqp.read_data(path).X.iloc[0].tolist() == [float(np.float32(0.1)), 0, 1, 1, 0]
 
 
 def test_sheets_engines_and_damage(tmp_path, monkeypatch):
@@ -140,3 +140,55 @@ def test_sheets_engines_and_damage(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(svmqp.InputError, match=r"svmqp\[tables\]"):
         svmqp.read_data(path)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+@pytest.mark.parametrize("decimal", [None, ".", ","])
+def test_a_decimal_mark_leaves_typed_numbers_alone(tmp_path, suffix, decimal):
+    frame = pd.DataFrame({"size": [1.234, 2.567, 3.125, 4.875], "y": list("aabb")})
+    path = tmp_path / f"t.{suffix}"
+    (frame.to_parquet if suffix == "parquet" else frame.to_excel)(path, index=False)
+    assert svmqp.read_data(path, decimal=decimal).X["size"].tolist() == frame["size"].tolist()
+
+
+def test_ambiguous_text_in_a_workbook_asks_for_the_mark(tmp_path):
+    frame = pd.DataFrame({"size": ["1,234", "2,567"], "y": list("ab")})
+    frame.to_excel(path := tmp_path / "t.xlsx", index=False)
+    with pytest.raises(svmqp.InputError, match="decimal"):
+        svmqp.read_data(path)
+
+
+@pytest.mark.parametrize("columns", ["u", "uv"])
+def test_a_parquet_row_of_nulls_is_missing(tmp_path, columns):
+    pd.DataFrame({name: [1.5, None, 2] for name in columns}).to_parquet(path := tmp_path / "t")
+    with pytest.raises(svmqp.InputError, match="missing"):
+        svmqp.read_data(path, targets="none")
+    X = svmqp.read_data(path, targets="none", drop_incomplete=True).X
+    assert X["u"].tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_row_of_categories_is_no_header(tmp_path, count):
+    rows = "r,u,p\ng,v,q\nr,w,p\ng,u,q\n" * 10
+    (path := tmp_path / "t.csv").write_text(rows)
+    training = svmqp.read_data(path, label=3)
+    path.write_text("\n".join(["r,u", "g,v", "r,w"][:count]))
+    assert_frame_equal(svmqp.read_data(path, like=training).X, training.X[:count])
+    path.write_text("r,rare,p\n" + rows)
+    with pytest.raises(svmqp.InputError, match="header or data"):
+        svmqp.read_data(path, label=3)
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [(["12 kg", "7 kg", "unknown"], "units"), (["12 years"], "units"), (["Jan 2020"], "dates")],
+)
+def test_amounts_and_months_are_no_categories(read, cells, kind):
+    with pytest.raises(svmqp.InputError, match=kind):
+        read(birds().assign(isle=np.resize(cells, 40)))
+
+
+def test_a_code_is_one_category_with_or_without_a_decimal_point(read):
+    frame = birds().assign(isle=np.resize([1, 2, 3], 40))
+    training = read(frame.astype({"isle": float}), categorical=["isle"])
+    assert_frame_equal(read(frame, like=training).X, training.X)

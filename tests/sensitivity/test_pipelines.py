@@ -88,3 +88,17 @@ def test_results_use_the_users_labels_and_index():
     assert first in str(s) and first in str(
         svmqp.audit(s.formulation, svmqp.Candidate(alpha=0 * s.alpha))
     )
+
+
+def test_the_best_model_is_fitted_to_the_rows_as_they_were():
+    rows, labels = np.arange(12.0)[:, None], np.arange(12) // 6
+    result = svmqp.tune(svmqp.estimators.SVC(), [{}, {"C": [2]}], X=rows, y=labels, cv=2)
+    rows *= -1
+    assert result.scores.shape == (2,) and result.best.score(-rows, labels) == 1
+
+
+def test_leave_one_out_of_a_regressor_has_an_r_squared():
+    rows = np.arange(8.0)[:, None]
+    model = svmqp.estimators.SVR(kernel="linear", epsilon=0)
+    result = svmqp.tune(model, {"C": [100]}, X=rows, y=2 * rows[:, 0], cv="loo")
+    assert result.best_score == pytest.approx(1)

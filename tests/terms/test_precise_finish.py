@@ -255,3 +255,8 @@ def test_predictions_on_many_rows_and_on_far_ones():
     f = s.decision_function(Z)
     assert s.precision == "extended" and f[0] == s.b
     assert_allclose(f[-150:], s.decision_function(X), rtol=1e-14)
+
+
+def test_coefficients_that_cancel_keep_their_digits():
+    """Here α and α* are near 10¹⁰, and differ by 10⁵."""
+    assert stress.verdict(258, extreme=True) == "right"

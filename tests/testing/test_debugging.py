@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from sklearn.base import BaseEstimator
 from toy_solvers import smo, smo_iterates
 
 import svmqp
@@ -158,7 +159,7 @@ def test_the_audit_s_table_puts_each_row_beside_the_optimum():
 
 @pytest.mark.parametrize("scale", [1, 2])
 def test_any_model_with_coef_and_intercept_is_a_plane(scale):
-    class Foreign:
+    class Foreign(BaseEstimator):
         coef_, intercept_, dual_coef_ = np.array([[scale]]), 0.0, np.array([[0.5, 0.5]])
 
     assert svmqp.audit(svmqp.KernelDual([[-1], [1]], [0, 1], C=1), Foreign()).passed == (scale == 1)
@@ -193,3 +194,43 @@ def test_first_bad_step_finds_where_alpha_leaves_its_box():
     alphas = [case.y * step.dual_coef for step in steps]
     first = next(k for k, a in enumerate(alphas, 1) if a.min() < -1e-6 or a.max() > case.C + 1e-6)
     assert svmqp.trace(case.formulation, steps).first_bad_step == first
+
+
+def test_alpha_by_name_is_judged_on_the_primal_too():
+    problem = svmqp.KernelDual([[-1], [1]], [0, 1], C=1)
+    assert not svmqp.audit(problem, Candidate(values={"alpha": [0.49, 0.49]}))
+    assert svmqp.audit(problem, Candidate(values={"alpha": [0.5, 0.5]}))
+
+
+@pytest.mark.parametrize("machine", BUILT_IN)
+def test_the_optimal_dual_variables_pass_by_name(machine):
+    dual = named("ends_gaussian", machine).formulation.dual()
+    values = svmqp.solve(dual).values
+    assert svmqp.audit(dual, Candidate(values={k: values[k] for k in dual.variables}), tol=1e-8)
+
+
+def test_the_table_of_a_modified_dual_has_the_candidate_s_alpha():
+    dual = svmqp.KernelDual([[-1], [1]], [0, 1], C=1)
+    capped = dual.modify({"cap": dual.variables["alpha"] <= 0.4})
+    frame = svmqp.audit(capped, Candidate(alpha=[0.3, 0.3])).to_frame()
+    assert frame["alpha"].tolist() == [0.3, 0.3]
+
+
+def test_an_answer_of_zeros_is_not_called_rounded():
+    zeros = Candidate(alpha=np.zeros(len(named("tiny_C").y)), b=0)
+    assert "rounded_output" not in svmqp.audit(named("tiny_C").formulation, zeros).codes
+
+
+def test_values_of_C_that_follow_no_rule_are_not_named():
+    def fit(case):
+        return answer_on(case, C=case.C / 1.7 ** (1 + ids.index(case.id)))
+
+    cases = [case for case in EASY if case.id != "separable"]
+    ids = [case.id for case in cases]
+    assert "wrong_C" not in testing.check_solver(fit, cases).codes
+    assert "wrong_C" in testing.check_solver(lambda c: answer_on(c, C=c.C / len(c.y)), cases).codes
+
+
+def test_a_case_of_lists_and_text_labels_shrinks():
+    case = replace(EASY[0], X=EASY[0].X.tolist(), y=["ab"[int(y > 0)] for y in EASY[0].y])
+    assert len(testing.shrink(lambda c: Candidate(alpha=np.zeros(len(c.y))), case).X) == 2

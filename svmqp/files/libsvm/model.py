@@ -19,7 +19,7 @@ from svmqp.files.libsvm.predictor import (
     LibsvmModel,
     file_kernel,
 )
-from svmqp.files.libsvm.ranges import beside, write_ranges
+from svmqp.files.libsvm.ranges import beside, remove_ours, write_ranges
 from svmqp.files.libsvm.rows import MAX_INDEX, parse_libsvm, row_texts, with_width
 from svmqp.files.text import read_text
 from svmqp.kernels import Gaussian, Kernel, Linear, Polynomial
@@ -191,6 +191,8 @@ def write_libsvm_model(solution: Any, path: FilePath, *, zero_based: bool | None
         draft.write_bytes("\n".join([*head, "SV", *body, ""]).encode())
         if model.scaling is not None:
             write_ranges(model.scaling, model.features, beside(path))
+    if model.scaling is None:
+        remove_ours(beside(path))
 
 
 def _kernel_fields(kernel: Kernel) -> dict[str, Any]:

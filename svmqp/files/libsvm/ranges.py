@@ -12,7 +12,8 @@ from svmqp.files.text import read_text
 from svmqp.support.atomic import FilePath, replacing
 from svmqp.support.errors import InputError
 
-START = re.compile(r"x\s+-1\s+1\s")
+START = re.compile(r"x\s+-1(\.0)?\s+1(\.0)?\s")
+OUR_START = "x\n-1.0 1.0\n"  # svm-scale writes these without decimals
 
 
 def beside(model: FilePath) -> Path:
@@ -25,7 +26,13 @@ def write_ranges(scaling: Scaling, features: range, path: Path) -> None:
     ends = zip(features, scaling.low.tolist(), scaling.high.tolist(), strict=True)
     lines = [f"{index} {low!r} {high!r}\n" for index, low, high in ends if low < high]
     with replacing(path) as draft:
-        draft.write_bytes("".join(["x\n-1 1\n", *lines]).encode())
+        draft.write_bytes("".join([OUR_START, *lines]).encode())
+
+
+def remove_ours(path: Path) -> None:
+    """Delete a range file that svmqp wrote for an earlier model, so that it cannot mislead."""
+    if path.is_file() and path.read_bytes().startswith(OUR_START.encode()):
+        path.unlink()
 
 
 def read_ranges(path: Path, features: range) -> Scaling:

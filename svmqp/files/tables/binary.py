@@ -35,17 +35,25 @@ def _unpacked_size(content: bytes) -> int:
     return 0
 
 
-def as_csv(content: bytes, source: str, sheet: str | None) -> tuple[str, list[str]]:
-    """Return the table as CSV text with every digit, and the columns declared as categories."""
+def as_csv(content: bytes, source: str, sheet: str | None, mark: str) -> tuple[str, list[str]]:
+    """Return the table as CSV text with every digit, and the columns declared as categories.
+
+    Numbers are written with the decimal `mark`, so that it changes only how text cells are read.
+    """
     kind = binary_format(content)
     try:
         if kind == WORKBOOK:
-            return _sheet(content, source, sheet).to_csv(index=False, header=False), []
+            cells = _sheet(content, source, sheet)
+            cells = cells.map(
+                lambda v: str(v).replace(".", mark) if isinstance(v, float) else str(v)
+            )
+            return cells.to_csv(index=False, header=False), []
         from pyarrow import parquet
 
         size = parquet.read_metadata(io.BytesIO(content))
         require_size(size.num_rows, size.num_columns, source)
         frame = pd.read_parquet(io.BytesIO(content))
+        types = (parquet.read_schema(io.BytesIO(content)).pandas_metadata or {}).get("columns", ())
     except InputError:
         raise
     except ImportError as error:
@@ -55,9 +63,11 @@ def as_csv(content: bytes, source: str, sheet: str | None) -> tuple[str, list[st
         ) from error
     except Exception as error:  # each engine has errors of its own
         raise InputError(f"Cannot read {source} as {kind} ({error}). Save it again.") from error
-    wider = dict.fromkeys(frame.select_dtypes([bool, "boolean", "floating"]), float)
-    declared = [str(name) for name in frame.select_dtypes("category")]
-    return frame.astype(wider).to_csv(index=False), declared
+    wider = dict.fromkeys(frame.select_dtypes("floating"), float)
+    # pandas restores only categories of text, but the file records the others too.
+    coded = {column["name"] for column in types if column["pandas_type"] == "categorical"}
+    declared = [str(name) for name in frame if name in coded or frame[name].dtype == "category"]
+    return frame.astype(wider).to_csv(index=False, na_rep="NaN", decimal=mark), declared
 
 
 def _sheet(content: bytes, source: str, name: str | None) -> pd.DataFrame:

@@ -17,14 +17,17 @@ from svmqp.support.errors import InputError
 from svmqp.support.report import listing
 
 MOST_CATEGORIES = 100  # with more, a text column is likely to hold identifiers
-FEWEST_SUSPECT = 6  # from so many values on, they should repeat twice on average
+FEWEST_SUSPECT = 6  # this many values are identifiers too, if they outnumber half the rows
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = re.compile(
     rf"\d+([-/.])\d\d?\1\d+|\d\d?:\d\d|(19|20)\d\d[-/]\d\d?$"
-    rf"|\d+[- ]{MONTH}[- ,]+\d|{MONTH} \d+,? \d",
+    rf"|\d+[- ]{MONTH}[- ,]+\d|{MONTH} \d+,? \d|{MONTH}[- ](19|20)\d\d$",
     re.IGNORECASE,
 )
-QUANTITY = re.compile(r"[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d.,]+ ?(%|[$€£¥]|°?[a-zA-Zµ]{1,3})")
+QUANTITY = re.compile(
+    r"[$€£¥] ?[-+]?[\d.,]+|[-+]?[\d.,]+ ?(%|[$€£¥]|°?[a-zA-Zµ]{1,3})|[\d.,]+ [a-z]+"
+)
+WHOLE = re.compile(r"^(-?\d+)\.0$")  # pandas writes a code this way if its column has a gap
 
 Categories: TypeAlias = dict[str, list[str]]  # each column's values, in the order of the features
 
@@ -45,7 +48,7 @@ def is_categorical(table: Table, name: str) -> bool:
 
 def gaps_in(column: pd.Series, known: Collection[str]) -> Mask:
     """Return which cells are missing. A `known` category is not, even if it is spelled "NA"."""
-    if column.dtype == np.float64:  # the spelling matters
+    if column.dtype == np.float64:  # it was parsed as numbers, but categories need the text
         raise NeedsText
     return is_missing(column) & ~column.isin(known).to_numpy()
 
@@ -54,15 +57,15 @@ def categories_of(table: Table, column: pd.Series, is_stated: bool) -> list[str]
     """Return a training column's sorted categories. Unless `is_stated`, refuse unlikely ones."""
     name, declared = str(column.name), table.label_type(str(column.name))
     if declared.is_text is not None and declared.names:
-        return sorted(declared.names)
-    values = sorted(column[~gaps_in(column, declared.names)].unique())
+        return sorted({*map(_as_code, declared.names)})
+    values = sorted({*map(_as_code, column[~gaps_in(column, declared.names)].unique())})
     if is_stated or not values:
         return values
     where, fault = f"{table.source}, column {name!r}", None
     if date := next(filter(DATE.match, values), None):
         fault = f"holds dates or times, such as {date!r}. Convert them to numbers"
-    elif all(map(QUANTITY.fullmatch, values)):
-        fault = f"holds numbers with units, such as {values[0]!r}. Write them as plain numbers"
+    elif len(amounts := [*filter(QUANTITY.fullmatch, values)]) > len(values) / 2:
+        fault = f"holds numbers with units, such as {amounts[0]!r}. Write them as plain numbers"
     elif len(values) > min(MOST_CATEGORIES, max(len(column) / 2, FEWEST_SUSPECT - 1)) or (
         len(values) == len(column) > 2
     ):
@@ -74,6 +77,10 @@ def categories_of(table: Table, column: pd.Series, is_stated: bool) -> list[str]
         )
     require_one_spelling(values, (), where)
     return values
+
+
+def _as_code(text: str) -> str:
+    return WHOLE.sub(r"\1", text)
 
 
 def require_one_spelling(values: Iterable[Any], known: Collection[str], where: str) -> None:
@@ -93,14 +100,16 @@ def require_one_spelling(values: Iterable[Any], known: Collection[str], where: s
 def indicators(table: Table, column: pd.Series, values: list[str]) -> pd.DataFrame:
     """Return a 0/1 column for each of the values. Raise InputError for any other cell."""
     require_size(len(column), len(values), f"{table.source}, with {column.name!r} as 0/1 columns,")
-    is_gap, codes = gaps_in(column, values), pd.Index(values, dtype=object).get_indexer(column)
+    is_gap, (cell_codes, texts) = gaps_in(column, values), pd.factorize(column)
+    codes = pd.Index(values, dtype=object).get_indexer([*map(_as_code, texts)])[cell_codes]
     if (codes < 0).any():
         k = int(codes.argmin())
         place = f"{table.source}, row {column.index[k]}, column {column.name!r}"
         if is_gap[k]:
             raise InputError(
                 f"{place} is missing ({column.iloc[k]!r}). Fill it in, or leave out such rows "
-                f"with {option('drop_incomplete')} or the column with {option('drop')}."
+                f"with {option('drop_incomplete')} or, in training, the column with "
+                f"{option('drop')}."
             )
         raise InputError(
             f"{place} holds {column.iloc[k][:40]!r}, but training had only {listing(values)}. "

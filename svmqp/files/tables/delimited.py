@@ -58,7 +58,11 @@ def parse_table(text: str, options: ReadOptions, as_text: bool) -> Table:
         raise InputError(f"{source} has no data. Give a file with one row per sample.")
     notes = [f"separated by {DELIMITERS.get(delimiter, repr(delimiter))}"]
     below = body.cells if body else cells[:0]
-    start, has_header = first_row(cells, below, source, options.header, names)
+    trained = like.features if like and isinstance(like.features, tuple) else ()
+    categories = {str(name).partition("=")[2] for name in trained} - {""}
+    start, has_header = first_row(
+        _FirstRows(cells, below, names, categories), source, options.header
+    )
     if start:
         notes.append(f"skipped as a title: row {', '.join(map(str, cells.index[:start]))}")
         cells = _without_blanks(cells.iloc[start:])
@@ -193,18 +197,13 @@ def _column_names(titles: list[str], positions: list[int], source: str) -> list[
     return names
 
 
-def first_row(
-    cells: pd.DataFrame, below: pd.DataFrame, source: str, header: bool | None, names: set[str]
-) -> tuple[int, bool]:
-    """Return where the table starts, below any title, and whether that row is a header.
-
-    `below` holds any rows after `cells`. `names` are the column names that the user has mentioned,
-    in lower case.
-    """
-    top = _FirstRows(cells, below, names)
+def first_row(top: _FirstRows, source: str, header: bool | None) -> tuple[int, bool]:
+    """Return where the table starts, below any title, and whether that row is a header."""
     start = int(top.like_data.argmax()) if top.like_data.any() else 1
-    worded = top.words.any(axis=1) & (bool(header) | top.has_known_name | ~top.numeric.any())
-    may_be_header = (top.has_misplaced_word | worded) & (top.filled >= max(top.width - 1, 2))
+    only_words = ~top.numeric.any() & (top.words.sum(axis=1) == top.filled)
+    worded = top.words.any(axis=1) & (bool(header) | top.has_known_name | only_words)
+    is_wide = top.filled >= min(top.width, max(top.width - 1, 2))
+    may_be_header = (top.has_misplaced_word | worded) & is_wide
     # A title such as "Results, 2024" can look like data, but a name that was asked for outranks it.
     clean = top.like_data & ~top.has_misplaced_word & (top.filled >= top.width)
     above = [
@@ -224,17 +223,24 @@ def first_row(
     if top.is_ambiguous(start):
         odd = top.words[start].argmax()
         raise InputError(
-            f"{source}, row {cells.index[start]} may be a header or data: column "
-            f"{cells.columns[odd] + 1} holds {top.text[start, odd][:40]!r}. "
+            f"{source}, row {top.cells.index[start]} may be a header or data: column "
+            f"{top.cells.columns[odd] + 1} holds {top.text[start, odd][:40]!r}. "
             "Correct it, or say which with --header or --no-header (header= in Python)."
         )
     return start, False
 
 
 class _FirstRows:
-    """The evidence on each of the first rows, from what the columns hold further down."""
+    """The evidence on each of the first rows, from what the columns hold further down.
 
-    def __init__(self, cells: pd.DataFrame, below: pd.DataFrame, names: set[str]) -> None:
+    `below` holds any rows after `cells`. `names` are the column names that the user has mentioned,
+    in lower case, and `categories` are the values of a model's text columns.
+    """
+
+    def __init__(
+        self, cells: pd.DataFrame, below: pd.DataFrame, names: set[str], categories: set[str]
+    ) -> None:
+        self.cells = cells
         self.text = text = cells.iloc[:SAMPLE_LINES].to_numpy()
         self.is_number = np.array([[*map(bool, map(NUMERIC.fullmatch, row))] for row in text])
         self.filled = (text != "").sum(axis=1)
@@ -250,6 +256,8 @@ class _FirstRows:
         self.words[~self.is_number] = ~is_missing(text[~self.is_number], labels=True)
         for j, count in self.counts.items():
             self.words[:, j] &= [count[cell] == 1 for cell in text[:, j]]
+        is_category = np.isin(text, list(categories))
+        self.words &= ~is_category
         self.has_misplaced_word: Any = self.words[:, self.numeric].any(axis=1)  # among numbers
         rows = zip(text, self.words, strict=True)
         self.has_known_name = np.array(
@@ -259,6 +267,7 @@ class _FirstRows:
         self.like_data = numbers >= max(self.numeric.sum() / 2, 1)
         self.like_data &= (self.filled > self.width / 2) | self.is_number[:, 0]
         self.like_data &= (self.filled >= self.width) | ~self.has_misplaced_word
+        self.like_data |= is_category.all(axis=1)
 
     def rank(self, k: int) -> tuple[bool, int, int]:
         """Return a key that is largest for the likeliest header.

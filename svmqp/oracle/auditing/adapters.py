@@ -138,7 +138,8 @@ def _require_fitted_to(model: Any, data: TrainingSet) -> None:
             f"this {type(model).__name__} is neither. For a pipeline or a search, use audit_model."
         )
     marks: dict[str, Task] = {"classes_": CLASSIFICATION, "offset_": DETECTION}
-    unmarked = REGRESSION if hasattr(model, "get_params") else data.task  # a bare plane fits any
+    regresses = hasattr(model, "__sklearn_tags__") and model.__sklearn_tags__().regressor_tags
+    unmarked = REGRESSION if regresses else data.task  # a bare plane fits any
     _require_task(next((task for k, task in marks.items() if hasattr(model, k)), unmarked), data)
     if hasattr(model, "classes_") and not np.array_equal(model.classes_, data.labels):
         raise InputError(

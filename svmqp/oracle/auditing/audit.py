@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from svmqp.formulations import Dual
 from svmqp.formulations.model import as_formulation
 from svmqp.oracle.auditing.audit_qp import QPAuditor
 from svmqp.oracle.auditing.audit_terms import TermsAuditor
@@ -53,18 +54,27 @@ def audit(
     formulation, tol = as_formulation(formulation, "audit"), positive_number("tol", tol)
     seconds = _seconds(diagnose)
     by_name = isinstance(candidate, Candidate) and candidate.is_by_name
-    formulation, optimum = reference(formulation, optimum, tol, by_name=by_name)
+    judged, optimum = reference(formulation, optimum, tol, by_name=by_name)
     auditor: Auditor
     if optimum.qp_point is None:
-        auditor = TermsAuditor(candidate, formulation, optimum, tol)
+        auditor = TermsAuditor(candidate, judged, optimum, tol)
     else:
-        auditor = QPAuditor(candidate, formulation, optimum, tol)
+        auditor = QPAuditor(candidate, judged, optimum, tol)
     try:
         with numerical_work():
-            return _run(auditor, seconds)
+            report = _run(auditor, seconds)
     except NotFinite as error:
         finding = Finding("non_finite", str(error))
         return Audit(False, tol, optimum, (finding,), ("everything else: it needs finite numbers",))
+    parts = dict(auditor.parts)
+    is_built_in_dual = by_name and isinstance(formulation, Dual) and formulation.has_terms
+    if report and is_built_in_dual and parts.keys() == formulation.variables.keys():
+        # A good dual objective can hide a poor plane, so α alone is judged on the primal too.
+        beta = formulation.point(parts, optimum.multipliers).beta
+        plane = Candidate(dual_coef=formulation.instance.row_sums(beta))
+        if not (on_both := audit(formulation, plane, tol=tol, diagnose=diagnose)):
+            return on_both
+    return report
 
 
 class Auditor(Protocol):

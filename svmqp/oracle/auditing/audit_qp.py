@@ -11,12 +11,13 @@ import numpy as np
 
 from svmqp.conic.check.point import QPPoint
 from svmqp.conic.form import AUXILIARY
+from svmqp.data.tasks import CLASSIFICATION
 from svmqp.formulations import Formulation
 from svmqp.kernels import Linear
 from svmqp.oracle.auditing.qp_claim import Parts, QPClaim
 from svmqp.oracle.auditing.qp_sides import Measured, QPSide, objective_unit
 from svmqp.oracle.auditing.report import Audit, NotFinite
-from svmqp.oracle.candidate import Finding
+from svmqp.oracle.candidate import Candidate, Finding
 from svmqp.oracle.causes import slips
 from svmqp.oracle.causes.hypothesis import Budget
 from svmqp.oracle.causes.search import unexplained
@@ -36,7 +37,7 @@ class QPAuditor:
     def __init__(self, candidate: Any, model: Formulation, optimum: Solution, tol: float) -> None:
         assert optimum.qp_point is not None
         self._model, self._optimum, self._best, self._tol = model, optimum, optimum.qp_point, tol
-        self._claim = QPClaim.of(candidate, model, optimum)
+        self._candidate, self._claim = candidate, QPClaim.of(candidate, model, optimum)
         self.parts = [*self._claim.values.items(), *self._claim.multipliers.items()]
 
     @cached_property
@@ -81,7 +82,22 @@ class QPAuditor:
         point = QPPoint(best.qp, values.x, y)
         kkt = None if multipliers is None else point.residuals()
         report = replace(report, violations=violations, kkt=kkt)
-        return _with_planes(report, self._model, point) if self._model.plane_names else report
+        if self._model.plane_names:
+            report = _with_planes(report, self._model, point)
+        return replace(report, by_row=report.by_row | self._by_row)
+
+    @property
+    def _by_row(self) -> dict[str, Any]:
+        """The α or dual_coef of each row, as the candidate states them."""
+        given = vars(self._candidate) if isinstance(self._candidate, Candidate) else {}
+        given = (given if given.get("support") is None else {}) | self._claim.values
+        stated = {}
+        for data in self._model.training_sets[:1]:
+            names = [k for k in ("alpha", "dual_coef") if np.shape(given.get(k, ())) == (data.n,)]
+            stated = {name: given[name] for name in names}
+            if "dual_coef" in stated and data.task == CLASSIFICATION:
+                stated.setdefault("alpha", data.y * stated["dual_coef"])
+        return stated
 
     def explain(self, budget: Budget) -> list[Finding]:
         found = list(self._claim.faults)

@@ -380,7 +380,7 @@ def unexplained(error: float, budget: Budget) -> Finding:
 def unexplained_error(error: float) -> Finding:
     message = (
         f"No known cause explains its error of {error:.1e}. If more iterations do not help, the "
-        "solver has a bug: testing.shrink finds a small case that shows it."
+        "solver has a bug. On a large case, testing.shrink helps to find it."
     )
     return Finding("not_converged", message)
 

@@ -24,7 +24,7 @@ from svmqp.support.errors import InputError
 from svmqp.terms.form import Terms
 
 SAME = 1e-3  # as closely as a candidate's mean, sum or scale is known
-DIGITS = range(2, 11)  # that a program may print its answer with
+DIGITS = range(2, 11)  # a program may print so many; fewer are no sign of rounding
 ABOVE_ROUNDING, FLOAT32_FACTOR = 1e3, 5  # float32 is blamed for a real error that it mostly removes
 
 # These two and `intercept_wrong` are also found by the audit on the standard form.
@@ -55,8 +55,8 @@ def rounded_output(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
     parts = (claim.w, claim.b, claim.coef, claim.spread)
     numbers = np.hstack([part for part in parts if part is not None])
     for style, words in (("f", "decimals"), ("g", "significant digits")):
-        fitting = (k for k in DIGITS if all(float(f"{x:.{k}{style}}") == x for x in numbers))
-        if (digits := next(fitting, None)) is None:
+        fitting = (k for k in (1, *DIGITS) if all(float(f"{x:.{k}{style}}") == x for x in numbers))
+        if (digits := next(fitting, 0)) not in DIGITS:
             continue
         near = partial(_printed_alike, digits, style)
         w = "w" if isinstance(data.kernel, Linear) else "w_features"

@@ -14,7 +14,7 @@ import numpy as np
 from svmqp.support.arrays import EPS, ROUNDING, Index, Matrix, Vector
 from svmqp.support.compiled import INNER, compiled, group_sum
 
-CLEAR = 1e-9  # of its scale: a smaller gradient, or distance to a bound, leaves a role in doubt
+CLEAR = 1e-9  # below this relative gradient or distance to a bound, free and bound look alike
 SAFETY = 4.0  # by which each rule is stricter, since `rules.check` rounds differently
 
 
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     starts: Index
     """Problem p has the terms from starts[p] to starts[p + 1]."""
     sums: Matrix
-    """A line for each problem."""
+    """sums[p, g] is what the β of group g must add up to in problem p."""
 
 
 @compiled()

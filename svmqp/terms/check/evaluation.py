@@ -63,7 +63,7 @@ class Evaluation:
 
     @cached_property
     def dual_coef(self) -> Vector:
-        return self.instance.row_sums(self.point.beta)
+        return self.point.dual_coef(self.instance)
 
     @property
     def coefficients(self) -> Vector:

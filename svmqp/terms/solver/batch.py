@@ -17,8 +17,8 @@ from svmqp.terms.solver import active_set, smo
 
 NEGLIGIBLE = 1e-35  # of the diagonal: taken as 0, since subnormal numbers are very slow
 ROUGH_GAP, SWEEPS = 1e-3, 4  # SMO stops at this share of the first gap, or so many steps per term
-FEW_TERMS, SHRINKING_SWEEPS = 1000, 12  # on more terms SMO shrinks, and may then take longer
-MOST_WORK, MOST_FACTORS = 2e8, 4  # for the active-set method: in the units of `smo`, and in factors
+FEW_TERMS, SHRINKING_SWEEPS = 1000, 12  # more terms get shrinking, and a larger budget
+MOST_WORK, MOST_FACTORS = 2e8, 4  # the active-set budget: this work, plus so many factorisations
 
 
 def solve_all(batch: Batch, K: Matrix) -> tuple[Vector, Matrix, list[int]]:
@@ -61,7 +61,7 @@ def _set_up(
     group: Index,
     missing: Vector,
 ) -> None:
-    """Write Q = K + diag(r), and move the first terms of each group until they make up its sum."""
+    """Write Q = K + diag(r), and a feasible start: fill each group's β in order, up to its sum."""
     for i in range(len(row)):
         source, line = K[row[i]], Q[i]
         least = NEGLIGIBLE * source[row[i]]

@@ -1,7 +1,7 @@
 """Dual coordinate descent, for wide sparse features (Hsieh, Chang, Lin and others, 2008).
 
 It keeps w in place of the Gram matrix, so a step costs the non-zeros of one row. The sums are met
-by the method of multipliers: within a pass, each b follows its group's Σβ as a weight would.
+by the method of multipliers: a step updates b like the weight of a constant feature.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ PENALTY = (
     0.01  # of the multiplier method, as a share of the mean curvature; more slows the steps down
 )
 OVERRELAXATION = 1.2
-GOAL = 32 * EPS  # of the sizes in the gradient
-RESOLUTION = 1e-10  # of f's range, which is tiny at tiny C: a coarser goal needs Newton's finish
+GOAL = 32 * EPS  # when to stop, relative to the magnitudes that add up to the gradient
+RESOLUTION = 1e-10  # if the goal is above this share of f's range, as at tiny C, Newton must finish
 RECALL = 1e-3  # each time the violation has shrunk this much, the terms set aside are looked at
 PASS_VISITS = 100  # a pass's fixed cost, in steps
-PATIENCE, PROGRESS = 300, 0.1  # it has stalled if so many passes' work does not gain this much
+PATIENCE, PROGRESS = 300, 0.1  # it has stalled unless so many passes cut the violation tenfold
 
 
 def descend(Z: Rows, terms: Terms, beta: Vector, b: Vector, monitor: Monitor) -> tuple[Point, bool]:
@@ -94,7 +94,7 @@ def _sweep(
     """
     kept, worst = 0, 0.0
     for place, k in enumerate(active):
-        ahead = row[active[min(place + 2, len(active) - 1)]]  # in random order, memory is slow
+        ahead = row[active[min(place + 2, len(active) - 1)]]  # to prefetch: the order is random
         for p in range(starts[ahead], starts[ahead + 1], 8):
             prefetch(values, p)
             prefetch(columns, p)
