@@ -9,7 +9,7 @@ settings.register_profile(
     "seeded",
     derandomize=True,
     deadline=None,
-    max_examples=15,
+    max_examples=25,
     database=None,
     phases=[Phase.generate],
 )
