@@ -28,9 +28,9 @@ from .oracle.certify import certify as certify
 from .oracle.compare import compare as compare
 from .oracle.exact import exact as exact
 from .oracle.trace import trace as trace
-from .sensitivity.derivative import derivative as derivative
+from .sensitivity.derivatives.derivative import derivative as derivative
+from .sensitivity.derivatives.influence import influence as influence
 from .sensitivity.grid import sweep as sweep
-from .sensitivity.influence import influence as influence
 from .sensitivity.leave_one_out import leave_one_out as leave_one_out
 from .sensitivity.path import regularization_path as regularization_path
 from .sensitivity.tune import tune as tune

@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from svmqp.sensitivity.rates import solve_rate_problem
+from svmqp.sensitivity.derivatives.rates import solve_rate_problem
 from svmqp.support.arrays import EPS, ROUNDING, Mask, Vector
 from svmqp.support.errors import ConvergenceError, InputError, NotApplicableError
 from svmqp.support.monitor import Monitor

@@ -16,9 +16,9 @@ import scipy.optimize
 
 from svmqp.data.predictor import require_diagonal
 from svmqp.kernels import Laplacian, Linear
-from svmqp.sensitivity.general import GeneralDerivative
-from svmqp.sensitivity.perturbation import KernelRates, Perturbation, TermRates
-from svmqp.sensitivity.rates import ON_BOUND, PARTS, ActiveSet, Derivative, Rate
+from svmqp.sensitivity.derivatives.general import GeneralDerivative
+from svmqp.sensitivity.derivatives.perturbation import KernelRates, Perturbation, TermRates
+from svmqp.sensitivity.derivatives.rates import ON_BOUND, PARTS, ActiveSet, Derivative, Rate
 from svmqp.solving.solution import Solution, require_optimum
 from svmqp.support.arrays import (
     ROUNDING,

@@ -8,10 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from svmqp.sensitivity.derivative import TermsDerivative
-from svmqp.sensitivity.general import GeneralDerivative
-from svmqp.sensitivity.perturbation import Perturbation, TermRates, balancing, weight_rates
-from svmqp.sensitivity.rates import ActiveSet, Derivative
+from svmqp.sensitivity.derivatives.derivative import TermsDerivative
+from svmqp.sensitivity.derivatives.general import GeneralDerivative
+from svmqp.sensitivity.derivatives.perturbation import (
+    Perturbation,
+    TermRates,
+    balancing,
+    weight_rates,
+)
+from svmqp.sensitivity.derivatives.rates import ActiveSet, Derivative
 from svmqp.solving.solution import Solution, require_optimum
 from svmqp.support.arrays import Matrix, Rows
 from svmqp.support.errors import NotApplicableError

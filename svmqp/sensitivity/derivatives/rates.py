@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svmqp.sensitivity.perturbation import TermRates
+from svmqp.sensitivity.derivatives.perturbation import TermRates
 from svmqp.support.arrays import (
     Index,
     Mask,

@@ -29,8 +29,8 @@ from svmqp.formulations.model import Model
 from svmqp.formulations.planes import picking
 from svmqp.formulations.primal import Primal
 from svmqp.kernels import Linear
-from svmqp.sensitivity.perturbation import Perturbation
-from svmqp.sensitivity.rates import MOST_ERROR, ON_BOUND, Derivative
+from svmqp.sensitivity.derivatives.perturbation import Perturbation
+from svmqp.sensitivity.derivatives.rates import MOST_ERROR, ON_BOUND, Derivative
 from svmqp.solving.driver import solve
 from svmqp.solving.solution import Solution
 from svmqp.support.arrays import ROUNDING, Mask, Vector, first_identical, read_only

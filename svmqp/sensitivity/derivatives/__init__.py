@@ -1,0 +1,1 @@
+"""How an optimum moves with a parameter, the weights or the data."""
