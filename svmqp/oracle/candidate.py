@@ -91,7 +91,12 @@ class Finding:
     @property
     def causes(self) -> tuple[str, ...]:
         """Its code or, if that is "ambiguous", the codes of its alternatives."""
-        return tuple(each["code"] for each in self.details.get("alternatives", [vars(self)]))
+        return tuple(each["code"] for each in self.alternatives)
+
+    @property
+    def alternatives(self) -> list[dict[str, Any]]:
+        """The `code`, `message`, `details` and `group` of each of its `causes`."""
+        return self.details.get("alternatives", [vars(self) | {"group": 0}])
 
     @property
     def label(self) -> str:

@@ -194,6 +194,7 @@ def folds_of(data: Instance, cv: Any, groups: Any) -> list[Fold] | None:
 
 
 def leaving_one_out(n: int) -> Iterator[Fold]:
+    """Yield n folds, each of which holds out one row."""
     return (Fold(np.delete(np.arange(n), row), np.array([row])) for row in range(n))
 
 

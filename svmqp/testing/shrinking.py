@@ -43,8 +43,9 @@ def shrink(
         fit: The solver, as in `check_solver`.
         case: A case that it fails.
         tol: The relative error that is accepted, as in `audit`.
-        timeout: The seconds that one call of `fit` may take, as in `check_solver`. To shrink a
-            case on which the solver hangs, set it low: each such call takes all of it.
+        timeout: The seconds that `fit` may take on `case`. A smaller case gets ten times as long
+            as `case` took, and at least 2 s, within the same limit. To shrink a case on which the
+            solver hangs, set it low: each such call takes all of it.
         time_limit: The seconds after which the search tries nothing new.
         progress: Whether to show a progress bar. By default a long run shows one.
 

@@ -142,9 +142,8 @@ def _with_consistent_causes(verdict: CaseVerdict, everyone: list[CaseVerdict]) -
         if finding.code in SELF_EVIDENT or finding.code in report.declared:
             return True
         witnesses = [other for other in everyone if _can_tell(other, finding, verdict.case)]
-        return sum(_shows(v, finding, verdict.case) for v in witnesses) >= CONSISTENT * len(
-            witnesses
-        )
+        showing = sum(_shows(other, finding, verdict.case) for other in witnesses)
+        return showing >= CONSISTENT * len(witnesses)
 
     findings = narrowed(report.findings, holds)
     if findings == report.findings:
@@ -157,7 +156,7 @@ def _with_consistent_causes(verdict: CaseVerdict, everyone: list[CaseVerdict]) -
 def _shows(other: CaseVerdict, finding: Finding, case: Case) -> bool:
     """Return whether `other` has this cause too. A wrong C must follow the same rule in both."""
     findings = () if other.audit is None else other.audit.findings
-    causes = [each for f in findings for each in f.details.get("alternatives", [vars(f)])]
+    causes = [each for found in findings for each in found.alternatives]
     alike = [cause["details"] for cause in causes if cause["code"] == finding.code]
     if finding.code != "wrong_C":
         return bool(alike)

@@ -80,6 +80,7 @@ def categories_of(table: Table, column: pd.Series, is_stated: bool) -> list[str]
 
 
 def _as_code(text: str) -> str:
+    """Return "3" for "3.0", and any other text as it is."""
     return WHOLE.sub(r"\1", text)
 
 

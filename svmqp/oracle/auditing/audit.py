@@ -67,11 +67,11 @@ def audit(
         finding = Finding("non_finite", str(error))
         return Audit(False, tol, optimum, (finding,), ("everything else: it needs finite numbers",))
     parts = dict(auditor.parts)
-    is_built_in_dual = by_name and isinstance(formulation, Dual) and formulation.has_terms
-    if report and is_built_in_dual and parts.keys() == formulation.variables.keys():
+    is_dual_with_terms = by_name and isinstance(formulation, Dual) and formulation.has_terms
+    if report and is_dual_with_terms and parts.keys() == formulation.variables.keys():
         # A good dual objective can hide a poor plane, so α alone is judged on the primal too.
-        beta = formulation.point(parts, optimum.multipliers).beta
-        plane = Candidate(dual_coef=formulation.instance.row_sums(beta))
+        point = formulation.point(parts, optimum.multipliers)
+        plane = Candidate(dual_coef=point.dual_coef(formulation.instance))
         if not (on_both := audit(formulation, plane, tol=tol, diagnose=diagnose)):
             return on_both
     return report

@@ -89,14 +89,15 @@ class QPAuditor:
     @property
     def _by_row(self) -> dict[str, Any]:
         """The α or dual_coef of each row, as the candidate states them."""
-        given = vars(self._candidate) if isinstance(self._candidate, Candidate) else {}
-        given = (given if given.get("support") is None else {}) | self._claim.values
-        stated = {}
-        for data in self._model.training_sets[:1]:
-            names = [k for k in ("alpha", "dual_coef") if np.shape(given.get(k, ())) == (data.n,)]
-            stated = {name: given[name] for name in names}
-            if "dual_coef" in stated and data.task == CLASSIFICATION:
-                stated.setdefault("alpha", data.y * stated["dual_coef"])
+        if not self._model.training_sets:
+            return {}
+        data, candidate = self._model.training_sets[0], self._candidate
+        is_by_row = isinstance(candidate, Candidate) and candidate.support is None
+        given = (vars(candidate) if is_by_row else {}) | self._claim.values
+        names = [k for k in ("alpha", "dual_coef") if np.shape(given.get(k, ())) == (data.n,)]
+        stated = {name: given[name] for name in names}
+        if "dual_coef" in stated and data.task == CLASSIFICATION:
+            stated.setdefault("alpha", data.y * stated["dual_coef"])
         return stated
 
     def explain(self, budget: Budget) -> list[Finding]:

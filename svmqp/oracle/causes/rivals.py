@@ -37,7 +37,7 @@ from svmqp.terms.check.evaluation import Evaluation
 from svmqp.terms.instance import COST_RANGE, Instance
 
 SAME_C, SAME_FACTOR = 1e-6, 0.05  # as closely as each is found
-NEAR_THE_LARGEST = 0.98
+NEAR_THE_LARGEST = 0.98  # a largest α above this share of the optimum's is no sign of a lower C
 DECADES = 8  # how far C is searched, up and down
 SOLVED_OCTAVES = 4  # and a parameter, where each try takes a solve
 FEWEST_VALUES, FEWEST_ROWS = 4, 10  # to tell a kernel by α's values, or by its support alone

@@ -345,7 +345,7 @@ def narrowed(findings: Iterable[Finding], holds: Callable[[Finding], bool]) -> t
     kept: list[Finding] = []
     for finding in findings:
         groups = defaultdict(list)
-        for each in finding.details.get("alternatives", [vars(finding) | {"group": 0}]):
+        for each in finding.alternatives:
             groups[each["group"]].append(Finding(each["code"], each["message"], each["details"]))
         if possible := [group for group in groups.values() if all(map(holds, group))]:
             kept += [finding] if len(possible) == len(groups) else _merge_ties(possible)

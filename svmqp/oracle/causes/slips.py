@@ -51,28 +51,30 @@ def rounded_output(claim: Claim, optimum: Solution) -> Iterator[Hypothesis]:
 
     The corrected claim is the point nearest to the optimum that would be printed like this one.
     """
-    best, data = optimum.evaluation, optimum.evaluation.instance
     parts = (claim.w, claim.b, claim.coef, claim.spread)
     numbers = np.hstack([part for part in parts if part is not None])
     for style, words in (("f", "decimals"), ("g", "significant digits")):
         fitting = (k for k in (1, *DIGITS) if all(float(f"{x:.{k}{style}}") == x for x in numbers))
         if (digits := next(fitting, 0)) not in DIGITS:
             continue
-        near = partial(_printed_alike, digits, style)
-        w = "w" if isinstance(data.kernel, Linear) else "w_features"
-        beta = None if claim.coef is None else claim.beta(data)
-        corrected = Claim(
-            None if claim.w is None else near(claim.w, getattr(optimum, w)),
-            None if claim.b is None else float(near(claim.b, optimum.b)),
-            None
-            if beta is None
-            else _with_its_sums(best.terms, partial(near, beta), best.point.beta),
-            None
-            if claim.spread is None
-            else float(near(claim.spread, best.values[data.machine.spread or ""])),
-        )
+        corrected = _nearest_claim(claim, optimum, partial(_printed_alike, digits, style))
         message = f"It is right but for being rounded to {digits} {words}. Print all 17 digits."
         yield _read_as(corrected, "rounded_output", message, digits=digits)
+
+
+def _nearest_claim(claim: Claim, optimum: Solution, near: Callable[[Any, Any], Any]) -> Claim:
+    """Return the claim with each part that it gives replaced by `near(part, the optimum's)`."""
+    best, data = optimum.evaluation, optimum.evaluation.instance
+    w = b = coef = spread = None
+    if claim.w is not None:
+        w = near(claim.w, optimum.w if isinstance(data.kernel, Linear) else optimum.w_features)
+    if claim.b is not None:
+        b = float(near(claim.b, optimum.b))
+    if claim.coef is not None:
+        coef = _with_its_sums(best.terms, partial(near, claim.beta(data)), best.point.beta)
+    if claim.spread is not None:
+        spread = float(near(claim.spread, best.values[data.machine.spread or ""]))
+    return Claim(w, b, coef, spread)
 
 
 def _printed_alike(digits: int, style: str, printed: Any, wanted: Any) -> Any:
